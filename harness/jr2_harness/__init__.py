@@ -1,0 +1,1 @@
+"""The programs that run beside an Agent: Harness, Custodian and Effector."""

@@ -1,0 +1,1 @@
+"""What a state runs: a Turn, each kind of Effect, a Workspace."""

@@ -1,0 +1,155 @@
+"""What a running actor may ask of its run.
+
+An actor is `async def run(host, slot) -> JsonValue`, a task inside its state's cancel scope.
+
+- It starts only once its ledger row, the intent, is on disk. `host.resumed` says that an earlier process wrote
+  that row, so the work may have begun: re-attach, or settle `unknown`. There is no other restore path.
+- What it returns is its outcome, in wire form, and is saved with the transition that it drives. An exception is
+  a defect, which goes to `on_error` or ends the run `error`. Raise `Defect` to leave the traceback out.
+- It cannot tell why it was cancelled, and does no remote clean-up then: its run may only be parking. Work that
+  must end with the state is a `Duty`, left with `record` before that work begins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pydantic import JsonValue
+
+from jr2_trio.statechart.chart import Chart
+
+if TYPE_CHECKING:
+    from jr2_trio.authoring.config import Config
+    from jr2_trio.sandbox.port import Sandboxes
+    from jr2_trio.wire.runs import DispatchedBy, RunStatus, Started
+
+Row = Mapping[str, Any]
+"""A JSON object."""
+
+
+class Defect(Exception):
+    """The actor cannot do its work, for a reason that the message explains in full."""
+
+
+class Cause(StrEnum):
+    """Why a duty came due."""
+
+    EXIT = "exit"  # its state exited, its Machine ended, or the run ended done or failed
+    CANCEL = "cancel"
+    CANCEL_KEEP = "cancel-keep"
+
+
+@dataclass(frozen=True, slots=True)
+class Duty:
+    """Remote work to end if the invocation is stopped before it settles.
+
+    It is saved with the step that stops the invocation, and run as `async def end(services, data, cause)` of the
+    same actor module until that returns: after errors, across restarts, and after the run has ended. `end` may
+    return a frame as `(name, data)` to say how it went. Successors find the duty by `key`.
+    """
+
+    key: str
+    data: Row
+
+
+@dataclass(frozen=True, slots=True)
+class MachineView:
+    """One live Machine of the run, as last saved."""
+
+    path: tuple[str, ...]
+    chart: Chart
+    context: Any
+    """A fresh copy."""
+
+
+class Runs(Protocol):
+    """The other runs of this Orchestrator. Refusals are `RequestError`s."""
+
+    async def start(self, workflow: str, input: Row, *, dispatched_by: DispatchedBy) -> Started: ...
+    async def wait_ended(self, run_id: str) -> RunStatus: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What the whole Orchestrator shares with its actors."""
+
+    now: Callable[[], float]
+    """Wall time, in seconds since the epoch."""
+    config: Callable[[], Config]
+    """The current Config, which a publish replaces."""
+    sandboxes: Sandboxes
+    runs: Runs
+    deps: Sequence[object]
+    swaps: Mapping[str, Callable[..., Any]]
+    """Functions that stand in for Effects, by slot name."""
+
+
+class Host(Protocol):
+    """One invocation's view of its run."""
+
+    @property
+    def id(self) -> str:
+        """A UUID: the same after a restart, new when the state is entered again."""
+
+    @property
+    def run_id(self) -> str: ...
+    @property
+    def instance_id(self) -> str: ...
+    @property
+    def workflow(self) -> str: ...
+    @property
+    def depth(self) -> int:
+        """How many dispatches led to this run."""
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The invoking Machine's actor ids below the root."""
+
+    @property
+    def input(self) -> Any:
+        """The invoke's input, as JSON."""
+
+    @property
+    def services(self) -> Services: ...
+    @property
+    def resumed(self) -> bool: ...
+    @property
+    def began(self) -> float:
+        """The wall time of the first intent row."""
+
+    @property
+    def row(self) -> Row:
+        """What was last recorded; empty at first. `RunStatus.waiting` lists each live row's `waiting`."""
+
+    async def record(self, row: Row, *, on_exit: Duty | None = None) -> None:
+        """Replace the row, and the duty if one is given; return once that is on disk.
+
+        If the invocation has ended meanwhile, this never returns, so the work that it guards never begins.
+        """
+
+    def recall(self, key: str) -> Any:
+        """A JSON value that an actor of this run remembered, or None."""
+
+    def remember(self, key: str, value: JsonValue) -> None:
+        """Keep a value for the run's life; None forgets it. `RunStatus.dispatched` lists `dispatched/*`.
+
+        What an actor reports with no checkpoint in between, its outcome too, lands in one save.
+        """
+
+    def show(self, name: str, data: Row) -> None:
+        """Put a frame on the run's feed, once saved. The run itself shows an Effect's `settled` and `aborted`."""
+
+    def send(self, name: str, payload: Row, *, to: tuple[str, ...] = ()) -> None:
+        """Send one of jr2's own events to the invoking Machine, or to the descendant of it at `to`."""
+
+    def waits_on(self, what: str) -> None:
+        """Say, for `jr2 status --tree`, what this task is waiting for."""
+
+    def machines(self) -> Iterator[MachineView]:
+        """The invoking Machine, then its ancestors."""
+
+    async def wait_duties(self, key: str) -> None:
+        """Return once this run has no duty with this key left to do."""

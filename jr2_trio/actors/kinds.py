@@ -1,0 +1,28 @@
+"""Which module runs each kind of slot. They load on first use: most programs need few of them."""
+
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from pydantic import JsonValue
+
+from .host import Cause, Host, Row, Services
+
+_MODULES = {
+    "agent": "turn",
+    "command": "command",
+    "dispatch": "dispatch",
+    "function": "function",
+    "http": "http",
+    "push": "push",
+    "workspace": "workspace",
+}
+
+
+class ActorModule(Protocol):
+    async def run(self, host: Host, slot: Any) -> JsonValue: ...
+    async def end(self, services: Services, data: Row, cause: Cause) -> tuple[str, Row] | None:
+        """Only a module whose actors leave a `Duty` has this."""
+
+
+def actor_module(kind: str) -> ActorModule:
+    return cast(ActorModule, import_module(f"{__package__}.{_MODULES[kind]}"))

@@ -1,0 +1,1 @@
+"""An Instance's files as one published, content-addressed package."""

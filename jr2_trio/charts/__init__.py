@@ -1,0 +1,1 @@
+"""Charts: statecharts that are only data."""

@@ -1,0 +1,1 @@
+"""The Machines that ship with jr2."""

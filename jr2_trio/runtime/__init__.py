@@ -1,0 +1,1 @@
+"""The Orchestrator: each run's nursery tree, restore and feeds."""

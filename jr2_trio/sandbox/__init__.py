@@ -1,0 +1,1 @@
+"""The Sandbox port, its local back end and the Repo cache."""

@@ -1,0 +1,282 @@
+"""The compiled chart: what Python Machines and JSON Charts both become.
+
+A chart is built once, sealed by `Chart(...)`, and then shared by every run of it. All user code in it has one
+of a few uniform signatures, so the step needs to know nothing about how the chart was written. Every value
+that crosses into or out of user code for storage is JSON.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, Protocol
+
+from pydantic import JsonValue
+
+Guard = Callable[[Any, Any], object]
+"""`(context, payload)`; the payload is whatever set the transition off, or None."""
+Action = Callable[[Any, Any], object]
+Audience = Literal["agent", "external", "any"]
+
+ANY_EVENT = "*"
+AGENT_FAULT = "agent.fault"
+WORKSPACE_LOST = "workspace.lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """The party that sent an event: an Agent by its slot, or a Gate by its invoke id."""
+
+    party: Literal["agent", "gate"]
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class EventType:
+    """One entry of a Machine's vocabulary."""
+
+    name: str
+    description: str | None
+    audience: Audience | None
+    schema: Callable[[], dict[str, Any]]
+    parse: Callable[[Mapping[str, Any], Sender | None], object]
+    """JSON payload to what guards and actions receive. Raises `ValueError` with a message for the sender."""
+    source: object = None
+    """The class or definition that it was compiled from."""
+
+
+class ContextCodec(Protocol):
+    """How a Machine's context goes to JSON text and back. Each method raises if the value does not fit."""
+
+    def create(self, input: JsonValue) -> Any: ...
+    def load(self, text: bytes) -> Any: ...
+    def dump(self, context: Any) -> bytes: ...
+
+
+class NodeKind(StrEnum):
+    ATOMIC = "atomic"
+    COMPOUND = "compound"
+    PARALLEL = "parallel"
+    FINAL = "final"
+    HISTORY = "history"
+
+
+class Route(StrEnum):
+    """What sets a transition off."""
+
+    EVENT = "event"
+    ALWAYS = "always"
+    AFTER = "after"
+    DONE = "done"  # a child state reached a final state
+    OK = "ok"  # an invocation succeeded
+    OUTCOME = "outcome"  # an invocation gave any outcome
+    FAILURE = "failure"  # an invocation raised a Failure
+    ERROR = "error"  # an invocation raised a Failure or hit a defect
+
+
+@dataclass(eq=False, slots=True)
+class Transition:
+    source: Node
+    route: Route
+    event: str = ""
+    """The event name, for `Route.EVENT`."""
+    targets: tuple[Node, ...] = ()
+    guard: Guard | None = None
+    guard_name: str | None = None
+    actions: tuple[Action, ...] = ()
+    reenter: bool | None = None
+    """None when the author left it unset, which acts as False."""
+    description: str | None = None
+    origin: str = ""
+    """Where the author wrote it, as `file:line`."""
+
+
+@dataclass(eq=False, slots=True)
+class Delay:
+    """A timer that is armed while its state is active."""
+
+    key: str
+    """Stable within its state, so that a saved timer finds its transitions."""
+    seconds: float | Callable[[Any], float]
+    transitions: tuple[Transition, ...] = ()
+
+
+class InvokeKind(StrEnum):
+    GATE = "gate"
+    TURN = "turn"
+    EFFECT = "effect"
+    SERVICE = "service"  # jr2's own idempotent work, such as a Workspace's Lease
+    MACHINE = "machine"
+    FAIL = "fail"
+
+
+class Binder(Protocol):
+    """Supplies the chart of a child Machine that is only known at run time."""
+
+    def bind(self, input: JsonValue) -> tuple[str, JsonValue]:
+        """The text to save and the child's input. Raises `Ended` to give an output with no child."""
+
+    def chart(self, text: str) -> Chart:
+        """The chart of a saved text. Raises `ValueError` if it is no longer admitted."""
+
+
+@dataclass(eq=False, slots=True)
+class Invoke:
+    """Something that a state runs; or, in `Chart.spawns`, something that a Machine may spawn.
+
+    `input` gives, by kind: GATE `{gate?, meta?, accepts?}`; TURN `{prompt, cwd?, continue?, model?,
+    thinkingLevel?}`; FAIL `{reason, detail?}`; otherwise the slot's or the child's own input.
+    """
+
+    state: Node
+    id: str
+    src: str
+    kind: InvokeKind
+    slot: Any = None
+    """The Agent, Effect, Machine or Open body, as the author gave it."""
+    input: Callable[[Any, Any], JsonValue] = lambda context, payload: None
+    machine: Chart | None = None
+    binder: Binder | None = None
+    accepts: tuple[str, ...] | None = None
+    """A Gate's `accepts`, when the author gave a constant."""
+    decode: Callable[[Any], object] = lambda result: result
+    """A JSON outcome or output to what the routes receive."""
+    succeeded: Callable[[Any], bool] = lambda result: True
+    """Whether a decoded result takes `Route.OK`."""
+    on_done: tuple[Transition, ...] = ()
+    on_error: tuple[Transition, ...] = ()
+    origin: str = ""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """A state. `order`, `keys` and `id` are set when its chart is sealed."""
+
+    key: str
+    kind: NodeKind
+    parent: Node | None = None
+    children: list[Node] = field(default_factory=list)
+    initial: Node | None = None
+    deep: bool = False
+    default: tuple[Node, ...] = ()
+    """Where a history state goes when it remembers nothing."""
+    entry: tuple[Action, ...] = ()
+    exit: tuple[Action, ...] = ()
+    on: dict[str, tuple[Transition, ...]] = field(default_factory=dict)
+    always: tuple[Transition, ...] = ()
+    on_done: tuple[Transition, ...] = ()
+    delays: tuple[Delay, ...] = ()
+    invokes: tuple[Invoke, ...] = ()
+    output: Callable[[Any], JsonValue] | None = None
+    description: str | None = None
+    tags: tuple[str, ...] = ()
+    was: tuple[str, ...] = ()
+    origin: str = ""
+
+    order: int = 0
+    """The position in document order."""
+    end: int = 0
+    """One past the `order` of the last descendant."""
+    keys: str = ""
+    """The dotted keys below the root: `checks.lint`. Empty for the root."""
+    id: str = ""
+
+    def __repr__(self) -> str:
+        return f"<state {self.id}>"
+
+    def within(self, other: Node) -> bool:
+        """Whether this state is a proper descendant of `other`."""
+        return other.order < self.order < other.end
+
+    def lineage(self) -> Iterator[Node]:
+        """This state, then its ancestors, nearest first."""
+        node: Node | None = self
+        while node is not None:
+            yield node
+            node = node.parent
+
+    def regions(self) -> list[Node]:
+        """The children that can be active."""
+        return [child for child in self.children if child.kind is not NodeKind.HISTORY]
+
+    def transitions(self) -> Iterator[Transition]:
+        for writing in self.on.values():
+            yield from writing
+        yield from self.always
+        yield from self.on_done
+        for delay in self.delays:
+            yield from delay.transitions
+        for invoke in self.invokes:
+            yield from invoke.on_done
+            yield from invoke.on_error
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """What a Machine with ceilings has used so far."""
+
+    turns: int = 0
+    microsteps: int = 0
+
+
+class Ended(Exception):
+    """Raised from a chart's own code to end its Machine at once, with this output and no exit actions."""
+
+    def __init__(self, output: JsonValue) -> None:
+        self.output = output
+
+
+@dataclass(eq=False, repr=False)
+class Chart:
+    id: str
+    root: Node
+    context: ContextCodec
+    events: Mapping[str, EventType] = field(default_factory=dict)
+    foreign_event: Callable[[str, Mapping[str, Any]], object] = lambda name, data: data
+    """What a wildcard route receives for an event outside the vocabulary."""
+    spawns: tuple[Invoke, ...] = ()
+    version: int = 1
+    migrations: Mapping[int, Callable[[dict[str, Any]], object]] = field(default_factory=dict)
+    ceilings: Callable[[Spent, int], None] | None = None
+    """Called with the spend and the number of direct children as they grow. Raises `Ended`."""
+    source: Any = None
+    """The Machine or Chart text that it was compiled from."""
+
+    nodes: list[Node] = field(init=False)
+    by_keys: dict[str, Node] = field(init=False)
+    cache: dict[object, Any] = field(init=False, default_factory=dict)
+    """What has been derived from the structure, kept so that it is derived once."""
+
+    def __post_init__(self) -> None:
+        self.nodes = []
+        pending = [self.root]
+        while pending:
+            node = pending.pop()
+            node.order = len(self.nodes)
+            if node.parent is not None:
+                node.keys = f"{node.parent.keys}.{node.key}" if node.parent.keys else node.key
+            node.id = f"{self.id}.{node.keys}" if node.keys else self.id
+            self.nodes.append(node)
+            pending.extend(reversed(node.children))
+        for node in reversed(self.nodes):
+            node.end = node.children[-1].end if node.children else node.order + 1
+        self.by_keys = {node.keys: node for node in self.nodes}
+
+    def __repr__(self) -> str:
+        return f"<chart {self.id}>"
+
+    def invokes(self) -> Iterator[Invoke]:
+        """Everything that this Machine's states run, then everything that it may spawn."""
+        for node in self.nodes:
+            yield from node.invokes
+        yield from self.spawns
+
+    def family(self) -> list[Chart]:
+        """This chart and those of all the Machines below it, each once."""
+        found = [self]
+        for chart in found:
+            for invoke in chart.invokes():
+                if invoke.machine is not None and invoke.machine not in found:
+                    found.append(invoke.machine)
+        return found
