@@ -1,0 +1,242 @@
+"""Runs and their Gates, as the HTTP API shows them."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import Field
+
+from . import limits
+from .base import Instant, Json, Maybe, Wire
+
+Status: TypeAlias = Literal["active", "done", "failed", "error", "cancelled", "drifted", "lost"]
+
+
+class RunChild(Wire):
+    """One live child Machine of a run. It has no context, so the open band may show it."""
+
+    id: str
+    src: str
+    status: str
+    value: Json
+    children: list["RunChild"]
+
+
+class ObservedDispatchedBy(Wire):
+    """The run that dispatched this one, without the idempotency key."""
+
+    run: str
+    slot: str
+    depth: int
+    instance: Maybe[str] = None
+
+
+class DispatchedBy(Wire):
+    """The run that dispatched this one. `effect` is the idempotency key; `instance` marks a foreign caller."""
+
+    run: str
+    slot: str
+    effect: str
+    depth: int
+    instance: Maybe[str] = None
+
+
+class ObservedDispatched(Wire):
+    """A run that this one dispatched."""
+
+    slot: str
+    run: str
+
+
+class Dispatched(Wire):
+    """A run that this one dispatched, and when."""
+
+    slot: str
+    run: str
+    at: Instant
+
+
+class RunWaiting(Wire):
+    """A Workspace that waits for capacity. `child` is its actor path, joined by `/`."""
+
+    child: str
+    on: Literal["node", "quota"]
+    message: str
+    since: Instant
+
+
+class RunHeld(Wire):
+    """An Agent's pick that is outstanding."""
+
+    agent: str
+    pick: str
+    since: Instant
+
+
+class Usage(Wire):
+    """What a run's model requests have used: tokens, US dollars, and how many requests."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cost: float = 0.0
+    requests: int = 0
+
+
+class RunObservation(Wire):
+    """A run as anybody may see it: which states are active, and none of its data."""
+
+    run_id: str
+    workflow: str
+    status: Status
+    value: Json
+    children: list[RunChild]
+    bound: Maybe[Literal[True]] = None
+    chart_hashes: Maybe[list[str]] = None
+    dispatched_by: Maybe[ObservedDispatchedBy] = None
+    dispatched: Maybe[list[ObservedDispatched]] = None
+
+
+class RunStatus(Wire):
+    """A run's whole state. `fault` goes with `error`, `reason` with `drifted` and `lost`."""
+
+    run_id: str
+    workflow: str
+    instance_id: str
+    status: Status
+    value: Json
+    context: Json
+    children: list[RunChild]
+    waiting: list[RunWaiting]
+    held: list[RunHeld]
+    started_at: Instant
+    ended_at: Maybe[Instant] = None
+    output: Maybe[Json] = None
+    fault: Maybe[str] = None
+    reason: Maybe[str] = None
+    usage: Maybe[Usage] = None
+    assembly: Maybe[str] = None
+    bound: Maybe[Literal[True]] = None
+    chart_hashes: Maybe[list[str]] = None
+    dispatched_by: Maybe[DispatchedBy] = None
+    dispatched: Maybe[list[Dispatched]] = None
+
+    def observed(self) -> RunObservation:
+        """What the open band may show of this run. Each field is named, so a new one is private."""
+        by = self.dispatched_by
+        return RunObservation(
+            run_id=self.run_id,
+            workflow=self.workflow,
+            status=self.status,
+            value=self.value,
+            children=self.children,
+            bound=self.bound,
+            chart_hashes=self.chart_hashes,
+            dispatched_by=ObservedDispatchedBy(run=by.run, slot=by.slot, depth=by.depth, instance=by.instance)
+            if by
+            else None,
+            dispatched=[ObservedDispatched(slot=each.slot, run=each.run) for each in self.dispatched]
+            if self.dispatched
+            else None,
+        )
+
+
+class GateEvent(Wire):
+    """An event that a Gate accepts. `input` is the JSON Schema of its payload."""
+
+    name: str
+    description: Maybe[str] = None
+    input: Json
+
+
+class GateView(Wire):
+    """An open Gate. `accepts_now` names the events that would move the run at present."""
+
+    gate: str
+    path: list[str]
+    accepts: list[GateEvent]
+    accepts_now: list[str]
+    meta: Maybe[dict[str, Json]] = None
+
+
+class OpenGate(GateView):
+    """An open Gate, with the run that it belongs to."""
+
+    run_id: str
+    workflow: str
+
+
+class RunDetail(RunStatus):
+    """A run's whole state, with its open Gates."""
+
+    gates: list[GateView]
+
+
+class Started(Wire):
+    """The answer to a start. `existing` says that its key had already started this run."""
+
+    run_id: str
+    instance_id: str
+    existing: Maybe[Literal[True]] = None
+
+
+class RunFilter(Wire):
+    """Which runs to list. They come newest first; `status` None means every status.
+
+    `since` bounds the start time. `before` is a run id, the last of the previous page.
+    """
+
+    workflow: str | None = None
+    status: Status | None = "active"
+    since: Instant | None = None
+    limit: int | None = Field(default=None, ge=1, le=limits.RUNS_PER_PAGE)
+    before: str | None = None
+
+
+class Resolved(Wire):
+    """The ids of the runs, live or ended, that start with `prefix`."""
+
+    prefix: str
+    run_ids: list[str]
+    truncated: bool
+
+
+class TaskNode(Wire):
+    """One of a run's Trio tasks, and the tasks in its nurseries."""
+
+    name: str
+    waits_on: str
+    children: list["TaskNode"]
+
+
+class Sender(Wire):
+    """The party that sent an event: an Agent by its slot, or a Gate by its invoke id."""
+
+    party: Literal["agent", "gate"]
+    id: str
+
+
+class HistoryStep(Wire):
+    """One step of a run. `actor` is the path of the Machine that got the event, joined by `/`."""
+
+    step: int
+    at: Instant
+    event: str
+    actor: str = ""
+    payload: Maybe[Json] = None
+    sender: Maybe[Sender] = None
+    left: list[str]
+    entered: list[str]
+    outcome: Maybe[Json] = None
+    context: Maybe[Json] = None
+
+
+class ResumeReport(Wire):
+    """What a resume did, or would do if `dry_run`. `changes` has a line for each rename and migration."""
+
+    run_id: str
+    dry_run: bool
+    was: Status
+    status: Status
+    value: Json
+    assembly: Maybe[str] = None
+    changes: list[str]

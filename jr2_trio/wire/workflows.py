@@ -1,0 +1,48 @@
+"""The Workflows that a run can start."""
+
+from typing import Literal, TypeAlias
+
+from .base import Json, Maybe, Wire
+
+ChartOrigin: TypeAlias = Literal["file", "runtime"]
+
+
+class NamedChart(Wire):
+    """One of a wrapper's named Charts. `unrunnable` says why it cannot run now."""
+
+    name: str
+    origin: ChartOrigin
+    unrunnable: Maybe[str] = None
+
+
+class WrapperListing(Wire):
+    """A Chart wrapper's Open body, whether its input takes a Chart, and its named Charts."""
+
+    body: str
+    one_shot: bool
+    charts: list[NamedChart]
+
+
+class WorkflowListing(Wire):
+    """A Workflow, and where it came from."""
+
+    name: str
+    origin: Literal["machine", "file", "runtime"]
+    wrapper: Maybe[WrapperListing] = None
+    unrunnable: Maybe[str] = None
+
+
+class WorkflowView(Wire):
+    """A Workflow and the JSON Schema of its input; null if it takes any object."""
+
+    name: str
+    machine_id: str
+    input: Json
+
+
+class ChartKept(Wire):
+    """A runtime Chart that was admitted. `name` is its Workflow's name."""
+
+    name: str
+    origin: ChartOrigin
+    hash: str
