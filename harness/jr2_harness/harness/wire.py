@@ -1,0 +1,287 @@
+"""The Harness wire: what the Orchestrator sends to a Harness, and what it reads back.
+
+`:iid` names a conversation and is one percent-encoded segment. Errors are `{error}`. Every call is safe to repeat.
+
+    POST /conversations/:iid                 Admission -> Admitted, once it is on disk. A submission id that is
+                                             already known gets its first answer again, and nothing runs twice.
+                                             400 for a definition that this Harness cannot run; 403 for Working
+                                             tools on the Instance Harness; 404 if `kept` and there is no such
+                                             conversation; 503 while draining. A refusal creates nothing.
+    GET  /conversations/:iid?offset=&wait=   -> Page. With nothing at `offset`, waits up to `wait` seconds (at most
+                                             25) for a record. 404 if there is no such conversation.
+    POST /conversations/:iid/abort           Abort -> Aborted, once what it stopped has settled, so that a Page read
+                                             afterwards holds the last usage.
+    PUT  /conversations                      Live -> Freed: deletes each idle conversation that is not listed.
+    POST /echo                               Echo -> {}: prints lines to the Harness's log.
+
+A conversation runs one Submission at a time, in order of admission. Each ends with one `Settled` record.
+
+The Harness calls the Orchestrator through its Custodian:
+
+    GET  /agents/:iid/surface                -> Surface; 404 means that the Turn is over.
+    POST /agents/:iid/events                 {type, ...payload} -> Receipt
+    GET  /agents/:iid/deliveries/:id         -> Receipt, as a long poll
+    POST /agents/:iid/tools/:name            the arguments -> ToolAnswer, once the Effect has settled
+
+Both POSTs carry `Idempotency-Key: <submission id>.<step>`. After a 502, a 503, a 504 or a lost answer, each call is
+made again, with the same key.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic.alias_generators import to_camel
+
+Access = Literal["write", "read", "none"]
+ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
+JsonObject = dict[str, JsonValue]
+
+MAX_WAIT = 25.0
+
+
+class Wire(BaseModel):
+    """Unknown fields are ignored, since a Harness may outlive the Orchestrator that started it."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class ToolSpec(Wire):
+    """A tool as the model sees it. `input` is the JSON Schema of an object."""
+
+    name: str
+    description: str = ""
+    input: JsonObject
+
+
+class McpServer(Wire):
+    """An MCP server: a `command` that speaks on stdio, or a `url`."""
+
+    name: str
+    command: tuple[str, ...] | None = None
+    url: str | None = None
+    secret: str | None = None
+    tools: tuple[str, ...] | None = None
+    timeout: float = 60
+
+
+class Definition(Wire):
+    """An Agent, with this Turn's model and thinking level. `tools` are the user's Effects."""
+
+    name: str
+    model: str
+    instructions: str
+    workspace: Access = "write"
+    thinking_level: ThinkingLevel = "off"
+    tools: tuple[ToolSpec, ...] = ()
+    mcp: tuple[McpServer, ...] = ()
+    max_steps: int = 256
+
+
+class Allowance(Wire):
+    """What one Submission may still spend. Once either is used up, it makes no further model request."""
+
+    tokens: int | None = None
+    usd: float | None = None
+
+
+class ConversationNew(Wire):
+    """The Turn asked to continue a conversation that is gone."""
+
+    kind: Literal["conversation-new"] = "conversation-new"
+    reason: str
+
+
+class PickAnswered(Wire):
+    """The answer to a pick that the Agent never read. `cut` says that a Harness restart came between."""
+
+    kind: Literal["pick-answer"] = "pick-answer"
+    pick: str
+    cut: bool = False
+    answer: JsonObject | None = None
+    stopped: bool = False
+
+
+class MemoryLimit(Wire):
+    """A process in the Workspace was killed for its memory. Sizes are in bytes."""
+
+    kind: Literal["memory-limit"] = "memory-limit"
+    agent: str | None = None
+    peak: int | None = None
+    limit: int | None = None
+
+
+Notice = Annotated[ConversationNew | PickAnswered | MemoryLimit, Field(discriminator="kind")]
+
+
+class Admission(Wire):
+    """One prompt. With `kept`, the conversation must exist already."""
+
+    submission_id: str = Field(pattern=r"^[!-~]{1,200}$")
+    definition: Definition
+    message: str
+    cwd: str | None = None
+    notices: tuple[Notice, ...] = ()
+    kept: bool = False
+    allowance: Allowance = Allowance()
+
+
+class Admitted(Wire):
+    """`offset` is at or before the Submission's first record."""
+
+    offset: int
+
+
+class Abort(Wire):
+    """Stops the named Submission, or all that are running or queued.
+
+    A named one that has not been admitted yet is remembered, and settles `aborted` when it comes.
+    """
+
+    submission_id: str | None = None
+
+
+class Aborted(Wire):
+    aborted: bool
+
+
+class Live(Wire):
+    live: tuple[str, ...]
+
+
+class Freed(Wire):
+    freed: int
+
+
+class Echo(Wire):
+    lines: tuple[str, ...]
+
+
+class Usage(Wire):
+    """Tokens of one model request. The four counts do not overlap. `usd` is None if the price is unknown."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+
+class _Record(Wire):
+    submission_id: str
+    at: float
+    """Seconds since the epoch."""
+
+
+class Said(_Record):
+    """A piece of the conversation. `prompt` is written once the surface is read: its notices are then delivered."""
+
+    type: Literal["prompt", "thinking", "text"]
+    text: str
+
+
+class Called(_Record):
+    """The model called a tool. `name` is bare for a pick. Long strings in `arguments` are cut."""
+
+    type: Literal["call"] = "call"
+    name: str
+    pick: bool
+    arguments: JsonValue
+
+
+class Answered(_Record):
+    """What the model was told of its pick. Results of other tools are never recorded: they may hold secrets."""
+
+    type: Literal["answer"] = "answer"
+    name: str
+    text: str
+    error: bool = False
+
+
+class Used(_Record):
+    """One model request, written before any of its calls runs."""
+
+    type: Literal["usage"] = "usage"
+    model: str
+    usage: Usage
+
+
+class Noted(_Record):
+    """Something that a reader should know: a compaction, a retried request, a warning."""
+
+    type: Literal["note"] = "note"
+    text: str
+
+
+FaultType = Literal["submission_failed", "provider_limit", "runaway", "allowance_spent", "harness_restarted"]
+
+
+class Fault(Wire):
+    """`message` says what happened and what to do about it, for a person."""
+
+    type: FaultType
+    message: str
+
+
+class Settled(_Record):
+    """The last record of a Submission.
+
+    `completed`: the model stopped, and as far as the Harness knows the Turn is open. `ended`: a pick ended the
+    Turn. `aborted`: by an abort, or because the surface was gone. `failed` comes with `error`.
+    """
+
+    type: Literal["settled"] = "settled"
+    outcome: Literal["completed", "ended", "aborted", "failed"]
+    error: Fault | None = None
+
+
+Record = Annotated[Said | Called | Answered | Used | Noted | Settled, Field(discriminator="type")]
+
+
+class Page(Wire):
+    """Records from the offset asked for. `next` is the offset to ask for next; offsets survive restarts."""
+
+    records: tuple[Record, ...]
+    next: int
+
+
+class _FromOrchestrator(Wire):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class MenuEntry(_FromOrchestrator):
+    name: str
+    description: str | None = None
+    input: JsonObject
+    briefing: str | None = None
+
+
+class Surface(_FromOrchestrator):
+    """The part of the HTTP API's `AgentSurfaceView` that the Harness reads."""
+
+    menu: tuple[MenuEntry, ...]
+    allowed: tuple[str, ...]
+
+
+class Receipt(_FromOrchestrator):
+    """The part of the HTTP API's `AgentDeliveryReceipt` that the Harness reads."""
+
+    delivery_id: str
+    moved: bool = True
+    turn_complete: bool = False
+    allowed: tuple[str, ...] = ()
+    outstanding: bool = False
+    answered: bool = False
+    straight_back: bool = False
+    stopped: bool = False
+    answer: JsonObject | None = None
+
+
+class ToolAnswer(Wire):
+    """How a user's Effect settled, in words for the model."""
+
+    ok: bool
+    text: str

@@ -1,0 +1,1 @@
+"""Model providers: one adapter for each wire, behind one small interface."""

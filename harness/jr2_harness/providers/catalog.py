@@ -1,0 +1,39 @@
+"""What is known of a provider, apart from its address and key, which only the Custodian has."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Api = Literal["anthropic-messages", "openai-completions", "openai-responses"]
+
+
+class Prices(BaseModel):
+    """US dollars for a million tokens. An unstated cache price is the input price."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
+
+
+class ModelProvider(BaseModel):
+    """The part before the slash in `<provider>/<id>`. What it states holds for all of its models."""
+
+    model_config = ConfigDict(frozen=True)
+
+    api: Api
+    context_window: int | None = None
+    max_tokens: int | None = None
+    """The most that one reply may hold."""
+    prices: Prices | None = None
+
+
+def standard_providers() -> dict[str, ModelProvider]:
+    """The providers that need no config."""
+    return {
+        "anthropic": ModelProvider(api="anthropic-messages"),
+        "openai": ModelProvider(api="openai-completions"),
+        "openai-responses": ModelProvider(api="openai-responses"),
+    }

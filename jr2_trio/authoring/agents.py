@@ -1,0 +1,218 @@
+"""Agents: a model, its instructions, and what it may use and spend."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, Protocol, Self, get_args, runtime_checkable
+from urllib.parse import urlsplit
+
+from jr2_harness.harness.wire import Access, Definition, McpServer, ThinkingLevel, ToolSpec
+
+from .durations import Duration, seconds
+from .origins import refusal
+from .slots import OPEN, Open, Slot
+
+_WORKING_TOOLS = ("read", "write", "edit", "bash", "grep", "glob")
+_LONGEST_TOOL_NAME = 64  # OpenAI's limit, the lowest
+
+
+@runtime_checkable
+class Tool(Protocol):
+    """What an Agent needs of an `@effect` function."""
+
+    name: str
+
+    def tool_spec(self) -> ToolSpec: ...
+
+
+class Mcp:
+    """An MCP server whose tools an Agent may call, as `mcp__<name>__<tool>`.
+
+    Give `command` for a server on stdio, which runs confined as the Agent's other tools do, or `url` for one on
+    HTTP. `secret` names a held secret to send to that URL as a bearer. `tools` keeps only the tools named.
+    `timeout` bounds the start and each call.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        command: Sequence[str] | None = None,
+        url: str | None = None,
+        secret: str | None = None,
+        tools: Sequence[str] | None = None,
+        timeout: Duration = 60,
+    ) -> None:
+        who = f"Mcp {name!r}"
+        if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9-]*", name) or name == "jr2":
+            raise refusal(f'{who}: a name is lower-case letters, digits and -, from a letter, and not "jr2".')
+        if (command is None) == (url is None):
+            raise refusal(f"{who}: give either command=[...] or url=.")
+        if url is not None and not _is_http(url):
+            raise refusal(f"{who}: url must be http:// or https:// and a host, with no password in it.")
+        if secret is not None and (url is None or not isinstance(secret, str)):
+            raise refusal(f"{who}: secret= is the name of a held secret, and goes with url=.")
+        self.name = name
+        self.server = McpServer(
+            name=name,
+            command=None if command is None else _words(who, "command", command),
+            url=url,
+            secret=secret,
+            tools=None if tools is None else _words(who, "tools", tools),
+            timeout=_time_limit(who, timeout),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Mcp {self.name}>"
+
+
+class Agent(Slot):
+    """A model that a state can give a Turn to.
+
+    `model` is `<provider>/<id>`. `workspace` is its access to the Workspace: "write", "read" or "none". `tools`
+    are `@effect` functions. `nudges` is how often a Turn is prompted again when the model stops without a pick, and
+    `max_steps` how many tool calls one prompt may lead to. `timeout`, `max_tokens` and `max_usd` limit each Turn,
+    which then ends with an `AgentFault`. `description` is for people; the model never sees it.
+    """
+
+    kind = "agent"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: str | Open,
+        instructions: str,
+        workspace: Access = "write",
+        thinking_level: ThinkingLevel = "off",
+        description: str | None = None,
+        tools: Sequence[Tool] = (),
+        mcp: Sequence[Mcp] = (),
+        nudges: int = 2,
+        max_steps: int = 256,
+        timeout: Duration | None = None,
+        max_tokens: int | None = None,
+        max_usd: float | None = None,
+    ) -> None:
+        super().__init__(name)
+        who = f"Agent {name}"
+        if model is not OPEN and (problem := model_problem(model)):
+            raise refusal(f"{who}: {problem}")
+        if not isinstance(instructions, str):
+            raise refusal(f"{who}: instructions must be text; got {type(instructions).__name__}.")
+        _check_choice(who, "workspace", workspace, get_args(Access))
+        _check_choice(who, "thinking_level", thinking_level, get_args(ThinkingLevel))
+        _check_count(who, "nudges", nudges, least=0)
+        _check_count(who, "max_steps", max_steps, least=1)
+        if max_tokens is not None:
+            _check_count(who, "max_tokens", max_tokens, least=1)
+        if max_usd is not None and not (type(max_usd) in (int, float) and 0 < max_usd < math.inf):
+            raise refusal(f"{who}: max_usd must be a number of US dollars above 0; got {max_usd!r}.")
+        self.model = model
+        self.instructions = instructions
+        self.workspace = workspace
+        self.thinking_level = thinking_level
+        self.description = description
+        self.tools = _checked_tools(who, tools, workspace)
+        self.mcp = _checked_servers(who, mcp)
+        self.nudges = nudges
+        self.max_steps = max_steps
+        self.timeout = None if timeout is None else _time_limit(who, timeout)
+        self.max_tokens = max_tokens
+        self.max_usd = max_usd
+
+    def open_parts(self) -> tuple[str, ...]:
+        return ("model",) if self.model is OPEN else ()
+
+    def bound(self, parts: dict[str, Any]) -> Self:
+        present = {key: value for key, value in vars(self).items() if key not in ("name", "origin")}
+        if unknown := [key for key in parts if key not in present]:
+            raise refusal(f"Agent {self.name} has no part {unknown[0]!r}. Its parts: {', '.join(present)}.")
+        return type(self)(self.name, **(present | parts))
+
+    def definition(
+        self, *, model: str | None = None, thinking_level: ThinkingLevel | None = None
+    ) -> Definition:
+        """What the Harness is sent for one Turn. Raises `ValueError` if that Turn's Dials are not usable."""
+        chosen = self.model if model is None else model
+        if chosen is OPEN:
+            raise ValueError(f"Agent {self.name}: its model is OPEN. Bind it with customize(agents=...).")
+        if problem := model_problem(chosen):
+            raise ValueError(f"Agent {self.name}: {problem}")
+        if thinking_level not in (None, *get_args(ThinkingLevel)):
+            levels = ", ".join(get_args(ThinkingLevel))
+            raise ValueError(f"Agent {self.name}: thinking_level is one of {levels}; got {thinking_level!r}.")
+        return Definition(
+            name=self.name,
+            model=chosen,
+            instructions=self.instructions,
+            workspace=self.workspace,
+            thinking_level=thinking_level or self.thinking_level,
+            tools=tuple(tool.tool_spec() for tool in self.tools),
+            mcp=tuple(server.server for server in self.mcp),
+            max_steps=self.max_steps,
+        )
+
+
+def model_problem(model: object) -> str | None:
+    """Why `model` cannot name a model, if it cannot."""
+    if isinstance(model, str) and re.fullmatch(r"[^/\s]+/\S+", model):
+        return None
+    return f'a model is "<provider>/<id>", such as "anthropic/claude-sonnet-4-5"; got {model!r}.'
+
+
+def _checked_tools(who: str, tools: Sequence[Tool], access: Access) -> tuple[Tool, ...]:
+    if not isinstance(tools, list | tuple):
+        raise refusal(f"{who}: tools is a list of @effect functions.")
+    taken = set() if access == "none" else set(_WORKING_TOOLS)
+    for tool in tools:
+        if not isinstance(tool, Tool):
+            raise refusal(f"{who}: {tool!r} cannot be a tool. Write a function and put @effect on it.")
+        if tool.name in taken or tool.name.startswith("mcp__"):
+            raise refusal(f"{who}: the tool name {tool.name} is taken. Rename the function.")
+        if len(tool.name) > _LONGEST_TOOL_NAME:
+            raise refusal(f"{who}: the tool name {tool.name} is over {_LONGEST_TOOL_NAME} characters.")
+        taken.add(tool.name)
+    return tuple(tools)
+
+
+def _checked_servers(who: str, servers: Sequence[Mcp]) -> tuple[Mcp, ...]:
+    if not isinstance(servers, list | tuple) or not all(isinstance(server, Mcp) for server in servers):
+        raise refusal(f'{who}: mcp is a list such as [Mcp("docs", url="https://...")].')
+    if len({server.name for server in servers}) < len(servers):
+        raise refusal(f"{who}: two of its MCP servers have one name.")
+    return tuple(servers)
+
+
+def _check_choice(who: str, key: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise refusal(f"{who}: {key} is one of {', '.join(choices)}; got {value!r}.")
+
+
+def _check_count(who: str, key: str, value: object, *, least: int) -> None:
+    if type(value) is not int or value < least:
+        raise refusal(f"{who}: {key} must be a whole number of at least {least}; got {value!r}.")
+
+
+def _time_limit(who: str, timeout: Duration) -> float:
+    try:
+        limit = seconds(timeout)
+    except ValueError as error:
+        raise refusal(f"{who}: timeout: {error}") from None
+    if not limit:
+        raise refusal(f"{who}: timeout must be more than 0.")
+    return limit
+
+
+def _words(who: str, key: str, words: Sequence[str]) -> tuple[str, ...]:
+    if not isinstance(words, list | tuple) or not words or not all(isinstance(word, str) for word in words):
+        raise refusal(f"{who}: {key} is a list of one or more strings; got {words!r}.")
+    return tuple(words)
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(str(url))
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.password is None
