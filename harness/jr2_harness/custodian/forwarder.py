@@ -1,0 +1,51 @@
+"""A loopback port that leads to the Custodian's socket, since tools take a proxy only as a host and a port."""
+
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+import trio
+
+from jr2_harness.serving import Address, connect, open_listener
+
+
+async def forward(
+    listen: Address, target: Address, *, task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED
+) -> NoReturn:
+    """Join each connection at `listen` to a new one at `target`. `nursery.start` returns the real address."""
+    async with open_listener(listen) as (listener, bound):
+        task_status.started(bound)
+        await trio.serve_listeners(partial(_join, target), [listener])
+
+
+def proxy_variables(proxy: Address) -> dict[str, str]:
+    """The environment that sends tools to the proxy at `http://host:port`, but for the Sandbox's own loopback."""
+    variables = {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
+    return (
+        variables | {name.lower(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
+    )
+
+
+async def _join(target: Address, near: trio.SocketStream) -> None:
+    with suppress(OSError):
+        async with await connect(target) as far:
+            await splice(near, far)
+
+
+async def splice(one: trio.abc.Stream, other: trio.abc.Stream) -> None:
+    """Copy bytes both ways until both ends have finished, or either breaks."""
+
+    async def copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> None:
+        try:
+            async for data in source:
+                await sink.send_all(data)
+            if isinstance(sink, trio.abc.HalfCloseableStream):
+                await sink.send_eof()
+                return
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            pass
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(copy, one, other)
+        nursery.start_soon(copy, other, one)

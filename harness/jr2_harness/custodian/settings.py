@@ -1,0 +1,83 @@
+"""What a Custodian is started with, and how the Harness and the code that an Agent runs reach it.
+
+Settings hold no secret, only the names of variables in the Custodian's own environment.
+
+**The control listener** is for the Harness alone. Every request carries the control secret, which code that an
+Agent runs cannot read, as `Authorization: Bearer` or as `x-api-key`. Without it the answer is 403.
+
+    GET  /agents/{iid}/surface             These go to the same path on the Orchestrator, under the Sandbox
+    POST /agents/{iid}/events              token, with their query, body and `Idempotency-Key`. The answer comes
+    GET  /agents/{iid}/deliveries/{id}     back as it is. If the Orchestrator cannot be reached the answer is 503
+    POST /agents/{iid}/tools/{name}        (nothing was sent) or 502 (it may have been); the caller asks again.
+    POST /fetch                            Goes to `/sandboxes/<this Sandbox>/fetch`.
+    *    /models/{provider}/...            Goes to the provider's base URL, under its real key, streaming.
+
+So a model SDK is given `http://localhost/models/<provider>` as its base URL and the control secret as its key.
+A provider that is unknown, or has no key, gives 401; one that cannot be reached gives 502. Both have the body
+`{error: {type: "jr2_custodian", message}}`.
+
+**The egress listener** is an HTTP proxy for the code that an Agent runs, and needs no secret. It takes `CONNECT`
+and absolute `http://` URLs, for the hosts in `egress` and those bound to a held secret. It also takes a plain
+`POST /fetch`, for git. From a network namespace it is reached through `forwarder.forward`.
+
+`GET /healthz` is open on both.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+CREDENTIAL_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+
+
+def stand_in(name: str) -> str:
+    """What an Agent's environment holds in place of the secret `name`."""
+    return f"jr2-held-{name}"
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ModelRoute(_Strict):
+    base_url: str
+    """As the provider's SDK would take it. Plain http is allowed, for a model server nearby."""
+    key_env: str | None
+    """None for a server that takes no key."""
+    key_header: Literal["x-api-key", "authorization"]
+    missing: str = ""
+    """What to tell the user if the variable is unset."""
+
+
+class HeldSecret(_Strict):
+    name: str
+    value_env: str
+    hosts: tuple[str, ...]
+    """Each is `host:port`."""
+    headers: tuple[str, ...] = CREDENTIAL_HEADERS
+    paths: tuple[str, ...] = ("/",)
+
+
+class Settings(_Strict):
+    control: str
+    """The control listener's address."""
+    control_secret_sha256: str
+    orchestrator: str
+    """The address that serves the Agent routes."""
+    token_env: str = "JR2_SANDBOX_TOKEN"
+    sandbox: str | None = None
+    """None beside the Instance's own Harness, which fetches nothing."""
+    models: dict[str, ModelRoute] = {}
+
+    proxy: str | None = None
+    """The egress listener's address; None where no Agent runs code."""
+    egress: tuple[str, ...] = ()
+    """Each is `host`, `*.domain`, or either with `:port`."""
+    held: tuple[HeldSecret, ...] = ()
+    leaves: dict[str, Path] = {}
+    """For each bound host name, a PEM file with a key and a certificate."""
+    ca_bundle: Path | None = None
+    """Roots to trust upstream, beside the system's."""
+    health: str | None = None
+    """One more listener, for `GET /healthz` alone."""

@@ -1,0 +1,112 @@
+import hashlib
+
+import httpx
+import pytest
+import trio
+from pydantic import BaseModel
+
+from jr2_harness.serving import AddressInUse, Refusal, Routes, Stream, bearer_guard, connect, reply, serve
+from jr2_harness.serving.client import client_for, error_of, segment
+
+
+class Order(BaseModel):
+    count: int
+
+
+@pytest.fixture
+def routes():
+    routes = Routes(guard=bearer_guard(hashlib.sha256(b"sesame").hexdigest()))
+
+    @routes.post("/orders/{id}", max_body=100)
+    async def order(request):
+        if request.params["id"] == "taken":
+            raise Refusal(409, "that id is taken", by="me")
+        return reply(
+            {"id": request.params["id"], "order": request.parsed(Order), **request.query}, status=202
+        )
+
+    @routes.get("/healthz", guarded=False)
+    async def health(request):
+        return reply({"ok": True})
+
+    return routes
+
+
+@pytest.fixture(params=["tcp", "long socket path"])
+async def address(request, nursery, routes, tmp_path):
+    folder = tmp_path / ("deep" * 40)
+    folder.mkdir()
+    wanted = "http://127.0.0.1:0" if request.param == "tcp" else f"unix:{folder}/a.sock"
+    return await nursery.start(serve, wanted, routes)
+
+
+@pytest.fixture
+def client(address):
+    return client_for(address, token="sesame")
+
+
+@pytest.mark.parametrize("name", ["a/b ü", ".."])
+async def test_a_segment_is_decoded_after_routing(client, name):
+    answer = await client.post(f"/orders/{segment(name)}?wait=1", json={"count": 2})
+    assert (answer.status_code, answer.json()) == (202, {"id": name, "order": {"count": 2}, "wait": "1"})
+
+
+async def test_each_refusal_says_why(client):
+    assert (await client.post("/orders/taken")).json() == {"error": "that id is taken", "by": "me"}
+    assert error_of(await client.post("/orders/1", json={"count": "x"})).startswith("count: ")
+    assert (await client.post("/orders/1", content=b"x" * 3_000_000)).status_code == 413
+    assert (await client.get("/orders/1")).status_code == 405
+    assert (await client.get("/nowhere")).status_code == 404
+    assert (await client.post("/orders/1", headers={"jr2-wire": "0"})).status_code == 426
+
+
+async def test_the_guard_comes_before_the_route_table(address):
+    stranger = client_for(address, token="guess")
+    assert (await stranger.get("/nowhere")).status_code == 401
+    assert (await stranger.get("/healthz")).status_code == 200
+
+
+async def test_a_handler_is_cancelled_when_its_client_goes(routes, client):
+    ended = trio.Event()
+
+    @routes.get("/feed")
+    async def feed(request):
+        async def write(send):
+            try:
+                await send(b"first")
+                await trio.sleep_forever()
+            finally:
+                ended.set()
+
+        return Stream(write)
+
+    async with client.stream("GET", "/feed") as answer:
+        assert await anext(aiter(answer.stream)) == b"first"
+    await ended.wait()
+
+
+async def test_a_failed_handler_or_a_garbled_request_harms_no_other(routes, client, address):
+    @routes.get("/fail")
+    async def fail(request):
+        raise RuntimeError("private detail")
+
+    answer = await client.get("/fail")
+    assert answer.status_code == 500
+    assert "private" not in answer.text
+    async with await connect(address) as stream:
+        await stream.send_all(b"hello\r\n\r\n")
+        assert (await stream.receive_some()).startswith(b"HTTP/1.1 400")
+    assert (await client.get("/healthz")).status_code == 200
+
+
+async def test_a_live_socket_is_not_taken_over_but_a_stale_one_is(nursery, routes, tmp_path):
+    (tmp_path / "a.sock").touch()
+    address = await nursery.start(serve, f"unix:{tmp_path}/a.sock", routes)
+    with pytest.raises(AddressInUse):
+        await serve(address, routes)
+    assert (await client_for(address).get("/healthz")).status_code == 200
+
+
+async def test_a_request_that_was_never_sent_says_so(tmp_path):
+    with pytest.raises(httpx.ConnectError):
+        await client_for(f"unix:{tmp_path}/absent.sock").get("/healthz")
