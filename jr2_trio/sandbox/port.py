@@ -1,0 +1,200 @@
+"""The Sandbox port: all that the Orchestrator asks of a back end, local or cluster.
+
+Every method is safe to repeat, since each is called again after a restart. A Sandbox's life is `place`,
+`provision`, `attach`, work through its programs, then `delete`. One whose Lease nobody holds is reaped in time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NoReturn, Protocol
+
+from pydantic import BaseModel, ConfigDict
+
+from jr2_trio.wire.errors import Jr2Error
+
+if TYPE_CHECKING:
+    import httpx
+
+    from jr2_trio.wire.repos import FetchAnswer, Repos
+
+
+class SandboxError(Jr2Error):
+    """A Sandbox or one of its programs cannot be made ready, and trying again would not help."""
+
+
+class SandboxGone(SandboxError):
+    """The Sandbox was deleted or lost."""
+
+
+class NotRunning(SandboxError):
+    """The program is not running, and the caller asked that it not be started."""
+
+
+class _Saved(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Binding(_Saved):
+    """One Repo Slot, resolved. `url` is the user's own spelling; `key` names the cache."""
+
+    slot: str
+    url: str
+    identity: str
+    key: str
+    ref: str | None = None
+    per_run: bool = False
+
+
+class Size(_Saved):
+    memory: int
+    """Bytes."""
+    cpu: float
+
+
+class SandboxSpec(_Saved):
+    """One Sandbox. It holds names and never a secret's value."""
+
+    name: str
+    run_id: str
+    workflow: str
+    path: tuple[str, ...] = ()
+    """The Workspace's actor ids below the run's root."""
+    route: tuple[str, ...] = ()
+    """The ids of the Machines from the root down to the wrapper: the same for every run of the Workflow."""
+    repos: tuple[Binding, ...]
+    branch: str
+    review_sha: str | None = None
+    work_group: int | None = None
+    size: Size
+    image: str | None = None
+    user_image: str | None = None
+    user_size: Size | None = None
+    effector_image: str | None = None
+    secrets: tuple[str, ...] = ()
+    """The held secrets that the wrapper lists."""
+    effector_secrets: tuple[str, ...] = ()
+    """The secrets that the body's Effects name."""
+    pushes: tuple[str, ...] = ()
+    """The Repo Slots that the body pushes."""
+
+
+class Attached(_Saved):
+    """Where a Sandbox's Worktrees are, by slot, as its programs see them."""
+
+    repos: dict[str, str]
+    review: dict[str, str] = {}
+    bases: dict[str, str] = {}
+    """The commit that each branch was cut from. A slot whose Repo was empty has none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Why a Sandbox has no room yet."""
+
+    on: Literal["node", "quota"]
+    message: str
+
+
+OnWait = Callable[[Wait | None], Awaitable[None]]
+"""Told when a wait begins or its reason changes, and told None when it ends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    """How a program last ended by itself. The reason `OOMKilled` means that it passed its memory limit."""
+
+    reason: str
+    code: int
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    """A Worktree against its base, uncommitted and untracked files included. The Agent wrote this text."""
+
+    patch: str
+    truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxInfo:
+    name: str
+    run_id: str
+    workflow: str
+    path: tuple[str, ...]
+    phase: str
+    """Locally `placing`, `working`, `idle` or `kept`; in a cluster, the resource's phase."""
+    created: float
+    branch: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    """The way to one program.
+
+    `http` has the base url, no timeout and, for a Harness, the bearer. `key` is an Effector's signing key, and
+    `address` is what that Effector knows itself by. A program that dies is started again.
+    """
+
+    http: httpx.AsyncClient
+    key: str = ""
+    address: str = ""
+
+
+class Sandboxes(Protocol):
+    async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
+        """Record the Sandbox, and return once it has room. There is no deadline."""
+
+    async def provision(self, name: str) -> None:
+        """Return once the Sandbox is ready, with a fetch of each Repo tried. Raises `SandboxError`."""
+
+    async def attach(self, spec: SandboxSpec) -> Attached:
+        """Make the clones and Worktrees. Raises `SandboxError`."""
+
+    async def hold_lease(self, name: str) -> NoReturn:
+        """Keep the Sandbox from being reaped, until cancelled. It may be called before `place`."""
+
+    async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
+        """Return once the Sandbox is gone. `on_wait` hears of an idle Sandbox that waits for room to wake."""
+
+    async def delete(self, name: str) -> None:
+        """End its processes and remove its files. A name that is unknown is no error."""
+
+    def open_harness(
+        self, name: str | None, *, start: bool = True
+    ) -> AbstractAsyncContextManager[Connection]:
+        """A Sandbox's Harness, or for None the Instance's, once it answers. Raises `SandboxError`.
+
+        Stay inside the block for as long as the remote work lasts: a Sandbox that nobody has open is idle, and
+        locally its processes then end. To stop work, pass `start=False`, and take `NotRunning` or `SandboxGone`
+        to mean that there is none.
+        """
+
+    def open_effector(
+        self, name: str | None, *, start: bool = True
+    ) -> AbstractAsyncContextManager[Connection]:
+        """As `open_harness`, for the Effector."""
+
+    async def harness_exit(self, name: str | None) -> Exit | None:
+        """How that Harness last died, if it has."""
+
+    async def diff(self, name: str, slot: str | None = None) -> Diff:
+        """The Worktree's changes, read inside the Sandbox. Raises `NotFound` or `BadRequest`."""
+
+    async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
+        """Fetch a Repo that this Sandbox mounts into its cache. Raises `NotFound`."""
+
+    async def bind_repos(self, bound: Sequence[Binding]) -> None:
+        """Say which Repos the current Workflows name. Called at boot and at each publish; never raises."""
+
+    async def repos(self) -> Repos: ...
+
+    async def list(self) -> Sequence[SandboxInfo]: ...
