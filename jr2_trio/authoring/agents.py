@@ -28,8 +28,8 @@ class Tool(Protocol):
 class Mcp:
     """An MCP server whose tools an Agent may call, as `mcp__<name>__<tool>`.
 
-    Give `command` for a server on stdio, which runs confined as the Agent's other tools do, or `url` for one on
-    HTTP. `secret` names a held secret to send to that URL as a bearer. `tools` keeps only the tools named.
+    Give `command` for a server on stdio, which runs confined as the Agent's other tools do, or `url` for one
+    on HTTP. `secret` names a held secret to send to that URL as a bearer. `tools` keeps only the tools named.
     `timeout` bounds the start and each call.
     """
 
@@ -69,10 +69,11 @@ class Mcp:
 class Agent(Slot):
     """A model that a state can give a Turn to.
 
-    `model` is `<provider>/<id>`. `workspace` is its access to the Workspace: "write", "read" or "none". `tools`
-    are `@effect` functions. `nudges` is how often a Turn is prompted again when the model stops without a pick, and
-    `max_steps` how many tool calls one prompt may lead to. `timeout`, `max_tokens` and `max_usd` limit each Turn,
-    which then ends with an `AgentFault`. `description` is for people; the model never sees it.
+    `model` is `<provider>/<id>`. `workspace` is its access to the Workspace: "write", "read" or "none".
+    `tools` are `@effect` functions. `nudges` is how often a Turn is prompted again when the model stops
+    without a pick, and `max_steps` how many tool calls one prompt may lead to. `timeout`, `max_tokens` and
+    `max_usd` limit each Turn, which then ends with an `AgentFault`. `description` is for people; the model
+    never sees it.
     """
 
     kind = "agent"

@@ -1,18 +1,20 @@
 """The Harness wire: what the Orchestrator sends to a Harness, and what it reads back.
 
-`:iid` names a conversation and is one percent-encoded segment. Errors are `{error}`. Every call is safe to repeat.
+`:iid` names a conversation and is one percent-encoded segment. Errors are `{error}`. Every call is safe to
+repeat.
 
-    POST /conversations/:iid                 Admission -> Admitted, once it is on disk. A submission id that is
-                                             already known gets its first answer again, and nothing runs twice.
-                                             400 for a definition that this Harness cannot run; 403 for Working
-                                             tools on the Instance Harness; 404 if `kept` and there is no such
-                                             conversation; 503 while draining. A refusal creates nothing.
-    GET  /conversations/:iid?offset=&wait=   -> Page. With nothing at `offset`, waits up to `wait` seconds (at most
-                                             25) for a record. 404 if there is no such conversation.
-    POST /conversations/:iid/abort           Abort -> Aborted, once what it stopped has settled, so that a Page read
-                                             afterwards holds the last usage.
-    PUT  /conversations                      Live -> Freed: deletes each idle conversation that is not listed.
-    POST /echo                               Echo -> {}: prints lines to the Harness's log.
+`POST /conversations/:iid`: Admission -> Admitted, once it is on disk.
+    A submission id that is already known gets its first answer again, and nothing runs twice. 400 for a
+    definition that this Harness cannot run; 403 for Working tools on the Instance Harness; 404 if `kept` and
+    there is no such conversation; 503 while draining. A refusal creates nothing.
+`GET /conversations/:iid?offset=&wait=`: Page.
+    With nothing at `offset`, waits up to `wait` seconds (at most 25) for a record. 404 if it is unknown.
+`POST /conversations/:iid/abort`: Abort -> Aborted.
+    Answers once what it stopped has settled, so that a Page read afterwards holds the last usage.
+`PUT /conversations`: Live -> Freed.
+    Deletes each idle conversation that is not listed.
+`POST /echo`: Echo -> {}.
+    Prints lines to the Harness's log.
 
 A conversation runs one Submission at a time, in order of admission. Each ends with one `Settled` record.
 
@@ -23,8 +25,8 @@ The Harness calls the Orchestrator through its Custodian:
     GET  /agents/:iid/deliveries/:id         -> Receipt, as a long poll
     POST /agents/:iid/tools/:name            the arguments -> ToolAnswer, once the Effect has settled
 
-Both POSTs carry `Idempotency-Key: <submission id>.<step>`. After a 502, a 503, a 504 or a lost answer, each call is
-made again, with the same key.
+Both POSTs carry `Idempotency-Key: <submission id>.<step>`. After a 502, a 503, a 504 or a lost answer, each
+call is made again, with the same key.
 """
 
 from typing import Annotated, Literal
@@ -177,7 +179,9 @@ class _Record(Wire):
 
 
 class Said(_Record):
-    """A piece of the conversation. `prompt` is written once the surface is read: its notices are then delivered."""
+    """A piece of the conversation. `prompt` is written once the surface is read: its notices are then
+    delivered.
+    """
 
     type: Literal["prompt", "thinking", "text"]
     text: str
@@ -229,8 +233,8 @@ class Fault(Wire):
 class Settled(_Record):
     """The last record of a Submission.
 
-    `completed`: the model stopped, and as far as the Harness knows the Turn is open. `ended`: a pick ended the
-    Turn. `aborted`: by an abort, or because the surface was gone. `failed` comes with `error`.
+    `completed`: the model stopped, and as far as the Harness knows the Turn is open. `ended`: a pick ended
+    the Turn. `aborted`: by an abort, or because the surface was gone. `failed` comes with `error`.
     """
 
     type: Literal["settled"] = "settled"
