@@ -80,8 +80,11 @@ async def test_a_handler_is_cancelled_when_its_client_goes(routes, client):
 
         return Stream(write)
 
-    async with client.stream("GET", "/feed") as answer:
-        assert await anext(aiter(answer.stream)) == b"first"
+    with trio.CancelScope() as scope:
+        async with client.stream("GET", "/feed") as answer:
+            async for chunk in answer.aiter_raw():
+                assert chunk == b"first"
+                scope.cancel()
     await ended.wait()
 
 

@@ -19,7 +19,9 @@ async def forward(
 
 
 def proxy_variables(proxy: Address) -> dict[str, str]:
-    """The environment that sends tools to the proxy at `http://host:port`, but for the Sandbox's own loopback."""
+    """The environment that sends tools to the proxy at `http://host:port`, but for the Sandbox's own
+    loopback.
+    """
     variables = {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
     return (
         variables | {name.lower(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}

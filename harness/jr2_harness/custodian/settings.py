@@ -2,23 +2,23 @@
 
 Settings hold no secret, only the names of variables in the Custodian's own environment.
 
-**The control listener** is for the Harness alone. Every request carries the control secret, which code that an
-Agent runs cannot read, as `Authorization: Bearer` or as `x-api-key`. Without it the answer is 403.
+**The control listener** is for the Harness alone. Every request carries the control secret, which code that
+an Agent runs cannot read, as `Authorization: Bearer` or as `x-api-key`. Without it the answer is 403.
 
-    GET  /agents/{iid}/surface             These go to the same path on the Orchestrator, under the Sandbox
-    POST /agents/{iid}/events              token, with their query, body and `Idempotency-Key`. The answer comes
-    GET  /agents/{iid}/deliveries/{id}     back as it is. If the Orchestrator cannot be reached the answer is 503
-    POST /agents/{iid}/tools/{name}        (nothing was sent) or 502 (it may have been); the caller asks again.
-    POST /fetch                            Goes to `/sandboxes/<this Sandbox>/fetch`.
-    *    /models/{provider}/...            Goes to the provider's base URL, under its real key, streaming.
+    GET  /agents/{iid}/surface           These go to the same path on the Orchestrator, under the Sandbox
+    POST /agents/{iid}/events            token, with their query, body and `Idempotency-Key`. The answer
+    GET  /agents/{iid}/deliveries/{id}   comes back as it is. If the Orchestrator is away it is 503 (nothing
+    POST /agents/{iid}/tools/{name}      was sent) or 502 (it may have been), and the caller asks again.
+    POST /fetch                          Goes to `/sandboxes/<this Sandbox>/fetch`.
+    *    /models/{provider}/...          Goes to the provider's base URL, under its real key, streaming.
 
-So a model SDK is given `http://localhost/models/<provider>` as its base URL and the control secret as its key.
-A provider that is unknown, or has no key, gives 401; one that cannot be reached gives 502. Both have the body
-`{error: {type: "jr2_custodian", message}}`.
+So a model SDK is given `http://localhost/models/<provider>` as its base URL and the control secret as its
+key. A provider that is unknown, or has no key, gives 401; one that cannot be reached gives 502. Both have the
+body `{error: {type: "jr2_custodian", message}}`.
 
-**The egress listener** is an HTTP proxy for the code that an Agent runs, and needs no secret. It takes `CONNECT`
-and absolute `http://` URLs, for the hosts in `egress` and those bound to a held secret. It also takes a plain
-`POST /fetch`, for git. From a network namespace it is reached through `forwarder.forward`.
+**The egress listener** is an HTTP proxy for the code that an Agent runs, and needs no secret. It takes
+`CONNECT` and absolute `http://` URLs, for the hosts in `egress` and those bound to a held secret. It also
+takes a plain `POST /fetch`, for git. From a network namespace it is reached through `forwarder.forward`.
 
 `GET /healthz` is open on both.
 """
@@ -46,8 +46,6 @@ class ModelRoute(_Strict):
     key_env: str | None
     """None for a server that takes no key."""
     key_header: Literal["x-api-key", "authorization"]
-    missing: str = ""
-    """What to tell the user if the variable is unset."""
 
 
 class HeldSecret(_Strict):

@@ -1,7 +1,7 @@
 """Calling a program at an `Address`, with httpx.
 
-Each request has a connection of its own. So `httpx.ConnectError` and `httpx.ConnectTimeout` prove that a request
-was never sent, no other error does, and no request is lost to a kept connection that went stale.
+Each request has a connection of its own. So `httpx.ConnectError` and `httpx.ConnectTimeout` prove that a
+request was never sent, no other error does, and no request is lost to a kept connection that went stale.
 """
 
 import math

@@ -80,7 +80,9 @@ class Connection:
         return True
 
     async def linger(self) -> None:
-        """Discard what is still being sent: closing on unread data resets the connection, and loses the answer."""
+        """Discard what is still being sent: closing on unread data resets the connection, and loses the
+        answer.
+        """
         if self.http.their_state in (h11.SEND_BODY, h11.ERROR):
             with trio.move_on_after(2):
                 while await self.stream.receive_some(_READ_SIZE):

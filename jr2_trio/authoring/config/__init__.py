@@ -1,0 +1,25 @@
+"""An Instance's Config, one module for each section.
+
+A Config holds no secret. It names the environment variables that do, and they are read where the value is
+used, so nothing that prints, publishes or stores a Config can leak one.
+"""
+
+from .cluster import Cluster
+from .git import Git, GitCredential, GitIdentity, GitPush, GitSigning
+from .instance import Config
+from .providers import Provider
+from .sandbox import Sandbox
+from .secrets import Secret
+
+__all__ = [
+    "Cluster",
+    "Config",
+    "Git",
+    "GitCredential",
+    "GitIdentity",
+    "GitPush",
+    "GitSigning",
+    "Provider",
+    "Sandbox",
+    "Secret",
+]

@@ -1,0 +1,103 @@
+"""Which credential opens which Repos."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from .section import FileName, Section, Variable
+
+_Line = Annotated[str, Field(pattern=r"^[^<>\n\x00]*[^<>\s\x00][^<>\n\x00]*$")]
+
+
+class GitIdentity(Section):
+    """Who commits."""
+
+    name: _Line
+    email: _Line
+
+
+class GitSigning(GitIdentity):
+    """Who signs, with a private key that has no passphrase: an ssh key, or an exported GPG key."""
+
+    ssh_key: FileName | None = None
+    gpg_key: FileName | None = None
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if (self.ssh_key is None) == (self.gpg_key is None):
+            raise ValueError("give either ssh_key or gpg_key")
+        return self
+
+
+class GitPush(Section):
+    """A credential for pushing alone, so that the one for cloning can be read-only."""
+
+    token: Variable | None = None
+    ssh_key: FileName | None = None
+
+    @model_validator(mode="after")
+    def _has_a_credential(self) -> Self:
+        if self.token is None and self.ssh_key is None:
+            raise ValueError("give token or ssh_key")
+        return self
+
+
+class GitCredential(Section):
+    """Admits the Repos at or under `match`: `github.com/acme`, `/srv/git`, or `*` for every remote one."""
+
+    match: str
+    token: Variable | None = None
+    """For https. If the variable is unset, the clone is anonymous."""
+    username: str = "x-access-token"
+    ssh_key: FileName | None = None
+    known_hosts: FileName | None = None
+    """The ssh host keys to trust; `~/.ssh/known_hosts` if not given."""
+    push: GitPush | None = None
+    sign: GitSigning | None = None
+    committer: GitIdentity | None = None
+
+    @field_validator("match")
+    @classmethod
+    def _as_identity(cls, match: str) -> str:
+        host, slash, path = match.partition("/")
+        _, colon, port = host.rpartition("]")[2].partition(":")
+        if (match != "*" and (not match or "*" in match or "@" in host or host.startswith((".", "~")))) or (
+            colon and not port.isdecimal()
+        ):
+            raise ValueError(
+                'give a host and path with no scheme, user or wildcard, such as "github.com/acme"; '
+                'an absolute path; or "*"'
+            )
+        return f"{host.lower()}{slash}{path}".rstrip("/").removesuffix(".git").rstrip("/") or "/"
+
+    @model_validator(mode="after")
+    def _token_has_a_host(self) -> Self:
+        if self.match == "*" and (self.token or self.push_token):
+            raise ValueError(
+                'with match="*", any run could have this token sent to a host of its choice. '
+                'Name the host, such as match="github.com"'
+            )
+        return self
+
+    @property
+    def push_token(self) -> str | None:
+        return self.push.token if self.push else self.token
+
+    @property
+    def push_ssh_key(self) -> FileName | None:
+        return self.push.ssh_key if self.push else self.ssh_key
+
+    def admits(self, identity: str) -> bool:
+        if self.match == "*":
+            return not identity.startswith("/")
+        return f"{identity}/".startswith(f"{self.match.rstrip('/')}/")
+
+
+class Git(Section):
+    credentials: Sequence[GitCredential] = ()
+
+    def credential_for(self, identity: str) -> GitCredential | None:
+        """The entry that matches the most whole segments of a Repo's identity; the first of equals."""
+        admitting = (entry for entry in self.credentials if entry.admits(identity))
+        return max(admitting, key=lambda entry: len(entry.match.strip("*")), default=None)

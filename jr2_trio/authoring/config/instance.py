@@ -1,0 +1,85 @@
+"""The Config itself."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from jr2_harness.custodian.rules import egress_entry
+
+from .cluster import Cluster
+from .git import Git
+from .providers import Provider, built_in_providers
+from .sandbox import Sandbox
+from .secrets import SHORTEST, Secret, refuse_reserved
+from .section import FileName, Period, Section, refuse_repeats
+
+_AgentVariable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(refuse_reserved)]
+
+
+class Config(Section):
+    """What `jr2_config.py` defines as `config`."""
+
+    name: str
+    git: Git = Git()
+    secrets: Sequence[Secret] = ()
+    providers: Sequence[Provider] = ()
+    """One named like a built-in provider takes its place."""
+    egress: Sequence[Annotated[str, AfterValidator(egress_entry)]] = ()
+    """The hosts that an Agent's code may reach: `host`, `*.domain`, or either with `:port`."""
+    ca_bundle: FileName | None = None
+    """A PEM file of roots to trust, beside the system's."""
+    env: Mapping[_AgentVariable, str] = {}
+    """Variables for Agents and their commands. These are not secret."""
+    retention: Period = "7d"
+    """How long an ended run is kept."""
+    sandbox: Sandbox = Sandbox()
+    cluster: Cluster = Cluster()
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_label(cls, name: str) -> str:
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+            raise ValueError(
+                'give up to 63 lower-case letters, digits and inner hyphens, such as "my-agents"'
+            )
+        return name
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        refuse_repeats("the secret", (secret.name for secret in self.secrets))
+        refuse_repeats("the provider", (provider.name for provider in self.providers))
+        return self
+
+    @model_validator(mode="after")
+    def _env_holds_no_secret(self) -> Self:
+        guarded = {variable: os.environ.get(variable, "") for variable in self.secret_variables()}
+        for name, value in self.env.items():
+            if self.secret(name) is not None:
+                raise ValueError(f"env sets {name}, which is also the name of a secret; keep one")
+            for variable, secret in guarded.items():
+                if len(secret) >= SHORTEST and secret in value:
+                    raise ValueError(
+                        f"env gives Agents the value of {variable}, in {name}. "
+                        "Use Secret(name=..., hosts=[...]) to let them use it unseen"
+                    )
+        return self
+
+    def secret(self, name: str) -> Secret | None:
+        return next((secret for secret in self.secrets if secret.name == name), None)
+
+    def all_providers(self) -> dict[str, Provider]:
+        """The built-in providers, as the environment now has them, and those listed, by name."""
+        return {provider.name: provider for provider in (*built_in_providers(), *self.providers)}
+
+    def secret_variables(self) -> set[str]:
+        """Every environment variable from which this Config takes a secret."""
+        names = {
+            *("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
+            *(secret.variable for secret in self.secrets),
+            *(provider.key for provider in self.providers),
+            *(token for entry in self.git.credentials for token in (entry.token, entry.push_token)),
+        }
+        return {name for name in names if name is not None}
