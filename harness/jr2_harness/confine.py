@@ -1,8 +1,9 @@
 """How a program starts a process on an Agent's behalf.
 
-All that an Agent asks for runs this way, its file tools too: the Harness itself can read the control path, so it
-never opens a path that an Agent chose. Such a process leads its own group, has a stated environment, and is in a
-Landlock domain that it cannot leave. From there it can neither read the hidden folders nor trace the Harness.
+All that an Agent asks for runs this way, its file tools too: the Harness itself can read the control path, so
+it never opens a path that an Agent chose. Such a process leads its own group, has a stated environment, and
+is in a Landlock domain that it cannot leave. From there it can neither read the hidden folders nor trace the
+Harness.
 """
 
 import contextlib

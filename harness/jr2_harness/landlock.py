@@ -2,8 +2,8 @@
 
     python -I -S landlock.py RULES_JSON PROGRAM ARG...
 
-It is a program of its own because a domain cannot be entered safely between fork and exec in a process that has
-threads. It runs before every command of an Agent, so it imports only a little of the standard library.
+It is a program of its own because a domain cannot be entered safely between fork and exec in a process that
+has threads. It runs before every command of an Agent, so it imports only a little of the standard library.
 
 Landlock only grants. To deny a folder, all that lies beside it and beside its ancestors is granted.
 """

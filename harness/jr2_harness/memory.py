@@ -1,7 +1,7 @@
 """The memory limit: past it, the Agent's processes are killed and the Harness lives on to say so.
 
-The kernel's own killer could pick the Harness, and a laptop often has no cgroup to give, so the Harness watches.
-It counts anonymous and shared memory only. The page cache gives way by itself.
+The kernel's own killer could pick the Harness, and a laptop often has no cgroup to give, so the Harness
+watches. It counts anonymous and shared memory only. The page cache gives way by itself.
 """
 
 import contextlib
@@ -89,7 +89,8 @@ def _used(limit: MemoryLimit, others: list[int], threshold: int) -> int:
         return used
     pids = [os.getpid(), *others]
     in_shm = shutil.disk_usage(_SHM).used
-    # `status` is cheap, but counts the pages that forked workers share once for each. Only the exact sum may kill.
+    # `status` is cheap, but counts the pages that forked workers share once for each. Only the exact sum may
+    # kill.
     used = in_shm + 1024 * sum(_sum(f"/proc/{pid}/status", "RssAnon:", "RssShmem:") for pid in pids)
     if used < threshold:
         return used

@@ -1,7 +1,8 @@
 """The Sandbox port: all that the Orchestrator asks of a back end, local or cluster.
 
 Every method is safe to repeat, since each is called again after a restart. A Sandbox's life is `place`,
-`provision`, `attach`, work through its programs, then `delete`. One whose Lease nobody holds is reaped in time.
+`provision`, `attach`, work through its programs, then `delete`. One whose Lease nobody holds is reaped in
+time.
 """
 
 from __future__ import annotations
@@ -118,9 +119,12 @@ class Exit:
 
 @dataclass(frozen=True, slots=True)
 class Diff:
-    """A Worktree against its base, uncommitted and untracked files included. The Agent wrote this text."""
+    """A Worktree's changes. The Agent wrote this text. Each patch is cut at 1 MiB."""
 
     patch: str
+    """From the base to the branch's tip: what a push would send."""
+    uncommitted: str
+    """From the tip to the files, untracked ones included."""
     truncated: bool
 
 
@@ -140,8 +144,8 @@ class SandboxInfo:
 class Connection:
     """The way to one program.
 
-    `http` has the base url, no timeout and, for a Harness, the bearer. `key` is an Effector's signing key, and
-    `address` is what that Effector knows itself by. A program that dies is started again.
+    `http` has the base url, no timeout and, for a Harness, the bearer. `key` is an Effector's signing key,
+    and `address` is what that Effector knows itself by. A program that dies is started again.
     """
 
     http: httpx.AsyncClient
@@ -173,9 +177,9 @@ class Sandboxes(Protocol):
     ) -> AbstractAsyncContextManager[Connection]:
         """A Sandbox's Harness, or for None the Instance's, once it answers. Raises `SandboxError`.
 
-        Stay inside the block for as long as the remote work lasts: a Sandbox that nobody has open is idle, and
-        locally its processes then end. To stop work, pass `start=False`, and take `NotRunning` or `SandboxGone`
-        to mean that there is none.
+        Stay inside the block for as long as the remote work lasts: a Sandbox that nobody has open is idle,
+        and locally its processes then end. To stop work, pass `start=False`, and take `NotRunning` or
+        `SandboxGone` to mean that there is none.
         """
 
     def open_effector(

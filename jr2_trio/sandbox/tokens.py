@@ -17,7 +17,8 @@ def sandbox_token(signing_key: bytes, name: str | None) -> str:
 def sandbox_of(signing_key: bytes, token: str) -> str | None:
     """The name that a Sandbox token is for, which may be `INSTANCE_HARNESS`; None if it is not a true token."""
     name = token.rpartition(".")[0]
-    # A name never has a colon. Without this check, a Harness bearer would pass as the token of `harness:<name>`.
+    # A name never has a colon. Without this check, a Harness bearer would pass as the token of
+    # `harness:<name>`.
     if not name or ":" in name or not token.isascii():
         return None
     return name if hmac.compare_digest(token, sandbox_token(signing_key, name)) else None

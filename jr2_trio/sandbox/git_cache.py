@@ -1,0 +1,194 @@
+"""The git commands that keep one Repo's bare cache. Each back end decides when they run.
+
+- Clones borrow a cache's objects, so no object ever leaves it.
+- A cache is present once it has `HEAD` and no marker beside it. Its folder is emptied, never replaced, since
+  a pod may have it mounted.
+- git reads none of the user's own configuration, never prompts, and gets no token in its arguments or on disk.
+"""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+
+from jr2_trio.authoring.repo_urls import parse_url
+
+PROBE_LIMIT = 5 * 60
+CLONE_LIMIT = 20 * 60
+FETCH_LIMIT = 60
+_LOOSE_OBJECTS, _PACKS = 500, 50
+_KEEP_EVERY_OBJECT = {
+    "gc.auto": "0",
+    "gc.pruneExpire": "never",
+    "maintenance.auto": "false",
+    "protocol.version": "2",
+}
+_INHERITED = ("PATH", "TMPDIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
+_TOKEN_HELPER = (
+    '!f() { test "$1" = get && printf "username=x-access-token\\npassword=%s\\n" "$JR2_GIT_TOKEN"; }; f'
+)
+
+
+class GitFailed(Exception):
+    """The message is git's own words."""
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    """A url, and the values that open it."""
+
+    url: str
+    token: str | None = field(default=None, repr=False)
+    ssh_key: str | None = field(default=None, repr=False)
+    """The private key's text."""
+    known_hosts: str | None = None
+    """The text of a known_hosts file. With it, the host's key is checked strictly."""
+    seen_hosts: Path | None = None
+    """Otherwise, the file that remembers each host's key from its first use."""
+    ca_bundle: Path | None = None
+    """The roots to trust, in place of the system's."""
+
+
+def is_present(cache: Path) -> bool:
+    return (cache / "HEAD").exists() and not _marker(cache).exists()
+
+
+async def probe(remote: Remote) -> None:
+    """Check that the remote can be read."""
+    await _git(["ls-remote", "--", remote.url, "HEAD"], PROBE_LIMIT, remote)
+
+
+async def clone(cache: Path, remote: Remote) -> None:
+    await trio.to_thread.run_sync(_begin_clone, cache)
+    settings = [f"--config={key}={value}" for key, value in _KEEP_EVERY_OBJECT.items()]
+    options = ["--quiet", "--bare", "--no-local", "--template=", *settings]
+    await _git(["clone", *options, "--", remote.url, str(cache)], CLONE_LIMIT, remote)
+    _marker(cache).unlink()
+
+
+async def fetch(cache: Path, remote: Remote, limit: float = FETCH_LIMIT) -> None:
+    """Make the cache's branches, tags and default branch those of the remote."""
+    at = f"--git-dir={cache}"
+    await trio.to_thread.run_sync(_drop_locks, cache)
+    refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+    await _git(
+        [at, "fetch", "--quiet", "--prune", "--no-write-fetch-head", "--", remote.url, *refs], limit, remote
+    )
+    head = await _git(["ls-remote", "--symref", "--", remote.url, "HEAD"], limit, remote)
+    if head.startswith("ref: refs/heads/"):
+        await _git([at, "symbolic-ref", "HEAD", head.split()[1]], limit)
+
+
+async def repack_if_due(cache: Path) -> None:
+    at = f"--git-dir={cache}"
+    counts = dict(line.split(": ", 1) for line in (await _git([at, "count-objects", "-v"], 60)).splitlines())
+    if int(counts["count"]) >= _LOOSE_OBJECTS or int(counts["packs"]) >= _PACKS:
+        await _git([at, "repack", "-a", "-d", "-k", "-q"], CLONE_LIMIT)
+
+
+def _marker(cache: Path) -> Path:
+    return cache.with_name(f"{cache.name}.cloning")
+
+
+def _begin_clone(cache: Path) -> None:
+    cache.mkdir(parents=True, exist_ok=True)
+    _marker(cache).touch()
+    for entry in cache.iterdir():
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+
+def _drop_locks(cache: Path) -> None:
+    # One job runs on a cache at a time, so a lock is what a killed git left, and would fail every later
+    # fetch.
+    for lock in (*cache.glob("*.lock"), *(cache / "refs").rglob("*.lock")):
+        lock.unlink(missing_ok=True)
+
+
+async def _git(arguments: list[str], limit: float, remote: Remote | None = None) -> str:
+    with _environment(remote) as env, trio.move_on_after(limit):
+        try:
+            done = await trio.run_process(
+                ["git", *arguments],
+                env=env,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                capture_stdout=True,
+                capture_stderr=True,
+                check=False,
+                start_new_session=True,
+                deliver_cancel=_kill_group,
+            )
+        except OSError as error:
+            raise GitFailed(f"cannot run git: {error.strerror}. Install git.") from None
+        if done.returncode:
+            words = " ".join(done.stderr.decode(errors="replace").split())
+            if remote is not None and remote.token:
+                words = words.replace(remote.token, "[token]")
+            raise GitFailed(words[-2000:] or f"git ended with code {done.returncode}")
+        return done.stdout.decode(errors="surrogateescape")
+    raise GitFailed(f"git did not finish within {limit:g} s")
+
+
+async def _kill_group(process: trio.Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def _environment(remote: Remote | None) -> Iterator[dict[str, str]]:
+    env = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
+    env |= {
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_TERMINAL_PROMPT": "0",
+        "LC_ALL": "C",
+    }
+    if remote is None:
+        yield env
+        return
+    url = parse_url(remote.url)
+    if remote.ca_bundle is not None:
+        env["GIT_SSL_CAINFO"] = str(remote.ca_bundle)
+    if remote.token:
+        # The helper answers for this origin alone, so a redirect to another gets no token.
+        env |= {
+            "JR2_GIT_TOKEN": remote.token,
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": f"credential.{url.scheme}://{url.host}.helper",
+            "GIT_CONFIG_VALUE_0": _TOKEN_HELPER,
+        }
+    if url.scheme != "ssh":
+        yield env
+        return
+    with tempfile.TemporaryDirectory(prefix="jr2-ssh-") as private:
+        yield env | {"GIT_SSH_COMMAND": _ssh_command(remote, Path(private))}
+
+
+def _ssh_command(remote: Remote, private: Path) -> str:
+    key, hosts = private / "identity", private / "known_hosts"
+    key.touch(0o600)
+    key.write_text("\n".join((remote.ssh_key or "").splitlines()) + "\n")
+    if remote.known_hosts:
+        hosts.write_text(remote.known_hosts)
+    elif remote.seen_hosts is not None:
+        hosts = remote.seen_hosts
+    options = {
+        "BatchMode": "yes",
+        "ConnectTimeout": "30",
+        "LogLevel": "ERROR",
+        "IdentitiesOnly": "yes",
+        "IdentityAgent": "none",
+        "IdentityFile": f'"{key}"' if remote.ssh_key else "none",
+        "GlobalKnownHostsFile": os.devnull,
+        "UserKnownHostsFile": '"{}"'.format(str(hosts).replace("%", "%%")),
+        "StrictHostKeyChecking": "yes" if remote.known_hosts else "accept-new",
+    }
+    return shlex.join(["ssh", "-F", os.devnull, *(f"-o{name}={value}" for name, value in options.items())])
