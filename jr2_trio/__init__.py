@@ -7,7 +7,93 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    pass
+    from .authoring.actions import (
+        answer,
+        cancel,
+        current_child,
+        current_run,
+        emit,
+        in_state,
+        raise_event,
+        send_parent,
+        send_to,
+        spawn,
+        stop,
+    )
+    from .authoring.agents import Agent, Mcp
+    from .authoring.command import Command, arg
+    from .authoring.config import Config, Git, GitCredential, Provider, Secret
+    from .authoring.customize import customize
+    from .authoring.dispatch import Dispatch
+    from .authoring.events import AgentFault, Event, WorkspaceLost, from_event
+    from .authoring.function import Retry, current_effect, effect
+    from .authoring.http import Http, basic, bearer, file
+    from .authoring.machine import Machine
+    from .authoring.open_body import ChartText, OpenBody
+    from .authoring.pool import Source, pool
+    from .authoring.push import Push
+    from .authoring.secrets import secret
+    from .authoring.slots import OPEN
+    from .authoring.states import State
+    from .authoring.workspace import WorkspaceHandles, workspace
+    from .client import connect
+    from .embed import open_orchestrator
+    from .statechart.signals import Failure, Fault
+    from .wire.errors import Jr2Error, LoadError, RequestError
+
+__all__ = [
+    "OPEN",
+    "Agent",
+    "AgentFault",
+    "ChartText",
+    "Command",
+    "Config",
+    "Dispatch",
+    "Event",
+    "Failure",
+    "Fault",
+    "Git",
+    "GitCredential",
+    "Http",
+    "Jr2Error",
+    "LoadError",
+    "Machine",
+    "Mcp",
+    "OpenBody",
+    "Provider",
+    "Push",
+    "RequestError",
+    "Retry",
+    "Secret",
+    "Source",
+    "State",
+    "WorkspaceHandles",
+    "WorkspaceLost",
+    "answer",
+    "arg",
+    "basic",
+    "bearer",
+    "cancel",
+    "connect",
+    "current_child",
+    "current_effect",
+    "current_run",
+    "customize",
+    "effect",
+    "emit",
+    "file",
+    "from_event",
+    "in_state",
+    "open_orchestrator",
+    "pool",
+    "raise_event",
+    "secret",
+    "send_parent",
+    "send_to",
+    "spawn",
+    "stop",
+    "workspace",
+]
 
 _HOMES = {
     "authoring.actions": (
@@ -32,7 +118,7 @@ _HOMES = {
     "authoring.function": ("Retry", "current_effect", "effect"),
     "authoring.http": ("Http", "basic", "bearer", "file"),
     "authoring.machine": ("Machine",),
-    "authoring.open_body": ("OpenBody",),
+    "authoring.open_body": ("ChartText", "OpenBody"),
     "authoring.pool": ("Source", "pool"),
     "authoring.push": ("Push",),
     "authoring.secrets": ("secret",),
@@ -41,13 +127,21 @@ _HOMES = {
     "authoring.workspace": ("WorkspaceHandles", "workspace"),
     "client": ("connect",),
     "embed": ("open_orchestrator",),
-    "statechart.signals": ("Failure",),
+    "statechart.signals": ("Failure", "Fault"),
     "wire.errors": ("Jr2Error", "LoadError", "RequestError"),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
 
-def __getattr__(name: str) -> object:
+def _load(name: str) -> object:
     if name not in _HOME_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt import
+    __getattr__ = _load

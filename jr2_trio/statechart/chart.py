@@ -44,6 +44,8 @@ class EventType:
     """JSON payload to what guards and actions receive. Raises `ValueError` with a message for the sender."""
     source: object = None
     """The class or definition that it was compiled from."""
+    briefing: str | None = None
+    """What an Agent is told on the Turns that allow this pick."""
 
 
 class ContextCodec(Protocol):

@@ -1,0 +1,37 @@
+"""Users' values to JSON and back."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
+
+M = TypeVar("M", bound=BaseModel)
+_MOST_PROBLEMS = 10
+
+
+def as_json(value: object) -> Any:
+    """Raises `ValueError` for a value that has no JSON form."""
+    text = to_json(value, round_trip=True)
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError:
+        raise ValueError("it holds inf or nan, or nests too deeply, so it has no JSON form") from None
+
+
+def parsed(model: type[M], data: object) -> M:
+    """JSON data as a model. Raises `ValueError`, naming each field that does not fit."""
+    try:
+        parsed: M = model.__pydantic_validator__.validate_json(to_json(data), by_alias=True, by_name=True)
+    except ValidationError as error:
+        raise ValueError(explain(error)) from None
+    return parsed
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names fields and quotes no value, since a value may be a secret."""
+    problems = [
+        f"{'.'.join(map(str, problem['loc'])) or 'the value'}: {problem['msg']}"
+        for problem in error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
+    ]
+    more = error.error_count() - len(problems)
+    return "; ".join(problems) + (f"; and {more} more" if more else "")
