@@ -1,0 +1,1 @@
+"""The Effector: the one process that holds Effect secrets, and runs the Effects that need them."""

@@ -1,0 +1,93 @@
+"""Commands without secrets, which the Harness runs as the Agent would. The routes are those of `jobs`."""
+
+import codecs
+import signal
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import trio
+from pydantic import Field
+
+from .confine import Confinement, kill_group, open_confined
+from .jobs import Job, Jobs, Message, Output
+from .outcomes import Exited, Killed, TimedOut
+from .serving import Routes
+
+CANNOT_START = 127
+_LAST_OUTPUT = 0.5
+"""How long to read on after the group is dead, since a process that left the group may hold the pipe."""
+
+
+class ExecOrder(Message):
+    argv: tuple[str, ...] = Field(min_length=1)
+    cwd: str | None = None
+    timeout: float
+    tail: int
+
+
+def mount_execs(routes: Routes, nursery: trio.Nursery, confinement: Confinement) -> Jobs:
+    jobs = Jobs(nursery, lambda request: partial(_run, confinement, request.parsed(ExecOrder)))
+    jobs.mount(routes)
+    return jobs
+
+
+async def _run(confinement: Confinement, order: ExecOrder, job: Job) -> dict[str, Any]:
+    try:
+        async with open_confined(confinement, order.argv, cwd=order.cwd) as process:
+            in_time = await see_out(process, job.write, job.stop, timeout=order.timeout)
+    except (OSError, ValueError) as error:
+        return Exited(code=CANNOT_START, tail=f"{order.argv[0]} could not be started: {error}").wire()
+    return outcome_of(process.returncode if in_time else None, job.output, order.tail).wire()
+
+
+async def see_out(
+    process: trio.Process,
+    write: Callable[[str], None],
+    stop: trio.Event,
+    *,
+    timeout: float,  # noqa: ASYNC109
+    grace: float = 0,
+    kill: Callable[[trio.Process], None] = kill_group,
+) -> bool:
+    """Pass on a process's output until it ends, then kill what it left. Returns false if it timed out.
+
+    At `stop` it is killed; with a `grace`, SIGTERM comes that long before.
+    """
+
+    async def read() -> None:
+        assert process.stdout is not None
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        async for chunk in process.stdout:
+            write(decoder.decode(chunk))
+        write(decoder.decode(b"", final=True))
+
+    async def obey_stop() -> None:
+        await stop.wait()
+        if grace:
+            kill_group(process, signal.SIGTERM)
+            await trio.sleep(grace)
+        kill(process)
+
+    async with trio.open_nursery() as reading:
+        reading.start_soon(read)
+        with trio.move_on_after(timeout) as limit:
+            async with trio.open_nursery() as running:
+                running.start_soon(obey_stop)
+                await process.wait()
+                running.cancel_scope.cancel()
+        kill(process)
+        await process.wait()
+        reading.cancel_scope.relative_deadline = _LAST_OUTPUT
+    return not limit.cancelled_caught
+
+
+def outcome_of(returncode: int | None, output: Output, tail: int) -> Exited | TimedOut | Killed:
+    """`returncode` is None for a process that was killed at its timeout."""
+    kept: dict[str, Any] = {"tail": output.last(tail), "truncated": output.length > tail or None}
+    if returncode is None:
+        return TimedOut(**kept)
+    if returncode >= 0:
+        return Exited(code=returncode, **kept)
+    names = {member.value: member.name for member in signal.Signals}
+    return Killed(signal=names.get(-returncode, f"signal {-returncode}"), **kept)

@@ -1,0 +1,131 @@
+"""The actor of an `@effect`. Its row, `{attempt, due}`, is written only when a call is to be tried again."""
+
+import logging
+import math
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+import trio
+from pydantic import JsonValue, ValidationError
+
+from jr2_harness.scrub import Scrubber
+from jr2_trio.authoring.effects import problems
+from jr2_trio.authoring.function import CURRENT, CurrentEffect, Function, Misuse
+from jr2_trio.outcomes import Raised, TimedOut, Unknown
+from jr2_trio.wire.errors import LoadError
+
+from .frames import show
+from .host import Defect, Host
+
+log = logging.getLogger("jr2.effects")
+
+THREADS = 64
+"""How many plain functions run at once. They do not share Trio's own limit, which DNS look-ups need."""
+_LONGEST_MESSAGE = 4096
+_threads: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("jr2_effect_threads")
+
+
+async def run(host: Host, slot: Function[Any]) -> JsonValue:
+    if host.resumed and not slot.idempotent:
+        return Unknown(reason="the Orchestrator stopped while it was being called").wire()
+    secrets = _secrets(host, slot) if slot.secrets else {}
+    # A thread that was abandoned at its timeout keeps this until it ends, so no retry overlaps it.
+    one_thread = None if slot.is_async else trio.CapacityLimiter(1)
+    show(host, slot.name, "started", slot.name)
+    attempt, due = host.row.get("attempt", 1), host.row.get("due")
+    while True:
+        if due is not None:
+            host.waits_on(f"the pause before attempt {attempt} of {slot.name}")
+            await trio.sleep(max(0, due - host.services.now()))
+        current = CurrentEffect(host.id, host.run_id, attempt, host.services.deps, secrets)
+        outcome, error = await _attempt(host, slot, current, one_thread, secrets)
+        retry = slot.retry
+        if retry is None or attempt >= retry.attempts or outcome["outcome"] == "returned":
+            return outcome
+        if error is not None and not isinstance(error, retry.on):
+            return outcome
+        attempt, due = attempt + 1, host.services.now() + retry.pause_after(attempt)
+        await host.record({"attempt": attempt, "due": due})
+
+
+async def _attempt(
+    host: Host,
+    slot: Function[Any],
+    current: CurrentEffect,
+    one_thread: trio.CapacityLimiter | None,
+    secrets: Mapping[str, str],
+) -> tuple[dict[str, JsonValue], Exception | None]:
+    try:
+        arguments = slot.arguments(host.input)
+    except ValidationError as error:
+        raise Defect(
+            f"{slot.name}: the saved input no longer fits its parameter: {problems(error)}"
+        ) from None
+    host.waits_on(f"the function {slot.name}")
+    token = CURRENT.set(current)
+    try:
+        if one_thread is not None:
+            finished, value = await _in_thread(slot, arguments, one_thread)
+        elif slot.timeout is None:
+            finished, value = True, await slot.function(*arguments)
+        else:
+            finished, value = False, None
+            with trio.move_on_after(slot.timeout):
+                finished, value = True, await slot.function(*arguments)
+    except Misuse as error:
+        raise Defect(f"{slot.name}: {error}") from None
+    except Exception as error:
+        return _raised(host, slot, error, Scrubber(secrets))
+    finally:
+        CURRENT.reset(token)
+    if not finished:
+        return TimedOut().wire(), None
+    try:
+        saved = slot.encode_result(value)
+    except ValueError as error:
+        cause = problems(error) if isinstance(error, ValidationError) else str(error)
+        raise Defect(
+            f"{slot.name} ran, but its result does not fit its annotation as JSON: {cause}"
+        ) from None
+    return {"outcome": "returned", "value": Scrubber(secrets).json(saved) if secrets else saved}, None
+
+
+async def _in_thread(
+    slot: Function[Any], arguments: tuple[object, ...], one_thread: trio.CapacityLimiter
+) -> tuple[bool, object]:
+    threads = _threads.get(None)
+    if threads is None:
+        _threads.set(threads := trio.CapacityLimiter(THREADS))
+    async with threads:
+        with trio.move_on_after(math.inf if slot.timeout is None else slot.timeout):
+            return True, await trio.to_thread.run_sync(
+                slot.function, *arguments, abandon_on_cancel=True, limiter=one_thread, thread_name=slot.name
+            )
+    return False, None
+
+
+def _raised(
+    host: Host, slot: Function[Any], error: Exception, scrubber: Scrubber
+) -> tuple[dict[str, JsonValue], Exception]:
+    trace = scrubber.text("".join(traceback.format_exception(error)))
+    log.warning("run %s: the Effect %s raised:\n%s", host.run_id, slot.name, trace.rstrip())
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:  # from a nursery of its own
+        error = error.exceptions[0]
+    message = scrubber.text(str(error))[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    return Raised(error=type(error).__name__, message=message).wire(), error
+
+
+def _secrets(host: Host, slot: Function[Any]) -> dict[str, str]:
+    values = {}
+    for name in slot.secrets:
+        entry = host.services.config().secret(name)
+        if entry is None:
+            raise Defect(
+                f'{slot.name}: the Config has no secret {name}. Add Secret(name="{name}") to its secrets.'
+            )
+        try:
+            values[name] = entry.read()
+        except LoadError as error:
+            raise Defect(f"{slot.name}: {error}") from None
+    return values

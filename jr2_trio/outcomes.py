@@ -1,0 +1,120 @@
+"""What can come of an Effect. Each outcome has `outcome`, `ok`, and a `str()` fit for a person or a model."""
+
+from typing import Any, Generic, Literal, TypeAlias
+
+from typing_extensions import TypeVar
+
+from jr2_harness.outcomes import (
+    Diverged,
+    Exited,
+    Killed,
+    Outcome,
+    Pushed,
+    Refused,
+    Rejected,
+    Response,
+    TimedOut,
+    Unknown,
+    Unreachable,
+)
+
+__all__ = [
+    "CommandOutcome",
+    "DispatchOutcome",
+    "DispatchRefused",
+    "Diverged",
+    "Exited",
+    "FunctionOutcome",
+    "HttpOutcome",
+    "Killed",
+    "Outcome",
+    "PushOutcome",
+    "Pushed",
+    "Raised",
+    "Refused",
+    "Rejected",
+    "Response",
+    "Returned",
+    "Settled",
+    "Started",
+    "TimedOut",
+    "Unknown",
+    "Unreachable",
+]
+
+ValueT = TypeVar("ValueT", default=Any)
+
+
+class Started(Outcome):
+    """The dispatched run has started."""
+
+    outcome: Literal["started"] = "started"
+    run: str
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"started run {self.run}"
+
+
+class Settled(Outcome):
+    """The dispatched run has ended, or is still `live` at the timeout."""
+
+    outcome: Literal["settled"] = "settled"
+    run: str
+    status: Literal["done", "failed", "error", "cancelled", "lost", "drifted", "live"]
+    output: Any = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "done"
+
+    def __str__(self) -> str:
+        if self.status == "live":
+            return f"run {self.run} was still live at the timeout"
+        return f"run {self.run} ended {self.status}"
+
+
+class DispatchRefused(Outcome):
+    """No run was started. `status` is the HTTP status, or 0 if jr2 would not send the request."""
+
+    outcome: Literal["refused"] = "refused"
+    status: int
+    report: list[str]
+
+    def __str__(self) -> str:
+        return f"refused with status {self.status}, so no run started: {'; '.join(self.report)}"
+
+
+class Returned(Outcome, Generic[ValueT]):
+    """The function returned."""
+
+    outcome: Literal["returned"] = "returned"
+    value: ValueT
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"returned {self.value!r}"
+
+
+class Raised(Outcome):
+    """The function raised an exception of the class named `error`. The traceback is in the log."""
+
+    outcome: Literal["raised"] = "raised"
+    error: str
+    message: str = ""
+
+    def __str__(self) -> str:
+        return f"raised {self.error}: {self.message}" if self.message else f"raised {self.error}"
+
+
+CommandOutcome: TypeAlias = Exited | TimedOut | Killed | Unknown
+HttpOutcome: TypeAlias = Response | Unreachable | Refused | Unknown
+PushOutcome: TypeAlias = Pushed | Rejected | Diverged | Unknown
+DispatchOutcome: TypeAlias = Started | Settled | DispatchRefused | Unreachable | Unknown
+FunctionOutcome: TypeAlias = Returned | Raised | TimedOut | Unknown
