@@ -1,0 +1,101 @@
+"""Finding a deployed Instance from outside the cluster."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+import trio
+
+from jr2_trio.cluster import names
+from jr2_trio.cluster.errors import ClusterUnreachable, NotDeployed
+from jr2_trio.cluster.images.map import read_image_map
+from jr2_trio.cluster.kube.api import Kube, open_context
+from jr2_trio.cluster.kube.channels import open_port_forward
+from jr2_trio.cluster.kube.kinds import DEPLOYMENT, POD, SECRET, Object
+from jr2_trio.cluster.kube.secrets import secret_values
+from jr2_trio.cluster.kube.views import Pod
+
+PATIENCE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Deployed:
+    context: str
+    namespace: str
+    url: str
+    """A loopback address that leads to the Orchestrator."""
+    token: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class DeployedVersions:
+    context: str
+    orchestrator_label: str | None
+    operator: str | None
+    images: dict[str, str]
+
+
+@asynccontextmanager
+async def open_deployed(namespace: str, context: str | None = None) -> AsyncIterator[Deployed]:
+    async with AsyncExitStack() as stack:
+        with within_patience():
+            kube = await stack.enter_async_context(open_context(context))
+            secret = await instance_secret(kube, namespace)
+            await _orchestrator_pod(kube, namespace)
+        url = await stack.enter_async_context(open_orchestrator_url(kube, namespace))
+        yield Deployed(kube.access.context, namespace, url, secret["JR2_INSTANCE_TOKEN"].decode())
+
+
+async def deployed_versions(namespace: str, context: str | None = None) -> DeployedVersions:
+    with within_patience():
+        async with open_context(context) as kube:
+            await instance_secret(kube, namespace)
+            orchestrator = await kube.get(DEPLOYMENT, namespace, names.ORCHESTRATOR)
+            operator = await kube.get(DEPLOYMENT, names.SYSTEM_NAMESPACE, names.OPERATOR)
+            images = await read_image_map(kube, namespace)
+    return DeployedVersions(
+        kube.access.context,
+        version_of(orchestrator),
+        version_of(operator),
+        images.by_role() if images else {},
+    )
+
+
+@asynccontextmanager
+async def open_orchestrator_url(kube: Kube, namespace: str) -> AsyncIterator[str]:
+    async with open_port_forward(
+        kube, namespace, lambda: _orchestrator_pod(kube, namespace), names.ORCHESTRATOR_PORT
+    ) as port:
+        yield f"http://127.0.0.1:{port}"
+
+
+async def instance_secret(kube: Kube, namespace: str) -> dict[str, bytes]:
+    secret = await kube.get(SECRET, namespace, names.INSTANCE_SECRET)
+    if secret is None:
+        raise NotDeployed(
+            f'not deployed here: context "{kube.access.context}" has no Instance in namespace "{namespace}". '
+            "Deploy it with `jr2 up`, or serve it on this machine with `jr2 serve`."
+        )
+    return secret_values(secret)
+
+
+def version_of(deployment: Object | None) -> str | None:
+    return deployment["metadata"].get("labels", {}).get(names.VERSION_LABEL) if deployment else None
+
+
+@contextmanager
+def within_patience() -> Iterator[None]:
+    with trio.move_on_after(PATIENCE):
+        yield
+        return
+    raise ClusterUnreachable(f"cannot reach the cluster: it gave no answer in {PATIENCE} s.")
+
+
+async def _orchestrator_pod(kube: Kube, namespace: str) -> str:
+    for item in await kube.items(POD, namespace, labelSelector=f"{names.APP_LABEL}={names.ORCHESTRATOR}"):
+        if (pod := Pod.model_validate(item)).ready:
+            return pod.metadata.name
+    raise ClusterUnreachable(
+        f'cannot reach the Orchestrator: no pod of it is ready in namespace "{namespace}". '
+        "If that lasts, `jr2 up` shows why."
+    )

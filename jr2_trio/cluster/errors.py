@@ -1,0 +1,30 @@
+"""What can go wrong with a cluster.
+
+ClusterError
+├── ClusterUnreachable   no answer, or no usable kubeconfig
+├── NotDeployed          the cluster answered, and this Instance is not on it
+└── ApiError             the API server refused one request
+"""
+
+from jr2_trio.wire.errors import Jr2Error
+
+
+class ClusterError(Jr2Error):
+    """The cluster cannot do what was asked."""
+
+
+class ClusterUnreachable(ClusterError):
+    """The API server gave no answer."""
+
+
+class NotDeployed(ClusterError):
+    """The cluster holds no such Instance."""
+
+
+class ApiError(ClusterError):
+    """The API server refused a request. `reason` is its own sentence."""
+
+    def __init__(self, status: int, reason: str, request: str) -> None:
+        super().__init__(f"Kubernetes refused to {request} ({status}): {reason}")
+        self.status = status
+        self.reason = reason

@@ -1,0 +1,1 @@
+"""Building, delivering and sweeping images."""

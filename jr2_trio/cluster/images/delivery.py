@@ -1,0 +1,76 @@
+"""Which platforms to build for, and how an image gets to the nodes."""
+
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jr2_trio.cluster.errors import ClusterError
+from jr2_trio.cluster.images.builder import Builder, find_builder, run_tool
+from jr2_trio.cluster.images.recipes import Recipe
+
+PLATFORMS = ("linux/amd64", "linux/arm64")
+
+
+def choose_platforms(found: Collection[str], say: Callable[[str], None]) -> list[str]:
+    """Those of the nodes' platforms that jr2 builds for."""
+    if others := sorted(set(found) - set(PLATFORMS)):
+        say(f"warning: jr2 builds no images for {', '.join(others)}; its pods cannot run on those nodes")
+    if chosen := [platform for platform in PLATFORMS if platform in found]:
+        return chosen
+    raise ClusterError(
+        f"No usable node is {' or '.join(PLATFORMS)}. If such nodes will join, set Cluster(platforms=[...])."
+    )
+
+
+def kind_cluster(context: str) -> str | None:
+    """The name of the kind cluster behind a kube context, if it is one."""
+    return context.removeprefix("kind-") if context.startswith("kind-") else None
+
+
+@dataclass(slots=True)
+class Delivery:
+    registry: str | None
+    kind: str | None
+    platforms: Sequence[str]
+    say: Callable[[str], None]
+    force: bool = False
+    _builder: Builder | None = None
+
+    def ref(self, recipe: Recipe) -> str:
+        return recipe.ref(self.registry, self.platforms)
+
+    async def deliver(self, recipe: Recipe) -> str:
+        """Build the image unless this machine has it, and send it to the nodes. Returns its USER."""
+        self._require_a_way()
+        builder, ref = await self._ready_builder(), self.ref(recipe)
+        if self.force or await builder.user(ref) is None:
+            self.say(f"building {ref} with {builder.tool}")
+            await builder.build(recipe, ref, self.platforms[0])
+        if self.registry:
+            self.say(f"pushing {ref}")
+            await builder.push(recipe, ref, self.platforms)
+        else:
+            self.say(f"loading {ref} into kind")
+            with tempfile.TemporaryDirectory(prefix="jr2-image-") as scratch:
+                archive = Path(scratch, "image.tar")
+                await builder.save(ref, archive)
+                await run_tool("kind", "load", "image-archive", archive, "--name", str(self.kind))
+        return await builder.user(ref) or ""
+
+    def _require_a_way(self) -> None:
+        if self.registry:
+            return
+        if self.kind is None:
+            cause = "This is not a kind cluster, so its nodes must pull images from a registry"
+        elif len(self.platforms) > 1:
+            cause = f"Only a registry can hold one image for both {' and '.join(self.platforms)}"
+        else:
+            return
+        raise ClusterError(f'{cause}. In jr2_config.py, set cluster=Cluster(registry="host/path").')
+
+    async def _ready_builder(self) -> Builder:
+        if self._builder is None:
+            self._builder = await find_builder()
+            await self._builder.require_platforms(self.platforms)
+        return self._builder

@@ -1,0 +1,130 @@
+"""The Sandbox and Repo resources. Their definitions are derived from these models."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from jr2_trio.cluster import names
+from jr2_trio.cluster.kube.kinds import Object
+from jr2_trio.cluster.kube.views import Conditions, Exit, Resource, View
+
+Duration = Annotated[str, Field(pattern=r"^[0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d)$")]
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    READY = "Ready"
+    LOST = "Lost"
+    TERMINATING = "Terminating"
+
+
+class Named(View):
+    name: str
+
+
+class MountedRepo(View):
+    key: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=49)]
+    url: str
+
+
+class SandboxSpec(View):
+    # The container `harness`.
+    image: Annotated[str, Field(min_length=1)]
+    command: tuple[str, ...] | None = None
+    args: tuple[str, ...] | None = None
+    env: tuple[Object, ...] = ()
+    env_from: tuple[Object, ...] = ()
+    volume_mounts: tuple[Object, ...] = ()
+    resources: Object | None = None
+    port: int = names.HARNESS_PORT
+    security_context: Object | None = None
+    readiness_probe: Object | None = None
+    shm_size: str | None = None
+    # The pod.
+    sidecars: tuple[Object, ...] = ()
+    init_containers: tuple[Object, ...] = ()
+    volumes: tuple[Object, ...] = ()
+    node_selector: Object | None = None
+    tolerations: tuple[Object, ...] = ()
+    priority_class_name: str | None = None
+    fs_group: int | None = None
+    pod_resources: Object | None = None
+    repos: tuple[MountedRepo, ...] = ()
+    idle_timeout: Duration | None = None
+
+
+class Program(View):
+    restart_count: int = 0
+    last_terminated: Exit | None = None
+
+
+class Waiting(View):
+    container: str
+    reason: str
+    message: str = ""
+
+
+class RepoFreshness(View):
+    key: str
+    asked: datetime
+    fetched: datetime | None = None
+    attempted: datetime | None = None
+    error: str | None = None
+    """Only from an attempt at or after `asked`."""
+
+
+class SandboxStatus(Conditions):
+    phase: Phase = Phase.PENDING
+    endpoint: str | None = None
+    pod_ref: Named | None = None
+    service_ref: Named | None = None
+    pod_uid: Annotated[str | None, Field(alias="podUID")] = None
+    node: str | None = None
+    harness: Program | None = None
+    effector: Program | None = None
+    waiting: tuple[Waiting, ...] = ()
+    repos: tuple[RepoFreshness, ...] = ()
+
+
+class Sandbox(Resource):
+    spec: SandboxSpec
+    status: SandboxStatus = SandboxStatus()
+
+
+class RepoSpec(View):
+    url: Annotated[str, Field(min_length=1)]
+    secret_ref: Named | None = None
+    refresh_interval: Duration = "5m"
+
+
+class NodeCache(View):
+    node: str
+    present: bool = False
+    synced: bool = False
+    attempted: Literal["Probe", "Clone", "Fetch"] | None = None
+    last_attempt: datetime | None = None
+    last_fetched: datetime | None = None
+    last_error: str | None = None
+    observed_generation: int = 0
+
+
+# Keyed by node, so that each agent's server-side apply touches only its own entry.
+_BY_NODE: dict[str, JsonValue] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["node"]}
+
+
+class RepoReports(Conditions):
+    nodes: Annotated[tuple[NodeCache, ...], Field(json_schema_extra=_BY_NODE)] = ()
+
+    def on(self, node: str | None) -> NodeCache | None:
+        return next((cache for cache in self.nodes if cache.node == node), None)
+
+
+class Repo(Resource):
+    spec: RepoSpec
+    status: RepoReports = RepoReports()
+
+    @property
+    def bound(self) -> bool:
+        return self.metadata.labels.get(names.BOUND_LABEL) == "true"
