@@ -1,4 +1,4 @@
-"""A loopback port that leads to the Custodian's socket, since tools take a proxy only as a host and a port."""
+"""A loopback port that leads to the Custodian's socket: tools take a proxy only as a host and a port."""
 
 from contextlib import suppress
 from functools import partial

@@ -93,7 +93,7 @@ def address_problem(address: str, entry: str) -> str | None:
         return "a link-local or cloud metadata address, which is never allowed"
     if ip.is_unspecified or ip.is_multicast or ip in _THIS_NETWORK:
         return "not the address of one host"
-    if ip.is_loopback and not _names_this_machine(entry):
+    if ip.is_loopback and (entry.startswith("*") or not is_this_machine(target_of(entry, 0).host)):
         return 'on this machine; to allow that, list it as "localhost:<port>"'
     if not ip.is_global and entry.startswith("*"):
         return "a private address; to allow that, list the host in full, with no wildcard"
@@ -108,16 +108,15 @@ def _unwrapped(ip: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
     return ip.ipv4_mapped or ip.sixtofour or ip
 
 
-def _names_this_machine(entry: str) -> bool:
+def is_this_machine(host: str) -> bool:
     try:
-        host = target_of(entry, 0).host
         return host == "localhost" or ip_address(host).is_loopback
     except ValueError:
         return False
 
 
 def is_plain_path(path: str) -> bool:
-    """Whether every server would read `path` as the same segments: no dot segment, and no hidden separator."""
+    """Whether every server reads `path` as the same segments: no dot segment, and no hidden separator."""
     dotted = any(segment.partition(";")[0] in (".", "..") for segment in path.split("/"))
     return (
         path.startswith("/") and not dotted and not re.search(r"\\|#|%(2f|2e|5c|25|00)", path, re.IGNORECASE)

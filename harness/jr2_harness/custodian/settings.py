@@ -1,6 +1,6 @@
 """What a Custodian is started with, and how the Harness and the code that an Agent runs reach it.
 
-Settings hold no secret, only the names of variables in the Custodian's own environment.
+Settings hold no secret. Those are in two files, each read once at the start, so that either may be a pipe.
 
 **The control listener** is for the Harness alone. Every request carries the control secret, which code that
 an Agent runs cannot read, as `Authorization: Bearer` or as `x-api-key`. Without it the answer is 403.
@@ -26,7 +26,7 @@ takes a plain `POST /fetch`, for git. From a network namespace it is reached thr
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
@@ -37,24 +37,43 @@ def stand_in(name: str) -> str:
 
 
 class _Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
 class ModelRoute(_Strict):
     base_url: str
     """As the provider's SDK would take it. Plain http is allowed, for a model server nearby."""
-    key_env: str | None
-    """None for a server that takes no key."""
+    key_name: str | None
+    """The variable that the user keeps the key in; None for a server that takes no key."""
     key_header: Literal["x-api-key", "authorization"]
 
 
 class HeldSecret(_Strict):
     name: str
-    value_env: str
     hosts: tuple[str, ...]
     """Each is `host:port`."""
     headers: tuple[str, ...] = CREDENTIAL_HEADERS
     paths: tuple[str, ...] = ("/",)
+
+
+class KeyPair(_Strict):
+    """Both are PEM."""
+
+    certificate: str
+    key: str = Field(repr=False)
+
+
+class Values(_Strict):
+    """The secrets that a Custodian holds."""
+
+    model_keys: dict[str, str] = Field(default={}, repr=False)
+    """By provider."""
+    held: dict[str, str] = Field(default={}, repr=False)
+    leaves: dict[str, KeyPair] = {}
+    """By the name of a bound host."""
+    outer_proxy: str | None = Field(default=None, repr=False)
+    """The `http://` proxy through which this network is left. Its URL may hold a password."""
+    no_proxy: str = ""
 
 
 class Settings(_Strict):
@@ -63,19 +82,20 @@ class Settings(_Strict):
     control_secret_sha256: str
     orchestrator: str
     """The address that serves the Agent routes."""
-    token_env: str = "JR2_SANDBOX_TOKEN"
+    token_file: Path
+    """Holds the Sandbox token."""
+    values: Path
+    """Holds `Values`, as JSON."""
     sandbox: str | None = None
     """None beside the Instance's own Harness, which fetches nothing."""
     models: dict[str, ModelRoute] = {}
 
     proxy: str | None = None
-    """The egress listener's address; None where no Agent runs code."""
+    """The egress listener's address; None for no egress at all."""
     egress: tuple[str, ...] = ()
     """Each is `host`, `*.domain`, or either with `:port`."""
     held: tuple[HeldSecret, ...] = ()
-    leaves: dict[str, Path] = {}
-    """For each bound host name, a PEM file with a key and a certificate."""
-    ca_bundle: Path | None = None
-    """Roots to trust upstream, beside the system's."""
+    roots: str = ""
+    """PEM certificates to trust upstream, beside the system's."""
     health: str | None = None
     """One more listener, for `GET /healthz` alone."""

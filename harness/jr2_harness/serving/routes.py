@@ -23,8 +23,11 @@ class Refusal(Exception):
         self.status = status
         self.fields = fields
 
+    def body(self) -> dict[str, object]:
+        return {"error": str(self), **self.fields}
+
     def as_reply(self) -> "Reply":
-        return reply({"error": str(self), **self.fields}, status=self.status)
+        return reply(self.body(), status=self.status)
 
 
 @dataclass(slots=True)

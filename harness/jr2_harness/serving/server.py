@@ -1,4 +1,4 @@
-"""The server. A handler is cancelled when its client goes, so work that must go on belongs in another task."""
+"""The server. A handler is cancelled when its client goes; work that must go on needs another task."""
 
 import logging
 from collections.abc import Awaitable, Callable

@@ -1,0 +1,24 @@
+"""`python -m jr2_harness.custodian SETTINGS.json`"""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+
+import trio
+
+from .program import run_custodian
+from .settings import Settings
+
+
+async def _run_until_signalled(settings: Settings) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with trio.open_nursery() as nursery:
+            await nursery.start(run_custodian, settings)
+            await anext(signals)
+            nursery.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(name)s time=%(asctime)s %(message)s", datefmt="%FT%T%z")
+    trio.run(_run_until_signalled, Settings.model_validate_json(Path(sys.argv[1]).read_bytes()))

@@ -1,0 +1,89 @@
+"""Passing one request upstream and its answer back, as both stream."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+import h11
+import trio
+
+from jr2_harness.serving import Refusal
+from jr2_harness.serving.connection import BROKEN, Connection, Headers
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade expect".split()
+)
+_IDLE_LIMIT = 3600
+_LONGEST_ERROR = 2**20
+
+
+def end_to_end(message: h11.Request | h11.Response, *, without: Collection[str] = ()) -> Headers:
+    """The headers that are for the far end. The framing ones stay, for h11 frames the body by them."""
+    dropped = _HOP_BY_HOP | {name.encode() for name in without}
+    if any(name == b"transfer-encoding" for name, _ in message.headers):
+        dropped |= {b"content-length"}  # with both, two servers could disagree on where a request ends
+    return [(name, value) for name, value in message.headers if name not in dropped]
+
+
+async def relay(near: Connection, upstream: trio.abc.Stream, request: h11.Request, *, hide: str = "") -> None:
+    """Send `request` and the body that `near` is sending, pass the answer back, and close `upstream`.
+
+    `hide` is cut from the body of an error, since servers quote a key that they refuse.
+    """
+    far = Connection(upstream, serving=False)
+    try:
+        await _send_request(near, far, request)
+        if near.http.their_state is h11.SEND_BODY:
+            await _pass_answer(near, far, hide)
+        else:
+            await near.while_peer_stays(lambda: _pass_answer(near, far, hide))
+    finally:
+        await trio.aclose_forcefully(upstream)
+
+
+async def _send_request(near: Connection, far: Connection, request: h11.Request) -> None:
+    event: h11.Event = request
+    while True:
+        try:
+            await far.send(event)
+        except trio.BrokenResourceError:
+            return  # a server may refuse before it has read the body, and its answer is still worth reading
+        if isinstance(event, h11.EndOfMessage):
+            return
+        chunk = await near.receive_chunk()
+        event = h11.Data(chunk) if chunk else h11.EndOfMessage()
+
+
+async def _pass_answer(near: Connection, far: Connection, hide: str) -> None:
+    try:
+        with trio.fail_after(_IDLE_LIMIT):
+            answer = await far.receive_response()
+    except (trio.TooSlowError, *BROKEN):
+        raise Refusal(502, "jr2: the server closed the connection without an answer") from None
+    if hide and answer.status_code >= 400:
+        return await _pass_error(near, far, answer, hide)
+    await near.send(_head(answer, end_to_end(answer)))
+    # If the body breaks off, so does ours: the connection closes with the message unfinished.
+    with suppress(trio.TooSlowError, *BROKEN):
+        while chunk := await _next_chunk(far):
+            await near.send(h11.Data(chunk))
+        await near.send(h11.EndOfMessage())
+
+
+async def _pass_error(near: Connection, far: Connection, answer: h11.Response, hide: str) -> None:
+    body = b""
+    with suppress(trio.TooSlowError, *BROKEN):
+        while len(body) < _LONGEST_ERROR and (chunk := await _next_chunk(far)):
+            body += chunk
+    body = body.replace(hide.encode(), b"[secret]")
+    headers = end_to_end(answer, without=("content-length", "transfer-encoding"))
+    headers.append((b"content-length", b"%d" % len(body)))
+    await near.send(_head(answer, headers), h11.Data(body), h11.EndOfMessage())
+
+
+async def _next_chunk(far: Connection) -> bytes:
+    with trio.fail_after(_IDLE_LIMIT):
+        return await far.receive_chunk()
+
+
+def _head(answer: h11.Response, headers: Headers) -> h11.Response:
+    return h11.Response(status_code=answer.status_code, headers=headers, reason=answer.reason)
