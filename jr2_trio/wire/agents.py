@@ -70,3 +70,23 @@ class AgentDeliveryReceipt(Wire):
     straight_back: Maybe[Literal[True]] = None
     stopped: Maybe[Literal[True]] = None
     answer: Maybe[PickAnswer] = None
+
+
+class ToolResult(Wire):
+    """How one of the user's Effects settled when an Agent called it as a tool, in words for the model."""
+
+    ok: bool
+    text: str
+
+
+class ConversationEntry(Wire):
+    """One thing that an Agent was told, said or did. `number` grows over the run's conversations."""
+
+    number: int
+    at: Instant
+    agent: str
+    type: str
+    """`prompt`, `thinking`, `text`, `call`, `pick`, `answer` or `note`."""
+    text: Maybe[str] = None
+    name: Maybe[str] = None
+    arguments: Maybe[Json] = None

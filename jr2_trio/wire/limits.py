@@ -1,4 +1,4 @@
-"""Every stated limit. Each is well above what real use brings, and a refusal names the one that was passed."""
+"""Every stated limit. Each is well above what real use brings; a refusal names the one that was passed."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -7,7 +7,7 @@ MIB = 1024 * KIB
 JSON_BODY_BYTES = 4 * MIB  # a run's input, an event, a pick
 SMALL_BODY_BYTES = 64 * KIB  # cancel, resume, fetch
 JSON_DEPTH = 64
-BODY_SECONDS = 60  # to send a JSON body
+BODY_SECONDS = 60  # between two pieces of a body
 KEY_LENGTH = 256  # an idempotency key
 RUNS_PER_PAGE = 1000
 PREFIX_LENGTH = 4  # the shortest abbreviation of a run id
@@ -21,4 +21,19 @@ QUEUED_EVENTS = 10_000  # requests that wait for their step
 # Feeds.
 OPEN_FEEDS = 10_000
 FEED_PING_SECONDS = 15
+STALLED_READER_SECONDS = 10  # a connection that takes no data for this long is closed
 FEED_LAG_FRAMES = 64  # a reader with this many unread from before the previous ping is dropped
+
+# Assemblies.
+ASSEMBLY_BYTES = 64 * MIB  # the files' contents together
+ASSEMBLY_ENTRIES = 10_000
+ASSEMBLY_PATH_BYTES = 4096
+ARCHIVE_BYTES = 96 * MIB  # those files with their tar headers
+IMPORT_SECONDS = 120  # to import a published Assembly
+
+# Charts.
+CHART_BYTES = 1 * MIB  # the highest `size` ceiling
+CHART_STATES = 200
+CHART_LEVELS = 8
+CHART_VALUES = 20_000  # JSON values in one Chart
+CHART_DATA_BYTES = 4 * MIB  # a running Chart's context, or its output

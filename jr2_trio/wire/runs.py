@@ -30,7 +30,7 @@ class ObservedDispatchedBy(Wire):
 
 
 class DispatchedBy(Wire):
-    """The run that dispatched this one. `effect` is the idempotency key; `instance` marks a foreign caller."""
+    """The run that dispatched this one. `effect` is the idempotency key; a foreign caller has `instance`."""
 
     run: str
     slot: str

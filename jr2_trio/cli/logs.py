@@ -1,0 +1,46 @@
+"""`jr2 logs`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from .conversation import show_conversation
+from .progress import Progress
+from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
+from .terminal import result
+
+
+async def logs(
+    run: str,
+    /,
+    *,
+    follow: Annotated[bool, Parameter(alias="-f")] = False,
+    conversation: bool = False,
+    target: Target = ANYWHERE,
+) -> None:
+    """Show what a run is doing, or what its Agents said.
+
+    What the run has done goes to stderr, and its status to stdout as a line of JSON.
+
+    Parameters
+    ----------
+    run
+        The run's id, or at least its first 4 characters. A Workspace's name shows that one's log.
+    follow
+        Keep showing until the run ends, with a line of JSON for each status.
+    conversation
+        Print on stdout what the run's Agents were told, said and did.
+    """
+    if run.startswith("ws-"):
+        from .workspaces import print_log
+
+        await print_log(run, follow=follow)
+        return
+    async with open_target(target) as client:
+        run_id = await full_run_id(client, run)
+        if conversation:
+            await show_conversation(client, run_id, follow=follow)
+            return
+        progress = Progress(client, run_id, flags_of(target))
+        if follow:
+            await progress.follow(after=None, on_status=lambda status: result(status, compact=True))

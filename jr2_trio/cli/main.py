@@ -1,0 +1,149 @@
+"""The `jr2` command: its verbs, and the one place where an error becomes a line and an exit code.
+
+A verb is a function, plain or async, in its own module, which is imported only when that verb runs. It may
+return an exit code, and reports a failure by raising a Jr2Error.
+"""
+
+import difflib
+import inspect
+import os
+import sys
+from collections.abc import Collection, Iterator, Sequence
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from jr2_trio.wire.errors import Jr2Error, LoadError
+
+from .environment import load_dotenv
+from .terminal import UsageError, say
+
+VERBS = {
+    "Instance": (
+        ("init", "init:init", "Make a new Instance."),
+        ("check", "check:check", "Check the Instance's types and Machines; write nothing."),
+        ("serve", "serve:serve", "Run the Instance's Orchestrator on this machine."),
+        ("demo", "demo:demo", "Watch an Agent fix a repository, through a crash."),
+        ("draw", "draw:draw", "Draw a Workflow."),
+        ("console", "console:console", "Open the Console in a browser."),
+        ("chart", "chart:app", "Check, keep and remove Charts."),
+        ("backup", "backup:backup", "Copy the Instance's state while it runs."),
+    ),
+    "Runs": (
+        ("run", "run:run", "Start a run and follow it to its end."),
+        ("runs", "runs:runs", "List runs."),
+        ("status", "status:status", "Show one run, or the Instance's Repos."),
+        ("logs", "logs:logs", "Show what a run is doing, or what its Agents said."),
+        ("send", "send:send", "Answer a Gate, or cancel a run."),
+        ("resume", "resume:resume", "Continue a stopped run, or move one to the current code."),
+        ("history", "history:history", "Show every step that a run took."),
+    ),
+    "Workspaces": (
+        ("ls", "workspaces:ls", "List Workspaces."),
+        ("ssh", "workspaces:ssh", "Open a shell in a Workspace."),
+        ("rm", "workspaces:rm", "Delete a Workspace."),
+        ("gc", "workspaces:gc", "Delete what nothing uses any more."),
+    ),
+    "Kubernetes": (
+        ("up", "up:up", "Deploy the Instance, or publish its code."),
+        ("down", "down:down", "Remove the Instance from the cluster."),
+        ("build", "build:build", "Build the images and write the manifests; apply nothing."),
+        ("kit", "kit:app", "Mirror the Kit's images."),
+    ),
+    "Other": (
+        ("version", "version:version", "Show the versions here and on the Orchestrator."),
+        ("completion", "completion:completion", "Print a shell's completion script."),
+    ),
+}
+NAMES = [name for verbs in VERBS.values() for name, _, _ in verbs]
+
+# A new Instance owes nothing to the one above it, and `version` reports a broken `.env` as a line.
+_WITHOUT_DOTENV = ("init", "version", "completion")
+
+
+def build_app(described: Collection[str] = ()) -> App:
+    """The verbs in `described` get their whole docstring as help; the rest, a line that imports nothing."""
+    app = App(
+        name="jr2",
+        help="A durable orchestrator for LLM agents. `jr2 COMMAND --help` says more about each command.",
+        help_format="plaintext",
+        help_formatter="plain",
+        version_flags=(),
+        default_parameter=Parameter(negative=()),
+    )
+    app["--help"].show = False
+    for position, (title, verbs) in enumerate(VERBS.items()):
+        group = Group(title, sort_key=position)
+        for place, (name, home, summary) in enumerate(verbs):
+            line = None if name in described else summary
+            app.command(f"jr2_trio.cli.{home}", name=name, help=line, group=group, sort_key=place)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    code = 0
+    try:
+        code = _run(["version", "--local"] if tokens == ["--version"] else tokens)
+    except* (CycloptsError, UsageError) as group:
+        for error in _leaves(group):
+            say(f"error: {error}")
+        say(f"See `{' '.join(['jr2', *_verb(tokens), '--help'])}`.")
+        code = 2
+    except* BrokenPipeError:
+        # The reader has what it wanted, as in `jr2 runs | head`. Python would flush once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    except* (Jr2Error, OSError) as group:
+        for error in _leaves(group):
+            _report(error)
+        code = 1
+    except* KeyboardInterrupt:
+        code = 130
+    return code
+
+
+def _run(tokens: list[str]) -> int:
+    if tokens and not _verb(tokens) and tokens[0] not in ("--help", "-h"):
+        # Cyclopts would import every verb to make its own guess.
+        guesses = difflib.get_close_matches(tokens[0], NAMES, n=1)
+        hint = f" Did you mean {guesses[0]!r}?" if guesses else " The command comes first, then its flags."
+        raise UsageError(f"there is no command {tokens[0]!r}.{hint}")
+    app = build_app(described=_verb(tokens))
+    verb, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
+    if verb != app.help_print and _verb(tokens) and tokens[0] not in _WITHOUT_DOTENV:
+        load_dotenv()
+    if inspect.iscoroutinefunction(verb):
+        import trio
+
+        code = trio.run(lambda: verb(*bound.args, **bound.kwargs))
+    else:
+        code = verb(*bound.args, **bound.kwargs)
+    sys.stdout.flush()
+    return int(code or 0)
+
+
+def _verb(tokens: list[str]) -> list[str]:
+    return [name for name in tokens[:1] if name in NAMES]
+
+
+def _report(error: BaseException) -> None:
+    if isinstance(error, LoadError):
+        for problem in error.problems:
+            say(f"refusing: {problem}")
+        return
+    say(f"error: {error}")
+    report = getattr(error, "details", {}).get("report", ())
+    for line in [report] if isinstance(report, str) else report:
+        say(f"  {line}")
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,65 @@
+"""`jr2 run`."""
+
+import shlex
+import uuid
+
+from jr2_trio.client import Client, NoAnswer
+from jr2_trio.wire.base import Json
+from jr2_trio.wire.bodies import read_key
+from jr2_trio.wire.errors import Jr2Error
+from jr2_trio.wire.runs import Started
+
+from .payloads import Input, read_input
+from .progress import Progress
+from .target import ANYWHERE, Target, flags_of, open_target
+from .terminal import result, say
+from .wording import short_id
+
+
+async def run(
+    workflow: str,
+    /,
+    *,
+    input: Input = None,
+    detach: bool = False,
+    key: str | None = None,
+    target: Target = ANYWHERE,
+) -> int:
+    """Start a run and follow it to its end.
+
+    Progress goes to stderr, and the last status to stdout as JSON. The exit code is 0 if the run ends `done`,
+    and otherwise 1. Ctrl-C only stops following; the run goes on.
+
+    Parameters
+    ----------
+    workflow
+        The Workflow's name.
+    detach
+        Print the run's id as JSON, and return at once.
+    key
+        An idempotency key. A repeat with the same key finds the same run.
+    """
+    payload = read_input(input)
+    async with open_target(target) as client:
+        started = await _start(client, workflow, payload, read_key(key) or str(uuid.uuid4()))
+        say(f"run {started.run_id}" + (" was already started with this key" if started.existing else ""))
+        if detach:
+            result(started)
+            return 0
+        try:
+            last = await Progress(client, started.run_id, flags_of(target)).follow(after=0)
+        except* KeyboardInterrupt:
+            again = shlex.join(["jr2", "logs", short_id(started.run_id), "-f", *flags_of(target)])
+            say(f"\nThe run goes on. Follow it again with: {again}")
+            raise
+    result(last)
+    return 0 if last.status == "done" else 1
+
+
+async def _start(client: Client, workflow: str, payload: dict[str, Json], key: str) -> Started:
+    try:
+        return await client.start(workflow, payload, key=key)
+    except NoAnswer as error:
+        raise Jr2Error(
+            f"{error}. The run may have started; to be sure of one run, repeat with --key {key}"
+        ) from None

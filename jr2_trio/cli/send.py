@@ -1,0 +1,90 @@
+"""`jr2 send`."""
+
+import uuid
+from collections.abc import Sequence
+
+from jr2_trio.client import Client, NoAnswer
+from jr2_trio.wire.bodies import read_key
+from jr2_trio.wire.errors import BadRequest, Conflict, Jr2Error, NotFound
+
+from .payloads import Input, read_input
+from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
+from .terminal import UsageError, say
+from .wording import gate_lines, place_of, short_id
+
+
+async def send(
+    run: str,
+    /,
+    *,
+    event: str,
+    gate: str | None = None,
+    input: Input = None,
+    keep: bool = False,
+    key: str | None = None,
+    target: Target = ANYWHERE,
+) -> None:
+    """Answer a Gate, or cancel a run.
+
+    It returns once the step is saved. `jr2 status RUN` prints the line that answers each open Gate.
+
+    Parameters
+    ----------
+    run
+        The run's id, or at least its first 4 characters.
+    event
+        The event's name. With no --gate, only CANCEL, which ends the run.
+    gate
+        The open Gate to send it to.
+    keep
+        With CANCEL, keep the run's Workspaces for a while.
+    key
+        An idempotency key. A repeat with the same key does nothing.
+    """
+    cancels = gate is None and event == "CANCEL"
+    payload = read_input(input)
+    if keep and not cancels:
+        raise UsageError("--keep goes only with --event CANCEL")
+    if cancels and payload:
+        raise UsageError("CANCEL takes no --input")
+    if payload.get("type", event) != event:
+        raise UsageError(
+            "--input has a field `type`, which is the event's name; give that with --event alone"
+        )
+    key = read_key(key) or str(uuid.uuid4())
+    async with open_target(target) as client:
+        run_id = await full_run_id(client, run)
+        if cancels:
+            await _cancel(client, run_id, keep=keep)
+            return
+        if gate is None:
+            raise UsageError(f"{event} needs --gate.{await _open_gates(client, run_id, flags_of(target))}")
+        try:
+            await client.send(run_id, gate, {**payload, "type": event}, key=key)
+        except (BadRequest, Conflict, NotFound) as refusal:
+            raise Jr2Error(f"{refusal}{await _open_gates(client, run_id, flags_of(target))}") from None
+        except NoAnswer as error:
+            raise Jr2Error(
+                f"{error}. The event may have been taken; it is safe to repeat with --key {key}"
+            ) from None
+        after = await client.status(run_id)
+    now = f"in {place_of(after)}" if after.status == "active" else after.status
+    say(f"sent {event}; run {short_id(run_id)} is {now}")
+
+
+async def _cancel(client: Client, run_id: str, *, keep: bool) -> None:
+    # The route answers 200 whatever it finds, so what happened is read from the run.
+    before = await client.status(run_id)
+    await client.cancel(run_id, keep=keep)
+    after = await client.status(run_id)
+    if after.status == "cancelled" != before.status:
+        say(f"cancelled run {short_id(run_id)}")
+    else:
+        say(f"run {short_id(run_id)} had already ended `{after.status}`; nothing changed")
+
+
+async def _open_gates(client: Client, run_id: str, flags: Sequence[str]) -> str:
+    run = await client.status(run_id)
+    lines = [line for gate in run.gates for line in gate_lines(run_id, gate, flags)]
+    without = f"The run is in {place_of(run)}, with no Gate open." if run.status == "active" else ""
+    return "".join(f"\n{line}" for line in lines or [without] if line)

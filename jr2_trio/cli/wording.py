@@ -1,0 +1,142 @@
+"""A run, its Gates and its frames, in words for a person."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+
+from jr2_trio.wire.base import Json
+from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunStatus, Usage
+
+from .terminal import one_line
+
+_CHILDREN_SHOWN = 6
+_PLACEHOLDERS: dict[str, Json] = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
+
+
+def short_id(run_id: str) -> str:
+    return run_id[:8]
+
+
+def brief(value: Json, width: int = 160) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), width)
+
+
+def place_of(machine: RunStatus | RunChild) -> str:
+    """The active states, and those of the child Machines: `running [body: review]`."""
+    states = ", ".join(_leaves(machine.value))
+    children = [f"{one_line(child.id)}: {place_of(child)}" for child in machine.children[:_CHILDREN_SHOWN]]
+    if more := len(machine.children) - len(children):
+        children.append(f"{more} more")
+    return f"{states} [{'; '.join(children)}]" if children else states
+
+
+def _leaves(value: Json) -> list[str]:
+    if not isinstance(value, dict):
+        return [value] if value else []
+    return [
+        ".".join(filter(None, (key, leaf))) for key, inner in value.items() for leaf in _leaves(inner) or [""]
+    ]
+
+
+def ending_of(run: RunStatus, flags: Sequence[str]) -> Iterator[str]:
+    """How a run ended and, where something can be done about it, the command that does it."""
+    why = run.output.get("reason") if run.status == "failed" else run.fault or run.reason
+    yield f"{run.status}: {one_line(str(why), 2000)}" if why else run.status
+    if run.status in ("error", "drifted"):
+        resume = shlex.join(["jr2", "resume", short_id(run.run_id), "--upgrade", *flags])
+        yield f"Once the code is mended and published, continue with: {resume}"
+
+
+def usage_of(usage: Usage) -> str:
+    tokens = f"{usage.input:,} tokens in, {usage.output:,} out"
+    cache = f", {usage.cache_read:,} read from cache, {usage.cache_write:,} written to it"
+    return (
+        f"usage: {usage.requests:,} model requests, {tokens}"
+        + (cache if usage.cache_read or usage.cache_write else "")
+        + (f", ${usage.cost:.4f}" if usage.cost else "")
+    )
+
+
+def gate_lines(run_id: str, gate: GateView, flags: Sequence[str]) -> Iterator[str]:
+    """What a Gate asks, and each `jr2 send` line that answers it."""
+    yield f"waiting at Gate {one_line(gate.gate)}"
+    for name, value in (gate.meta or {}).items():
+        yield f"  {one_line(name)}: {brief(value, 400)}"
+    for event in gate.accepts:
+        if event.name in gate.accepts_now:
+            words = [
+                "jr2",
+                "send",
+                short_id(run_id),
+                *_flag("--gate", gate.gate),
+                *_flag("--event", event.name),
+            ]
+            command = " ".join(map(_quoted, [*words, *_example_input(event), *flags]))
+            yield f"  {command}"
+    if not gate.accepts_now:
+        yield "  It takes no event at present."
+
+
+def _flag(name: str, value: str) -> list[str]:
+    return [f"{name}={value}"] if value.startswith("-") else [name, value]
+
+
+def _quoted(word: str) -> str:
+    """A shell word on one line. A Gate's id may come from an item's, which a stranger wrote."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="replace")) + "'"
+
+
+def _example_input(event: GateEvent) -> list[str]:
+    fields = event.input.get("properties", {})
+    example = {name: _placeholder(fields.get(name, {})) for name in event.input.get("required", ())}
+    return ["--input", json.dumps(example, ensure_ascii=False)] if example else []
+
+
+def _placeholder(schema: Json) -> Json:
+    if "const" in schema:
+        return schema["const"]
+    if "enum" in schema:
+        return "|".join(map(str, schema["enum"]))
+    return _PLACEHOLDERS.get(str(schema.get("type")), "...")
+
+
+def activity_of(frame: Frame) -> str | None:
+    """One line, or for an Effect's output several, for a frame that is not a status."""
+    data = frame.data
+    match frame.event:
+        case "emit":
+            return f"emit {data['type']} {_fields(data, 'type')}".rstrip()
+        case "admission":
+            return f"{data['agent']} is asked: {brief(data['prompt'], 100)}"
+        case "pick":
+            return f"{data['agent']} picks {data['event']} {_fields(data.get('payload') or {})}".rstrip()
+        case "retry":
+            return f"retry {data['attempt']} of {brief(data['child'])}: {brief(data['reason'])}"
+        case "placing":
+            return f"a Workspace waits for room ({data['on']}): {brief(data['message'])}"
+        case "placed":
+            return f"the Workspace has room, after {data['after'] / 1000:.0f} s"
+        case "child-error":
+            return f"{data['agent']}'s pick {data['pick']} met an error: {brief(data['error'], 400)}"
+        case "effect" if data["stage"] == "output":
+            return "\n".join(f"{data['slot']} | {line}" for line in data["text"].splitlines()) or None
+        case "effect":
+            return f"{data['slot']} {data['stage']}{_outcome(data.get('output'))}"
+    return None
+
+
+def _fields(data: dict[str, Json], *left_out: str) -> str:
+    rest = {name: value for name, value in data.items() if name not in left_out}
+    return brief(rest) if rest else ""
+
+
+def _outcome(output: Json) -> str:
+    if not isinstance(output, dict) or "outcome" not in output:
+        return ""
+    telling = [
+        output[name] for name in ("code", "status", "reason", "message") if output.get(name) is not None
+    ]
+    return f": {' '.join(map(brief, [output['outcome'], *telling]))}"

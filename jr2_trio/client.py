@@ -1,0 +1,202 @@
+"""A client of the HTTP API. `connect` gives the interface of an embedded Orchestrator."""
+
+import ipaddress
+import json
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from jr2_trio.handles import Jr2
+from jr2_trio.wire import limits
+from jr2_trio.wire.base import Json
+from jr2_trio.wire.errors import Jr2Error, RequestError, Unavailable
+from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.runs import OpenGate, Resolved, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# A feed is silent for at most one ping's interval, so one that is silent for four is dead.
+_TIMEOUT = httpx.Timeout(4 * limits.FEED_PING_SECONDS, connect=10, pool=None)
+_REFUSALS = {refusal.status: refusal for refusal in RequestError.__subclasses__()}
+
+
+class NoAnswer(Unavailable):
+    """The request was sent and its answer was lost, so it may have been done. Repeat it with its key."""
+
+
+@asynccontextmanager
+async def connect(url: str, token: str) -> AsyncIterator[Jr2]:
+    """The Orchestrator at `url`, opened by its Instance token. A wait outlasts that Orchestrator's restart."""
+    async with open_client(url, token) as client:
+        yield Jr2(client, may_return=True)
+
+
+@asynccontextmanager
+async def open_client(url: str, token: str | None) -> AsyncIterator["Client"]:
+    base = _base_url(url)
+    token = (token or "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise Jr2Error("the token holds characters that no token has; copy it again")
+    async with httpx.AsyncClient(
+        base_url=base,
+        headers={"accept": "application/json", **({"authorization": f"Bearer {token}"} if token else {})},
+        timeout=_TIMEOUT,
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+        # Loading the trusted certificates takes longer than a whole local request.
+        verify=True if base.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        # A proxy must not be handed the token of an Orchestrator on this machine.
+        trust_env=not _is_loopback(base.host),
+    ) as http:
+        yield Client(http)
+
+
+class Client:
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
+        self.url = str(http.base_url.copy_with(userinfo=b"")).rstrip("/")
+
+    async def request(self, method: str, path: str, **options: Any) -> Json:
+        """The answer's JSON, or None if it has no body. `options` are httpx's."""
+        with self._reaching():
+            response = await self._http.request(method, path, **options)
+        return self._answer(response)
+
+    async def read(self, model: type[Model], path: str, **options: Any) -> Model:
+        return self._as(model, await self.request("GET", path, **options))
+
+    async def read_list(self, model: type[Model], path: str, **options: Any) -> list[Model]:
+        return [self._as(model, each) for each in await self.request("GET", path, **options)]
+
+    async def start(self, workflow: str, input: dict[str, Json], /, *, key: str | None) -> Started:
+        path = f"/workflows/{segment(workflow)}/runs"
+        return self._as(Started, await self.request("POST", path, json=input, headers=_keyed(key)))
+
+    async def status(self, run_id: str, /) -> RunDetail:
+        return await self.read(RunDetail, f"/runs/{segment(run_id)}")
+
+    async def runs(self, which: RunFilter, /) -> list[RunStatus]:
+        query = {"status": "all", **which.model_dump(mode="json", exclude_none=True)}
+        return await self.read_list(RunStatus, "/runs", params=query)
+
+    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None) -> list[OpenGate]:
+        query = {"workflow": workflow, "meta": json.dumps(meta) if meta else None}
+        given = {name: value for name, value in query.items() if value is not None}
+        return await self.read_list(OpenGate, "/gates", params=given)
+
+    async def resolve(self, prefix: str, /) -> Resolved:
+        return await self.read(Resolved, "/runs/resolve", params={"prefix": prefix})
+
+    async def send(self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None) -> None:
+        path = f"/runs/{segment(run_id)}/gates/{segment(gate)}/events"
+        await self.request("POST", path, json=body, headers=_keyed(key))
+
+    async def cancel(self, run_id: str, /, *, keep: bool) -> None:
+        await self.request("POST", f"/runs/{segment(run_id)}/events", json={"type": "CANCEL", "keep": keep})
+
+    async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
+        body = {"upgrade": upgrade, "dryRun": dry_run}
+        return self._as(
+            ResumeReport, await self.request("POST", f"/runs/{segment(run_id)}/resume", json=body)
+        )
+
+    @asynccontextmanager
+    async def watch_run(self, run_id: str, /, *, after: int | None) -> AsyncIterator[AsyncIterator[Frame]]:
+        headers = {"accept": "text/event-stream", **({} if after is None else {"last-event-id": str(after)})}
+        request = self._http.build_request("GET", f"/runs/{segment(run_id)}/events", headers=headers)
+        with self._reaching():
+            response = await self._http.send(request, stream=True)
+        async with aclosing(response):
+            if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                with self._reaching():
+                    await response.aread()
+                self._answer(response)
+                raise self._not_an_orchestrator("its answer is not a feed")
+            async with aclosing(self._frames(response)) as frames:
+                yield frames
+
+    async def _frames(self, response: httpx.Response) -> AsyncGenerator[Frame, None]:
+        from httpx_sse import EventSource
+
+        with self._reaching():
+            async with aclosing(EventSource(response).aiter_sse()) as events:
+                last = ""
+                async for event in events:
+                    if event.data:
+                        # By the rules of SSE, a frame with no id of its own repeats the last one.
+                        yield Frame(event.event, event.json(), int(event.id) if event.id != last else None)
+                        last = event.id
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise Unavailable(f"cannot reach an Orchestrator at {self.url}: {_cause(error)}") from None
+        except httpx.RequestError as error:
+            raise NoAnswer(f"the connection to {self.url} was lost: {_cause(error)}") from None
+
+    def _answer(self, response: httpx.Response) -> Json:
+        try:
+            body = response.json() if response.content else None
+        except ValueError:
+            body = None
+        if response.is_success and (body is not None or response.status_code == 204):
+            return body
+        if isinstance(body, dict) and isinstance(body.get("error"), str):
+            raise _REFUSALS.get(response.status_code, RequestError)(body.pop("error"), **body)
+        if response.status_code in (502, 503, 504):
+            raise NoAnswer(f"a gateway in front of {self.url} answered {response.status_code}")
+        raise self._not_an_orchestrator(f"it answered {response.status_code} {response.reason_phrase}")
+
+    def _as(self, model: type[Model], body: Json) -> Model:
+        try:
+            return model.model_validate(body)
+        except ValidationError:
+            raise self._not_an_orchestrator(f"its answer is not a {model.__name__}") from None
+
+    def _not_an_orchestrator(self, evidence: str) -> RequestError:
+        return RequestError(f"{self.url} does not seem to be a jr2 Orchestrator: {evidence}. Check the URL")
+
+
+def segment(name: str) -> str:
+    """A name as one segment of a path. Dots are encoded too, so that `..` stays a name."""
+    return quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
+def _keyed(key: str | None) -> Mapping[str, str]:
+    return {} if key is None else {"idempotency-key": key}
+
+
+def _base_url(url: str) -> httpx.URL:
+    try:
+        base = httpx.URL(url.strip())
+    except httpx.InvalidURL:
+        base = httpx.URL()
+    if base.scheme not in ("http", "https") or not base.host or not 0 < (base.port or 1) < 2**16:
+        raise Jr2Error(f"{url!r} is not an Orchestrator's URL; one looks like http://127.0.0.1:4000")
+    return base
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost error's words: httpx's own are often empty."""
+    words = str(error) or type(error).__name__
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return (
+        _cause(inner)
+        if isinstance(inner, OSError | httpx.HTTPError) or (inner and inner.__cause__)
+        else words
+    )

@@ -1,0 +1,221 @@
+"""The interface that `open_orchestrator` and `connect` share: the Orchestrator, a run, and a run's feed."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from datetime import datetime
+from typing import Protocol
+
+import trio
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json
+
+from jr2_trio.wire import limits
+from jr2_trio.wire.base import Json
+from jr2_trio.wire.bodies import read_key, read_model, read_object
+from jr2_trio.wire.errors import BadRequest, Conflict, TooLarge, Unavailable
+from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.runs import (
+    GateView,
+    OpenGate,
+    ResumeReport,
+    RunDetail,
+    RunFilter,
+    RunStatus,
+    Started,
+    Status,
+)
+
+Payload = BaseModel | Mapping[str, object]
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+class Calls(Protocol):
+    """What an Orchestrator answers, in process or over HTTP."""
+
+    async def start(self, workflow: str, input: dict[str, Json], /, *, key: str | None) -> Started: ...
+    async def status(self, run_id: str, /) -> RunDetail: ...
+    async def runs(self, which: RunFilter, /) -> list[RunStatus]: ...
+    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None) -> list[OpenGate]: ...
+    async def send(self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None) -> None: ...
+    async def cancel(self, run_id: str, /, *, keep: bool) -> None: ...
+    async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport: ...
+    def watch_run(
+        self, run_id: str, /, *, after: int | None
+    ) -> AbstractAsyncContextManager[AsyncIterator[Frame]]: ...
+
+
+class Jr2:
+    """An Orchestrator. A refusal is a RequestError, of the same class in process and over HTTP."""
+
+    def __init__(self, calls: Calls, *, may_return: bool) -> None:
+        self._calls = calls
+        self._may_return = may_return
+
+    async def start(self, workflow: str, input: Payload | None = None, *, key: str | None = None) -> Run:
+        """Start a run, and return once it is saved. A repeat with the same `key` gives the same run."""
+        started = await self._calls.start(workflow, _as_json(input or {}, "the input"), key=read_key(key))
+        return self.run(started.run_id)
+
+    def run(self, run_id: str) -> Run:
+        """The run with this id. Nothing is asked until one of its methods is called."""
+        return Run(self._calls, run_id, may_return=self._may_return)
+
+    async def runs(
+        self,
+        *,
+        workflow: str | None = None,
+        status: Status | None = "active",
+        since: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[RunStatus]:
+        """Runs, newest first. `status=None` lists those of every status; `since` bounds when they started."""
+        found: list[RunStatus] = []
+        while limit is None or len(found) != limit:
+            size = limits.RUNS_PER_PAGE if limit is None else min(limit - len(found), limits.RUNS_PER_PAGE)
+            which = {"workflow": workflow, "status": status, "since": since, "limit": size}
+            before = found[-1].run_id if found else None
+            page = await self._calls.runs(read_model(RunFilter, {**which, "before": before}, "the filter"))
+            found += page
+            if len(page) < size:
+                break
+        return found
+
+    async def gates(
+        self, *, workflow: str | None = None, meta: Mapping[str, object] | None = None
+    ) -> list[OpenGate]:
+        """The open Gates of all runs; with `meta`, those whose own has each of its items."""
+        return await self._calls.gates(workflow=workflow, meta=_as_json(meta, "meta") if meta else None)
+
+
+class Run:
+    """One run. Dropping this object, or cancelling a wait, leaves the run as it is."""
+
+    def __init__(self, calls: Calls, run_id: str, *, may_return: bool) -> None:
+        self._calls = calls
+        self._may_return = may_return
+        self.id = run_id
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+    async def status(self) -> RunDetail:
+        """The run as last saved, with its open Gates."""
+        return await self._calls.status(self.id)
+
+    async def send(self, gate: str, event: Payload, *, key: str | None = None) -> None:
+        """Deliver an Event, or a dict with `type`, to an open Gate. Returns once the step is saved."""
+        body = _as_json(event, "the event")
+        if name := getattr(type(event), "wire_name", None):
+            body["type"] = name
+        await self._calls.send(self.id, gate, body, key=read_key(key))
+
+    async def cancel(self, *, keep: bool = False) -> None:
+        """End the run. Its Workspaces are deleted unless `keep`. A run that has ended is left alone."""
+        await self._calls.cancel(self.id, keep=keep)
+
+    async def resume(self, *, upgrade: bool = False, dry_run: bool = False) -> ResumeReport:
+        """Continue an `error` or `drifted` run from its last save; `upgrade` moves it to current code."""
+        return await self._calls.resume(self.id, upgrade=upgrade, dry_run=dry_run)
+
+    def watch(self, *, after: int | None = None) -> AbstractAsyncContextManager[Frames]:
+        """The run's frames until it ends: from its present status, or from the frame with the id `after`."""
+        return Frames(self._calls, self.id, after, may_return=self._may_return)
+
+    async def wait(self) -> RunStatus:
+        """Return once the run has any status but `active`."""
+        async with self.watch() as frames:
+            async for frame in frames:
+                if frame.event == "status" and frame.is_last:
+                    return RunStatus.model_validate(frame.data)
+        raise self._not_hosted()
+
+    async def wait_gate(self, gate: str | None = None) -> GateView:
+        """Return an open Gate, or the one with this id, once there is one. Raises if the run ends first."""
+        async with self.watch() as frames:
+            async for frame in frames:
+                if frame.event != "status":
+                    continue
+                try:
+                    run = await self.status()
+                except Unavailable:
+                    continue  # The feed comes back with a status when the Orchestrator does.
+                for view in run.gates:
+                    if gate in (None, view.gate):
+                        return view
+                if run.status != "active":
+                    why = run.fault or run.reason or (run.output if run.status == "failed" else None)
+                    ended = f"run {self.id} ended `{run.status}` before it opened {gate or 'a Gate'}"
+                    raise Conflict(f"{ended}: {why}" if why else ended)
+        raise self._not_hosted()
+
+    def _not_hosted(self) -> Unavailable:
+        return Unavailable(f"run {self.id} is saved but is not running here; the Orchestrator's log says why")
+
+
+class Frames:
+    """A run's feed. If it is cut before the run ends, it is opened again from the last frame read.
+
+    With `may_return`, an Orchestrator that goes away is waited for, and `on_away` is told once each time.
+    """
+
+    def __init__(self, calls: Calls, run_id: str, after: int | None, *, may_return: bool) -> None:
+        self._calls = calls
+        self._run_id = run_id
+        self._after = after
+        self._may_return = may_return
+        self._open = AsyncExitStack()
+        self._frames: AsyncIterator[Frame] | None = None
+        self._ended = False
+        self.on_away: Callable[[Unavailable], None] = lambda error: None
+
+    async def __aenter__(self) -> Frames:
+        await self._attach()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._open.aclose()
+
+    def __aiter__(self) -> Frames:
+        return self
+
+    async def __anext__(self) -> Frame:
+        pause = _FIRST_PAUSE
+        away = False
+        while not self._ended:
+            try:
+                if frame := await anext(self._frames or await self._attach(), None):
+                    self._after = self._after if frame.id is None else frame.id
+                    self._ended = frame.is_last
+                    return frame
+            except Unavailable as error:
+                if not self._may_return:
+                    raise
+                if not away:
+                    self.on_away(error)
+                away = True
+            self._frames = None
+            await self._open.aclose()
+            await trio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+        raise StopAsyncIteration
+
+    async def _attach(self) -> AsyncIterator[Frame]:
+        watch = self._calls.watch_run(self._run_id, after=self._after)
+        self._frames = await self._open.enter_async_context(watch)
+        return self._frames
+
+
+def _as_json(payload: Payload, what: str) -> dict[str, Json]:
+    """A copy through JSON, so that what is taken in process is exactly what would be taken over HTTP."""
+    try:
+        text = to_json(
+            payload if isinstance(payload, BaseModel) or not isinstance(payload, Mapping) else {**payload}
+        )
+    except PydanticSerializationError as error:
+        raise BadRequest(f"{what} cannot be written as JSON: {error}") from None
+    if len(text) > limits.JSON_BODY_BYTES:
+        raise TooLarge(f"{what} is larger than the limit of {limits.JSON_BODY_BYTES:,} bytes")
+    return read_object(text, what)

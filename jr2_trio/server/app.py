@@ -1,0 +1,83 @@
+"""The Quart application: every route behind its band, and every refusal as JSON."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, cast
+from urllib.parse import unquote
+
+from pydantic_core import to_json
+from quart import Request, Response, request
+from quart_trio import QuartTrio
+from quart_trio.wrappers import TrioResponse
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+
+from jr2_trio.wire.errors import Jr2Error, RequestError, StoreError
+
+from .calls import Call, Site
+from .exchange import Exchange
+from .routes import PARAMETER, Route
+
+log = logging.getLogger("jr2.server")
+
+_HEADERS_OF = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+
+
+def build_app(site: Site, routes: Iterable[Route]) -> QuartTrio:
+    app = QuartTrio("jr2", static_folder=None, template_folder=None, root_path="/")
+    app.asgi_http_class = Exchange
+    app.url_map.merge_slashes = False
+    app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
+    for route in routes:
+        rule = PARAMETER.sub(r"<\1>", route.path)
+        app.add_url_rule(rule, f"{route.method} {route.path}", _view(site, route), methods=[route.method])
+    app.register_error_handler(HTTPException, _no_route)
+    return app
+
+
+def _view(site: Site, route: Route) -> Callable[..., Awaitable[Response]]:
+    names = route.parameters
+
+    async def view(**encoded: str) -> Response:
+        current: Request = cast(Any, request)._get_current_object()
+        try:
+            sandbox = site.tokens.admit(current.headers.get("authorization", ""), route.band)
+            call = Call(site, route, current, cast(Any, current.scope)["jr2.exchange"], sandbox)
+            return _response(await route.handler(call, *(unquote(encoded[name]) for name in names)))
+        except RequestError as refusal:
+            return _json(refusal.status, {"error": str(refusal), **refusal.details})
+        except StoreError as error:
+            return _json(503, {"error": str(error)})
+        except Exception as error:
+            log.exception("%s %s failed", route.method, route.path)
+            # Only jr2's own messages are known to hold no secret.
+            known = isinstance(error, Jr2Error) and route.band.name != "OPEN"
+            return _json(
+                500, {"error": str(error) if known else "internal error; see the Orchestrator's log"}
+            )
+
+    return view
+
+
+def _response(answer: object) -> Response:
+    if isinstance(answer, Response):
+        return answer
+    status, value = answer if isinstance(answer, tuple) else (200, answer)
+    return TrioResponse(b"", status) if value is None else _json(status, value)
+
+
+def _json(status: int, value: object) -> Response:
+    headers = {
+        "x-content-type-options": "nosniff",
+        "cache-control": "no-store",
+        **_HEADERS_OF.get(status, {}),
+    }
+    return TrioResponse(to_json(value), status, headers, content_type="application/json")
+
+
+async def _no_route(error: HTTPException) -> Response:
+    if not isinstance(error, MethodNotAllowed):
+        return _json(error.code or 404, {"error": "no such route; GET /openapi.json lists them"})
+    allowed = ", ".join(sorted(error.valid_methods or ()))
+    response = _json(405, {"error": f"this route takes {allowed}"})
+    response.headers["allow"] = allowed
+    return response

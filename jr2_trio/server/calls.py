@@ -1,0 +1,129 @@
+"""What a handler is given: the Orchestrator, the caller, and the request, read within its limits."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import trio
+from quart import Request
+
+from jr2_trio.wire import limits
+from jr2_trio.wire.base import Json
+from jr2_trio.wire.bodies import read_key, read_object
+from jr2_trio.wire.errors import BadRequest, TooLarge, TooMany
+from jr2_trio.wire.frames import Frame
+
+from .exchange import Exchange
+from .feeds import Feed
+from .routes import Field, Route
+from .tokens import Tokens
+
+if TYPE_CHECKING:
+    from jr2_trio.runtime.orchestrator import Orchestrator
+    from jr2_trio.runtime.publishing import Publisher
+
+IDEMPOTENCY_KEY = Field(
+    "Idempotency-Key", "A repeat with the same key gets the first answer, and does nothing."
+)
+
+
+@dataclass
+class Site:
+    """What one server's routes share. An embedded Orchestrator has no `publisher`."""
+
+    orchestrator: Orchestrator
+    tokens: Tokens
+    publisher: Publisher | None = None
+    image_hash: str | None = None
+    open_feeds: int = 0
+    openapi: dict[str, Json] | None = None
+    """Made when it is first asked for."""
+
+    @contextmanager
+    def counting_feed(self) -> Iterator[None]:
+        if self.open_feeds >= limits.OPEN_FEEDS:
+            raise TooMany(f"the limit of {limits.OPEN_FEEDS} open feeds is reached; close one, or ask later")
+        self.open_feeds += 1
+        try:
+            yield
+        finally:
+            self.open_feeds -= 1
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    site: Site
+    route: Route
+    request: Request
+    exchange: Exchange
+    sandbox: str | None
+    """The caller's Sandbox, if it sent a Sandbox token."""
+
+    @property
+    def orchestrator(self) -> Orchestrator:
+        return self.site.orchestrator
+
+    @property
+    def key(self) -> str | None:
+        """The idempotency key."""
+        return read_key(self.request.headers.get(IDEMPOTENCY_KEY.name))
+
+    def query(self) -> dict[str, str]:
+        """The query. A name that the route does not declare is refused: a misspelt filter would mislead."""
+        known = [field.name for field in self.route.query]
+        try:
+            given = self.request.args.to_dict()
+        except UnicodeDecodeError:
+            raise BadRequest("the query is not UTF-8") from None
+        if unknown := [name for name in given if name not in known]:
+            raise BadRequest(f"unknown query parameter {unknown[0]!r}; this route takes {', '.join(known)}")
+        return given
+
+    def pieces(self) -> AsyncIterator[bytes]:
+        """The body as it arrives, up to the route's limit."""
+        return _Pieces(self.exchange, self.request.content_length or 0, self.route.limit)
+
+    async def body(self) -> bytes:
+        return b"".join([piece async for piece in self.pieces()])
+
+    async def json(self) -> dict[str, Json]:
+        """The body as a JSON object. No body at all is an empty one."""
+        body = await self.body()
+        return read_object(body, "the body") if body else {}
+
+    async def feed(
+        self,
+        watch: AbstractAsyncContextManager[trio.MemoryReceiveChannel[Frame]],
+        view: Callable[[Frame], Frame | None] = lambda frame: frame,
+    ) -> Feed:
+        """Open `watch` now, so that it can still refuse, and keep it open while the answer lasts."""
+        self.exchange.held.enter_context(self.site.counting_feed())
+        return Feed(await self.exchange.held.enter_async_context(watch), view)
+
+
+class _Pieces:
+    def __init__(self, exchange: Exchange, declared: int, limit: int) -> None:
+        self._exchange = exchange
+        self._limit = limit
+        self._received = 0
+        self._check(declared)
+
+    def __aiter__(self) -> _Pieces:
+        return self
+
+    async def __anext__(self) -> bytes:
+        with trio.move_on_after(limits.BODY_SECONDS):
+            piece = await self._exchange.receive_some()
+            if not piece:
+                raise StopAsyncIteration
+            self._received += len(piece)
+            self._check(self._received)
+            return piece
+        raise BadRequest(f"the body stalled for longer than the limit of {limits.BODY_SECONDS} seconds")
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            raise TooLarge(f"the body is larger than this route's limit of {self._limit:,} bytes")

@@ -1,0 +1,113 @@
+"""One request and its answer, between hypercorn and Quart. This replaces quart-trio's own connection class.
+
+- Routing sees the path as it was sent, so an encoded `/` in a name cannot reach another route.
+- A body is read only when its handler asks, so a refused request is never held in memory.
+- A handler is never cancelled by its client's leaving; only a feed is.
+- Whatever the handler left unread is discarded, and hypercorn's clean-up after an answer is never cancelled.
+  Without either, the next request on the connection hangs.
+- An answer has no time limit.
+"""
+
+from contextlib import AsyncExitStack
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import trio
+from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable
+from quart import Response
+from quart.utils import encode_headers
+from quart_trio.asgi import TrioASGIHTTPConnection
+
+from jr2_trio.wire.errors import BadRequest
+
+from .feeds import Feed
+
+# A client may send all of its body before it reads a refusal. Closing sooner would reset the connection.
+_LINGER_SECONDS = 5
+
+
+class Exchange(TrioASGIHTTPConnection):
+    held: AsyncExitStack
+    """What a handler opened for its answer; closed once that is sent."""
+
+    async def __call__(self, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+        self._receive = receive
+        self._send = send
+        self._body_ended = False
+        self._client_left = False
+        target = self.scope["raw_path"].decode("ascii")
+        self.scope["path"] = target if target.startswith("/") else _path_of(target)
+        cast(dict[str, Any], self.scope)["jr2.exchange"] = self
+
+        async with AsyncExitStack() as self.held:
+            response = await self.app.handle_request(self._create_request_from_scope(send))
+            await self._answer(cast(Response, response))
+        await self._finish()
+
+    async def receive_some(self) -> bytes:
+        """The next piece of the body; empty at its end."""
+        while not self._body_ended:
+            piece = await self._next()
+            if self._client_left:
+                raise BadRequest("the connection closed before the body ended")
+            if piece:
+                return piece
+        return b""
+
+    async def _next(self) -> bytes:
+        message = await self._receive()
+        if message["type"] != "http.request":
+            self._body_ended = self._client_left = True
+            return b""
+        self._body_ended = not message["more_body"]
+        return message["body"]
+
+    async def _answer(self, response: Response) -> None:
+        headers = encode_headers(response.headers)
+        await self._send(
+            {
+                "type": "http.response.start",
+                "status": response.status_code,
+                "headers": headers,
+                "trailers": False,
+            }
+        )
+        if not isinstance(response, Feed):
+            await self._write(await response.get_data(as_text=False))
+        elif self.scope["method"] != "HEAD":
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._cancel_when_client_leaves, nursery.cancel_scope)
+                await response.pour(self._write)
+                nursery.cancel_scope.cancel()
+
+    async def _write(self, data: bytes, *, last: bool = False) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def _finish(self) -> None:
+        if not self._body_ended:
+            with trio.move_on_after(_LINGER_SECONDS):
+                while not self._body_ended:
+                    await self._next()
+        if self._client_left:
+            return
+        if self._body_ended:
+            await self._write(b"", last=True)
+            return
+        # Hypercorn now closes the connection, and says so on the queue that the body is still filling.
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._cancel_when_client_leaves, trio.CancelScope())
+            await self._write(b"", last=True)
+            nursery.cancel_scope.cancel()
+
+    async def _cancel_when_client_leaves(self, scope: trio.CancelScope) -> None:
+        while not self._client_left:
+            await self._next()
+        scope.cancel()
+
+
+def _path_of(url: str) -> str:
+    """The path of a request that names a whole URL, as one sent through a proxy may."""
+    try:
+        return urlsplit(url).path or "/"
+    except ValueError:
+        return "/*"

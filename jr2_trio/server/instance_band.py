@@ -1,0 +1,239 @@
+"""Routes that take the Instance token: starting and controlling runs, and reading their data."""
+
+from typing import Annotated, Literal
+
+import pydantic
+
+from jr2_trio.wire import limits
+from jr2_trio.wire.agents import ConversationEntry
+from jr2_trio.wire.base import Instant, Json
+from jr2_trio.wire.bodies import read_model, read_object
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, TooMany, Unavailable
+from jr2_trio.wire.repos import Repos, WorktreeDiff
+from jr2_trio.wire.requests import Cancel, DispatchHeader, EventBody, Ok, Resume
+from jr2_trio.wire.runs import (
+    DispatchedBy,
+    OpenGate,
+    Resolved,
+    ResumeReport,
+    RunDetail,
+    RunFilter,
+    RunStatus,
+    Started,
+    Status,
+    TaskNode,
+)
+
+from .calls import IDEMPOTENCY_KEY, Call
+from .feeds import Feed
+from .routes import Band, Field, Media, Routes
+
+routes = Routes(Band.INSTANCE)
+
+DISPATCHED_BY = Field(
+    "jr2-dispatched-by",
+    "From another Orchestrator's `Dispatch`: JSON `{run, slot, effect, depth, instance}`.",
+)
+_LAST_EVENT_ID = Field("Last-Event-ID", "The id of the last frame read. The feed goes on from the next.")
+_WORKFLOW = Field("workflow", "Only those of this Workflow.")
+
+
+@routes.add(
+    "POST /workflows/{name}/runs",
+    body=dict[str, Json],
+    headers=[IDEMPOTENCY_KEY, DISPATCHED_BY],
+    answers={201: Started, 200: Started},
+    refusals=[NotFound, Conflict, Refused, TooMany, Unavailable],
+)
+async def start_run(call: Call, name: str) -> tuple[int, Started]:
+    """Start a run, with the body as its input. A repeated key gets 200 and the run that it started."""
+    dispatched_by = _dispatched_by(call)
+    started = await call.orchestrator.start(
+        name, await call.json(), key=call.key, dispatched_by=dispatched_by
+    )
+    return 200 if started.existing else 201, started
+
+
+def _dispatched_by(call: Call) -> DispatchedBy | None:
+    text = call.request.headers.get(DISPATCHED_BY.name)
+    if text is None:
+        return None
+    what = f"the header {DISPATCHED_BY.name}"
+    header = read_model(DispatchHeader, read_object(text.encode("latin-1"), what), what)
+    return DispatchedBy(**header.model_dump())
+
+
+@routes.add(
+    "GET /runs",
+    query=[
+        _WORKFLOW,
+        Field(
+            "status", "Only those with this status, or `all`. By default, `active`.", Status | Literal["all"]
+        ),
+        Field("since", "Only those started at or after this time.", Instant),
+        Field(
+            "limit",
+            f"At most this many. By default, all active runs, or {limits.RUNS_PER_PAGE} of any other status.",
+            Annotated[int, pydantic.Field(ge=1, le=limits.RUNS_PER_PAGE)],
+        ),
+        Field("before", "The id of the last run of the previous page."),
+    ],
+    answers={200: list[RunStatus]},
+    refusals=[NotFound],
+)
+async def list_runs(call: Call) -> list[RunStatus]:
+    """Runs with their whole status, newest first."""
+    query: dict[str, object] = {**call.query()}
+    if query.get("status", "active") != "active":
+        query.setdefault("limit", limits.RUNS_PER_PAGE)
+    if query.get("status") == "all":
+        query["status"] = None
+    return await call.orchestrator.runs(read_model(RunFilter, query, "the query"))
+
+
+@routes.add(
+    "GET /runs/resolve",
+    query=[Field("prefix", f"At least {limits.PREFIX_LENGTH} characters.", required=True)],
+    answers={200: Resolved},
+)
+async def resolve_prefix(call: Call) -> Resolved:
+    """The ids of the runs, live or ended, that start with a prefix."""
+    prefix = call.query().get("prefix", "")
+    if len(prefix) < limits.PREFIX_LENGTH:
+        raise BadRequest(f"prefix needs at least {limits.PREFIX_LENGTH} characters")
+    return await call.orchestrator.resolve(prefix)
+
+
+@routes.add("GET /runs/{runId}", answers={200: RunDetail}, refusals=[NotFound])
+async def read_run(call: Call, run_id: str) -> RunDetail:
+    """One run, live or ended, with its open Gates."""
+    return await call.orchestrator.status(run_id)
+
+
+@routes.add(
+    "GET /runs/{runId}/events",
+    headers=[_LAST_EVENT_ID],
+    answers={
+        200: Media(
+            "text/event-stream",
+            "`status`, `emit`, `retry`, `admission`, `pick`, `placing`, `placed`, `child-error`, "
+            "`effect` and `gone`",
+        )
+    },
+    refusals=[BadRequest, NotFound, TooMany, Unavailable],
+)
+async def watch_run(call: Call, run_id: str) -> Feed:
+    """A feed of everything that one run does, until it ends. For an ended run, its last status."""
+    last = call.request.headers.get(_LAST_EVENT_ID.name)
+    after = _number(last, _LAST_EVENT_ID.name) if last else None
+    return await call.feed(call.orchestrator.watch_run(run_id, after=after))
+
+
+@routes.add(
+    "POST /runs/{runId}/events",
+    body=Cancel,
+    limit=limits.SMALL_BODY_BYTES,
+    answers={200: Ok},
+    refusals=[Unavailable],
+)
+async def cancel_run(call: Call, run_id: str) -> Ok:
+    """Cancel a run. For one that is unknown or has ended, nothing changes."""
+    body = await call.json()
+    if body.get("type") != "CANCEL":
+        raise BadRequest(
+            'the only event that a run itself takes is {"type": "CANCEL"}. '
+            "Send any other to an open Gate: POST /runs/{runId}/gates/{gate}/events"
+        )
+    await call.orchestrator.cancel(run_id, keep=read_model(Cancel, body, "the body").keep)
+    return Ok()
+
+
+@routes.add(
+    "POST /runs/{runId}/gates/{gate}/events",
+    body=EventBody,
+    headers=[IDEMPOTENCY_KEY],
+    answers={200: Ok},
+    refusals=[NotFound, Conflict, TooMany, Unavailable],
+)
+async def answer_gate(call: Call, run_id: str, gate: str) -> Ok:
+    """Deliver an event to an open Gate. A 409 lists in `acceptsNow` what the run would take."""
+    await call.orchestrator.send(run_id, gate, await call.json(), key=call.key)
+    return Ok()
+
+
+@routes.add(
+    "POST /runs/{runId}/resume",
+    body=Resume,
+    limit=limits.SMALL_BODY_BYTES,
+    answers={200: ResumeReport},
+    refusals=[NotFound, Conflict, Unavailable],
+)
+async def resume_run(call: Call, run_id: str) -> ResumeReport:
+    """Continue an `error` or `drifted` run from its last saved step, or move a run to the current code."""
+    ask = read_model(Resume, await call.json(), "the body")
+    return await call.orchestrator.resume(run_id, upgrade=ask.upgrade, dry_run=ask.dry_run)
+
+
+@routes.add("GET /runs/{runId}/tree", answers={200: TaskNode}, refusals=[NotFound, Conflict])
+async def read_tree(call: Call, run_id: str) -> TaskNode:
+    """A live run's tasks, as read from Trio, with what each waits on."""
+    return await call.orchestrator.tree(run_id)
+
+
+@routes.add(
+    "GET /runs/{runId}/conversation",
+    query=[Field("after", "The `number` of the last entry read.", Annotated[int, pydantic.Field(ge=0)])],
+    answers={200: list[ConversationEntry]},
+    refusals=[NotFound],
+)
+async def read_conversation(call: Call, run_id: str) -> list[ConversationEntry]:
+    """One page of what the run's Agents were told, said and did. An empty page is the end, for now."""
+    return await call.orchestrator.conversation(
+        run_id, after=_number(call.query().get("after", "0"), "after")
+    )
+
+
+@routes.add(
+    "GET /runs/{runId}/diff",
+    query=[
+        Field("workspace", "The Workspace's actor path, joined by `/`. Needed if the run has several."),
+        Field("slot", "The Repo Slot. Needed if the Workspace has several."),
+    ],
+    answers={200: WorktreeDiff},
+    refusals=[NotFound, Unavailable],
+)
+async def read_diff(call: Call, run_id: str) -> WorktreeDiff:
+    """What has changed in a Workspace's Worktree since its branch was cut."""
+    query, sandboxes = call.query(), call.orchestrator.sandboxes
+    names = {"/".join(each.path): each.name for each in await sandboxes.list() if each.run_id == run_id}
+    if "workspace" not in query and len(names) > 1:
+        raise BadRequest(f"run {run_id} has several Workspaces; give `workspace`, one of {sorted(names)}")
+    path = query.get("workspace", next(iter(names), ""))
+    if path not in names:
+        raise NotFound(f"run {run_id} has no Workspace" + (f" at {path!r}" if path else ""))
+    diff = await sandboxes.diff(names[path], query.get("slot") or None)
+    return WorktreeDiff(patch=diff.patch, uncommitted=diff.uncommitted, truncated=diff.truncated)
+
+
+@routes.add(
+    "GET /gates",
+    query=[_WORKFLOW, Field("meta", "A JSON object. Only Gates whose `meta` has each of its items.")],
+    answers={200: list[OpenGate]},
+)
+async def list_gates(call: Call) -> list[OpenGate]:
+    """The open Gates of all runs."""
+    query = call.query()
+    meta = read_object(query["meta"].encode(), "meta") if "meta" in query else None
+    return await call.orchestrator.gates(workflow=query.get("workflow"), meta=meta)
+
+
+@routes.add("GET /repos", answers={200: Repos})
+async def list_repos(call: Call) -> Repos:
+    """Each Repo, and the state of its caches."""
+    return await call.orchestrator.sandboxes.repos()
+
+
+def _number(text: str, name: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 18):
+        raise BadRequest(f"{name} must be a whole number")
+    return int(text)

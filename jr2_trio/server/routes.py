@@ -1,0 +1,105 @@
+"""Declaring a route. Its band, its body limit and its types are stated once, where its handler is.
+
+    routes = Routes(Band.INSTANCE)
+
+    @routes.add("GET /runs/{runId}", answers={200: RunDetail}, refusals=[NotFound])
+    async def read_run(call: Call, run_id: str) -> RunDetail:
+        '''One run's status.'''
+
+The token check, `/openapi.json` and the reference in the docs all come from that. A handler returns a wire
+type or plain JSON (200), `(status, value)`, a Feed or a Quart Response, and refuses by raising a RequestError.
+"""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeVar
+
+from jr2_trio.wire import limits
+from jr2_trio.wire.errors import RequestError
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
+
+PARAMETER = re.compile(r"\{(\w+)\}")
+
+
+class Band(Enum):
+    """Which token opens a route."""
+
+    OPEN = "Open"
+    AUTHENTICATED = "Authenticated"
+    INSTANCE = "Instance token only"
+    PUBLISH = "Publish token only"
+
+
+@dataclass(frozen=True)
+class Media:
+    """A body that is not JSON."""
+
+    type: str
+    about: str = ""
+
+
+@dataclass(frozen=True)
+class Field:
+    """A query parameter or a header."""
+
+    name: str
+    about: str
+    type: object = str
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    band: Band
+    handler: Callable[..., Awaitable[object]]
+    answers: Mapping[int, object]
+    """The type of each successful answer: whatever pydantic can describe, a Media, or None for none."""
+    refusals: Sequence[type[RequestError]]
+    """Besides those that follow from the band and from having a body."""
+    body: object
+    limit: int
+    query: Sequence[Field]
+    headers: Sequence[Field]
+
+    @property
+    def about(self) -> str:
+        return inspect.getdoc(self.handler) or ""
+
+    @property
+    def parameters(self) -> list[str]:
+        return PARAMETER.findall(self.path)
+
+
+class Routes(list[Route]):
+    """Some routes of one band."""
+
+    def __init__(self, band: Band) -> None:
+        self.band = band
+
+    def add(
+        self,
+        method_and_path: str,
+        *,
+        answers: Mapping[int, object],
+        refusals: Sequence[type[RequestError]] = (),
+        body: object = None,
+        limit: int = limits.JSON_BODY_BYTES,
+        query: Sequence[Field] = (),
+        headers: Sequence[Field] = (),
+    ) -> Callable[[Handler], Handler]:
+        """The handler gets the Call, then each `{parameter}` of the path, decoded, in order."""
+        method, path = method_and_path.split()
+
+        def declare(handler: Handler) -> Handler:
+            self.append(
+                Route(method, path, self.band, handler, answers, refusals, body, limit, query, headers)
+            )
+            return handler
+
+        return declare

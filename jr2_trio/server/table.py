@@ -1,0 +1,28 @@
+"""Every route of the HTTP API. A module that declares routes is listed here, and nowhere else."""
+
+from importlib import metadata
+
+from jr2_trio.wire.base import Json
+
+from . import agent_band, instance_band, open_band
+from .calls import Call
+from .openapi import openapi_document
+from .routes import Band, Route, Routes
+
+_own = Routes(Band.OPEN)
+
+
+@_own.add("GET /openapi.json", answers={200: dict[str, Json]})
+async def read_openapi(call: Call) -> dict[str, Json]:
+    """This API, as an OpenAPI 3.1 document."""
+    if call.site.openapi is None:
+        call.site.openapi = openapi_document(ROUTES, metadata.version("jr2-trio"))
+    return call.site.openapi
+
+
+ROUTES: tuple[Route, ...] = (
+    *open_band.routes,
+    *_own,
+    *agent_band.routes,
+    *instance_band.routes,
+)

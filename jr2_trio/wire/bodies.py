@@ -1,0 +1,56 @@
+"""Reading JSON that somebody else wrote."""
+
+import codecs
+import math
+import re
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from . import limits
+from .base import Json
+from .errors import BadRequest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_object(text: bytes, what: str) -> dict[str, Json]:
+    """The JSON object in `text`, or a BadRequest that says what is wrong with `what`, and where."""
+    try:
+        value = from_json(text.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False, cache_strings=False)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise _too_deep(what) from None
+        raise BadRequest(f"{what} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise BadRequest(f'{what} must be a JSON object, such as {{"name": "value"}}')
+    level: list[Json] = [value]
+    for _ in range(limits.JSON_DEPTH):
+        inside = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+        if any(isinstance(item, float) and math.isinf(item) for item in inside):
+            raise BadRequest(f"{what} holds a number that is too large")
+        level = [item for item in inside if isinstance(item, dict | list)]
+        if not level:
+            return value
+    raise _too_deep(what)
+
+
+def _too_deep(what: str) -> BadRequest:
+    return BadRequest(f"{what} is nested deeper than the limit of {limits.JSON_DEPTH} levels")
+
+
+def read_model(model: type[Model], fields: object, what: str) -> Model:
+    """The fields as a `model`, or a BadRequest that names each one that does not fit."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        raise BadRequest(f"{what} is not valid: {'; '.join(problems)}") from None
+
+
+def read_key(key: str | None) -> str | None:
+    """An idempotency key, if it is one that a header can carry unchanged."""
+    if key is not None and not re.fullmatch(f"[!-~]{{1,{limits.KEY_LENGTH}}}", key):
+        raise BadRequest(f"an idempotency key is 1 to {limits.KEY_LENGTH} ASCII characters, with no spaces")
+    return key
