@@ -1,5 +1,7 @@
 """The actor of an Http slot. It runs in the Instance's Effector; an upload, in that of its Sandbox."""
 
+from typing import Any
+
 from pydantic import JsonValue
 
 from jr2_harness.effector.settings import origin_of
@@ -13,7 +15,7 @@ from .remote import Place, oversize, see_through
 from .workspace import enclosing_workspace
 
 
-async def run(host: Host, slot: Http[object]) -> JsonValue:
+async def run(host: Host, slot: Http[Any]) -> JsonValue:
     sandbox, upload, content_type = None, None, host.input.get("type")
     if slot.body is not None:
         workspace = enclosing_workspace(host)

@@ -6,7 +6,7 @@ The run's data can reach the path, the query and the body. It can never reach th
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Generic, Literal, TypedDict, get_args
 from urllib.parse import urlsplit
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
@@ -88,7 +88,7 @@ def _only_secret(given: SecretRef) -> str:
     return str(given)
 
 
-class Http(Effect[Response[ParsedT], HttpOutcome]):
+class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
     """Send one HTTP request from an Effector. Redirects are returned, not followed.
 
     The invoke's input is checked against `input` and handed to `request`. Without `request` it is the JSON

@@ -1,0 +1,102 @@
+"""Running a command with secrets: in a checkout of one commit, where the Agent can neither watch nor steer it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import trio
+
+from jr2_harness.confine import confined
+from jr2_harness.execs import CANNOT_START, outcome_of, see_out
+from jr2_harness.jobs import Job, Output
+from jr2_harness.outcomes import Exited, Outcome, TimedOut, Unknown
+
+from . import reaper
+from .checkout import Checkout, GitFailed
+from .vault import Vault
+from .wire import CommandOrder
+
+GRACE = 5.0
+"""Between SIGTERM and SIGKILL, when the command's state exits."""
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/proc", "/sys")
+_FILES = ("/etc/resolv.conf", "/dev/urandom", "/dev/random", "/dev/zero")
+
+
+async def run_command(vault: Vault, order: CommandOrder, job: Job) -> Outcome:
+    deadline = trio.current_time() + order.timeout
+    async with vault.scratch() as scratch:
+        for name in "checkout", "compare", "home", "tmp", "secrets":
+            (scratch / name).mkdir()
+        with trio.move_on_at(deadline) as preparing:
+            try:
+                dirty = await _check_out(vault, order, job, scratch)
+            except GitFailed as error:
+                return Exited(code=CANNOT_START, tail=f"not started, since the checkout failed: {error}")
+        if preparing.cancelled_caught:
+            return TimedOut(tail="not started, since the checkout took all of the time")
+        async with vault.running_command():
+            if job.stop.is_set():
+                return Unknown(reason="it was stopped before it began")
+            outcome = await _run(vault, order, job, scratch, deadline)
+        return outcome.model_copy(update={"dirty": dirty or None})
+
+
+async def _check_out(vault: Vault, order: CommandOrder, job: Job, scratch: Path) -> bool:
+    checkout = Checkout(vault, scratch / "checkout")
+    commit = await checkout.import_commit(order.worktree, order.sha or f"refs/heads/{order.branch}")
+    job.pin(commit)
+    await checkout.git("checkout", "--quiet", "--detach", commit)
+    return await Checkout(vault, scratch / "compare").is_dirty(order.worktree)
+
+
+async def _run(vault: Vault, order: CommandOrder, job: Job, scratch: Path, deadline: float) -> Outcome:
+    argv = confined(
+        order.argv,
+        hidden=["/", str(vault.settings.scratch), *vault.values_file],
+        read_only=[*_SYSTEM, *_FILES, sys.prefix, sys.base_prefix, *vault.settings.readable],
+        writable=[str(scratch), "/dev/null"],
+        required=vault.settings.landlock_required,
+    )
+    try:
+        process = await trio.lowlevel.open_process(
+            [sys.executable, "-I", "-S", reaper.__file__, *argv],
+            cwd=scratch / "checkout",
+            env=_environment(vault, order, scratch),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        return Exited(code=CANNOT_START, tail=f"{order.argv[0]} could not be started: {error}")
+    lifeline, pipe = process.stdin, process.stdout
+    assert isinstance(lifeline, trio.lowlevel.FdStream)
+    assert pipe is not None
+    output, scrubbing = Output(), vault.scrubber.stream()
+    async with lifeline, pipe:
+        in_time = await see_out(
+            process,
+            lambda text: output.append(scrubbing.feed(text)),
+            job.stop,
+            timeout=max(0, deadline - trio.current_time()),
+            grace=GRACE,
+            kill=lambda _: lifeline.close(),
+        )
+    output.append(scrubbing.close())
+    return outcome_of(process.returncode if in_time else None, output, order.tail)
+
+
+def _environment(vault: Vault, order: CommandOrder, scratch: Path) -> dict[str, str]:
+    env = {}
+    for variable, source in order.env.items():
+        env[variable] = vault.secret(source.secret)
+        if source.as_path:
+            file = scratch / "secrets" / source.secret
+            file.touch(mode=0o600)
+            # ssh takes no key without its last newline, so the file has the value exactly as it was given.
+            file.write_text(vault.values.secrets[source.secret], encoding="utf-8")
+            env[variable] = str(file)
+    path = os.environ.get("PATH", os.defpath)
+    return {**env, "PATH": path, "HOME": str(scratch / "home"), "TMPDIR": str(scratch / "tmp")}

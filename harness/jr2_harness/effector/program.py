@@ -1,0 +1,64 @@
+"""The Effector's routes. Every outcome passes the scrubber on its way out, and the log gets no part of a request."""
+
+import logging
+from functools import partial
+from typing import Any, NoReturn
+
+import trio
+
+from jr2_harness.jobs import Job, Jobs, Work
+from jr2_harness.serving import Address, Reply, Request, Routes, reply, serve
+
+from .command import run_command
+from .http import run_http, secrets_of
+from .signing import Verifier
+from .vault import Vault
+from .wire import CommandOrder, HttpOrder, Order
+
+log = logging.getLogger("jr2.effector")
+
+
+async def run_effector(
+    vault: Vault, *, task_status: trio.TaskStatus[tuple[Address, Jobs]] = trio.TASK_STATUS_IGNORED
+) -> NoReturn:
+    routes = Routes()
+    async with trio.open_nursery() as nursery:
+        jobs = Jobs(nursery, partial(_accept, vault))
+        jobs.mount(routes, wrap=Verifier(vault.values.key).wrap)
+
+        @routes.get("/healthz")
+        async def health(request: Request) -> Reply:
+            return reply({"busy": jobs.busy})
+
+        # Only once the address is ours: until then the folder may belong to an Effector that is still alive.
+        address = await nursery.start(serve, vault.settings.listen, routes)
+        vault.clear_scratch()
+        task_status.started((address, jobs))
+    raise AssertionError("the server never returns")
+
+
+def _accept(vault: Vault, request: Request) -> Work:
+    order = request.parsed(Order)
+    match order.root:
+        case HttpOrder():
+            named = secrets_of(order.root)
+        case CommandOrder():
+            named = tuple(source.secret for source in order.root.env.values())
+        case _:
+            named = ()
+    for name in named:
+        vault.secret(name)
+    return partial(_work, vault, request.params["id"], order)
+
+
+async def _work(vault: Vault, id: str, order: Order, job: Job) -> dict[str, Any]:
+    outcome: dict[str, Any]
+    match order.root:
+        case HttpOrder():
+            outcome = (await run_http(vault, order.root)).wire()
+        case CommandOrder():
+            outcome = (await run_command(vault, order.root, job)).wire()
+    log.info("effect=%s kind=%s outcome=%s", id, order.root.kind, outcome["outcome"])
+    return {
+        name: value if name == "outcome" else vault.scrubber.json(value) for name, value in outcome.items()
+    }
