@@ -1,6 +1,9 @@
 """The Assemblies that an Orchestrator holds."""
 
-from .base import Wire
+from .base import Maybe, Wire
+
+KIT_VERSION_HEADER = "jr2-kit-version"
+HASH_HEADER = "jr2-assembly-hash"
 
 
 class CurrentAssembly(Wire):
@@ -25,3 +28,28 @@ class AssemblyView(Wire):
     kit_version: str
     current: CurrentAssembly | None
     held: list[HeldAssembly]
+
+
+class UnrunnableChart(Wire):
+    """A runtime Chart that is kept, but that the current Assembly does not admit."""
+
+    name: str
+    reason: str
+
+
+class PublishedCharts(Wire):
+    """What a publish means for the runtime Charts."""
+
+    unrunnable: list[UnrunnableChart]
+
+
+class Published(Wire):
+    """The answer to a publish. `collected` lists the Assemblies that nothing held any more."""
+
+    hash: str
+    kit_version: str
+    workflows: list[str]
+    held: list[HeldAssembly]
+    collected: list[str]
+    unchanged: Maybe[bool] = None
+    charts: Maybe[PublishedCharts] = None

@@ -1,0 +1,95 @@
+"""Finding an Instance, and staging the files that are its own."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from jr2_trio.wire.errors import LoadError
+
+from .tree import BadEntry, Entry, Kind, Tree, check_size
+
+CONFIG_FILE = "jr2_config.py"
+STATE_MARKER = "assemblies/.jr2"
+"""Marks a state folder, which `--state` may have put inside the Instance under any name."""
+
+_NEVER = GitIgnoreSpec.from_lines(
+    [".env", ".env.*", "*.env", ".envrc", ".jr2", ".git", ".hg", ".svn", ".jj", "__pycache__"]
+)
+_NEVER_IF_IT_HOLDS = ("pyvenv.cfg", "conda-meta", STATE_MARKER)
+_IGNORED = (
+    *("/.*", ".*_cache/", "node_modules/", "*.egg-info/", "*.git/", "*.pyc", ".DS_Store"),
+    *("*.log", "nohup.out", "*.db", "*.db-*", "*.db.lock"),  # written while it serves
+    *("*~", ".*.sw?", ".#*", r"\#*#"),  # editors' files
+)
+_IGNORE_FILES = (".gitignore", ".jr2ignore")
+
+
+def find_instance(start: Path | None = None) -> Path:
+    """The nearest folder, from `start` or the working folder upward, that holds `jr2_config.py`."""
+    start = (start or Path.cwd()).resolve()
+    for folder in (start, *start.parents):
+        if (folder / CONFIG_FILE).is_file():
+            return folder
+    raise LoadError(
+        f"there is no {CONFIG_FILE} in {start} or above it. Go to an Instance, or make one with `jr2 init`."
+    )
+
+
+def stage(root: Path) -> Tree:
+    """Read the Instance's own files. Raises `LoadError`."""
+    try:
+        return Tree(_entry(root, path, status) for path, status in own_files(root))
+    except BadEntry as error:
+        raise LoadError(f"{error}. To leave it out of the Assembly, list it in .jr2ignore.") from None
+    except OSError as error:
+        raise LoadError(
+            f"{error.filename} cannot be read: {error.strerror}. "
+            "To leave it out of the Assembly, list it in .jr2ignore."
+        ) from None
+
+
+def own_files(root: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """The relative path and status of each folder, file and link that belongs in the Assembly."""
+    ignored = _ignored(root)
+    pending = [""]
+    while pending:
+        folder = pending.pop()
+        for child in (root / folder).iterdir():
+            path, status = folder + child.name, child.lstat()
+            if stat.S_ISDIR(status.st_mode):
+                if not _left_out(f"{path}/", ignored) and not _is_foreign(child):
+                    yield path, status
+                    pending.append(f"{path}/")
+            elif (stat.S_ISREG(status.st_mode) or child.is_symlink()) and not _left_out(path, ignored):
+                yield path, status
+
+
+def _left_out(path: str, ignored: GitIgnoreSpec) -> bool:
+    return path != CONFIG_FILE and (_NEVER.match_file(path) or ignored.match_file(path))
+
+
+def _is_foreign(folder: Path) -> bool:
+    return any((folder / marker).exists() for marker in _NEVER_IF_IT_HOLDS)
+
+
+def _ignored(root: Path) -> GitIgnoreSpec:
+    ignored = GitIgnoreSpec.from_lines(_IGNORED)
+    for name in _IGNORE_FILES:
+        if (root / name).is_file():
+            try:
+                ignored += GitIgnoreSpec.from_lines((root / name).read_text("utf-8-sig").splitlines())
+            except ValueError as error:
+                raise LoadError(f"{name} must be UTF-8 text with one pattern a line: {error}") from None
+    return ignored
+
+
+def _entry(root: Path, path: str, status: os.stat_result) -> Entry:
+    if stat.S_ISDIR(status.st_mode):
+        return Entry(path, Kind.FOLDER)
+    if stat.S_ISLNK(status.st_mode):
+        return Entry(path, Kind.LINK, os.fsencode(os.readlink(root / path)))
+    check_size(path, status.st_size)
+    return Entry(path, Kind.FILE, (root / path).read_bytes(), executable=bool(status.st_mode & 0o100))

@@ -1,0 +1,77 @@
+"""The door: the one way from untrusted text to a chart that can run.
+
+Each stage may assume all that the earlier ones checked, so a stage that finds faults is the last. The work is
+bounded by the limits on the text, and a report is cut at `_MOST_FAULTS` lines.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.statechart.chart import Chart
+from jr2_trio.wire.errors import Refused
+from jr2_trio.wire.limits import CHART_LEVELS, CHART_STATES
+
+from .compile import compile_chart
+from .dataflow import dataflow_faults
+from .grammar import grammar_faults
+from .lent import lent_slots
+from .names import agent_faults, event_faults, input_faults, name_faults
+from .outline import Outline
+from .structure import structure_faults
+from .text import Fault, Where, canonical, raw_faults
+
+_MOST_FAULTS = 100
+
+
+class ChartRefusal(Refused):
+    """The door does not admit a Chart. `report` has one line for each fault."""
+
+    def __init__(self, *report: str) -> None:
+        super().__init__("refused", report=list(report))
+        self.report = list(report)
+
+
+def admit(text: Any, body: OpenBody, input_keys: Collection[str] | None = None) -> Chart:
+    """Raises `ChartRefusal`. With `input_keys` None, `input.` references may name any key."""
+    _stop_at(raw_faults(text))
+    _stop_at(_size_faults(text, body))
+    _stop_at(grammar_faults(text))
+    outline = Outline(text, lent_slots(body))
+    _stop_at(
+        chain(
+            name_faults(outline, body),
+            event_faults(outline),
+            agent_faults(outline, body),
+            structure_faults(outline),
+            dataflow_faults(outline, input_keys),
+            input_faults(outline, body),
+        )
+    )
+    return compile_chart(outline, body)
+
+
+def _stop_at(faults: Iterable[object]) -> None:
+    lines = [str(fault) for fault in islice(faults, _MOST_FAULTS + 1)]
+    if len(lines) > _MOST_FAULTS:
+        lines[-1] = f"(chart): has more faults than these {_MOST_FAULTS}"
+    if lines:
+        raise ChartRefusal(*dict.fromkeys(lines))
+
+
+def _size_faults(text: object, body: OpenBody) -> Iterator[Fault]:
+    if (size := len(canonical(text).encode())) > body.ceilings.size:
+        yield Fault((), f"is {size} bytes; the size ceiling is {body.ceilings.size}")
+    states = list(_states((), text))
+    if len(states) > CHART_STATES:
+        yield Fault((), f"has {len(states)} states; the most is {CHART_STATES}")
+    if too_deep := [where for where in states if len(where) > 2 * CHART_LEVELS]:
+        yield Fault(too_deep[0], f"states nest at most {CHART_LEVELS} levels deep")
+
+
+def _states(where: Where, state: object) -> Iterator[Where]:
+    if isinstance(state, dict) and isinstance(state.get("states"), dict):
+        for key, child in state["states"].items():
+            yield (*where, "states", key)
+            yield from _states((*where, "states", key), child)

@@ -1,0 +1,156 @@
+"""The door's rules on a Chart's shape: its states, its targets, its eventless cycles and its Turns."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, InvokeKind, NodeKind, Route
+
+from .outline import Call, Edge, Outline, State
+from .text import Fault, choices, shown
+
+_REFUSED_KEYS = {
+    NodeKind.ATOMIC: ("states", "initial", "history"),
+    NodeKind.COMPOUND: ("history",),
+    NodeKind.PARALLEL: ("initial", "history"),
+    NodeKind.FINAL: ("on", "invoke", "always", "after", "states", "initial", "history"),
+    NodeKind.HISTORY: ("on", "invoke", "always", "after", "states", "initial", "entry", "exit"),
+}
+
+
+def structure_faults(outline: Outline) -> Iterator[Fault]:
+    for state in outline.states:
+        yield from _state_faults(state, outline)
+    for edge in outline.edges:
+        yield from _target_faults(edge, outline)
+    yield from _shared_id_faults(outline)
+    yield from _cycle_faults(outline)
+    yield from _turn_faults(outline)
+
+
+def _state_faults(state: State, outline: Outline) -> Iterator[Fault]:
+    kind, where = state.kind, state.where
+    for key in _REFUSED_KEYS[kind]:
+        if key in state.text:
+            yield Fault((*where, key), f'a state of type {kind} has no "{key}"')
+    regions = [key for key, child in state.children.items() if child.kind is not NodeKind.HISTORY]
+    if kind is NodeKind.PARALLEL and not regions:
+        yield Fault(where, 'a parallel state needs its regions, in "states"')
+    if kind is NodeKind.COMPOUND and "initial" not in state.text:
+        yield Fault(where, f'needs "initial", one of: {choices(regions)}')
+    elif kind is NodeKind.COMPOUND and state.text["initial"] not in regions:
+        initial = shown(state.text["initial"])
+        yield Fault(
+            (*where, "initial"), f"{initial} is not a state to start in. It may be: {choices(regions)}"
+        )
+    if state.parent is None:
+        return
+    if kind is NodeKind.FINAL and state.parent.kind is NodeKind.PARALLEL:
+        yield Fault(where, "a region cannot be final. Put the final state inside a region")
+    if "output" in state.text and (kind is not NodeKind.FINAL or state.parent is not outline.root):
+        yield Fault((*where, "output"), "only a top-level final state has an output")
+    elif "output" in state.text and "output" in outline.text:
+        yield Fault((*where, "output"), "the Chart has an output of its own. Keep one of the two")
+
+
+def _target_faults(edge: Edge, outline: Outline) -> Iterator[Fault]:
+    reached: list[State] = []
+    for where, written in edge.targets():
+        target = outline.target(edge.state, written)
+        if isinstance(target, str):
+            yield Fault(where, target)
+        elif not all(map(target.beside, reached)):
+            yield Fault(where, "several targets must each be in a different region of a parallel state")
+        else:
+            reached.append(target)
+
+
+def _shared_id_faults(outline: Outline) -> Iterator[Fault]:
+    by_id: dict[str, list[Call]] = defaultdict(list)
+    for call in outline.calls:
+        for other in by_id[call.id]:
+            if other.state in call.state.lineage() or other.state.beside(call.state):
+                why = f'can run at the same time as the invoke in "{other.state.keys}" with the id {shown(call.id)}'
+                yield Fault(call.where, f"{why}. Give each its own")
+                break
+        else:
+            by_id[call.id].append(call)
+
+
+def _cycle_faults(outline: Outline) -> Iterator[Fault]:
+    """Sets of states are the bits of an integer, which keeps the closure quick."""
+    bit = {state: 1 << index for index, state in enumerate(outline.states)}
+    active = {state: sum(bit[other] for other in _active_with(state)) for state in outline.states}
+    leads_to: dict[Edge, int] = {}
+    reach = dict.fromkeys(outline.states, 0)
+    for edge in outline.edges:
+        if edge.route is Route.ALWAYS:
+            leads_to[edge] = 0 if edge.targets() else bit[edge.state]
+            for target in outline.targets(edge):
+                leads_to[edge] |= active[target]
+            reach[edge.state] |= leads_to[edge]
+    for middle in outline.states:
+        for state in outline.states:
+            if reach[state] & bit[middle]:
+                reach[state] |= reach[middle]
+    back_to = {
+        state: bit[state] | sum(bit[other] for other in outline.states if reach[other] & bit[state])
+        for state in outline.states
+    }
+    for edge, entered in leads_to.items():
+        if "guard" not in edge.text and entered & back_to[edge.state]:
+            yield Fault(edge.where, 'is in a cycle of "always" transitions, where every one needs a guard')
+
+
+def _active_with(target: State) -> set[State]:
+    """The states that a transition to `target` may leave active."""
+    if target.kind is NodeKind.HISTORY and target.parent is not None:
+        return {*target.lineage(), *target.parent.family()}
+    found = set(target.lineage())
+    pending = [state for state in found if state is target or state.kind is NodeKind.PARALLEL]
+    while pending:
+        state = pending.pop()
+        for child in state.children.values():
+            if child not in found and (
+                state.kind is NodeKind.PARALLEL or child.key == state.text.get("initial")
+            ):
+                found.add(child)
+                pending.append(child)
+    return found
+
+
+def _turn_faults(outline: Outline) -> Iterator[Fault]:
+    turns = [call for call in outline.calls if call.runs(InvokeKind.TURN)]
+    left = _states_that_can_be_left(outline) if turns else set()
+    parallel = {
+        above for state in outline.states if state.kind is NodeKind.PARALLEL for above in state.lineage()
+    }
+    for call in turns:
+        if "onDone" in call.text:
+            yield Fault(
+                (*call.where, "onDone"), 'a Turn ends when the Agent picks an event. Handle that in "on"'
+            )
+        if call.state in parallel:
+            yield Fault(call.where, "an Agent's state may not be parallel, or have a parallel state below it")
+        if call.state not in left:
+            yield Fault(
+                call.where, 'nothing ends this Turn. Add an event to "on" whose target leaves the state'
+            )
+
+
+def _states_that_can_be_left(outline: Outline) -> set[State]:
+    """By anything but a fault."""
+    moves = {
+        (edge.state, target, bool(edge.text.get("reenter")))
+        for edge in outline.edges
+        if edge.route is not Route.ERROR and edge.key not in (AGENT_FAULT, WORKSPACE_LOST)
+        for target in outline.targets(edge)
+    }
+    left: set[State] = set()
+    emptied: set[State] = set()
+    for source, target, reenter in moves:
+        staying = target.lineage()
+        left.update(state for state in source.lineage() if state not in staying)
+        if reenter:
+            left.add(source)
+        emptied.add(source)
+    return left | {below for state in emptied for below in state.family() if below is not state}

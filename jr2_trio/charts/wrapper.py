@@ -1,0 +1,70 @@
+"""A Chart wrapper: a Workflow whose Machine has an Open body, seen from outside."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.statechart.chart import Chart, Invoke
+
+from .binding import body_invokes, chart_fields, chart_name
+from .door import ChartRefusal, admit
+from .text import parse
+
+CHART_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+CHART_NAME_RULE = (
+    "a Chart's name is 1 to 63 lower-case letters, digits and hyphens, and starts with no hyphen"
+)
+CHART_SUFFIX = ".chart.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Wrapper:
+    bodies: tuple[OpenBody, ...]
+    fields: tuple[str, ...]
+    """The fields of its input that take a Chart."""
+
+    @staticmethod
+    def of(chart: Chart) -> "Wrapper | None":
+        bodies = tuple(dict.fromkeys(invoke.slot for invoke in own_body_invokes(chart)))
+        if not bodies:
+            return None
+        model = chart.source.input_model
+        return Wrapper(bodies, tuple(chart_fields(model.model_json_schema())) if model else ())
+
+    def admit(self, text: object) -> None:
+        """Raise `ChartRefusal` unless one of the bodies admits the text."""
+        report = []
+        for body in self.bodies:
+            try:
+                admit(text, body)
+            except ChartRefusal as refusal:
+                prefix = f'body "{body.name}": ' if len(self.bodies) > 1 else ""
+                report += [prefix + line for line in refusal.report]
+            else:
+                return
+        raise ChartRefusal(*report)
+
+    def admit_input(self, input: Mapping[str, Any]) -> None:
+        """Refuse a one-shot Chart before its run exists. A name is looked up when the body starts."""
+        for field in self.fields:
+            if isinstance(text := input.get(field), dict) and chart_name(text) is None:
+                self.admit(text)
+
+
+def own_body_invokes(chart: Chart) -> list[Invoke]:
+    """The Open bodies of this Machine, looking through `workspace()` and `pool()`."""
+    found = list(body_invokes(chart))
+    if getattr(chart.source, "wrapper", None) is not None:
+        for inner in dict.fromkeys(invoke.machine for invoke in chart.invokes()):
+            found += own_body_invokes(inner) if inner is not None else []
+    return found
+
+
+def read_chart(source: bytes) -> Any:
+    """Raises `ChartRefusal` if the bytes are not JSON."""
+    try:
+        return parse(source)
+    except ValueError as error:
+        raise ChartRefusal(str(error)) from None
