@@ -166,7 +166,7 @@ class _Compiler:
                 )
         targets = tuple(self.nodes[draft] for draft in drafts if draft in self.nodes)
         for one, other in combinations(targets, 2):
-            if not can_be_active_together(one, other):
+            if not one.can_be_active_with(other):
                 self.refuse(
                     f'"{one.key}" and "{other.key}" cannot both be active. Target one of them.', origin
                 )
@@ -214,7 +214,8 @@ class _Compiler:
 
     def arguments(self, invoke: Invoke, draft: InvokeDraft) -> Callable[[Any, Any], JsonValue]:
         arguments = draft.arguments
-        if "accepts" in arguments and not callable(arguments["accepts"]):
+        invoke.computes_accepts = callable(arguments.get("accepts"))
+        if "accepts" in arguments and not invoke.computes_accepts:
             invoke.accepts = tuple(
                 event_class(event, "accepts").__event_name__ for event in arguments["accepts"]
             )
@@ -249,7 +250,7 @@ class _Compiler:
                     self.refuse(f'two different slots are named "{invoke.src}". Rename one.', invoke.origin)
                 if invoke.kind is InvokeKind.MACHINE:
                     namesakes = children.setdefault(invoke.id, [])
-                    if any(can_be_active_together(node, other.state) for other in namesakes):
+                    if any(node.can_be_active_with(other.state) for other in namesakes):
                         self.refuse(
                             f'two children named "{invoke.id}" can run at once. Give one id=.', invoke.origin
                         )
@@ -263,11 +264,6 @@ class _Compiler:
                     f'the Gate of "{node.key}" accepts {event.__name__}, which no state handles.', gate.origin
                 )
             self.learn(event, gate.origin)
-
-
-def can_be_active_together(one: Node, other: Node) -> bool:
-    common = next(state for state in one.lineage() if state is other or other.within(state))
-    return common is one or common is other or common.kind is NodeKind.PARALLEL
 
 
 def _on_context(function: Callable[[Any], object]) -> Callable[[Any, Any], object]:

@@ -142,6 +142,7 @@ class Invoke:
     binder: Binder | None = None
     accepts: tuple[str, ...] | None = None
     """A Gate's `accepts`, when the author gave a constant."""
+    computes_accepts: bool = False
     decode: Callable[[Any], object] = lambda result: result
     """A JSON outcome or output to what the routes receive."""
     succeeded: Callable[[Any], bool] = lambda result: True
@@ -197,6 +198,10 @@ class Node:
         while node is not None:
             yield node
             node = node.parent
+
+    def can_be_active_with(self, other: Node) -> bool:
+        common = next(state for state in self.lineage() if state is other or other.within(state))
+        return common is self or common is other or common.kind is NodeKind.PARALLEL
 
     def regions(self) -> list[Node]:
         """The children that can be active."""

@@ -1,0 +1,59 @@
+"""The load checks: what is refused, and what is only warned of, in a Machine that compiled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.statechart.chart import Chart
+
+from .agent_checks import check_agents
+from .findings import Finding
+from .open_parts import check_open_parts
+from .pick_checks import check_pick_fields
+from .route_checks import check_routes, check_workspace_body
+from .seat_checks import check_seats
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """One line for each finding, ending in the author's file and line."""
+
+    refusals: list[str]
+    warnings: list[str]
+
+
+def check_chart(chart: Chart) -> Findings:
+    """Check a Workflow's chart and all those below it."""
+    found = [(member, finding) for member in chart.family() for finding in own_findings(member)]
+    found += [(body, finding) for body in _workspace_bodies(chart) for finding in check_workspace_body(body)]
+    found += [(chart, finding) for finding in check_open_parts(chart)]
+    lines = {
+        f"{member.id}: {finding.problem}"
+        + (f" ({finding.origin})" if finding.origin else ""): finding.refuses
+        for member, finding in found
+    }
+    return Findings(
+        refusals=[line for line, refuses in lines.items() if refuses],
+        warnings=[line for line, refuses in lines.items() if not refuses],
+    )
+
+
+def own_findings(chart: Chart) -> list[Finding]:
+    """What can be told of one Machine, wherever it is used."""
+    found: list[Finding] | None = chart.cache.get(own_findings)
+    if found is None:
+        found = chart.cache[own_findings] = []
+        if not isinstance(chart.source, OpenBody):  # that chart only lists what is lent
+            found += [*check_routes(chart), *check_agents(chart), *check_seats(chart)]
+        if isinstance(chart.source, Machine):
+            found += check_pick_fields(chart)
+    return found
+
+
+def _workspace_bodies(chart: Chart) -> Iterator[Chart]:
+    for member in chart.family():
+        if any(getattr(invoke.slot, "kind", None) == "workspace" for invoke in member.invokes()):
+            for invoke in member.invokes():
+                if isinstance(invoke.slot, Machine) and invoke.machine is not None:
+                    yield invoke.machine

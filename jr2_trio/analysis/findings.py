@@ -1,0 +1,19 @@
+"""What a load check reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    problem: str
+    origin: str
+    """The author's `file:line`. A JSON Chart has none."""
+    refuses: bool = False
+
+
+def refuse(problem: str, origin: str) -> Finding:
+    return Finding(problem, origin, refuses=True)
+
+
+def warn(problem: str, origin: str) -> Finding:
+    return Finding(problem, origin)

@@ -1,0 +1,49 @@
+"""The digest of a Machine's shape, which says whether a saved run was written under this Machine.
+
+Guards, actions, prompts, descriptions, schemas and durations stay out, so tuning one strands no run. Digests are
+stored, so a change to what goes in is a change of format.
+"""
+
+import hashlib
+import json
+
+from jr2_trio.statechart.chart import Chart, Invoke, Node, Transition
+
+from .triggers import triggers
+
+
+def fingerprint(chart: Chart) -> str:
+    """12 hex digits."""
+    digest: str | None = chart.cache.get(fingerprint)
+    if digest is None:
+        shape = json.dumps(_machine(chart, ()), separators=(",", ":"))
+        digest = chart.cache[fingerprint] = hashlib.sha256(shape.encode()).hexdigest()[:12]
+    return digest
+
+
+def _machine(chart: Chart, above: tuple[Chart, ...]) -> object:
+    if chart in above:
+        return above.index(chart)
+    above = (*above, chart)
+    transitions = sorted((t.source.id, trigger.event, _targets(t)) for trigger, t in triggers(chart))
+    return chart.id, _state(chart.root, above), [_invoke(i, above) for i in chart.spawns], transitions
+
+
+def _state(state: Node, above: tuple[Chart, ...]) -> object:
+    return (
+        state.key,
+        state.kind,
+        state.initial and state.initial.key,
+        [_invoke(invoke, above) for invoke in state.invokes],
+        [_state(child, above) for child in state.children],
+    )
+
+
+def _invoke(invoke: Invoke, above: tuple[Chart, ...]) -> object:
+    # What an Open body lends is no part of the shape: its saved Chart is admitted again at restore.
+    child = invoke.machine if getattr(invoke.slot, "kind", None) != "body" else None
+    return invoke.id, invoke.src, child and _machine(child, above)
+
+
+def _targets(transition: Transition) -> list[str]:
+    return [target.id for target in transition.targets]
