@@ -1,9 +1,11 @@
-"""What a Harness is told at its start."""
+"""What a Harness is told at its start. The file holds the control secret, so an Agent must not see it."""
 
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from jr2_harness.confine import Confinement
+from jr2_harness.memory import MemoryLimit
 from jr2_harness.providers.catalog import ModelProvider, standard_providers
 
 
@@ -11,14 +13,19 @@ class Settings(BaseModel):
     listen: str
     """An address, as `serving` reads it."""
     token_sha256: str
-    """The hash of the bearer that every route needs."""
+    """The hex digest of the bearer that every route needs."""
     custodian: str
-    """The address of the Custodian's control path."""
+    """The address of the Custodian's control listener."""
+    control_secret: str = Field(repr=False)
+    proxy: str | None = None
+    """The address of the Custodian's egress listener. The Harness points the Agent's proxy variables at it.
+    """
     state_dir: Path
-    """Where conversations are kept. Code that an Agent runs must not see it."""
+    """Where conversations are kept."""
     providers: dict[str, ModelProvider] = Field(default_factory=standard_providers)
-    menu_only: bool = False
-    """True for the Instance Harness, which refuses Agents with Working tools."""
-    cwd: str = "/work"
+    confinement: Confinement | None = None
+    """None for the Instance Harness, which runs nothing for an Agent."""
+    memory: MemoryLimit | None = None
     cpus: float | None = None
     memory_bytes: int | None = None
+    """With `cpus`, the Size that the Briefing states."""

@@ -1,5 +1,6 @@
 """What is known of a provider, apart from its address and key, which only the Custodian has."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -37,3 +38,16 @@ def standard_providers() -> dict[str, ModelProvider]:
         "openai": ModelProvider(api="openai-completions"),
         "openai-responses": ModelProvider(api="openai-responses"),
     }
+
+
+def output_limit(model_id: str, provider: ModelProvider) -> int:
+    """The most tokens to ask for in one reply, on a wire that must be told."""
+    if provider.max_tokens:
+        return provider.max_tokens
+    if "claude" not in model_id or "claude-3-5" in model_id:
+        limit = 8192
+    elif re.search("claude-3-[a-z]", model_id):
+        limit = 4096
+    else:
+        limit = 32000  # the least that any later Claude takes
+    return min(limit, provider.context_window // 3) if provider.context_window else limit

@@ -1,0 +1,115 @@
+"""The Harness's calls to its Orchestrator. Each is safe to repeat, so an Orchestrator may restart under them."""
+
+import logging
+import math
+import random
+from contextlib import suppress
+from dataclasses import dataclass
+
+import httpx
+import trio
+
+from jr2_harness.serving.client import error_of, segment
+
+from .wire import JsonObject, Receipt, Surface, ToolAnswer
+
+log = logging.getLogger("jr2.harness")
+
+_SURFACE_WINDOW = 90
+_SURFACE_READ = 10
+_GLANCE = 2
+_POLL = 60
+_ASK_AGAIN = (502, 503, 504)
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 5
+
+
+class TurnOver(Exception):
+    """The Orchestrator knows no live Turn on this conversation."""
+
+
+class Declined(Exception):
+    """The Orchestrator said no. `allowed` is the Allowed picks, if it named them."""
+
+    def __init__(self, message: str, allowed: tuple[str, ...] | None = None) -> None:
+        super().__init__(message)
+        self.allowed = allowed
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    http: httpx.AsyncClient
+    iid: str
+
+    async def surface(self) -> Surface:
+        return Surface.model_validate_json(
+            await self._ask("surface", each=_SURFACE_READ, window=_SURFACE_WINDOW)
+        )
+
+    async def glance(self) -> Surface | None:
+        """The surface, if one quick try gives it."""
+        with suppress(TurnOver, Declined):
+            return Surface.model_validate_json(await self._ask("surface", each=_GLANCE, window=0))
+        return None
+
+    async def pick(self, event: str, payload: JsonObject, key: str) -> Receipt:
+        return Receipt.model_validate_json(await self._ask("events", body=payload | {"type": event}, key=key))
+
+    async def wait_answer(self, receipt: Receipt) -> Receipt:
+        while receipt.outstanding:
+            receipt = Receipt.model_validate_json(
+                await self._ask(f"deliveries/{segment(receipt.delivery_id)}")
+            )
+        return receipt
+
+    async def call_tool(self, name: str, arguments: JsonObject, key: str) -> ToolAnswer:
+        return ToolAnswer.model_validate_json(
+            await self._ask(f"tools/{segment(name)}", body=arguments, key=key)
+        )
+
+    async def _ask(
+        self,
+        path: str,
+        *,
+        body: JsonObject | None = None,
+        key: str | None = None,
+        each: float = _POLL,
+        window: float = math.inf,
+    ) -> bytes:
+        method, url = "GET" if body is None else "POST", f"/agents/{segment(self.iid)}/{path}"
+        headers = {"idempotency-key": key} if key else {}
+        deadline = trio.current_time() + window
+        pause = _FIRST_PAUSE
+        while True:
+            asked = trio.current_time()
+            try:
+                response = await self.http.request(method, url, json=body, headers=headers, timeout=each)
+            except httpx.TransportError as error:
+                last = str(error)
+            else:
+                if response.status_code not in _ASK_AGAIN:
+                    return _content(response)
+                last = error_of(response)
+            if trio.current_time() >= deadline:
+                raise Declined(f"the Orchestrator could not be reached for {window:g} s: {last}")
+            if trio.current_time() - asked > _LONGEST_PAUSE:
+                continue  # a long poll that ran out, and no sign of trouble
+            if pause == _FIRST_PAUSE:
+                log.info("asking again: %s %s: %s", method, url, last)
+            await trio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _content(response: httpx.Response) -> bytes:
+    if response.is_success:
+        return response.content
+    if response.status_code == 404:
+        raise TurnOver
+    try:
+        refusal = response.json()
+    except ValueError:
+        refusal = {}
+    allowed = tuple(refusal["allowed"]) if "allowed" in refusal else None
+    if response.status_code == 409 and "refused" in refusal:
+        raise Declined("The workflow is busy with other work, and takes no pick now.", allowed)
+    raise Declined(error_of(response), allowed)

@@ -1,0 +1,190 @@
+"""One conversation, and the file that it is rebuilt from.
+
+- The file is JSON lines, only ever appended to. What is in memory is what reading the file would give.
+- An entry is written before it is applied, and `sync` comes before anything is shown. So an offset that a
+  reader was given means the same after a crash or a power cut.
+- Each call in `messages` has its result by the time that its Submission settles, however that ends: providers
+  refuse a history with a call left open.
+"""
+
+import os
+import time
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+import trio
+from pydantic import Field, TypeAdapter, ValidationError
+
+from jr2_harness.providers.messages import (
+    AssistantMessage,
+    Message,
+    ToolResult,
+    UserMessage,
+    estimated_tokens,
+)
+
+from . import briefing
+from .wire import Fault, Page, Record, Settled, ToolSpec, Wire
+
+Outcome = Literal["completed", "ended", "aborted", "failed"]
+
+RESTARTED = Fault(type="harness_restarted", message="the Harness stopped while the Agent was working")
+_PAGE = 200
+
+
+class Opened(Wire):
+    entry: Literal["opened"] = "opened"
+    submission_id: str
+
+
+class Recorded(Wire):
+    entry: Literal["record"] = "record"
+    record: Record
+
+
+class Added(Wire):
+    entry: Literal["message"] = "message"
+    message: Message
+
+
+class Compacted(Wire):
+    """The first `count` messages give way to `summary`."""
+
+    entry: Literal["compacted"] = "compacted"
+    count: int
+    summary: str
+
+
+class Listed(Wire):
+    """An MCP server's tools as they were first seen, which is how they stay for this conversation."""
+
+    entry: Literal["listed"] = "listed"
+    server: str
+    tools: tuple[ToolSpec, ...]
+
+
+Entry = Annotated[Opened | Recorded | Added | Compacted | Listed, Field(discriminator="entry")]
+
+
+@cache
+def _entries() -> TypeAdapter[Entry]:
+    return TypeAdapter(Entry)
+
+
+class Conversation:
+    def __init__(self, iid: str, file: Path) -> None:
+        """Reads the file, if there is one. What it shows as unsettled died with an earlier process."""
+        self.iid = iid
+        self.records: list[Record] = []
+        self.messages: list[Message] = []
+        self.offsets: dict[str, int] = {}
+        """For each Submission, the offset at its admission."""
+        self.listed: dict[str, tuple[ToolSpec, ...]] = {}
+        self._file = file
+        self._unsettled: list[str] = []
+        self._size = 0
+        self._synced = 0
+        self._news = trio.Event()
+        if file.exists():
+            self._read()
+        for submission_id in list(self._unsettled):
+            self.settle(submission_id, "failed", RESTARTED)
+
+    def append(self, entry: Entry) -> None:
+        line = entry.model_dump_json().encode() + b"\n"
+        with open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.truncate(self._size)  # a write that failed, or was cut by a kill, may have left half a line
+            file.seek(self._size)
+            file.write(line)
+        self._size += len(line)
+        self._apply(entry)
+
+    def add(self, message: Message) -> None:
+        self.append(Added(message=message))
+
+    def settle(self, submission_id: str, outcome: Outcome, error: Fault | None = None) -> None:
+        for call_id in self._open_calls():
+            self.add(ToolResult(call_id=call_id, text=briefing.INTERRUPTED, error=True))
+        settled = Settled(submission_id=submission_id, at=time.time(), outcome=outcome, error=error)
+        self.append(Recorded(record=settled))
+
+    def context_tokens(self) -> int | None:
+        """The provider's last count, and an estimate of what came since. None if there is no count since a
+        cut.
+        """
+        since = 0
+        for message in reversed(self.messages):
+            if isinstance(message, AssistantMessage) and message.tokens is not None:
+                return message.tokens + since
+            since += estimated_tokens(message)
+        return None
+
+    async def page(self, offset: int, wait: float) -> Page:
+        offset = min(offset, len(self.records))
+        with trio.move_on_after(wait):
+            while offset == len(self.records):
+                await self._news.wait()
+        records = tuple(self.records[offset : offset + _PAGE])
+        await self.sync()
+        return Page(records=records, next=offset + len(records))
+
+    async def sync(self) -> None:
+        if (size := self._size) > self._synced:
+            paths = [self._file] if self._synced else [self._file, self._file.parent]
+            await trio.to_thread.run_sync(_fsync, paths)
+            self._synced = max(size, self._synced)
+
+    def _read(self) -> None:
+        with self._file.open("rb") as file:
+            for line in file:
+                try:
+                    entry = _entries().validate_json(line)
+                except ValidationError:
+                    break  # the torn end of a write that was never synced, and so never shown
+                if line.endswith(b"\n"):
+                    self._size += len(line)
+                    self._apply(entry)
+
+    def _apply(self, entry: Entry) -> None:
+        match entry:
+            case Opened():
+                self.offsets[entry.submission_id] = len(self.records)
+                self._unsettled.append(entry.submission_id)
+            case Recorded():
+                self.records.append(entry.record)
+                if isinstance(entry.record, Settled):
+                    self._unsettled.remove(entry.record.submission_id)
+                self._news.set()
+                self._news = trio.Event()
+            case Added():
+                self.messages.append(entry.message)
+            case Compacted():
+                self.messages = [UserMessage(text=entry.summary), *map(_recut, self.messages[entry.count :])]
+            case Listed():
+                self.listed[entry.server] = entry.tools
+
+    def _open_calls(self) -> list[str]:
+        results = 0
+        for message in reversed(self.messages):
+            if not isinstance(message, ToolResult):
+                calls = message.calls if isinstance(message, AssistantMessage) else ()
+                return [call.id for call in calls[results:]]
+            results += 1
+        return []
+
+
+def _recut(message: Message) -> Message:
+    """A count, and signed reasoning, belong to the history as it was before the cut."""
+    if isinstance(message, AssistantMessage):
+        return AssistantMessage(model=message.model, text=message.text, calls=message.calls)
+    return message
+
+
+def _fsync(paths: list[Path]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

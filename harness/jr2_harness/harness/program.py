@@ -1,0 +1,99 @@
+"""The Harness's parts, started together, and its route table."""
+
+import trio
+
+from jr2_harness.custodian.forwarder import forward, proxy_variables
+from jr2_harness.execs import mount_execs
+from jr2_harness.memory import MemoryGuard
+from jr2_harness.providers.adapters import Adapters
+from jr2_harness.serving import Address, Refusal, Reply, Request, Routes, bearer_guard, reply, serve
+from jr2_harness.serving.client import client_for
+
+from .conversations import Conversations
+from .reporter import print_lines
+from .settings import Settings
+from .submission import Surroundings
+from .wire import MAX_WAIT, Abort, Aborted, Admission, Admitted, Echo, Freed, Live
+
+_LARGEST_BODY = 16 * 2**20
+_LAST_READS = 0.25
+"""Time for readers to take the last records from this process. If they miss them, the next one has them too.
+"""
+
+
+async def run_harness(
+    settings: Settings, stop: trio.Event, *, task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED
+) -> None:
+    """Serve until `stop`, then drain: take no new work, finish what is held, and return."""
+    async with trio.open_nursery() as nursery:
+        settings = await _with_proxy(nursery, settings)
+        around = Surroundings(
+            settings,
+            custodian=client_for(settings.custodian, token=settings.control_secret),
+            adapters=Adapters(settings.custodian, settings.control_secret),
+            memory=MemoryGuard(settings.memory),
+        )
+        nursery.start_soon(around.memory.watch)
+        conversations = Conversations(nursery, around)
+        routes = Routes(guard=bearer_guard(settings.token_sha256))
+        _mount_conversations(routes, conversations)
+        jobs = mount_execs(routes, nursery, settings.confinement) if settings.confinement else None
+
+        @routes.get("/healthz", guarded=False)
+        async def health(request: Request) -> Reply:
+            return reply({"busy": conversations.busy or (jobs is not None and jobs.busy)})
+
+        task_status.started(await nursery.start(serve, settings.listen, routes))
+        await stop.wait()
+        async with trio.open_nursery() as draining:
+            draining.start_soon(conversations.drain)
+            if jobs is not None:
+                draining.start_soon(jobs.drain)
+        await trio.sleep(_LAST_READS)
+        nursery.cancel_scope.cancel()
+
+
+async def _with_proxy(nursery: trio.Nursery, settings: Settings) -> Settings:
+    """`settings`, with the Custodian's proxy as a URL, and named in the environment of what an Agent runs."""
+    proxy, confinement = settings.proxy, settings.confinement
+    if proxy is None:
+        return settings
+    if proxy.startswith("unix:"):
+        proxy = str(await nursery.start(forward, "http://127.0.0.1:0", proxy))
+    if confinement is not None:
+        confinement = confinement.model_copy(update={"env": {**confinement.env, **proxy_variables(proxy)}})
+    return settings.model_copy(update={"proxy": proxy, "confinement": confinement})
+
+
+def _mount_conversations(routes: Routes, conversations: Conversations) -> None:
+    @routes.post("/conversations/{iid}", max_body=_LARGEST_BODY)
+    async def admit(request: Request) -> Reply:
+        return reply(
+            Admitted(offset=await conversations.admit(request.params["iid"], request.parsed(Admission)))
+        )
+
+    @routes.get("/conversations/{iid}")
+    async def read(request: Request) -> Reply:
+        try:
+            offset, wait = int(request.query.get("offset", 0)), float(request.query.get("wait", 0))
+        except ValueError:
+            raise Refusal(400, "offset and wait are numbers") from None
+        if (conversation := conversations.find(request.params["iid"])) is None:
+            raise Refusal(404, "there is no such conversation")
+        return reply(await conversation.page(max(0, offset), max(0, min(MAX_WAIT, wait))))
+
+    @routes.post("/conversations/{iid}/abort")
+    async def abort(request: Request) -> Reply:
+        order = request.parsed(Abort) if request.body else Abort()
+        return reply(Aborted(aborted=await conversations.abort(request.params["iid"], order.submission_id)))
+
+    async def free(request: Request) -> Reply:
+        return reply(Freed(freed=conversations.free(request.parsed(Live).live)))
+
+    routes.add("PUT", "/conversations", free, max_body=_LARGEST_BODY)
+
+    @routes.post("/echo")
+    async def echo(request: Request) -> Reply:
+        for line in request.parsed(Echo).lines:
+            print_lines("[run]", line)
+        return reply({})
