@@ -3,7 +3,7 @@
 The Harness keeps its commands this way, and the Effector its Effects. Both have these routes:
 
     POST   /jobs/{id}           202 started; 200 the id is known, so nothing is started; 503 stopping
-    GET    /jobs/{id}?after=N   200 a `Progress`, once there is news or after `LONG_POLL`; 404 the id is unknown
+    GET    /jobs/{id}?after=N   200 a `Progress`, once there is news or after `LONG_POLL`; 404 unknown id
     DELETE /jobs/{id}           200 asked to stop; 404 the id was unknown, and now can never start
 
 An id starts at most once in a process's life. Nothing is kept on disk: an id that a new process does not know
@@ -156,7 +156,7 @@ class Jobs:
         self._unread[id] = trio.current_time()
 
     async def _follow(self, request: Request) -> Reply:
-        """Without `after`, output is no news. With -1, the answer is at once and tells where the output ends."""
+        """Without `after`, output is no news. With -1, it tells at once where the output ends."""
         id = request.params["id"]
         job = self._jobs.get(id)
         if job is None:

@@ -1,4 +1,4 @@
-"""What can come of an Effect that runs outside the Orchestrator. Users import these from `jr2_trio.outcomes`."""
+"""Outcomes of the Effects that run outside the Orchestrator. Users import these from `jr2_trio.outcomes`."""
 
 from typing import Any, Generic, Literal, cast
 

@@ -1,6 +1,6 @@
 """Taking secrets out of text, in the forms in which programs and servers commonly repeat them.
 
-A secret is found raw; in base64, of either alphabet, wherever it sits in a longer encoded text; and with any mix
+A secret is found raw; in base64, of either alphabet, wherever it sits in a longer text; and with any mix
 of its characters percent-encoded or JSON-escaped. Each find becomes `[secret:<name>]`. This guards against
 accidents. Code that holds a secret and means to leak it can always encode it some other way.
 """
@@ -58,7 +58,7 @@ class Scrubber:
         return max((form.longest for form in self._forms), default=0)
 
     def _up_to(self, text: str, border: int) -> tuple[str, str]:
-        """The scrubbed text before `border`, and the raw rest. A secret across the border goes in the rest."""
+        """The scrubbed text before `border`, and the raw rest, which takes a secret that lies across."""
         # Finds that overlap become one, so that replacing a secret cannot leave part of another.
         spans: list[tuple[int, int, str]] = []
         finds = [(*match.span(), form.mark) for form in self._forms for match in form.pattern.finditer(text)]

@@ -1,4 +1,4 @@
-"""The actor of a Command. One without secrets runs in the Harness; one with secrets in the Sandbox's Effector."""
+"""The actor of a Command. It runs in the Harness; with secrets, in the Sandbox's Effector."""
 
 import shlex
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 """The actor of a Dispatch. The Effect's id is the start's idempotency key, so a start in doubt is sent again.
 
-The row holds `run` once the callee is known, and for another Orchestrator `sent` before the first start leaves.
-Each request to another Orchestrator is an ordinary http job of the Instance's Effector, which holds the token.
+The row holds `run` once the callee is known, and `sent` before a start first leaves for another
+Orchestrator. Each request to that one is an http job of the Instance's Effector, which holds the token.
 """
 
 import json

@@ -94,8 +94,9 @@ async def _attempt(
 async def _in_thread(
     slot: Function[Any], arguments: tuple[object, ...], one_thread: trio.CapacityLimiter
 ) -> tuple[bool, object]:
-    threads = _threads.get(None)
-    if threads is None:
+    try:
+        threads = _threads.get()
+    except LookupError:
         _threads.set(threads := trio.CapacityLimiter(THREADS))
     async with threads:
         with trio.move_on_after(math.inf if slot.timeout is None else slot.timeout):

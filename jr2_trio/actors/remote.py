@@ -33,7 +33,7 @@ _LOSS_NOTICE = 10.0
 _BETWEEN_FRAMES = 0.05
 
 Again = Callable[[str | None], BaseModel | None]
-"""Given the commit that a lost job had pinned, the order to send in its place; None if it must not run again."""
+"""Given the commit that a lost job pinned, the order to send in its place; None if there must be none."""
 
 
 @dataclass(frozen=True, slots=True)

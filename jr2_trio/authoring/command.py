@@ -11,7 +11,7 @@ from jr2_harness.effector.placeholders import names_in
 from jr2_trio.outcomes import CommandOutcome, Exited
 
 from .durations import Duration
-from .effects import Arg, Effect, arg, input_fields, outcome_classes, resolved
+from .effects import Arg, Effect, arg, input_fields, outcome_classes, resolved, schema_of_args
 from .secrets import SecretRef, secret_name
 from .slots import OPEN, Open
 
@@ -102,6 +102,11 @@ class Command(Effect[Exited, CommandOutcome]):
             }
         else:
             raise self.refusal("it has no Open secret to bind.")
+
+    def input_schema(self) -> dict[str, Any] | None:
+        return schema_of_args(
+            [*(() if self.argv is OPEN else self.argv), *([Arg("sha")] if self.pin else [])]
+        )
 
     def encode_input(self, value: object) -> JsonValue:
         if self.argv is OPEN or self.open_parts():

@@ -1,16 +1,16 @@
 """The Dispatch slot: a run that starts another run."""
 
 import re
-from typing import Literal, TypedDict, overload
+from typing import Any, Literal, TypedDict, overload
 from urllib.parse import urlsplit
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue, TypeAdapter
 
 from jr2_harness.effector.settings import origin_of
 from jr2_trio.outcomes import DispatchOutcome, Settled, Started
 
 from .durations import Duration
-from .effects import Effect, input_fields, outcome_classes
+from .effects import Effect, fitted, input_fields, outcome_classes
 from .secrets import SecretRef
 from .slots import OPEN, OkT, Open
 
@@ -41,6 +41,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         name: str,
         *,
         workflow: str,
+        input: type[BaseModel] | None = None,
         wait: Literal[True],
         timeout: Duration | None = None,
         target: Target | Open | None = None,
@@ -52,6 +53,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         name: str,
         *,
         workflow: str,
+        input: type[BaseModel] | None = None,
         wait: Literal[False] = False,
         timeout: Duration | None = None,
         target: Target | Open | None = None,
@@ -62,6 +64,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         name: str,
         *,
         workflow: str,
+        input: type[BaseModel] | None = None,
         wait: bool = False,
         timeout: Duration | None = None,
         target: Target | Open | None = None,
@@ -71,6 +74,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         self.wait = wait
         self.timeout = self.duration(("10m" if wait else "30s") if timeout is None else timeout)
         self.target = target
+        self._input = None if input is None else TypeAdapter(input)
         self.check()
 
     @property
@@ -105,10 +109,13 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
     def open_parts(self) -> tuple[str, ...]:
         return ("target",) if self.target is OPEN else ()
 
+    def input_schema(self) -> dict[str, Any] | None:
+        return None if self._input is None else self._input.json_schema()
+
     def encode_input(self, value: object) -> JsonValue:
         if self.target is OPEN:
             raise ValueError("its target is still Open. Bind it with customize()")
-        return input_fields(value)
+        return input_fields(fitted(self._input, value))
 
     def doc(self) -> dict[str, JsonValue]:
         doc: dict[str, JsonValue] = {

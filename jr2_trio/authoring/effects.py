@@ -1,11 +1,11 @@
 """What the kinds of Effect slot share: timeouts, `arg`, binding Open parts, and reading outcomes."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, get_args
 
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from jr2_trio.outcomes import Outcome
@@ -53,6 +53,21 @@ def resolved(part: str | Arg, fields: Mapping[str, Any]) -> str:
     return value
 
 
+def schema_of_args(parts: Iterable[str | Arg]) -> dict[str, Any] | None:
+    names = list(dict.fromkeys(part.name for part in parts if isinstance(part, Arg)))
+    if not names:
+        return None
+    return {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
+
+
+def fitted(adapter: TypeAdapter[Any] | None, value: object) -> object:
+    """An invoke's input as the slot's `input` type. Another model that has the same fields will do."""
+    try:
+        return value if adapter is None else adapter.validate_python(value, from_attributes=True)
+    except ValidationError as error:
+        raise ValueError(f"the input does not fit: {problems(error)}") from None
+
+
 def problems(error: ValidationError) -> str:
     """A validation error on one line, without the values."""
     return "; ".join(
@@ -78,6 +93,10 @@ class Effect(EffectSlot[OkT, OutcomeT]):
     def secrets(self) -> tuple[str, ...]:
         """The names of the secrets that it uses."""
         return ()
+
+    def input_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema of the invoke's input, if it declares one."""
+        return None
 
     def check(self) -> None:
         """Raise a `LoadError` unless the options make sense together."""

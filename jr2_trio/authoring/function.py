@@ -157,6 +157,9 @@ class Function(Effect[OkT, FunctionOutcome]):
     def secrets(self) -> tuple[str, ...]:
         return self._secrets
 
+    def input_schema(self) -> dict[str, Any] | None:
+        return None if self.parameter is None else self._input.json_schema()
+
     def tool_spec(self) -> "ToolSpec":
         """The function as a tool for a model, whose arguments are always an object."""
         from jr2_harness.harness.wire import ToolSpec
@@ -195,14 +198,14 @@ class Function(Effect[OkT, FunctionOutcome]):
 
     def arguments(self, saved: JsonValue) -> tuple[object, ...]:
         """What to call the function with, given a saved input."""
-        return () if self.parameter is None else (self._input.validate_json(to_json(saved)),)
+        return () if self.parameter is None else (_decoded(self._input, saved),)
 
     def encode_result(self, value: object) -> JsonValue:
         return _encoded(self._result, value)
 
     def decode_outcome(self, saved: JsonValue) -> FunctionOutcome:
         if isinstance(saved, dict) and saved.get("outcome") == "returned":
-            return Returned(value=self._result.validate_json(to_json(saved.get("value"))))
+            return Returned(value=_decoded(self._result, saved.get("value")))
         return super().decode_outcome(saved)
 
     def ok_value(self, outcome: FunctionOutcome) -> OkT:
@@ -221,9 +224,13 @@ class Function(Effect[OkT, FunctionOutcome]):
 
 def _encoded(adapter: TypeAdapter[Any], value: object) -> JsonValue:
     saved: JsonValue = adapter.dump_python(
-        adapter.validate_python(value), mode="json", by_alias=True, round_trip=True
+        adapter.validate_python(value), mode="json", by_alias=False, round_trip=True
     )
     return saved
+
+
+def _decoded(adapter: TypeAdapter[Any], saved: JsonValue) -> Any:
+    return adapter.validate_json(to_json(saved), by_name=True)
 
 
 class _Decorator(Protocol):

@@ -18,7 +18,7 @@ from jr2_harness.effector.settings import origin_of
 from jr2_trio.outcomes import HttpOutcome, Response
 
 from .durations import Duration
-from .effects import Arg, Effect, input_fields, outcome_classes, problems, resolved
+from .effects import Arg, Effect, fitted, input_fields, outcome_classes, problems, resolved, schema_of_args
 from .origins import refusal
 from .secrets import OPEN_PLACEHOLDER, SecretRef, secret_name
 from .slots import OPEN, Open
@@ -200,15 +200,16 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         self.headers = {name: named(text) for name, text in self.headers.items()}
         self.basic = self.basic and Basic(named(self.basic.user), named(self.basic.password))
 
+    def input_schema(self) -> dict[str, Any] | None:
+        if self._input is not None:
+            return self._input.json_schema()
+        return None if self.body is None else schema_of_args([self.body.path, *self.body.segments])
+
     def encode_input(self, value: object) -> JsonValue:
         """The parts of the request that come from the run. They are saved, so a re-send is the same."""
         if self.open_parts():
             raise ValueError(f"its {self.open_parts()[0]} is still Open. Bind it with customize()")
-        if self._input is not None:
-            try:
-                value = self._input.validate_python(value, from_attributes=True)
-            except ValidationError as error:
-                raise ValueError(f"the input does not fit: {problems(error)}") from None
+        value = fitted(self._input, value)
         if self.body is not None:
             fields = input_fields(value)
             path: list[JsonValue] = [resolved(segment, fields) for segment in self.body.segments]

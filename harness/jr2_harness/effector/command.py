@@ -1,4 +1,4 @@
-"""Running a command with secrets: in a checkout of one commit, where the Agent can neither watch nor steer it."""
+"""Running a command with secrets: in a checkout of one commit, which the Agent can neither see nor change."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Making one HTTP request. It has a connection of its own, so a failure to connect proves that nothing was sent."""
+"""Making one HTTP request. It has its own connection, so a failure to connect proves nothing was sent."""
 
 import base64
 import codecs
@@ -96,7 +96,7 @@ class _FileBody:
     """Exactly `size` bytes, however the file grows meanwhile."""
 
     def __init__(self, file: BinaryIO, size: int) -> None:
-        self._file = trio.wrap_file(file)
+        self._file = file
         self._left = size
 
     def __aiter__(self) -> AsyncIterator[bytes]:
@@ -105,7 +105,7 @@ class _FileBody:
     async def __anext__(self) -> bytes:
         if not self._left:
             raise StopAsyncIteration
-        chunk = await self._file.read(min(self._left, 2**18))
+        chunk = await trio.to_thread.run_sync(self._file.read, min(self._left, 2**18))
         if not chunk:
             raise httpx.WriteError("the file became shorter while it was being sent")
         self._left -= len(chunk)
@@ -140,7 +140,7 @@ async def _exchange(vault: Vault, request: httpx.Request, order: HttpOrder, scru
 
 
 class _Reading:
-    """A response's body as it comes in. Text is scrubbed first and cut after, so a cut cannot split a secret."""
+    """A response's body as it comes in. Text is scrubbed before it is cut, so no secret is split."""
 
     def __init__(self, response: httpx.Response, limit: int, scrubber: Scrubber) -> None:
         self._response = response

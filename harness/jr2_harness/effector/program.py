@@ -1,4 +1,4 @@
-"""The Effector's routes. Every outcome passes the scrubber on its way out, and the log gets no part of a request."""
+"""The Effector's routes. Every outcome is scrubbed on its way out, and no part of a request is logged."""
 
 import logging
 from functools import partial

@@ -1,8 +1,8 @@
 """Run a program, and leave none of its descendants alive: `python -I -S reaper.py PROGRAM ARG...`
 
 Killing a process group misses whatever called `setsid`. But every orphan below a subreaper becomes its child.
-SIGTERM is passed on. The end of stdin, which also comes when the Effector dies, kills the program. This process
-then ends as the program did.
+SIGTERM is passed on. The end of stdin, which also comes when the Effector dies, kills the program. This
+process then ends as the program did.
 """
 
 import contextlib

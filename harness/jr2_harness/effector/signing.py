@@ -1,7 +1,7 @@
 """Both ends of the Effector's wire sign what they send.
 
-A bearer token would not do. The Effector shares a network with the Agent, whose code could take the port while
-the Effector is down, collect the token, and make up outcomes.
+A bearer token would not do. The Effector shares a network with the Agent, whose code could take the port
+while the Effector is down, collect the token, and make up outcomes.
 """
 
 import base64
@@ -46,7 +46,7 @@ class Signer(httpx.Auth):
 
 
 class Verifier:
-    """The serving end. It takes each signed request once, and none that an earlier process could have taken."""
+    """The serving end. It takes each signed request once, and none from before it was started."""
 
     def __init__(self, key: str) -> None:
         self._key = key

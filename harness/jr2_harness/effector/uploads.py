@@ -1,4 +1,4 @@
-"""Opening a file that an Agent could have tampered with, in a process that can read what the Agent must not."""
+"""Opening a file that an Agent could have tampered with, in a process that can read more than the Agent."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def open_upload(upload: Upload) -> BinaryIO:
-    """The file, if it is a plain one that lies in the Worktree. Raises `ValueError` with the reason if not."""
+    """The file, if it is a plain one in the Worktree. Raises `ValueError` with the reason if not."""
     parts = [part for part in upload.path.split("/") if part not in ("", ".")]
     if upload.path.startswith("/") or ".." in parts or not parts:
         raise ValueError(f"the path {upload.path!r} must be relative to the Worktree, with no ..")
