@@ -2,8 +2,10 @@
 
 import codecs
 import signal
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import trio
@@ -21,6 +23,8 @@ _LAST_OUTPUT = 0.5
 
 class ExecOrder(Message):
     argv: tuple[str, ...] = Field(min_length=1)
+    own_script: bool = False
+    """`argv[0]` names a script of this package, to run with the Harness's own interpreter."""
     cwd: str | None = None
     timeout: float
     tail: int
@@ -33,8 +37,11 @@ def mount_execs(routes: Routes, nursery: trio.Nursery, confinement: Confinement)
 
 
 async def _run(confinement: Confinement, order: ExecOrder, job: Job) -> dict[str, Any]:
+    argv = list(order.argv)
+    if order.own_script:
+        argv[:1] = [sys.executable, "-I", "-S", str(Path(__file__).with_name(argv[0]))]
     try:
-        async with open_confined(confinement, order.argv, cwd=order.cwd) as process:
+        async with open_confined(confinement, argv, cwd=order.cwd) as process:
             in_time = await see_out(process, job.write, job.stop, timeout=order.timeout)
     except (OSError, ValueError) as error:
         return Exited(code=CANNOT_START, tail=f"{order.argv[0]} could not be started: {error}").wire()
