@@ -6,6 +6,7 @@ It runs git in folders that an Agent can write, so it only ever runs inside the 
 is. It is on the way to every Workspace, so it imports only the standard library. A refusal is `{error}`.
 """
 
+import fcntl
 import json
 import os
 import shutil
@@ -55,6 +56,8 @@ def worktree_of(work: str, slot: str, branch: str) -> Path:
 
 def attach(request: AttachRequest) -> dict[str, dict[str, str]]:
     os.umask(0o002)
+    # An attach whose Orchestrator was killed may still be running. The lock ends with this process.
+    fcntl.flock(os.open(request["work"], os.O_RDONLY), fcntl.LOCK_EX)
     answer: dict[str, dict[str, str]] = {"repos": {}, "review": {}, "bases": {}}
     for slot in request["slots"]:
         name = slot["slot"]

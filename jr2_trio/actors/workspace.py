@@ -1,11 +1,26 @@
-"""The steps of a Workspace's life, and how other actors find the Workspace that they are in."""
+"""The steps of a Workspace's life, and how other actors find the Workspace that they are in.
+
+The Lease lasts as long as the wrapper, and its duty deletes the Sandbox however the wrapper ends. A Workspace
+that takes the same name again waits for that deletion, and so starts clean.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 
-from jr2_trio.sandbox.port import Binding
+import trio
+from pydantic import JsonValue
 
-from .host import Defect, Host
+from jr2_trio.authoring.workspace import BODY, Attachment, WorkspaceContext, WorkspaceHandles, WorkspaceStep
+from jr2_trio.authoring.workspace_options import Plan
+from jr2_trio.sandbox.checks import problems_of
+from jr2_trio.sandbox.port import Binding, SandboxError, SandboxSpec, Wait
+from jr2_trio.sandbox.specs import binding, check_fence, sandbox_name, sandbox_spec
+from jr2_trio.statechart.chart import WORKSPACE_LOST
+from jr2_trio.wire.base import instant
+from jr2_trio.wire.runs import RunWaiting
+
+from .host import Cause, Defect, Duty, Host, Row, Services
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,4 +47,103 @@ class Workspace:
 
 def enclosing_workspace(host: Host) -> Workspace | None:
     """The nearest Workspace around this invocation, if there is one."""
-    raise NotImplementedError
+    for machine in host.machines():
+        context = machine.context
+        if isinstance(context, WorkspaceContext) and context.attachment is not None:
+            handles = context.attachment.handles
+            bindings = {slot: binding(slot, repo) for slot, repo in context.plan.repos.items()}
+            return Workspace(
+                context.attachment.sandbox, handles.branch, bindings, handles.repos, context.attachment.bases
+            )
+    return None
+
+
+async def run(host: Host, slot: WorkspaceStep) -> JsonValue:
+    name, sandboxes = sandbox_name(host.run_id, host.path), host.services.sandboxes
+    host.waits_on(f"Sandbox {name}: {slot.step}")
+    try:
+        match slot.step:
+            case "lease":
+                if not host.row:
+                    await host.record(
+                        {"sandbox": name}, on_exit=Duty(name, {"sandbox": name, "keepable": True})
+                    )
+                await sandboxes.hold_lease(name)
+            case "place":
+                await _place(host, slot)
+            case "provision":
+                await sandboxes.provision(name)
+            case "attach":
+                return await _attach(host, _spec(host, slot))
+            case "watch":
+                await _watch(host, name)
+            case "delete":
+                await sandboxes.delete(name)
+    except SandboxError as error:
+        raise Defect(str(error)) from None
+    return None
+
+
+async def end(services: Services, data: Row, cause: Cause) -> None:
+    if not (cause is Cause.CANCEL_KEEP and data.get("keepable")):
+        await services.sandboxes.delete(data["sandbox"])
+
+
+def _spec(host: Host, slot: WorkspaceStep) -> SandboxSpec:
+    return sandbox_spec(
+        slot.options,
+        Plan.model_validate(host.input),
+        host.services.config(),
+        run_id=host.run_id,
+        workflow=host.workflow,
+        path=host.path,
+        route=tuple(machine.chart.id for machine in host.machines())[::-1],
+    )
+
+
+async def _place(host: Host, slot: WorkspaceStep) -> None:
+    spec, config, sandboxes = _spec(host, slot), host.services.config(), host.services.sandboxes
+    check_fence(spec, config)
+    for problem in problems_of(slot.options, config):
+        raise Defect(problem)
+    await host.wait_duties(spec.name)
+    # A Sandbox that never had room holds nothing worth keeping.
+    await host.record({**host.row, "sandbox": spec.name}, on_exit=Duty(spec.name, {"sandbox": spec.name}))
+    try:
+        await sandboxes.place(spec, lambda wait: _report(host, wait))
+    except SandboxError:
+        await sandboxes.delete(spec.name)
+        raise
+    await _report(host, None)
+
+
+async def _report(host: Host, wait: Wait | None) -> None:
+    """Keep the row's `waiting` true. The row makes one wait give two frames, across restarts too."""
+    row, now = dict(host.row), instant(host.services.now())
+    before, child = row.pop("waiting", None), "/".join(host.path)
+    if wait is not None:
+        since = datetime.fromisoformat(before["since"]) if before else now
+        waiting = RunWaiting(child=child, on=wait.on, message=wait.message, since=since)
+        row["waiting"] = waiting.model_dump(mode="json")
+        if not before:
+            host.show("placing", row["waiting"])
+    elif before:
+        waited = (now - datetime.fromisoformat(before["since"])).total_seconds()
+        host.show("placed", {"child": child, "since": before["since"], "after": max(0, round(waited * 1000))})
+    if row != host.row:
+        await host.record(row)
+
+
+async def _attach(host: Host, spec: SandboxSpec) -> JsonValue:
+    attached = await host.services.sandboxes.attach(spec)
+    handles = WorkspaceHandles(repos=attached.repos, branch=spec.branch, review=attached.review)
+    return Attachment(sandbox=spec.name, handles=handles, bases=attached.bases).model_dump(mode="json")
+
+
+async def _watch(host: Host, name: str) -> None:
+    if not host.row.get("lost"):
+        loss = await host.services.sandboxes.wait_lost(name, lambda wait: _report(host, wait))
+        await _report(host, None)
+        host.send(WORKSPACE_LOST, {"reason": loss.reason, "message": loss.message}, to=(BODY,))
+        await host.record({"lost": True})
+    await trio.sleep_forever()

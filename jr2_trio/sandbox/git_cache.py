@@ -3,7 +3,7 @@
 - Clones borrow a cache's objects, so no object ever leaves it.
 - A cache is present once it has `HEAD` and no marker beside it. Its folder is emptied, never replaced, since
   a pod may have it mounted.
-- git reads none of the user's own configuration, never prompts, and gets no token in its arguments or on disk.
+- git reads none of the user's configuration, never prompts, and gets no token in its arguments or on disk.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ _KEEP_EVERY_OBJECT = {
 }
 _INHERITED = ("PATH", "TMPDIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
 _TOKEN_HELPER = (
-    '!f() { test "$1" = get && printf "username=x-access-token\\npassword=%s\\n" "$JR2_GIT_TOKEN"; }; f'
+    '!f() { test "$1" = get && printf "username=%s\\npassword=%s\\n" "$JR2_USER" "$JR2_TOKEN"; }; f'
 )
 
 
@@ -47,12 +47,15 @@ class Remote:
 
     url: str
     token: str | None = field(default=None, repr=False)
+    username: str = "x-access-token"
     ssh_key: str | None = field(default=None, repr=False)
     """The private key's text."""
     known_hosts: str | None = None
     """The text of a known_hosts file. With it, the host's key is checked strictly."""
     seen_hosts: Path | None = None
     """Otherwise, the file that remembers each host's key from its first use."""
+    users_hosts: Path | None = None
+    """Beside `seen_hosts`, a known_hosts file that is only read."""
     ca_bundle: Path | None = None
     """The roots to trust, in place of the system's."""
 
@@ -160,7 +163,8 @@ def _environment(remote: Remote | None) -> Iterator[dict[str, str]]:
     if remote.token:
         # The helper answers for this origin alone, so a redirect to another gets no token.
         env |= {
-            "JR2_GIT_TOKEN": remote.token,
+            "JR2_USER": remote.username,
+            "JR2_TOKEN": remote.token,
             "GIT_CONFIG_COUNT": "1",
             "GIT_CONFIG_KEY_0": f"credential.{url.scheme}://{url.host}.helper",
             "GIT_CONFIG_VALUE_0": _TOKEN_HELPER,
@@ -187,7 +191,7 @@ def _ssh_command(remote: Remote, private: Path) -> str:
         "IdentitiesOnly": "yes",
         "IdentityAgent": "none",
         "IdentityFile": f'"{key}"' if remote.ssh_key else "none",
-        "GlobalKnownHostsFile": os.devnull,
+        "GlobalKnownHostsFile": f'"{(not remote.known_hosts and remote.users_hosts) or os.devnull}"',
         "UserKnownHostsFile": '"{}"'.format(str(hosts).replace("%", "%%")),
         "StrictHostKeyChecking": "yes" if remote.known_hosts else "accept-new",
     }

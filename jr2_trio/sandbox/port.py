@@ -135,7 +135,7 @@ class SandboxInfo:
     workflow: str
     path: tuple[str, ...]
     phase: str
-    """Locally `placing`, `working`, `idle` or `kept`; in a cluster, the resource's phase."""
+    """Locally `placing`, `provisioning`, `working`, `idle` or `kept`; in a cluster, the resource's phase."""
     created: float
     branch: str = ""
 

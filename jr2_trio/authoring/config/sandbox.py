@@ -2,19 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 
-from pydantic import JsonValue, PositiveInt
+from pydantic import JsonValue, PositiveInt, field_validator
+
+from jr2_trio.authoring.sizes import stated_size
 
 from .section import FileName, Period, Section
 
 
 class Sandbox(Section):
+    resources: Mapping[str, Mapping[str, str | int | float]] | None = None
+    """The Size of a Workspace that states none, such as `{"limits": {"memory": "4Gi", "cpu": 2}}`."""
+    idle_timeout: Period = "30m"
+    """How long a pod is kept with no Lease, and how long local programs outlive their Orchestrator."""
+
     working: PositiveInt = 20
     """How many local Sandboxes may have processes at once. The rest wait, in order."""
-    resources: Mapping[str, Mapping[str, str | float]] | None = None
-    """The Size of a Workspace that states none, such as `{"limits": {"memory": "4Gi", "cpu": 2}}`."""
+    rest_after: Period = "60s"
+    """How long a local Sandbox keeps its processes with no Turn or Effect in it."""
+    keep_for: Period = "7d"
+    """How long a local Sandbox keeps its files once no live run holds it."""
     read_only: Sequence[FileName] = ()
     """More folders of the host that a local Sandbox may read, such as a toolchain under home."""
-    idle_timeout: Period = "30m"
-    """How long a Sandbox with no Lease is kept."""
+
     node_selector: Mapping[str, str] = {}
     tolerations: Sequence[Mapping[str, JsonValue]] = ()
+
+    @field_validator("resources", mode="before")
+    @classmethod
+    def _is_a_size(cls, resources: object) -> object:
+        stated_size(resources)
+        return resources

@@ -1,0 +1,42 @@
+"""What can be known of a Workflow's Workspaces without running it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from jr2_trio.authoring.config import Config
+from jr2_trio.authoring.workspace_options import WorkspaceOptions
+from jr2_trio.statechart.chart import Chart
+from jr2_trio.wire.errors import LoadError
+
+from .port import Binding
+from .specs import binding, size_refusal, wrappers
+
+
+def workspace_refusals(charts: Mapping[str, Chart], config: Config) -> list[str]:
+    """A line for each Size that is too small, and each secret that a Workspace cannot hold."""
+    return [
+        f"{options.inner.id}: {problem} ({options.origin})"
+        for options in wrappers(charts.values())
+        for problem in problems_of(options, config)
+    ]
+
+
+def problems_of(options: WorkspaceOptions, config: Config) -> Iterator[str]:
+    if problem := size_refusal(options, config):
+        yield problem
+    if options.secrets:
+        from .custody import held_secrets  # It is slow to import, and most Workspaces hold nothing.
+
+        try:
+            held_secrets(config, options.secrets)
+        except LoadError as error:
+            yield from error.problems
+
+
+def bound_repos(charts: Mapping[str, Chart] | Iterable[Chart]) -> list[Binding]:
+    """The Repos that are the same for every run, each under its first spelling."""
+    found: dict[str, Binding] = {}
+    for options in wrappers(charts.values() if isinstance(charts, Mapping) else charts):
+        for slot, repo in options.bound_repos().items():
+            bound = binding(slot, repo)
+            found.setdefault(bound.key, bound)
+    return list(found.values())

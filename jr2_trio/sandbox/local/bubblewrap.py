@@ -1,0 +1,109 @@
+"""What a process in a local Sandbox sees of the host: a list of what is let in, and nothing else."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from jr2_trio.sandbox.port import SandboxError
+
+USER_ID = 1000
+HOME = "/home/jr2"
+KIT = "/opt/jr2"
+OWN_FOLDERS = ("/work", "/repos", "/run", "/proc", "/dev", HOME, KIT)
+"""Where a Sandbox mounts its own, so nothing of the host's can be there."""
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+# The rest of /etc can hold keys, and a Sandbox that root starts could read them all.
+_ETC = (
+    *(
+        "alternatives",
+        "ld.so.*",
+        "localtime",
+        "timezone",
+        "os-release",
+        "debian_version",
+        "protocols",
+        "services",
+    ),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+    *("mime.types", "fonts", "terminfo", "java*", "python3*", "perl", "R"),
+)
+_NAME_SERVICE = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/gai.conf")
+_ALTERNATIVE = "To run Agents with all of your own access instead, pass --no-isolation."
+
+Mounts = Mapping[str, Path]
+"""Host paths, by where they appear."""
+
+
+def program() -> str:
+    """Raises `SandboxError` where Sandboxes cannot be isolated."""
+    from jr2_harness.landlock import abi
+
+    if sys.platform != "linux":
+        raise SandboxError(
+            f"a Workspace is isolated only on Linux. Use `jr2 up` and a cluster. {_ALTERNATIVE}"
+        )
+    if (found := shutil.which("bwrap")) is None:
+        raise SandboxError(
+            "a Workspace needs bubblewrap: `sudo apt install bubblewrap`, or `sudo dnf install bubblewrap`. "
+            + _ALTERNATIVE
+        )
+    if not abi():
+        raise SandboxError(
+            f"a Workspace needs Landlock: Linux 5.13 or newer, with it enabled. {_ALTERNATIVE}"
+        )
+    return found
+
+
+def explained(words: str) -> str:
+    """A failed start's last words, with the usual remedy if they are bubblewrap's."""
+    if "bwrap:" in words and (
+        "namespace" in words or "Permission denied" in words or "not permitted" in words
+    ):
+        return f"{words}. bubblewrap needs unprivileged user namespaces, which containers and AppArmor often deny. {_ALTERNATIVE}"
+    return words
+
+
+def sandboxed(
+    *,
+    read_only: Mounts,
+    writable: Mounts,
+    private: Iterable[Path],
+    network: bool = False,
+    terminal: bool = False,
+    cwd: str = "/",
+) -> list[str]:
+    """The words to put before a command. A `private` folder is blanked out if a mount would show it."""
+    argv = [program(), "--die-with-parent", "--cap-drop", "ALL", "--unshare-all", "--unshare-user"]
+    argv += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", "sandbox"]
+    argv += ["--share-net"] if network else []
+    argv += [] if terminal else ["--new-session"]
+    argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm"]
+    shown = {path: Path(path) for path in _SYSTEM if os.path.isdir(path) and not os.path.islink(path)}
+    shown |= {str(path): path for pattern in _ETC for path in Path("/etc").glob(pattern) if path.exists()}
+    shown |= read_only
+    if network:
+        shown |= {path: Path(path) for path in _NAME_SERVICE if os.path.exists(path)}
+    for path in filter(os.path.islink, _SYSTEM):
+        argv += ["--symlink", os.readlink(path), path]
+    mounts = [(inside, ["--ro-bind", str(outside), inside]) for inside, outside in shown.items()]
+    mounts += [(inside, ["--bind", str(outside), inside]) for inside, outside in writable.items()]
+    mounts += [(inside, ["--tmpfs", inside]) for inside in _exposed(list(private), shown)]
+    mounts += [] if "/tmp" in writable else [("/tmp", ["--tmpfs", "/tmp"])]
+    # A mount covers whatever was mounted below it before.
+    for _, words in sorted(mounts, key=lambda mount: Path(mount[0]).parts):
+        argv += words
+    return [*argv, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", cwd, "--"]
+
+
+def _exposed(private: Sequence[Path], shown: Mounts) -> set[str]:
+    folders = [path.resolve() for path in private if path.is_dir()]
+    return {
+        str(Path(inside, folder.relative_to(source)))
+        for inside, outside in shown.items()
+        for folder in folders
+        if folder.is_relative_to(source := outside.resolve())
+    }

@@ -1,0 +1,130 @@
+"""How each program is started locally: its settings, its secrets and its environment.
+
+The Harness and the Sandbox's Effector each have a bubblewrap of their own. The Custodian, which holds the
+keys, runs beside them on the host. The Instance's programs run no code of an Agent's, and need no bubblewrap.
+"""
+
+import contextlib
+import threading
+from pathlib import Path
+
+from jr2_harness.custodian.settings import KeyPair
+from jr2_harness.custodian.settings import Values as CustodianValues
+from jr2_harness.effector import settings as effector
+from jr2_harness.harness import settings as harness
+from jr2_harness.memory import MemoryLimit
+from jr2_trio.sandbox import custody, tokens
+from jr2_trio.sandbox.specs import harness_share
+from jr2_trio.wire.errors import LoadError
+
+from .programs import Launch
+from .site import Service
+from .view import View, host_environment, host_python
+
+_STDIN = Path("/dev/stdin")
+
+
+class Launcher:
+    """Its methods block on files, so they are called in threads."""
+
+    def __init__(self, signing_key: bytes, agent_socket: Path) -> None:
+        self._key = signing_key
+        self._orchestrator = f"unix:{agent_socket}"
+        self._one_at_a_time = threading.Lock()
+        self._held: dict[tuple[str, ...], CustodianValues] = {}
+        """The last values for each set of held secrets, so that a leaf is not issued again at every start."""
+
+    def launches(self, view: View, service: Service) -> dict[str, Launch]:
+        with self._one_at_a_time:
+            if view.spec is None:
+                view.folder.make()
+            roots = custody.trusted_roots(view.config, view.instance)
+            if service == "effector":
+                return {"effector": self._effector(view, roots)}
+            return {"harness": self._harness(view, roots), "custodian": self._custodian(view, roots)}
+
+    def _harness(self, view: View, roots: str) -> Launch:
+        spec, run = view.spec, view.inside("run")
+        name = spec.name if spec else None
+        settings = harness.Settings(
+            listen=f"unix:{run}/harness.sock",
+            token_sha256=tokens.bearer_digest(tokens.harness_bearer(self._key, name)),
+            custodian=f"unix:{run}/control.sock",
+            control_secret=tokens.control_stand_in(self._key, name),
+            state_dir=Path(run, "conversations"),
+            providers={name: each.for_harness() for name, each in view.config.all_providers().items()},
+        )
+        files = {}
+        if spec is not None:
+            share = harness_share(spec.size, None)
+            settings.proxy, settings.confinement = view.proxy, view.confinement()
+            settings.cpus, settings.memory_bytes = spec.size.cpu, share.memory
+            settings.memory = MemoryLimit(bytes=share.memory) if view.isolated else None
+            own_authority = _authority(view).certificate if spec.secrets else ""
+            files[view.folder / "proxy/ca-bundle.pem"] = roots + own_authority
+        files[view.folder / "run/settings.json"] = settings.model_dump_json()
+        argv = view.python("jr2_harness.harness", f"{run}/settings.json")
+        argv = view.enclosed(argv, writable=("work", "home", "tmp", "run"), read_only=("proxy",))
+        return Launch(argv, view.program_environment(), files)
+
+    def _custodian(self, view: View, roots: str) -> Launch:
+        name, held = (view.spec.name, view.spec.secrets) if view.spec else (None, ())
+        settings_file, token_file = (view.folder / f"programs/custodian.{kind}" for kind in ("json", "token"))
+        settings = custody.custodian_settings(
+            view.config,
+            sandbox=name,
+            held=held,
+            roots=roots if view.config.ca_bundle else "",
+            control=f"unix:{view.folder / 'run/control.sock'}",
+            control_secret=tokens.control_stand_in(self._key, name),
+            proxy=f"unix:{view.folder / 'proxy/proxy.sock'}" if name else None,
+            orchestrator=self._orchestrator,
+            token_file=token_file,
+            values=_STDIN,
+        )
+        values = self._held[held] = custody.custodian_values(
+            view.config, held, lambda: _authority(view), previous=self._held.get(held)
+        )
+        return Launch(
+            host_python("jr2_harness.custodian", str(settings_file)),
+            host_environment(),
+            {settings_file: settings.model_dump_json(), token_file: tokens.sandbox_token(self._key, name)},
+            custody.behind_this_proxy(values).model_dump_json(),
+        )
+
+    def _effector(self, view: View, roots: str) -> Launch:
+        own = view.inside("effector")
+        settings = effector.Settings(
+            listen=f"unix:{own}/effector.sock",
+            values=_STDIN,
+            scratch=Path(own, "scratch"),
+            readable=(*view.interpreter_folders(), *view.tools()) if view.spec else (),
+            landlock_required=view.isolated,
+            ca_bundle=Path(own, "ca-bundle.pem") if view.config.ca_bundle else None,
+        )
+        key = tokens.effector_key(self._key, view.spec.name if view.spec else None)
+        values = effector.Values(key=key, secrets=_effector_secrets(view))
+        argv = view.python("jr2_harness.effector", f"{own}/settings.json")
+        argv = view.enclosed(argv, writable=("effector",), read_only=("work",), network=True)
+        files = {
+            view.folder / "effector/settings.json": settings.model_dump_json(),
+            view.folder / "effector/ca-bundle.pem": roots,
+        }
+        return Launch(argv, view.program_environment(), files, values.model_dump_json())
+
+
+def _authority(view: View) -> KeyPair:
+    return custody.stored_authority(view.state / "ca.json")
+
+
+def _effector_secrets(view: View) -> dict[str, str]:
+    """A Sandbox's Effector holds what its body names. The Instance's holds each secret that has a value."""
+    if view.spec is not None:
+        return {
+            each.name: each.read() for each in view.config.secrets if each.name in view.spec.effector_secrets
+        }
+    secrets = {}
+    for secret in view.config.secrets:
+        with contextlib.suppress(LoadError):  # Only an Effect that names it is refused.
+            secrets[secret.name] = secret.read()
+    return secrets

@@ -1,0 +1,306 @@
+"""The Sandbox port on this machine.
+
+A Sandbox is a folder with a record, and has processes only while it works. Its Lease is held in memory, since
+only one Orchestrator uses a state folder; the record notes since when nobody has held it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn, TypeVar, TypeVarTuple
+
+import trio
+
+from jr2_trio.authoring.durations import seconds
+from jr2_trio.sandbox import tokens
+from jr2_trio.sandbox.port import (
+    Attached,
+    Binding,
+    Connection,
+    Diff,
+    Exit,
+    Loss,
+    NotRunning,
+    OnWait,
+    SandboxError,
+    SandboxGone,
+    SandboxInfo,
+    SandboxSpec,
+    Wait,
+)
+from jr2_trio.wire.errors import Conflict, NotFound
+from jr2_trio.wire.repos import FetchAnswer, Repos
+
+from . import bubblewrap, upkeep
+from .folders import Folder, Record, all_records, folder_of, remove_tree
+from .repos import RepoCaches
+from .site import Service, Site, Surroundings
+
+if TYPE_CHECKING:
+    from .launches import Launcher
+    from .programs import Launch
+    from .view import View
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+_logger = logging.getLogger("jr2.sandbox")
+_LOOK_EVERY = 2.0
+"""How often to look for Sandboxes that were deleted from outside."""
+_FIRST_SWEEP = 60.0
+"""Time for restored runs to take their Leases again."""
+_SWEEP_EVERY = 600.0
+
+
+class LocalSandboxes:
+    def __init__(
+        self,
+        around: Surroundings,
+        state: Path,
+        instance: Path,
+        agent_socket: Path,
+        isolation: bool,
+        on_first_use: Callable[[], Awaitable[None]] | None,
+    ) -> None:
+        self._around = around
+        self._state = state
+        self._instance = instance
+        self._agent_socket = agent_socket
+        self._isolation = isolation
+        self._on_first_use = on_first_use
+        self._caches = RepoCaches(state, instance, around.config, around.nursery)
+        self._launcher: Launcher | None = None
+        self._sites: dict[str | None, Site] = {}
+        self._leases: Counter[str] = Counter()
+        self._records_lock = trio.StrictFIFOLock()
+        self._watching = False
+
+    async def adopt(self) -> None:
+        """Take over what an earlier Orchestrator left."""
+        if (self._state / "instance").exists():
+            self._site(None).adopt()
+        if any(self._state.glob("sandboxes/*")):
+            for name in await trio.to_thread.run_sync(upkeep.working_names, self._state):
+                self._site(name).adopt()
+            self._watch()
+
+    async def let_go(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for site in self._sites.values():
+                nursery.start_soon(site.let_go)
+
+    async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
+        if self._isolation:
+            bubblewrap.program()
+        folder = self._folder(spec.name)
+        # The lock is first come, first served, which keeps the line in order of arrival.
+        async with self._records_lock:
+            if not folder.exists():
+                record = Record(spec=spec, isolated=self._isolation, created=time.time())
+                await _on_disk(folder.create, record)
+            site = self._site(spec.name)
+        self._watch()
+        async with site.used(lambda: on_wait(self._wait())):
+            await self._update(spec.name, placed=True)
+
+    async def provision(self, name: str) -> None:
+        async with self._site(name).used():
+            repos = self._record(name).spec.repos
+            for refresh in [self._caches.refresh(binding) for binding in repos]:
+                await refresh.wait()
+            for binding in repos:
+                self._caches.check_ready(binding)
+
+    async def attach(self, spec: SandboxSpec) -> Attached:
+        from . import one_shots
+
+        async with self._site(spec.name).used():
+            attached = await one_shots.attach(self._view(spec.name), spec)
+            await self._update(spec.name, attached=attached)
+            return attached
+
+    async def hold_lease(self, name: str) -> NoReturn:
+        self._leases[name] += 1
+        try:
+            while True:
+                await trio.sleep_forever()
+        finally:
+            self._leases[name] -= 1
+            if not self._leases[name]:
+                del self._leases[name]
+
+    async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
+        with contextlib.suppress(SandboxGone):
+            site = self._site(name)
+            while not site.closed:
+                changed = site.changed
+                await on_wait(self._wait() if self._around.seats.is_waiting(name) else None)
+                await changed.wait()
+        return Loss("Deleted", f"the Sandbox {name} was deleted")
+
+    async def delete(self, name: str) -> None:
+        folder = self._folder(name)
+        site = self._sites.get(name) or self._new_site(name, 0)
+        await site.close()
+        async with self._records_lock:
+            rubbish = await _on_disk(folder.discard)
+            self._sites.pop(name, None)
+        await _on_disk(remove_tree, rubbish)
+
+    def open_harness(
+        self, name: str | None, *, start: bool = True
+    ) -> contextlib.AbstractAsyncContextManager[Connection]:
+        return self._open(name, "harness", start)
+
+    def open_effector(
+        self, name: str | None, *, start: bool = True
+    ) -> contextlib.AbstractAsyncContextManager[Connection]:
+        return self._open(name, "effector", start)
+
+    @contextlib.asynccontextmanager
+    async def _open(self, name: str | None, service: Service, start: bool) -> AsyncIterator[Connection]:
+        from jr2_harness.serving.client import client_for
+
+        site, key = self._site(name), self._around.signing_key
+        program = site.programs[service]
+        if service == "harness" and self._on_first_use is not None:
+            await self._on_first_use()
+
+        async def restart_if_dead(request: object) -> None:
+            if start and not site.is_running(service):
+                await site.start(service)
+            elif not program.is_running():
+                raise NotRunning(f"the {service.title()} of {name or 'the Instance'} is not running")
+
+        async with site.used(seated=start):
+            await (site.start(service) if start else restart_if_dead(None))
+            bearer = tokens.harness_bearer(key, name) if service == "harness" else None
+            async with client_for(program.address, token=bearer) as http:
+                http.event_hooks = {"request": [restart_if_dead]}
+                yield Connection(http, tokens.effector_key(key, name) if service == "effector" else "")
+
+    async def harness_exit(self, name: str | None) -> Exit | None:
+        site = self._sites.get(name)
+        return site.programs["harness"].last_exit() if site else None
+
+    async def diff(self, name: str, slot: str | None = None) -> Diff:
+        from . import one_shots
+
+        record = self._found(name)
+        if record.attached is None:
+            raise Conflict(f"the Sandbox {name} has no Worktree yet")
+        try:
+            return await one_shots.diff(self._view(name), record.spec, record.attached, slot)
+        except SandboxError as error:
+            raise Conflict(str(error)) from None
+
+    async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
+        for binding in self._found(name).spec.repos:
+            if binding.identity == identity:
+                return await self._caches.ask(binding)
+        raise NotFound(f"the Sandbox {name} does not mount the Repo {identity!r:.200}")
+
+    async def bind_repos(self, bound: Sequence[Binding]) -> None:
+        self._around.seats.call_next()  # A publish may have raised the limit.
+        await self._caches.bind(bound)
+
+    async def repos(self) -> Repos:
+        return Repos(data_plane=True, repos=self._caches.statuses())
+
+    async def list(self) -> Sequence[SandboxInfo]:
+        return await trio.to_thread.run_sync(upkeep.listing, self._state)
+
+    def _wait(self) -> Wait:
+        limit = self._around.seats.limit()
+        return Wait("quota", f"this machine works in {limit} Sandboxes at once; Sandbox(working=) sets that")
+
+    def _folder(self, name: str | None) -> Folder:
+        return Folder(self._state / "instance") if name is None else folder_of(self._state, name)
+
+    def _record(self, name: str) -> Record:
+        if (record := self._folder(name).read()) is None:
+            raise SandboxGone(f"the Sandbox {name} was deleted")
+        return record
+
+    def _found(self, name: str) -> Record:
+        try:
+            return self._record(name)
+        except SandboxError:
+            raise NotFound(f"there is no Sandbox {name!r:.100}") from None
+
+    async def _update(self, name: str, **changes: object) -> None:
+        async with self._records_lock:
+            await _on_disk(self._folder(name).write, self._record(name).model_copy(update=changes))
+
+    def _site(self, name: str | None) -> Site:
+        if name not in self._sites:
+            self._sites[name] = self._new_site(name, 0 if name is None else self._record(name).created)
+        return self._sites[name]
+
+    def _new_site(self, name: str | None, rank: float) -> Site:
+        return Site(self._around, name, self._folder(name), partial(self._launches, name), rank)
+
+    def _view(self, name: str | None) -> View:
+        from .view import View
+
+        record = None if name is None else self._record(name)
+        if record is not None and self._isolation and not record.isolated:
+            raise SandboxError(
+                f"the Sandbox {name} was made with --no-isolation, and works only under it. Pass that again, "
+                "or cancel the run."
+            )
+        return View(self._state, self._instance, self._around.config(), self._folder(name), record)
+
+    async def _launches(self, name: str | None, service: Service) -> dict[str, Launch]:
+        from .launches import Launcher
+
+        self._launcher = self._launcher or Launcher(self._around.signing_key, self._agent_socket)
+        return await trio.to_thread.run_sync(self._launcher.launches, self._view(name), service)
+
+    def _watch(self) -> None:
+        if not self._watching:
+            self._watching = True
+            self._around.nursery.start_soon(self._look_after, name="sandbox upkeep")
+
+    async def _look_after(self) -> None:
+        """Notice deletions and reap, for as long as there is any Sandbox."""
+        sweep_at = trio.current_time() + min(_FIRST_SWEEP, seconds(self._around.config().sandbox.keep_for))
+        while self._sites.keys() - {None} or any(self._state.glob("sandboxes/*")):
+            await trio.sleep(_LOOK_EVERY)
+            try:
+                sites = {name: site for name, site in self._sites.items() if name is not None}
+                for name in await trio.to_thread.run_sync(upkeep.missing, self._state, sites):
+                    if self._sites.get(name) is sites[name]:
+                        await self.delete(name)
+                if trio.current_time() >= sweep_at:
+                    keep = seconds(self._around.config().sandbox.keep_for)
+                    sweep_at = trio.current_time() + min(_SWEEP_EVERY, keep)
+                    await self._sweep(keep)
+            except SandboxError as error:
+                _logger.warning("Sandboxes were not swept: %s", error)
+        self._watching = False
+
+    async def _sweep(self, keep: float) -> None:
+        await _on_disk(upkeep.remove_rubbish, self._state)
+        for _, record in await _on_disk(all_records, self._state):
+            name, since = record.spec.name, record.unleased_since
+            if name in self._leases:
+                if since is not None:
+                    await self._update(name, unleased_since=None)
+            elif since is None:
+                await self._update(name, unleased_since=time.time())
+            elif time.time() - since >= keep:
+                _logger.info("reaping %s, which no run has held for %d s", name, time.time() - since)
+                await self.delete(name)
+
+
+async def _on_disk(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    try:
+        return await trio.to_thread.run_sync(work, *arguments)
+    except OSError as error:
+        raise SandboxError(f"cannot write the Sandbox's folder: {error}") from None

@@ -1,0 +1,67 @@
+"""Listing and sweeping a state folder's Sandboxes and Repo caches. The CLI does this with no Orchestrator."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from jr2_trio.sandbox.port import SandboxInfo
+
+from .folders import Folder, Record, all_folders, all_records, folder_of, remove_tree, rubbish
+from .repos import RepoRecord, read_records
+from .site import programs_of
+
+_BEING_MADE = 60
+"""A folder this new may be about to get its record."""
+
+
+def is_working(folder: Folder) -> bool:
+    return any(program.is_running() for program in programs_of(folder).values())
+
+
+def working_names(state: Path) -> list[str]:
+    return [record.spec.name for folder, record in all_records(state) if is_working(folder)]
+
+
+def missing(state: Path, names: Iterable[str]) -> list[str]:
+    return [name for name in names if not folder_of(state, name).exists()]
+
+
+def listing(state: Path) -> list[SandboxInfo]:
+    return [_info(folder, record) for folder, record in all_records(state)]
+
+
+def _info(folder: Folder, record: Record) -> SandboxInfo:
+    if is_working(folder):
+        phase = "working"
+    elif record.unleased_since is not None:
+        phase = "kept"
+    else:
+        phase = "idle" if record.attached else "provisioning" if record.placed else "placing"
+    spec = record.spec
+    return SandboxInfo(spec.name, spec.run_id, spec.workflow, spec.path, phase, record.created, spec.branch)
+
+
+def unrecorded(state: Path) -> list[Folder]:
+    old = time.time() - _BEING_MADE
+    return [
+        folder for folder in all_folders(state) if not folder.exists() and folder.path.stat().st_mtime < old
+    ]
+
+
+def remove_rubbish(state: Path) -> None:
+    for folder in unrecorded(state):
+        folder.discard()
+    for tree in rubbish(state):
+        remove_tree(tree)
+
+
+def unused_repos(state: Path, ttl: float) -> list[RepoRecord]:
+    """The Repos that no Workflow binds, no Sandbox borrows objects from, and no run has attached for `ttl`."""
+    # A record that cannot be read raises here: its Sandbox might borrow from any cache.
+    records = [record for folder in all_folders(state) if (record := folder.read())]
+    mounted = {repo.key for record in records for repo in record.spec.repos}
+    return [
+        repo
+        for repo in read_records(state)
+        if not repo.bound and repo.key not in mounted and time.time() - (repo.last_attached or 0) >= ttl
+    ]
