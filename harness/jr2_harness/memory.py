@@ -25,7 +25,7 @@ _KILLS_KEPT = 16
 
 
 class MemoryLimit(BaseModel):
-    """Give it only to a Harness that has a pid namespace of its own: it kills every other process that it sees."""
+    """Only for a Harness with a pid namespace of its own: it kills every other process that it sees."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

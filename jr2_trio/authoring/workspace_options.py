@@ -121,14 +121,6 @@ class WorkspaceOptions:
             ("*",) if self.repos is OPEN else tuple(slot for slot, repo in self.repos.items() if repo is OPEN)
         )
 
-    def open_refusals(self) -> list[str]:
-        """A line for each Open Repo Slot, with the call that binds it."""
-        return [
-            f"{self.inner.id}: {'its Repos are' if slot == '*' else f'the Repo Slot {slot} is'} OPEN. Bind it with "
-            f'customize(machine, repos={{"{slot.replace("*", "app")}": "https://..."}}). ({self.origin})'
-            for slot in self.open_slots()
-        ]
-
     def bound_repos(self) -> dict[str, BoundRepo]:
         """The slots whose Repo is the same for every run."""
         return {
@@ -139,8 +131,11 @@ class WorkspaceOptions:
 
     def plan(self, input: object) -> Plan:
         """Raises `ValueError` if this input gives no sound Workspace."""
-        for problem in self.open_refusals():
-            raise ValueError(problem)
+        if unbound := self.open_slots():
+            slot = unbound[0].replace("*", "app")
+            raise ValueError(
+                f'a Repo Slot is OPEN. Bind it: customize(machine, repos={{"{slot}": "https://..."}}).'
+            )
         repos = {
             slot: _bound(slot, repo(input) if callable(repo) else repo, per_run=callable(repo))
             for slot, repo in self.slots.items()

@@ -42,13 +42,14 @@ def harness_share(size: Size, user: Size | None) -> Size:
     others = {"the Custodian": CUSTODIAN_SHARE} | ({"the User Container": user} if user else {})
     memory = size.memory - sum(share.memory for share in others.values())
     cpu = round(size.cpu - sum(share.cpu for share in others.values()), 3)
+    left = Size(memory=memory, cpu=cpu)
     if memory < _LEAST_FOR_HARNESS or cpu <= 0:
         taken = " and ".join(f"{_shown(share)} for {name}" for name, share in others.items())
         raise SandboxError(
-            f"the Size is {_shown(size)}. Less {taken}, that leaves {_shown(Size(memory=memory, cpu=cpu))} for "
+            f"the Size is {_shown(size)}. Less {taken}, that leaves {_shown(left)} for "
             f"the Harness, which needs {_LEAST_FOR_HARNESS // _MI}Mi and some cpu. Raise resources=."
         )
-    return Size(memory=memory, cpu=cpu)
+    return left
 
 
 def sandbox_spec(
@@ -91,8 +92,8 @@ def check_fence(spec: SandboxSpec, config: Config) -> None:
             entries = ", ".join(entry.match for entry in config.git.credentials) or "none"
             raise SandboxError(
                 f"Repo Slot {repo.slot}: {repo.url} comes from the run's input, so it must match an entry of "
-                f'git.credentials. Entries: {entries}. To admit it, add GitCredential(match="{repo.identity}") '
-                "to Config(git=Git(credentials=[...]))."
+                f"git.credentials. Entries: {entries}. To admit it, add "
+                f'GitCredential(match="{repo.identity}") to Config(git=Git(credentials=[...])).'
             )
 
 

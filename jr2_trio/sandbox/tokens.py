@@ -1,4 +1,4 @@
-"""The credentials of Sandboxes and their programs. Each is derived from one signing key, so none is stored."""
+"""The credentials of Sandboxes and their programs. All are derived from one signing key."""
 
 import base64
 import hashlib
@@ -9,13 +9,13 @@ INSTANCE_HARNESS = "jr2-instance-harness"
 
 
 def sandbox_token(signing_key: bytes, name: str | None) -> str:
-    """What a Custodian shows the Orchestrator. It opens that Sandbox's Agent routes and fetch ask, and no more."""
+    """What a Custodian shows the Orchestrator. It opens only that Sandbox's Agent routes and fetch ask."""
     name = name or INSTANCE_HARNESS
     return f"{name}.{_derive(signing_key, name)}"
 
 
 def sandbox_of(signing_key: bytes, token: str) -> str | None:
-    """The name that a Sandbox token is for, which may be `INSTANCE_HARNESS`; None if it is not a true token."""
+    """The name that a Sandbox token is for, which may be `INSTANCE_HARNESS`; None for a false token."""
     name = token.rpartition(".")[0]
     # A name never has a colon. Without this check, a Harness bearer would pass as the token of
     # `harness:<name>`.

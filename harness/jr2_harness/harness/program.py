@@ -14,6 +14,7 @@ from .reporter import print_lines
 from .settings import Settings
 from .submission import Surroundings
 from .wire import MAX_WAIT, Abort, Aborted, Admission, Admitted, Echo, Freed, Live
+from .worktree_routes import mount_worktrees
 
 _LARGEST_BODY = 16 * 2**20
 _LAST_READS = 0.25
@@ -38,6 +39,8 @@ async def run_harness(
         routes = Routes(guard=bearer_guard(settings.token_sha256))
         _mount_conversations(routes, conversations)
         jobs = mount_execs(routes, nursery, settings.confinement) if settings.confinement else None
+        if settings.confinement:
+            mount_worktrees(routes, settings.confinement)
 
         @routes.get("/healthz", guarded=False)
         async def health(request: Request) -> Reply:

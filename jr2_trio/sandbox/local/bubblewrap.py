@@ -63,7 +63,10 @@ def explained(words: str) -> str:
     if "bwrap:" in words and (
         "namespace" in words or "Permission denied" in words or "not permitted" in words
     ):
-        return f"{words}. bubblewrap needs unprivileged user namespaces, which containers and AppArmor often deny. {_ALTERNATIVE}"
+        return (
+            f"{words}. bubblewrap needs unprivileged user namespaces, which containers and AppArmor "
+            f"often deny. {_ALTERNATIVE}"
+        )
     return words
 
 

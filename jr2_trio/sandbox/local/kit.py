@@ -42,7 +42,7 @@ def kit_mounts(state: Path) -> Mounts:
 
 
 def _interpreter() -> tuple[Path, dict[str, Path]]:
-    """Its path in a Sandbox, and its mounts. It keeps its own path if it can, since libraries may record it."""
+    """Its path in a Sandbox, and its mounts. It keeps its path if it can: its libraries may record it."""
     executable, prefix = Path(sys.executable).resolve(), Path(sys.base_prefix).resolve()
     if prefix.is_relative_to("/usr"):
         return executable, {}

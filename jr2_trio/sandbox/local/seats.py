@@ -20,7 +20,7 @@ class Seats:
         self._demand = trio.Event()
 
     def ask(self, name: str, rank: float) -> bool:
-        """Take a seat, or else a place in the line; true if it has a seat. The lowest rank is served first."""
+        """Take a seat, or a place in the line; true if it has a seat. The lowest rank is served first."""
         if name not in self._taken:
             self._waiting.setdefault(name, _Ticket(rank))
             self.call_next()

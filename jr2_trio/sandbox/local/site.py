@@ -112,7 +112,7 @@ class Site:
         return all(self.programs[name].is_running() for name in _SERVED_BY[service])
 
     async def start(self, service: Service) -> None:
-        """Return once the service answers, under the current settings unless it is at work under older ones."""
+        """Return once the service answers. It has the current settings, unless it is busy under older."""
         async with self._lock:
             self._check_open()
             try:
@@ -169,7 +169,9 @@ class Site:
         with scope:
             with trio.move_on_after(rest_after):
                 await trio.sleep(_BETWEEN_STATES)
-                await (trio.sleep_forever() if self._name is None else self._around.seats.wait_demand())
+                if self._name is None:
+                    await trio.sleep_forever()
+                await self._around.seats.wait_demand()
             with trio.move_on_after(seconds(settings.idle_timeout)):
                 while await self._is_busy("harness") or await self._is_busy("effector"):  # noqa: ASYNC110
                     await trio.sleep(min(rest_after, 5))

@@ -56,7 +56,7 @@ def remove_rubbish(state: Path) -> None:
 
 
 def unused_repos(state: Path, ttl: float) -> list[RepoRecord]:
-    """The Repos that no Workflow binds, no Sandbox borrows objects from, and no run has attached for `ttl`."""
+    """The Repos that no Workflow binds, no Sandbox borrows from, and no run has attached for `ttl`."""
     # A record that cannot be read raises here: its Sandbox might borrow from any cache.
     records = [record for folder in all_folders(state) if (record := folder.read())]
     mounted = {repo.key for record in records for repo in record.spec.repos}

@@ -116,7 +116,7 @@ class View:
         terminal: bool = False,
         cwd: str = "/",
     ) -> list[str]:
-        """`argv` under bubblewrap, with these parts of the folder. It gets a `/tmp` of its own unless listed."""
+        """`argv` under bubblewrap, with these parts of the folder. Without `tmp` it gets an empty one."""
         if self.spec is None or not self.isolated:
             return list(argv)
         caches = {f"/repos/{repo.key}": self.state / "repos" / repo.key for repo in self.spec.repos}

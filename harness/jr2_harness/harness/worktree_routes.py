@@ -1,0 +1,31 @@
+"""`POST /worktrees/attach` and `/worktrees/diff`, for a back end that reaches a Sandbox only by its Harness."""
+
+import subprocess
+import sys
+
+from jr2_harness import worktrees
+from jr2_harness.confine import Confinement, open_confined
+from jr2_harness.serving import Refusal, Reply, Request, Routes
+
+
+def mount_worktrees(routes: Routes, confinement: Confinement) -> None:
+    @routes.post("/worktrees/{verb}")
+    async def run(request: Request) -> Reply:
+        verb = request.params["verb"]
+        if verb not in ("attach", "diff"):
+            raise Refusal(404, "no such route")
+        async with open_confined(
+            confinement,
+            [sys.executable, "-I", "-S", worktrees.__file__, verb],
+            access="write" if verb == "attach" else "read",
+            stdin=subprocess.PIPE,
+            stderr=sys.stderr.fileno(),
+        ) as process:
+            assert process.stdin is not None
+            assert process.stdout is not None
+            async with process.stdin:
+                await process.stdin.send_all(request.body)
+            answer = b"".join([chunk async for chunk in process.stdout])
+            if code := await process.wait():
+                raise Refusal(500, f"the {verb} ended with code {code}; the Harness's log says why")
+        return Reply(200, answer, {"content-type": "application/json"})
