@@ -15,6 +15,7 @@ from jr2_trio.authoring.workspace import BODY, Attachment, WorkspaceContext, Wor
 from jr2_trio.authoring.workspace_options import Plan
 from jr2_trio.sandbox.checks import problems_of
 from jr2_trio.sandbox.port import Binding, SandboxError, SandboxSpec, Wait
+from jr2_trio.sandbox.pushing import push_refusals
 from jr2_trio.sandbox.specs import binding, check_fence, sandbox_name, sandbox_spec
 from jr2_trio.statechart.chart import WORKSPACE_LOST
 from jr2_trio.wire.base import instant
@@ -105,6 +106,8 @@ async def _place(host: Host, slot: WorkspaceStep) -> None:
     spec, config, sandboxes = _spec(host, slot), host.services.config(), host.services.sandboxes
     check_fence(spec, config)
     for problem in problems_of(slot.options, config):
+        raise Defect(problem)
+    for problem in push_refusals(slot.options, {repo.slot: repo.url for repo in spec.repos}, config):
         raise Defect(problem)
     await host.wait_duties(spec.name)
     # A Sandbox that never had room holds nothing worth keeping.

@@ -8,6 +8,7 @@ from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import LoadError
 
 from .port import Binding
+from .pushing import push_refusals
 from .specs import binding, size_refusal, wrappers
 
 
@@ -23,6 +24,9 @@ def workspace_refusals(charts: Mapping[str, Chart], config: Config) -> list[str]
 def problems_of(options: WorkspaceOptions, config: Config) -> Iterator[str]:
     if problem := size_refusal(options, config):
         yield problem
+    yield from push_refusals(
+        options, {slot: repo.url for slot, repo in options.bound_repos().items()}, config
+    )
     if options.secrets:
         from .custody import held_secrets  # It is slow to import, and most Workspaces hold nothing.
 

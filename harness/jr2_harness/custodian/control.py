@@ -19,7 +19,8 @@ from .settings import CREDENTIAL_HEADERS, Settings, Values
 
 _SEGMENT = r"(?!\.\.?(?:/|$))[^/]+"
 _AGENT_ROUTES = re.compile(
-    rf"GET /agents/{_SEGMENT}/(surface|deliveries/{_SEGMENT})|POST /agents/{_SEGMENT}/(events|tools/{_SEGMENT})"
+    rf"GET /agents/{_SEGMENT}/(surface|deliveries/{_SEGMENT})"
+    rf"|POST /agents/{_SEGMENT}/(events|tools/{_SEGMENT})"
 )
 _MODEL_ROUTE = re.compile(r"/models/([^/?]+)(/.*)")
 _FOR_THE_ORCHESTRATOR = (b"content-type", b"content-length", b"transfer-encoding", b"idempotency-key")
@@ -35,10 +36,10 @@ class Control:
     async def exchange(self, connection: Connection, head: h11.Request) -> None:
         request = request_of(head)
         if is_health_check(head):
-            return await answer_health(connection, head)
-        if not self._has_secret(request):
+            await answer_health(connection, head)
+        elif not self._has_secret(request):
             raise Refusal(403, "jr2: only the Harness may use the control path")
-        if model := _MODEL_ROUTE.fullmatch(request.target):
+        elif model := _MODEL_ROUTE.fullmatch(request.target):
             await self._call_model(connection, head, provider=model[1], rest=model[2])
         elif _AGENT_ROUTES.fullmatch(f"{request.method} {request.path}"):
             await self._call_orchestrator(connection, head, request.target)

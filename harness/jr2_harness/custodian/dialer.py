@@ -3,6 +3,7 @@
 import base64
 import socket
 import ssl
+from contextlib import suppress
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
@@ -25,7 +26,7 @@ class Dialer:
         self._values = values
 
     async def open(self, target: Target, *, tls: bool, entry: str | None = None) -> trio.abc.Stream:
-        """Connect, or raise a `Refusal`. With the `entry` that admitted the target, its addresses are judged."""
+        """Connect, or raise a `Refusal`. Given the `entry` that admits the target, judge its addresses."""
         try:
             with trio.fail_after(_CONNECT_LIMIT):
                 stream = await self._connect(target, entry)
@@ -46,10 +47,8 @@ class Dialer:
 
     async def _connect(self, target: Target, entry: str | None) -> trio.SocketStream:
         if proxy := self._outer_proxy(target):
-            try:
+            with suppress(socket.gaierror):  # behind a proxy, outside names often resolve only there
                 await _allowed_addresses(target, entry)
-            except socket.gaierror:
-                pass  # behind a proxy, outside names often resolve only there
             return await _tunnel(proxy, target)
         if entry is None:
             return await trio.open_tcp_stream(target.host, target.port)

@@ -41,10 +41,13 @@ class Egress:
 
     async def exchange(self, connection: Connection, head: h11.Request) -> None:
         if (head.method, head.target) == (b"POST", b"/fetch"):
-            return await self._control.fetch(connection, head)
-        if head.target.startswith(b"/"):
-            return await answer_health(connection, head)
-        target = _target(head)
+            await self._control.fetch(connection, head)
+        elif head.target.startswith(b"/"):
+            await answer_health(connection, head)
+        else:
+            await self._proxy(connection, head, _target(head))
+
+    async def _proxy(self, connection: Connection, head: h11.Request, target: Target) -> None:
         if head.method != b"CONNECT":
             await self._pass_plain(connection, head, target)
         elif bound := [secret for secret in self._settings.held if str(target) in secret.hosts]:

@@ -60,7 +60,8 @@ async def _pass_answer(near: Connection, far: Connection, hide: str) -> None:
     except (trio.TooSlowError, *BROKEN):
         raise Refusal(502, "jr2: the server closed the connection without an answer") from None
     if hide and answer.status_code >= 400:
-        return await _pass_error(near, far, answer, hide)
+        await _pass_error(near, far, answer, hide)
+        return
     await near.send(_head(answer, end_to_end(answer)))
     # If the body breaks off, so does ours: the connection closes with the message unfinished.
     with suppress(trio.TooSlowError, *BROKEN):

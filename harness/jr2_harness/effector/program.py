@@ -11,6 +11,8 @@ from jr2_harness.serving import Address, Reply, Request, Routes, reply, serve
 
 from .command import run_command
 from .http import run_http, secrets_of
+from .push.job import run_push
+from .push.wire import PushOrder
 from .signing import Verifier
 from .vault import Vault
 from .wire import CommandOrder, HttpOrder, Order
@@ -58,6 +60,8 @@ async def _work(vault: Vault, id: str, order: Order, job: Job) -> dict[str, Any]
             outcome = (await run_http(vault, order.root)).wire()
         case CommandOrder():
             outcome = (await run_command(vault, order.root, job)).wire()
+        case PushOrder():
+            outcome = await run_push(vault, order.root, job)
     log.info("effect=%s kind=%s outcome=%s", id, order.root.kind, outcome["outcome"])
     return {
         name: value if name == "outcome" else vault.scrubber.json(value) for name, value in outcome.items()

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from .push.wire import PushCredential
+
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -20,6 +22,8 @@ class Values(_Strict):
     """Signs the wire."""
     secrets: dict[str, str] = Field(default_factory=dict, repr=False)
     """The secrets that an order may name."""
+    pushes: dict[str, PushCredential] = Field(default_factory=dict)
+    """By the `match` of their entries."""
 
 
 class Settings(_Strict):
@@ -32,6 +36,10 @@ class Settings(_Strict):
     """Where requests may go, as `origin_of` writes it, and which secrets may go there. None sets no limit."""
     readable: tuple[str, ...] = ()
     """Where tools live, beside the system's folders, for a command with secrets."""
+    repos: Path = Path("/repos")
+    """The folder of the Repo caches."""
+    local_repos: dict[str, str] = Field(default_factory=dict)
+    """For a Repo whose url is a path, where this program sees it, if not at that path."""
     landlock_required: bool = True
     ca_bundle: Path | None = None
     """Roots to trust, beside the system's."""

@@ -29,7 +29,8 @@ class Vault:
                 raise ValueError(
                     f"the secret {name} has under {SHORTEST_SECRET} characters, too few to scrub"
                 )
-        self.scrubber = Scrubber([*self._secrets.items(), ("effector-key", values.key)])
+        git_secrets = (secret for credential in values.pushes.values() for secret in credential.secrets())
+        self.scrubber = Scrubber([*self._secrets.items(), *git_secrets, ("effector-key", values.key)])
         self.values_file = [str(settings.values)] if settings.values.is_file() else []
         """To hide from confined processes; empty if the values came down a pipe."""
         self._turnstile = trio.StrictFIFOLock()

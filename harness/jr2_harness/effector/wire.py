@@ -9,6 +9,8 @@ from pydantic import Field, RootModel
 
 from jr2_harness.jobs import Message
 
+from .push.wire import PushOrder
+
 
 class Upload(Message):
     worktree: str
@@ -52,5 +54,5 @@ class CommandOrder(Message):
     tail: int
 
 
-class Order(RootModel[Annotated[HttpOrder | CommandOrder, Field(discriminator="kind")]]):
+class Order(RootModel[Annotated[HttpOrder | CommandOrder | PushOrder, Field(discriminator="kind")]]):
     """The body of a start."""

@@ -13,7 +13,9 @@ from jr2_harness.custodian.settings import Values as CustodianValues
 from jr2_harness.effector import settings as effector
 from jr2_harness.harness import settings as harness
 from jr2_harness.memory import MemoryLimit
+from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import custody, tokens
+from jr2_trio.sandbox.pushing import push_credentials
 from jr2_trio.sandbox.specs import harness_share
 from jr2_trio.wire.errors import LoadError
 
@@ -94,23 +96,41 @@ class Launcher:
 
     def _effector(self, view: View, roots: str) -> Launch:
         own = view.inside("effector")
+        pushed = [repo for repo in view.spec.repos if repo.slot in view.spec.pushes] if view.spec else []
+        origins = {
+            repo.url: (f"/run/origins/{repo.key}", path) for repo in pushed if (path := _origin(repo.url))
+        }
         settings = effector.Settings(
             listen=f"unix:{own}/effector.sock",
             values=_STDIN,
             scratch=Path(own, "scratch"),
             readable=(*view.interpreter_folders(), *view.tools()) if view.spec else (),
+            repos=Path(view.repos),
+            local_repos={url: inside for url, (inside, _) in origins.items() if view.isolated},
             landlock_required=view.isolated,
             ca_bundle=Path(own, "ca-bundle.pem") if view.config.ca_bundle else None,
         )
         key = tokens.effector_key(self._key, view.spec.name if view.spec else None)
-        values = effector.Values(key=key, secrets=_effector_secrets(view))
+        pushes = push_credentials(
+            view.config, view.instance, [repo.url for repo in pushed], view.state / "repos/known_hosts"
+        )
+        values = effector.Values(key=key, secrets=_effector_secrets(view), pushes=pushes)
         argv = view.python("jr2_harness.effector", f"{own}/settings.json")
-        argv = view.enclosed(argv, writable=("effector",), read_only=("work",), network=True)
+        argv = view.enclosed(
+            argv, writable=("effector",), read_only=("work",), origins=dict(origins.values()), network=True
+        )
         files = {
             view.folder / "effector/settings.json": settings.model_dump_json(),
             view.folder / "effector/ca-bundle.pem": roots,
         }
         return Launch(argv, view.program_environment(), files, values.model_dump_json())
+
+
+def _origin(url: str) -> Path | None:
+    """The folder that git means by a local url."""
+    repo = parse_url(url)
+    folders = (Path(repo.path), Path(f"{repo.path}.git")) if repo.scheme == "file" else ()
+    return next((folder for folder in folders if folder.is_dir()), None)
 
 
 def _authority(view: View) -> KeyPair:
