@@ -1,7 +1,7 @@
 """The digest of a Machine's shape, which says whether a saved run was written under this Machine.
 
-Guards, actions, prompts, descriptions, schemas and durations stay out, so tuning one strands no run. Digests are
-stored, so a change to what goes in is a change of format.
+Guards, actions, prompts, descriptions, schemas and durations stay out, so tuning one strands no run. Digests
+are stored, so a change to what goes in is a change of format.
 """
 
 import hashlib

@@ -21,7 +21,7 @@ def check_open_parts(chart: Chart) -> Iterator[Finding]:
     for actors, slot in _slots(chart, (), ()):
         for part in slot.open_parts():
             yield refuse(
-                f"the {part} of {slot.name} is Open. Bind it: machine = {_call(actors, slot, part)}",
+                f"{_what(slot, part)} is Open. Bind it: machine = {_call(actors, slot, part)}",
                 slot.origin,
             )
 
@@ -38,6 +38,12 @@ def _slots(
             is_seen_through = wrapper is not None or isinstance(invoke.slot, OpenBody)
             keys = actors if is_seen_through else (*actors, invoke.src)
             yield from _slots(invoke.machine, keys, (*above, chart))
+
+
+def _what(slot: Slot, part: str) -> str:
+    if slot.kind != "workspace":
+        return f"the {part} of {slot.name}"
+    return "the Repo map" if part == "repos" else f"the Repo Slot {part.partition('.')[2]}"
 
 
 def _call(actors: tuple[str, ...], slot: Slot, part: str) -> str:

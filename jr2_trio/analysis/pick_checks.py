@@ -1,7 +1,7 @@
 """A pick that starts an Effect must not have a field that nothing reads.
 
-The model would believe that it had steered the Effect. A field counts as read unless the code plainly does not
-read it: handing the whole event to something else reads every field.
+The model would believe that it had steered the Effect. A field counts as read unless the code plainly does
+not read it: handing the whole event to something else reads every field.
 """
 
 import dis
@@ -31,8 +31,8 @@ def check_pick_fields(chart: Chart) -> Iterator[Finding]:
             read = {f for reader in _readers(chart, transition, entered) for f in _reads(reader, fields)}
             if unread := [field for field in fields if field not in read]:
                 yield refuse(
-                    f"the pick {name} starts {effects[0]}, and nothing reads its {', '.join(unread)}. Pass it on "
-                    "with input=from_event(...), keep it in an action, or remove the field.",
+                    f"the pick {name} starts {effects[0]}, and nothing reads its {', '.join(unread)}. Pass "
+                    "it on with input=from_event(...), keep it in an action, or remove the field.",
                     transition.origin,
                 )
 

@@ -30,8 +30,8 @@ def check_routes(chart: Chart) -> Iterator[Finding]:
         earlier = trigger.transitions[: trigger.transitions.index(transition)]
         if any(_shadows(other, transition) for other in earlier):
             yield warn(
-                f'a route of "{transition.source.key}" for {trigger.label(transition)} is never taken, since an '
-                "earlier one has no guard. Give that one when=, or write this one first.",
+                f'a route of "{transition.source.key}" for {trigger.label(transition)} is never taken, since '
+                "an earlier one has no guard. Give that one when=, or write this one first.",
                 transition.origin,
             )
     for invoke in chart.invokes():

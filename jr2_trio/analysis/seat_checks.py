@@ -1,6 +1,6 @@
 """Parties that can send nothing, and events that would not go where their author expects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import permutations
 
 from jr2_trio.statechart.chart import ANY_EVENT, Chart, Invoke, InvokeKind, Node
@@ -23,8 +23,8 @@ def _who(party: Invoke) -> str:
     return f'the Gate of "{party.state.key}"' if party.kind is InvokeKind.GATE else party.src
 
 
-def _writings(chart: Chart, party: Invoke) -> list[tuple[Node, str]]:
-    return sorted(seat_of(chart, party).writings, key=lambda writing: (writing[0].order, writing[1]))
+def _in_order(writings: Iterable[tuple[Node, str]]) -> list[tuple[Node, str]]:
+    return sorted(writings, key=lambda writing: (writing[0].order, writing[1]))
 
 
 def _check_has_events(chart: Chart, party: Invoke) -> Iterator[Finding]:
@@ -40,19 +40,26 @@ def _check_has_events(chart: Chart, party: Invoke) -> Iterator[Finding]:
     for name in party.accepts or ():
         if not any(name in state.on or ANY_EVENT in state.on for state in seat.reach):
             yield warn(
-                f"{_who(party)} accepts {name}, which no state in its reach handles. Handle it on that state.",
+                f"{_who(party)} accepts {name}, which no state in its reach handles. Handle it on that "
+                "state.",
                 party.origin,
             )
 
 
 def _check_one_meaning(chart: Chart, party: Invoke) -> Iterator[Finding]:
-    for (upper, name), (lower, other) in permutations(_writings(chart, party), 2):
-        if name == other and lower.within(upper) and _targets(upper, name) != _targets(lower, name):
-            yield warn(
-                f'{name} from {_who(party)} leads one way in "{lower.key}" and another in "{upper.key}". '
-                "Use two events, so that each has one meaning.",
-                lower.on[name][0].origin,
-            )
+    owned = seat_of(chart, party).writings
+    for lower, name in _in_order(owned):
+        for upper in lower.lineage():
+            if (
+                upper is not lower
+                and (upper, name) in owned
+                and _targets(upper, name) != _targets(lower, name)
+            ):
+                yield warn(
+                    f'{name} from {_who(party)} leads one way in "{lower.key}" and another in "{upper.key}". '
+                    "Use two events, so that each has one meaning.",
+                    lower.on[name][0].origin,
+                )
 
 
 def _targets(state: Node, name: str) -> set[Node]:
@@ -60,21 +67,20 @@ def _targets(state: Node, name: str) -> set[Node]:
 
 
 def _check_gate_above(chart: Chart, gate: Invoke, lower: Invoke) -> Iterator[Finding]:
-    """Below an Agent's state, the deeper party is meant to take over; below a Gate's, it does so by accident."""
-    seat = seat_of(chart, lower)
-    for state, name in _writings(chart, gate):
-        if (state, name) in seat.writings:
-            continue
-        rivals = [rival for rival, other in _writings(chart, lower) if other == name and rival.within(state)]
-        for rival in rivals:
-            if (rival, name) not in seat_of(chart, gate).writings and rival.on[name][-1].guard is None:
-                yield warn(
-                    f'{name} from {_who(gate)} is refused while "{rival.key}" is active, since that takes it '
-                    f"for {_who(lower)}. Guard that route on the event's sender, or use two events.",
-                    rival.on[name][-1].origin,
-                )
-        is_unset = chart.events[name].audience is None
-        if lower.kind is InvokeKind.TURN and is_unset and state in seat.reach and not rivals:
+    """Below an Agent's state a deeper party is meant to take over. Below a Gate's, it is an accident."""
+    above, below = seat_of(chart, gate), seat_of(chart, lower)
+    gates_alone = _in_order(w for w in above.writings - below.writings if w[0] in below.reach)
+    names = {name for _, name in gates_alone}
+    rivals = _in_order(w for w in below.writings - above.writings if w[1] in names)
+    for rival, name in rivals:
+        if rival.on[name][-1].guard is None:
+            yield warn(
+                f'{name} from {_who(gate)} is refused while "{rival.key}" is active, since that takes it '
+                f"for {_who(lower)}. Guard that route on the event's sender, or use two events.",
+                rival.on[name][-1].origin,
+            )
+    for state, name in gates_alone:
+        if lower.kind is InvokeKind.TURN and chart.events[name].audience is None and name not in below.names:
             yield warn(
                 f'{name} on "{state.key}" belongs to {_who(gate)}, so {lower.src} cannot pick it. '
                 'Say who may send it, with audience="external", "agent" or "any" on the event.',

@@ -32,6 +32,7 @@ def emit(event: Event) -> None:
     step = acting("emit")
     payload = payload_of(event, "emit")
     step.shared.emitted.append((event.type, payload))
+    step.emits += ((type(event), payload),)
 
 
 def raise_event(event: Event, *, after: Duration | None = None, id: str | None = None) -> None:

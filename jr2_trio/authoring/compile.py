@@ -139,14 +139,14 @@ class _Compiler:
         gates = [invoke for invoke in draft.invokes if invoke.kind is InvokeKind.GATE]
         for invoke in draft.invokes:
             id = invoke.id or invoke.src
-            if invoke in gates:
+            if invoke in gates and invoke.id is None:
                 id = (node.keys or "gate") + (f".{gates.index(invoke)}" if len(gates) > 1 else "")
             node.invokes += (self.invoke(node, invoke, id),)
         for transition in node.transitions():
             if transition.targets == (node,) and transition.reenter is None and (node.invokes or node.delays):
                 self.refuse(
-                    f'"{node.key}" targets itself, which restarts nothing that it runs and none of its timers. '
-                    "Say reenter=True to restart them, or reenter=False to keep them.",
+                    f'"{node.key}" targets itself, which restarts nothing that it runs and none of its '
+                    "timers. Say reenter=True to restart them, or reenter=False to keep them.",
                     transition.origin,
                 )
 

@@ -51,7 +51,8 @@ class ModelContext:
             return parsed(self._model, fields_for(self._model, given or {}))
         except ValueError as error:
             raise ValueError(
-                f"the input does not fill {self._model.__name__} ({error}). Give those fields defaults, or use init=."
+                f"the input does not fill {self._model.__name__} ({error}). Give those fields defaults, or "
+                "use init=."
             ) from None
 
     def load(self, text: bytes) -> BaseModel:
@@ -131,7 +132,7 @@ def unsaveable_fields(model: type[BaseModel], seen: frozenset[type] = frozenset(
             yield f"{model.__name__}.{name} is excluded, so it would not be saved. Remove exclude=."
         for part in _classes(field.annotation):
             if issubclass(part, SecretStr | SecretBytes | Secret):
-                yield f"{model.__name__}.{name} is a secret, and context is saved. Give the secret to an Effect."
+                yield f"{model.__name__}.{name} is a secret, and context is saved. Give it to an Effect."
             elif issubclass(part, BaseModel) and part not in seen and part is not model:
                 yield from unsaveable_fields(part, seen | {model})
 

@@ -21,8 +21,8 @@ E = TypeVar("E", bound="Event")
 class Event(BaseModel):
     """The base of every event. Its fields are the payload, and its docstring tells the sender what it means.
 
-    The name on the wire is the class's name in snake_case, unless the class says `name=`. `audience=` is `"agent"`,
-    `"external"` or `"any"`; unset, the event belongs to the nearest Agent or Gate.
+    The name on the wire is the class's name in snake_case, unless the class says `name=`. `audience=` is
+    `"agent"`, `"external"` or `"any"`; unset, the event belongs to the nearest Agent or Gate.
     """
 
     __slots__ = ("_sender",)
@@ -125,7 +125,7 @@ class FromEvent(Generic[C]):
 
 
 def from_event(event: type[E], build: Callable[[C, E], object] | None = None) -> FromEvent[C]:
-    """An invoke's input, made from the event that entered the state: `build(context, event)`, or the event."""
+    """An invoke's input, from the event that entered the state: `build(context, event)`, or the event."""
     return FromEvent(event, build or _whole_event)
 
 

@@ -24,8 +24,8 @@ Migration = TypeVar("Migration", bound=Callable[[dict[str, Any]], object])
 class Machine(State[C], Generic[C, InputT, OutputT]):
     """A statechart. `context`, `input` and `output` are pydantic models.
 
-    The context is filled from the input's fields of the same name, or by `init(input)`. `budget_usd` limits what
-    a run of this Machine may spend on models. Raise `version` when saved runs must follow a change.
+    The context is filled from the input's fields of the same name, or by `init(input)`. `budget_usd` limits
+    what a run of this Machine may spend on models. Raise `version` when saved runs must follow a change.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
         return Invocation(self._draft, invoke)
 
     def migration(self, *, from_version: int) -> Callable[[Migration], Migration]:
-        """Decorates a function that rewrites a saved context, given as a dict, in place, for the next version."""
+        """Decorates a function that rewrites a saved context, a dict, in place, for the next version."""
         self._draft.check_unfrozen()
         if not 1 <= from_version < self.version:
             raise refusal(f"{self.id} is at version {self.version}. Raise version= above {from_version}.")
@@ -94,6 +94,11 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
             return migrate
 
         return register
+
+    def _slots(self) -> dict[str, Any]:
+        """What the Machine runs, by name."""
+        invokes = [invoke for state in self._draft.walk() for invoke in state.invokes] + self._spawns
+        return {i.src: self._replaced.get(i.src, i.slot) for i in invokes if i.slot is not None}
 
     def _with_slots(self, slots: Mapping[str, Any]) -> Self:
         """The same states, running other slots under these names. Both Machines are frozen."""

@@ -182,7 +182,7 @@ class State(Generic[C]):
         description: str | None = None,
         tags: Iterable[str] = (),
     ) -> State[C]:
-        """A child state that ends the Machine with a Failure, for a parent to catch; else the run ends `failed`."""
+        """A child state that ends the Machine with a Failure. Uncaught, that ends the run `failed`."""
         child = self._child(key, NodeKind.ATOMIC, False, description, tags, ())
         child._run(InvokeDraft(InvokeKind.FAIL, "fail", arguments=_arguments(reason=reason, detail=detail)))
         child._draft.is_failure = True
@@ -381,7 +381,8 @@ def synchronous(function: P, role: str) -> P:
         raise refusal(f"{role} must be a function; got {function!r}. If that is a call, wrap it in a lambda.")
     if isinstance(function, Slot) or inspect.iscoroutinefunction(function):
         raise refusal(
-            f"{role} runs inside a step, so it cannot wait or do I/O; {getattr(function, '__name__', function)} "
+            f"{role} runs inside a step, so it cannot wait or do I/O; "
+            f"{getattr(function, '__name__', function)} "
             "does. Decorate it with @effect, and run it with state.invoke(...)."
         )
     return function

@@ -81,7 +81,7 @@ class Configuration:
         return {child.key: self._value(child) for child in below}
 
     def select(self, event: str, passes: Passes) -> list[Transition]:
-        """The deepest passing transition of each region. A state is asked only if none below it took the event."""
+        """The deepest passing transition of each region. A state is asked only if none below took it."""
         if event not in self._routes:
             self._routes[event] = self._find_routes(self.chart.root, event)
         routes = self._routes[event]

@@ -71,6 +71,8 @@ class Macrostep:
     turns = 0
     answers: tuple[tuple[Node, JsonValue], ...] = ()
     """Each value given to `answer`, with the state whose action gave it."""
+    emits: tuple[tuple[Any, Mapping[str, Any]], ...] = ()
+    """The class and the payload of each event given to `emit`."""
     state: Node | None = None
     """The state whose code is running."""
     _context: Any = _UNLOADED
@@ -153,10 +155,10 @@ class Macrostep:
         self.payload = invoke.decode(result.output)
         succeeded = invoke.succeeded(self.payload)
         transitions = self._first(t for t in invoke.on_done if succeeded or t.route is not Route.OK)
-        if not transitions and invoke.kind is InvokeKind.EFFECT:
+        if not transitions and (invoke.kind is InvokeKind.EFFECT or invoke.binder is not None):
             raise Broken(
-                f"the outcome of {invoke.src} takes no transition ({invoke.origin}). Route it with on_outcome. "
-                f"The outcome was: {self.payload}"
+                f"the outcome of {invoke.src} takes no transition ({invoke.origin}). Route it with "
+                f"on_outcome. The outcome was: {self.payload}"
             )
         return transitions
 

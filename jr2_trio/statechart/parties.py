@@ -1,7 +1,7 @@
 """Who may send what: the seats of Agents and Gates, and the dry runs that decide what they can do now.
 
-A *writing* is one state's transitions for one event name. A party reaches the writings on its own state, above
-it, and below it as far as the next party. It owns those of them that the event's audience gives it.
+A *writing* is one state's transitions for one event name. A party reaches the writings on its own state,
+above it, and below it as far as the next party. It owns those of them that the event's audience gives it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

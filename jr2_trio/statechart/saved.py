@@ -73,8 +73,9 @@ def _purpose(what: After | Delayed) -> dict[str, Any]:
 def restore(chart: Chart, saved: Saved, serial: int, moment: Moment) -> Snapshot:
     """Read a saved run into a chart, following renames and migrations. Raises `Misfit`.
 
-    A Gate that an active state has gained is opened, and a Gate or timer that it has lost is dropped. Anything
-    else that it has gained starts when the state is next entered, since it may have run and finished before.
+    A Gate that an active state has gained is opened, and a Gate or timer that it has lost is dropped.
+    Anything else that it has gained starts when the state is next entered, since it may have run and finished
+    before.
     """
     shared = Shared(moment, serial, [])
     actors: dict[Path, Actor] = {}

@@ -1,8 +1,8 @@
 """The whole state of a run between two steps.
 
 A snapshot is a persistent tree: a step copies the Machines that it touches and shares the rest, so nothing
-reachable from a snapshot ever changes, and rolling back is keeping the old one. Every child Machine, invocation
-and timer has a serial number that its run never uses again.
+reachable from a snapshot ever changes, and rolling back is keeping the old one. Every child Machine,
+invocation and timer has a serial number that its run never uses again.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from typing import Any
 from .chart import Chart, Delay, Invoke, Node, Spent
 from .configuration import Configuration, History
 from .signals import Path
+
+_NOTHING = Spent()
 
 
 @dataclass(slots=True)
@@ -67,7 +69,7 @@ class Actor:
     children: dict[str, Actor]
     binding: str | None = None
     """The text of the Chart that it runs, if it is an Open body."""
-    spent: Spent = Spent()
+    spent: Spent = _NOTHING
 
     def copy(self) -> Actor:
         return Actor(

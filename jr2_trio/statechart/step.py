@@ -239,7 +239,7 @@ class _Tree:
                 result = macrostep.fault(error, f"binding {invoke.src}: ")
         elif chart is None and result is None:
             result = macrostep.fault(Broken(f"{invoke.src} is an Open part. Bind it with customize()."))
-        # A child that cannot start still gets a place in the tree, so that its result is routed like any other.
+        # A child that cannot start still gets a place in the tree, so its result is routed as usual.
         child = _new_actor(chart or macrostep.actor.chart, self._shared.next_serial(), invoke, binding)
         path = (*macrostep.path, start.id)
         self._children_to_change(macrostep.actor)[start.id] = child
