@@ -26,7 +26,7 @@ _REFUSALS = {refusal.status: refusal for refusal in RequestError.__subclasses__(
 
 
 class NoAnswer(Unavailable):
-    """The request was sent and its answer was lost, so it may have been done. Repeat it with its key."""
+    """The answer was lost, so the request may have been done. Repeat it with its key."""
 
 
 @asynccontextmanager

@@ -108,7 +108,7 @@ class Run:
     async def send(self, gate: str, event: Payload, *, key: str | None = None) -> None:
         """Deliver an Event, or a dict with `type`, to an open Gate. Returns once the step is saved."""
         body = _as_json(event, "the event")
-        if name := getattr(type(event), "wire_name", None):
+        if name := getattr(type(event), "__event_name__", None):
             body["type"] = name
         await self._calls.send(self.id, gate, body, key=read_key(key))
 

@@ -6,9 +6,10 @@ believed, and the token is never sent to whatever has taken its port since.
 
 import fcntl
 import json
+import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -37,7 +38,10 @@ def record_address(root: Path, address: Address) -> Iterator[None]:
         try:
             yield
         finally:
-            path.unlink(missing_ok=True)
+            # An Orchestrator on another state folder may have recorded its own address since.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                    path.unlink()
 
 
 def live_address(root: Path) -> Address | None:
