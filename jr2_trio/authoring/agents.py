@@ -115,7 +115,7 @@ class Agent(Slot):
         self.thinking_level = thinking_level
         self.description = description
         self.tools = _checked_tools(who, tools, workspace)
-        self.mcp = _checked_servers(who, mcp)
+        self.mcp = _checked_servers(who, mcp, workspace)
         self.nudges = nudges
         self.max_steps = max_steps
         self.timeout = None if timeout is None else _time_limit(who, timeout)
@@ -177,11 +177,16 @@ def _checked_tools(who: str, tools: Sequence[Tool], access: Access) -> tuple[Too
     return tuple(tools)
 
 
-def _checked_servers(who: str, servers: Sequence[Mcp]) -> tuple[Mcp, ...]:
+def _checked_servers(who: str, servers: Sequence[Mcp], access: Access) -> tuple[Mcp, ...]:
     if not isinstance(servers, list | tuple) or not all(isinstance(server, Mcp) for server in servers):
         raise refusal(f'{who}: mcp is a list such as [Mcp("docs", url="https://...")].')
     if len({server.name for server in servers}) < len(servers):
         raise refusal(f"{who}: two of its MCP servers have one name.")
+    if access == "none" and any(each.server.command for each in servers):
+        raise refusal(
+            f'{who}: with workspace="none", an MCP server\'s command has no Workspace to run in. Give the server '
+            'a url, or the Agent workspace="read".'
+        )
     return tuple(servers)
 
 

@@ -165,12 +165,10 @@ class Conversation:
                 self.listed[entry.server] = entry.tools
 
     def _open_calls(self) -> list[str]:
-        results = 0
-        for message in reversed(self.messages):
+        for results, message in enumerate(reversed(self.messages)):
             if not isinstance(message, ToolResult):
                 calls = message.calls if isinstance(message, AssistantMessage) else ()
                 return [call.id for call in calls[results:]]
-            results += 1
         return []
 
 

@@ -45,6 +45,7 @@ class McpSession:
         self._server = server
         self._reach = reach
         self._client: Client | None = None
+        self._refusal = ""
 
     async def hold(self, *, task_status: trio.TaskStatus[tuple[ToolSpec, ...]]) -> None:
         """Connect, give `nursery.start` the server's tools, and stay connected until cancelled.
@@ -103,12 +104,20 @@ class McpSession:
                 headers={"authorization": f"Bearer {stand_in(server.secret)}"} if server.secret else {},
                 timeout=httpx2.Timeout(server.timeout, read=None),
                 trust_env=False,
+                event_hooks={"response": [self._note_refusal]},
             ) as http,
             Client(
                 streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
             ) as client,
         ):
             yield client
+
+    async def _note_refusal(self, response: httpx2.Response) -> None:
+        # The SDK's error leaves out the status, and the Custodian's reason for not letting a request through.
+        if response.request.method == "POST":
+            self._refusal = (
+                f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
+            )
 
     async def _list(self, client: Client) -> tuple[ToolSpec, ...]:
         page = await client.list_tools()
@@ -139,7 +148,7 @@ class McpSession:
             error = error.exceptions[0]
         if isinstance(error, trio.TooSlowError):
             return f"no answer in {self._server.timeout:g} s"
-        return str(error).rstrip(".") or type(error).__name__
+        return (self._refusal or str(error)).rstrip(".") or type(error).__name__
 
 
 def _output(result: types.CallToolResult) -> Output:

@@ -55,7 +55,8 @@ class Edit(_Arguments):
 
 class Bash(_Arguments):
     """Run a shell command in the working directory, with no stdin. Gives the last 2000 lines or 50 KB of its
-    output. Each call is a new shell. What it leaves in the background is ended when you stop.
+    output. Each call is a new shell. What it leaves in the background runs until you stop, and a later call
+    cannot signal it.
     """
 
     command: str

@@ -1,0 +1,67 @@
+"""MCP servers, on stdio and on HTTP."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jr2_harness.providers.schemas import tool_name
+from jr2_trio.testing.model import Reply
+
+SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
+ADD = Reply.call("mcp__tickets__add", a=2, b=3)
+READ = tool_name("mcp__tickets__read.file")
+
+
+def test_a_stdio_server_runs_confined_with_fixed_tools_and_may_die(talk, model):
+    mcp = [{"name": "tickets", "command": SERVER}]
+    (talk.cwd / "long").write_text("x" * 100_000)
+    private = str(talk.harness.private / "settings.json")
+    model.add(ADD + Reply.call(READ, path="long") + Reply.call(READ, path=private), "I stop.")
+    assert talk.run(mcp=mcp).outcome == "completed"
+    total, long, hidden = model.requests[1].results
+    assert total == "5"
+    assert "characters cut" in long
+    assert "Permission denied" in hidden
+
+    (talk.cwd / "more-tools").touch()
+    model.add(Reply.call("mcp__tickets__die") + ADD, Reply.pick("finish"))
+    assert talk.run(mcp=mcp).outcome == "ended"
+    assert model.requests[2].body["tools"] == model.requests[0].body["tools"]
+    assert all("failed" in result or "stopped" in result for result in model.requests[3].results)
+
+
+def test_an_http_server_is_reached_through_the_custodian(talk, model, mcp_listener):
+    url = f"http://127.0.0.1:{mcp_listener.getsockname()[1]}/mcp"
+    with subprocess.Popen([*SERVER, str(mcp_listener.fileno())], pass_fds=[mcp_listener.fileno()]) as server:
+        try:
+            model.add(ADD, "I stop.")
+            assert (
+                talk.run(workspace="none", mcp=[{"name": "tickets", "url": url, "tools": ["add"]}]).error
+                is None
+            )
+            missing = talk.run(mcp=[{"name": "tickets", "url": url, "tools": ["sub"]}]).error
+        finally:
+            server.kill()
+    assert model.requests[0].tools == ("mcp__tickets__add", "mcp__jr2__finish", "mcp__jr2__check")
+    assert model.requests[1].results == ("5",)
+    assert "it has no tool sub. It has: add, die, read.file" in missing.message
+
+
+@pytest.mark.parametrize(
+    ("server", "words"),
+    [
+        ({"command": ["no-such-program"]}, "no-such-program"),
+        ({"command": ["sh", "-c", "cat > /dev/null"], "timeout": 0.3}, "no answer in 0.3 s"),
+    ],
+)
+def test_a_server_that_does_not_start_fails_the_submission_by_name(talk, model, server, words):
+    error = talk.run(mcp=[{"name": "tickets"} | server]).error
+    assert error.message.startswith("the MCP server tickets cannot be used")
+    assert words in error.message
+    assert not model.requests
+
+
+def test_a_host_that_the_config_does_not_allow_is_named(talk, model):
+    assert "egress" in talk.run(mcp=[{"name": "tickets", "url": f"{model.url}/mcp"}]).error.message
