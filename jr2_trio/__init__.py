@@ -22,7 +22,18 @@ if TYPE_CHECKING:
     )
     from .authoring.agents import Agent, Mcp
     from .authoring.command import Command, arg
-    from .authoring.config import Config, Git, GitCredential, Provider, Secret
+    from .authoring.config import (
+        Cluster,
+        Config,
+        Git,
+        GitCredential,
+        GitIdentity,
+        GitPush,
+        GitSigning,
+        Provider,
+        Sandbox,
+        Secret,
+    )
     from .authoring.customize import customize
     from .authoring.dispatch import Dispatch
     from .authoring.events import AgentFault, Event, WorkspaceLost, from_event
@@ -46,6 +57,7 @@ __all__ = [
     "Agent",
     "AgentFault",
     "ChartText",
+    "Cluster",
     "Command",
     "Config",
     "Dispatch",
@@ -54,6 +66,9 @@ __all__ = [
     "Fault",
     "Git",
     "GitCredential",
+    "GitIdentity",
+    "GitPush",
+    "GitSigning",
     "Http",
     "Jr2Error",
     "LoadError",
@@ -64,6 +79,7 @@ __all__ = [
     "Push",
     "RequestError",
     "Retry",
+    "Sandbox",
     "Secret",
     "Source",
     "State",
@@ -111,7 +127,18 @@ _HOMES = {
     ),
     "authoring.agents": ("Agent", "Mcp"),
     "authoring.command": ("Command", "arg"),
-    "authoring.config": ("Config", "Git", "GitCredential", "Provider", "Secret"),
+    "authoring.config": (
+        "Cluster",
+        "Config",
+        "Git",
+        "GitCredential",
+        "GitIdentity",
+        "GitPush",
+        "GitSigning",
+        "Provider",
+        "Sandbox",
+        "Secret",
+    ),
     "authoring.customize": ("customize",),
     "authoring.dispatch": ("Dispatch",),
     "authoring.events": ("AgentFault", "Event", "WorkspaceLost", "from_event"),
