@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from jr2_trio.analysis.checks import check_chart
 from jr2_trio.analysis.effect_secrets import secret_refusals, secret_warnings
 from jr2_trio.authoring.config import Config
 from jr2_trio.charts.binding import attach
 from jr2_trio.charts.door import ChartRefusal
 from jr2_trio.charts.wrapper import CHART_NAME, CHART_NAME_RULE, CHART_SUFFIX, Wrapper, read_chart
+from jr2_trio.sandbox.checks import workspace_refusals
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import LoadError
 
@@ -62,6 +64,9 @@ def check_workflows(charts: Mapping[str, Chart], config: Config) -> list[str]:
 def _check_machines(checked: Checked) -> None:
     for chart in checked.charts.values():
         attach(chart)
+    findings = [check_chart(chart) for chart in checked.charts.values()]
+    _refuse(line for found in findings for line in found.refusals)
+    checked.warnings += dict.fromkeys(line for found in findings for line in found.warnings)
 
 
 def _check_chart_files(checked: Checked, package: Package) -> None:
@@ -79,9 +84,7 @@ def _check_chart_files(checked: Checked, package: Package) -> None:
         elif not CHART_NAME.fullmatch(name):
             problems.append(f"{file}: {CHART_NAME_RULE}.")
         elif not wrapper.fields:
-            problems.append(
-                f"{file}: the input of {workflow} takes no Chart. Give it a field of type ChartText."
-            )
+            problems.append(f"{file}: the input of {workflow} takes no Chart. Give it a field of type ChartText.")
         else:
             try:
                 text = read_chart((package.root / file).read_bytes())
@@ -99,6 +102,7 @@ def _check_against_config(checked: Checked, kept: Collection[str] | None) -> Non
     checked.warnings += dispatches.warnings
     _refuse(secret_refusals(charts.values(), config))
     checked.warnings += secret_warnings(charts.values(), config)
+    _refuse(workspace_refusals(charts, config))
 
 
 def _refuse(problems: Iterable[str]) -> None:

@@ -47,13 +47,11 @@ def _check(
     wrapper = Wrapper.of(callee) if callee is not None and chart_name else None
     is_named = wrapper is not None and bool(wrapper.fields)
     if is_named and slot.workflow not in file_charts and kept is None:
-        findings.warnings.append(
-            f"{slot.workflow} is not a Chart file, so it must be kept with `jr2 chart put`."
-        )
+        findings.warnings.append(f"{slot.workflow} is not a Chart file, so it must be kept with `jr2 chart put`.")
     elif callee is None or (chart_name and slot.workflow not in (*file_charts, *(kept or ()))):
         known = ", ".join([*charts, *file_charts, *(kept or ())])
         return Findings([f"it dispatches to {slot.workflow}, which is not a Workflow. There are: {known}."])
-    sent, model = slot.input_schema(), callee and callee.source.input_model
+    sent, model = slot.input_schema(), callee.source.input_model if callee else None
     if sent is not None and model is not None:
         taken = without_fields(model.model_json_schema(), wrapper.fields if wrapper else ())
         for fits, line in _Comparison(sent, taken).misfits(sent, taken, "input"):
@@ -76,7 +74,7 @@ class _Comparison:
         self._open: set[tuple[int, int]] = set()
 
     def misfits(self, sent: Schema, taken: Schema, at: str) -> Iterator[tuple[bool | None, str]]:
-        """Each way in which `sent` may hold what `taken` refuses: False if it can, None if that is undecided."""
+        """Each way for `sent` to hold what `taken` refuses, with False if it can and None if undecided."""
         sent, taken = _resolved(sent, self._roots[0]), _resolved(taken, self._roots[1])
         pair = id(sent), id(taken)
         if pair in self._open:  # a model that holds itself
@@ -97,9 +95,7 @@ class _Comparison:
 
     def _member_misfits(self, sent: Schema, taken: Schema, at: str) -> Iterator[tuple[bool | None, str]]:
         for name in taken.get("required", ()):
-            if name not in sent.get("required", ()) and "default" not in sent.get("properties", {}).get(
-                name, ()
-            ):
+            if name not in sent.get("required", ()) and "default" not in sent.get("properties", {}).get(name, ()):
                 yield False, f"{at}.{name} is required, but may not be sent"
         for name, schema in sent.get("properties", {}).items():
             if name in taken.get("properties", ()):

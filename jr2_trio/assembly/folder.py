@@ -4,8 +4,8 @@
     assemblies/<hash>.json    its record
     assemblies/current        one line: the hash under which new runs start
 
-Each is on disk before the next is written, and they are deleted in the opposite order. So whenever the process
-dies, a record means a whole tree, and `current` names a record. All methods block on the disk.
+Each is on disk before the next is written, and they are deleted in the opposite order. So whenever the
+process dies, a record means a whole tree, and `current` names a record. All methods block on the disk.
 """
 
 import logging

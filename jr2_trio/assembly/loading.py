@@ -56,9 +56,7 @@ def workflow_files(root: Path) -> dict[str, str]:
 def load_workflow(package: Package, file: str) -> Chart:
     machine = getattr(package.load(file), "machine", None)
     if not isinstance(machine, Machine):
-        raise LoadError(
-            f"{file} must define `machine = Machine(...)`. If it is not a Workflow, start its name with _."
-        )
+        raise LoadError(f"{file} must define `machine = Machine(...)`. If it is not a Workflow, start its name with _.")
     try:
         chart = compiled(machine)
         attach(chart)
@@ -69,7 +67,8 @@ def load_workflow(package: Package, file: str) -> Chart:
 
 def load_workflows(package: Package) -> dict[str, Chart]:
     """Raises one `LoadError` for all the files that fail."""
-    charts, problems = {}, []
+    charts = {}
+    problems: list[str] = []
     for name, file in workflow_files(package.root).items():
         try:
             charts[name] = load_workflow(package, file)
@@ -87,9 +86,7 @@ def chart_files(root: Path) -> Iterator[Path]:
         for path in _visible(folder):
             if path.is_dir() and not path.is_symlink():
                 pending.append(path)
-            elif path.name.lower().endswith(CHART_SUFFIX) or (
-                path.suffix == ".json" and folder != pending[0]
-            ):
+            elif path.name.lower().endswith(CHART_SUFFIX) or (path.suffix == ".json" and folder != pending[0]):
                 yield path.relative_to(root)
 
 

@@ -162,7 +162,7 @@ class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
             raise refusal(f"{name}: size is at most {CHART_BYTES} bytes; got {size}.")
 
     def lending(self, swap: Callable[[Any], Any]) -> Self:
-        """A copy that lends `swap(part)` in place of each Agent, Effect and Machine. `customize` calls this."""
+        """A copy that lends `swap(part)` in place of each Agent, Effect and Machine."""
         body = copy.copy(self)
         body.agents = {name: swap(agent) for name, agent in self.agents.items()}
         body.effects = {name: swap(effect) for name, effect in self.effects.items()}
@@ -239,9 +239,7 @@ class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
         if inspect.iscoroutinefunction(function):
             raise refusal(f"{who} is async, but guards and actions do no I/O. Lend it as an @effect.")
         parameters = inspect.signature(function).parameters
-        if any(
-            each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in parameters.values()
-        ):
+        if any(each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in parameters.values()):
             raise refusal(f"{who} must name each parameter, since a Chart's params are given as keywords.")
         try:
             hints = get_type_hints(function, include_extras=True)

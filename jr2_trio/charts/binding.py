@@ -14,7 +14,7 @@ from jr2_trio.statechart.chart import Chart, EventType, Invoke, InvokeKind, Node
 
 from .briefing import briefing
 from .data import DataCodec, refuse
-from .door import ChartRefusal, admit
+from .door import ChartRefusal, admit, readmit
 from .grammar import Schema, grammar
 from .lent import lent_slots
 from .text import shown
@@ -30,7 +30,7 @@ class BodyBinder:
         self.named: Callable[[str], Any] = lambda name: None
         """The text of a named Chart, or None. Whoever keeps named Charts replaces this."""
         self._body = body
-        self._chart = lru_cache(_CHARTS_KEPT)(lambda text: admit(json.loads(text), body))
+        self._chart = lru_cache(_CHARTS_KEPT)(lambda text: readmit(json.loads(text), body))
 
     def bind(self, input: Any) -> tuple[str, JsonValue]:
         text, rest = input["chart"], {key: value for key, value in input.items() if key not in _NOT_INPUT}
@@ -87,9 +87,7 @@ def _lent_parts(body: OpenBody) -> Chart:
         if lent.part is not None:
             state = Node(name, NodeKind.ATOMIC, root, origin=body.origin)
             machine = compiled(lent.part) if lent.kind is InvokeKind.MACHINE else None
-            state.invokes = (
-                Invoke(state, name, name, lent.kind, lent.part, machine=machine, origin=body.origin),
-            )
+            state.invokes = (Invoke(state, name, name, lent.kind, lent.part, machine=machine, origin=body.origin),)
             root.children.append(state)
     if root.children:
         root.kind, root.initial = NodeKind.COMPOUND, root.children[0]

@@ -7,10 +7,10 @@ A Chart is a statechart written as one JSON object. It starts in the state that 
 when it reaches a top-level state of type "final".
 
 - A state's "invoke" runs one thing until the state is left. Its "src" and "input" are listed in the schema.
-- An Effect or a Machine finishes by itself: say where to go in its "onDone", and in "onError" if it may fail. \
-"onDone" fires for every outcome of an Effect, good or bad; the outcome is event.output.
-- An Agent does not finish by itself, and has no "onDone". It ends its Turn by picking one of the events in its \
-state's "on". A Gate waits in the same way for a person to send one.
+- An Effect or a Machine finishes by itself: say where to go in its "onDone", and in "onError" if it may \
+fail. "onDone" fires for every outcome of an Effect, good or bad; the outcome is event.output.
+- An Agent does not finish by itself, and has no "onDone". It ends its Turn by picking one of the events \
+in its state's "on". A Gate waits in the same way for a person to send one.
 - Declare each such event under "events", with a JSON Schema for its payload, and handle each one you declare.
 - A target is a sibling's key, or ".child". A list of transitions is tried in order.
 - {{context.a.b}}, {{event.field}} and {{input.key}} insert data into a string; {"$ref": "context.a"} stands \
@@ -18,8 +18,8 @@ for a whole value. There are no expressions and no comparisons: a condition is o
 - event.* can be read only by a transition's own guard and actions. To use it later, as in a prompt, copy it \
 there with {"type": "set", "path": "name", "from": {"$ref": "event.field"}}, then read context.name.
 
-If the Chart is refused, nothing has run, and you get one line for each fault, starting with where it is. Mend \
-them all and send the whole Chart again."""
+If the Chart is refused, nothing has run, and you get one line for each fault, starting with where it is. \
+Mend them all and send the whole Chart again."""
 
 
 def briefing(body: OpenBody) -> str:

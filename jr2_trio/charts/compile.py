@@ -105,9 +105,7 @@ class _Compiler:
             node.always += (transition,)
         else:
             if not node.delays or node.delays[-1].key != edge.key:
-                seconds = (
-                    self._body.delays[edge.key] if edge.key in self._body.delays else int(edge.key) / 1000
-                )
+                seconds = self._body.delays[edge.key] if edge.key in self._body.delays else int(edge.key) / 1000
                 node.delays += (Delay(edge.key, seconds),)
             node.delays[-1].transitions += (transition,)
 
@@ -129,7 +127,8 @@ class _Compiler:
         return invoke
 
     def _guard(self, text: Any, origin: str) -> Guard:
-        match {"type": text} if isinstance(text, str) else text:
+        written: Any = {"type": text} if isinstance(text, str) else text
+        match written:
             case {"type": name, "params": {"id": id}} if name == SENT_BY:
                 return lambda data, event: getattr(event, "sender", None) is None or event.sender.id == id
             case {"type": name} if name == FAILURE:
@@ -146,9 +145,7 @@ class _Compiler:
                 return lambda data, event: combine(guard(data, event) for guard in guards)
 
     def _actions(self, where: Where, holder: Text, key: str) -> tuple[Action, ...]:
-        return tuple(
-            self._action(text, dotted((*where, key, n))) for n, text in enumerate(holder.get(key, ()))
-        )
+        return tuple(self._action(text, dotted((*where, key, n))) for n, text in enumerate(holder.get(key, ())))
 
     def _action(self, text: Text, origin: str) -> Action:
         lent = self._body.actions.get(text["type"])
@@ -198,9 +195,7 @@ def _input(lent: Lent, template: Any, origin: str) -> Callable[[Data, object], J
     def give(data: Data, event: object) -> JsonValue:
         resolver = Resolver(data, None, origin)
         if lent.kind is InvokeKind.TURN:
-            return {
-                key: True if key == "continue" else resolver.text(value) for key, value in template.items()
-            }
+            return {key: True if key == "continue" else resolver.text(value) for key, value in template.items()}
         input: Any = resolver.value(template)
         if lent.kind is InvokeKind.EFFECT:
             sole = lent.inputs and lent.inputs.sole
@@ -238,8 +233,6 @@ def _enforcer(ceilings: Ceilings) -> Callable[[Spent, int], None]:
         if spent.microsteps > ceilings.transitions + 1:  # entering the initial state is a microstep too
             hit_ceiling("transitions", f"it would have taken more than {ceilings.transitions} transitions")
         if children > ceilings.fan_out:
-            hit_ceiling(
-                "fanOut", f"it would have run {children} things at once; the most is {ceilings.fan_out}"
-            )
+            hit_ceiling("fanOut", f"it would have run {children} things at once; the most is {ceilings.fan_out}")
 
     return enforce

@@ -1,4 +1,4 @@
-"""A running Chart's data: resolving references, and the four built-in actions. All of it is bounded in size."""
+"""A running Chart's data: resolving references, and the four built-in actions. All of it is bounded."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -104,9 +104,7 @@ class Resolver:
     def _find(self, reference: Reference) -> Any:
         if reference.root == "event":
             return value_at(_event_fields(self._payload, reference.path[0]), reference.path)
-        return value_at(
-            self._data.context if reference.root == "context" else self._data.input, reference.path
-        )
+        return value_at(self._data.context if reference.root == "context" else self._data.input, reference.path)
 
 
 def _event_fields(payload: Any, wanted: str) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, Route
-from jr2_trio.wire.limits import JSON_DEPTH
+from jr2_trio.wire.limits import CHART_PATH_SEGMENTS
 
 from .data import ABSENT, value_at
 from .outline import Edge, Outline
@@ -42,7 +42,7 @@ def dataflow_faults(outline: Outline, input_keys: Collection[str] | None) -> Ite
 
 
 def _templates(outline: Outline) -> Iterator[tuple[Where, object, Edge | None, bool]]:
-    """Each value in which references resolve, the transition whose event it may read, and if it is a `from`."""
+    """Each value where references resolve, the transition whose event it may read, and if it is a `from`."""
     for call in outline.calls:
         yield (*call.where, "input"), call.text.get("input"), None, False
     for use in (*outline.guards, *outline.actions):
@@ -56,8 +56,7 @@ def _malformed(written: object) -> str:
     if isinstance(written, dict):
         return '"$ref" must be the only key of its object, and a string'
     return (
-        f"{shown(written)} is not a reference. Write context., event. or input. and then a path; "
-        "there are no operators"
+        f"{shown(written)} is not a reference. Write context., event. or input. and then a path; there are no operators"
     )
 
 
@@ -104,9 +103,7 @@ class _Flow:
 
     def _event_lacks(self, path: Path, edge: Edge | None, may_be_absent: bool) -> str | None:
         if edge is None or edge.route in (Route.ALWAYS, Route.AFTER):
-            return (
-                'cannot be read here: only on, onDone and onError have an event. Copy it with a "set" there'
-            )
+            return 'cannot be read here: only on, onDone and onError have an event. Copy it with a "set" there'
         schema = self._schema(path, edge)
         if schema is None:  # the event is undeclared or its schema is faulty, which has its own line
             return None
@@ -144,7 +141,8 @@ class _Flow:
                     if source.root != "context":
                         if self.lacks(copied, edge) is None:
                             return True
-                    elif copied.path not in seen and len(copied.path) <= JSON_DEPTH:
+                        self.steps += 20  # a miss is put into words, which costs more
+                    elif copied.path not in seen and len(copied.path) <= CHART_PATH_SEGMENTS:
                         seen.add(copied.path)
                         pending.append(copied.path)
         return False

@@ -4,14 +4,17 @@ Each stage may assume all that the earlier ones checked, so a stage that finds f
 bounded by the limits on the text, and a report is cut at `_MOST_FAULTS` lines.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from jr2_trio.analysis.checks import own_findings
 from jr2_trio.authoring.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
+from jr2_trio.statechart.parties import PARTIES
+from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Refused
-from jr2_trio.wire.limits import CHART_LEVELS, CHART_STATES
 
 from .compile import compile_chart
 from .dataflow import dataflow_faults
@@ -35,10 +38,18 @@ class ChartRefusal(Refused):
 
 def admit(text: Any, body: OpenBody, input_keys: Collection[str] | None = None) -> Chart:
     """Raises `ChartRefusal`. With `input_keys` None, `input.` references may name any key."""
+    chart = readmit(text, body, input_keys)
+    _stop_at(_trial_faults(chart))
+    return chart
+
+
+def readmit(text: Any, body: OpenBody, input_keys: Collection[str] | None = None) -> Chart:
+    """For a Chart that a run has bound: the door without the load warnings, which a newer jr2 may add to."""
     _stop_at(raw_faults(text))
     _stop_at(_size_faults(text, body))
     _stop_at(grammar_faults(text))
     outline = Outline(text, lent_slots(body))
+    _stop_at(_count_faults(outline))
     _stop_at(
         chain(
             name_faults(outline, body),
@@ -64,10 +75,10 @@ def _size_faults(text: object, body: OpenBody) -> Iterator[Fault]:
     if (size := len(canonical(text).encode())) > body.ceilings.size:
         yield Fault((), f"is {size} bytes; the size ceiling is {body.ceilings.size}")
     states = list(_states((), text))
-    if len(states) > CHART_STATES:
-        yield Fault((), f"has {len(states)} states; the most is {CHART_STATES}")
-    if too_deep := [where for where in states if len(where) > 2 * CHART_LEVELS]:
-        yield Fault(too_deep[0], f"states nest at most {CHART_LEVELS} levels deep")
+    if len(states) > limits.CHART_STATES:
+        yield Fault((), f"has {len(states)} states; the most is {limits.CHART_STATES}")
+    if too_deep := [where for where in states if len(where) > 2 * limits.CHART_LEVELS]:
+        yield Fault(too_deep[0], f"states nest at most {limits.CHART_LEVELS} levels deep")
 
 
 def _states(where: Where, state: object) -> Iterator[Where]:
@@ -75,3 +86,26 @@ def _states(where: Where, state: object) -> Iterator[Where]:
         for key, child in state["states"].items():
             yield (*where, "states", key)
             yield from _states((*where, "states", key), child)
+
+
+def _count_faults(outline: Outline) -> Iterator[Fault]:
+    parties = Counter(call.state for call in outline.calls if call.lent and call.lent.kind in PARTIES)
+    for what, count, most in (
+        ("transitions", sum(len(edge.targets()) or 1 for edge in outline.edges), limits.CHART_TRANSITIONS),
+        ("events", len(outline.text.get("events", ())), limits.CHART_EVENTS),
+        ("invokes", len(outline.calls), limits.CHART_INVOKES),
+        ("Gates and Turns", parties.total(), limits.CHART_PARTIES),
+    ):
+        if count > most:
+            yield Fault((), f"has {count} {what}; the most is {most}")
+    for state, count in parties.items():
+        if count > limits.STATE_PARTIES:
+            yield Fault(state.where, f"has {count} Gates and Turns; the most is {limits.STATE_PARTIES}")
+
+
+def _trial_faults(chart: Chart) -> Iterator[str]:
+    """All that would only be a warning for a Python Machine, since nobody is there to read a Chart's."""
+    for finding in own_findings(chart):
+        problem, _, remedy = finding.problem.partition(". ")
+        is_for_python = "=" in remedy
+        yield f"{finding.origin}: {problem if is_for_python else finding.problem}"

@@ -130,16 +130,12 @@ def _invoke(body: OpenBody | None) -> Schema:
         if body.models and slots:
             src = _either(src, {**_NAME, "description": "One of the Chart's own agents."})
         src = {**src, "description": "\n".join(f"{name}: {slot.summary}" for name, slot in slots.items())}
-    return _object(
-        ["src"], src=src, id=_NAME, input={}, onDone=_ref("Transitions"), onError=_ref("Transitions")
-    )
+    return _object(["src"], src=src, id=_NAME, input={}, onDone=_ref("Transitions"), onError=_ref("Transitions"))
 
 
 def _guard(body: OpenBody | None) -> Schema:
     guards = {**_list(_ref("Guard")), "minItems": 1}
-    operators = [
-        _object([key], **{key: guards if key != "not" else _ref("Guard")}) for key in ("not", "and", "or")
-    ]
+    operators = [_object([key], **{key: guards if key != "not" else _ref("Guard")}) for key in ("not", "and", "or")]
     if body is None:
         return _either(_TEXT, _object(["type"], type=_TEXT, params={"type": "object"}), *operators)
     sent_by = _object(["type", "params"], type={"const": SENT_BY}, params=_object(["id"], id=_TEXT))
@@ -165,9 +161,7 @@ def _action(body: OpenBody | None) -> Schema:
 def _call(name: str, lent: LentFunction) -> Schema:
     fields = {str(field.alias): field.is_required() for field in lent.params.model_fields.values()}
     params = _object([key for key, required in fields.items() if required], **{key: {} for key in fields})
-    call = _object(
-        ["type", *(["params"] if any(fields.values()) else [])], type={"const": name}, params=params
-    )
+    call = _object(["type", *(["params"] if any(fields.values()) else [])], type={"const": name}, params=params)
     return {**call, "description": lent.function.__doc__} if lent.function.__doc__ else call
 
 
@@ -228,9 +222,7 @@ def validator_of(schema: Schema) -> Validator:
     def ref(validator: Any, name: str, value: object, holder: Schema) -> Iterator[ValidationError]:
         yield from validator.descend(value, resolved(holder))
 
-    def any_of(
-        validator: Any, forms: list[Schema], value: object, holder: Schema
-    ) -> Iterator[ValidationError]:
+    def any_of(validator: Any, forms: list[Schema], value: object, holder: Schema) -> Iterator[ValidationError]:
         forms = list(flattened(forms))
         typed = [form for form in forms if validator.is_type(value, form["type"])]
         if typed:
@@ -259,7 +251,8 @@ def _is_meant(form: Schema, value: object) -> bool:
 def schema_faults(validator: Validator, value: Any, at: Where) -> Iterator[Fault]:
     """In plain words, which never repeat more of the value than `shown` does."""
     for error in validator.iter_errors(value):
-        where, found = (*at, *error.absolute_path), error.instance
+        where = (*at, *error.absolute_path)
+        found: Any = error.instance
         rule: Any = error.validator_value
         schema: Any = error.schema
         match str(error.validator):
@@ -271,14 +264,10 @@ def schema_faults(validator: Validator, value: Any, at: Where) -> Iterator[Fault
                 yield Fault(where, f"needs {choices(key for key in rule if key not in found)}")
             case "type":
                 types = [rule] if isinstance(rule, str) else rule
-                yield Fault(
-                    where, f"must be {' or '.join(_TYPES.get(t, t) for t in types)}; got {shown(found)}"
-                )
+                yield Fault(where, f"must be {' or '.join(_TYPES.get(t, t) for t in types)}; got {shown(found)}")
             case "enum" | "const":
                 allowed = rule if error.validator == "enum" else [rule]
-                yield Fault(
-                    where, f"must be one of {', '.join(map(shown, allowed[:40]))}; got {shown(found)}"
-                )
+                yield Fault(where, f"must be one of {', '.join(map(shown, allowed[:40]))}; got {shown(found)}")
             case "anyOf" | "pattern":
                 yield Fault(where, error.message)
             case keyword:

@@ -51,10 +51,7 @@ _FAIL = Lent(InvokeKind.FAIL, Inputs(("reason",), ("detail",), frozenset({"reaso
 
 def lent_slots(body: OpenBody) -> dict[str, Lent]:
     """Everything that `src` may be, but for the Chart's own Agents."""
-    slots = {
-        name: Lent(InvokeKind.TURN, TURN_INPUTS, agent, agent.description)
-        for name, agent in body.agents.items()
-    }
+    slots = {name: Lent(InvokeKind.TURN, TURN_INPUTS, agent, agent.description) for name, agent in body.agents.items()}
     for name, effect in body.effects.items():
         description = effect.description if isinstance(effect, Function) else None
         slots[name] = Lent(InvokeKind.EFFECT, _effect_inputs(effect), effect, description)
@@ -73,9 +70,7 @@ def _effect_inputs(effect: Effect[Any, Any]) -> Inputs:
     if "properties" not in schema and isinstance(effect, Function) and (key := effect.parameter):
         return Inputs((key,), (), _text_keys({key: schema}), sole=key)
     properties, required = schema.get("properties", {}), schema.get("required", ())
-    return Inputs(
-        tuple(required), tuple(key for key in properties if key not in required), _text_keys(properties)
-    )
+    return Inputs(tuple(required), tuple(key for key in properties if key not in required), _text_keys(properties))
 
 
 def _text_keys(properties: Mapping[str, Any]) -> frozenset[str]:

@@ -37,7 +37,7 @@ def name_faults(outline: Outline, body: OpenBody) -> Iterator[Fault]:
             yield from _delay_faults((*state.where, "after", delay), delay, body)
         for name in state.text.get("on", ()):
             if (name == "*" or "." in name) and name not in _OWN_EVENTS:
-                why = f'name a declared event. Of "*" and dotted names, only these exist: {choices(_OWN_EVENTS)}'
+                why = f"name a declared event. Of dotted names, only these exist: {choices(_OWN_EVENTS)}"
                 yield Fault((*state.where, "on", name), why)
 
 
@@ -46,9 +46,7 @@ def event_faults(outline: Outline) -> Iterator[Fault]:
     for state in outline.states:
         for name in state.text.get("on", ()):
             if name not in declared and name != "*" and "." not in name:
-                yield _unknown(
-                    (*state.where, "on", name), name, 'declared in "events"', "Declared are", declared
-                )
+                yield _unknown((*state.where, "on", name), name, 'declared in "events"', "Declared are", declared)
     handled = {edge.key for edge in outline.edges if edge.route is Route.EVENT}
     for name, event in declared.items():
         if name not in handled:
@@ -64,9 +62,7 @@ def agent_faults(outline: Outline, body: OpenBody) -> Iterator[Fault]:
         yield from _model_faults(("agents", name, "model"), agent["model"], body)
         if (asked := agent.get("workspace", "write")) not in access:
             default = "" if "workspace" in agent else ", the default,"
-            yield Fault(
-                ("agents", name, "workspace"), f'"{asked}"{default} is not allowed. Set: {choices(access)}'
-            )
+            yield Fault(("agents", name, "workspace"), f'"{asked}"{default} is not allowed. Set: {choices(access)}')
 
 
 def input_faults(outline: Outline, body: OpenBody) -> Iterator[Fault]:
@@ -127,9 +123,7 @@ def _delay_faults(where: Where, delay: str, body: OpenBody) -> Iterator[Fault]:
     wall_clock = round(body.ceilings.wall_clock * 1000)
     if not _MILLISECONDS.fullmatch(delay):
         if delay not in body.delays:
-            yield _unknown(
-                where, delay, "whole milliseconds or a lent delay", "The lent delays are", body.delays
-            )
+            yield _unknown(where, delay, "whole milliseconds or a lent delay", "The lent delays are", body.delays)
     elif int(delay) > wall_clock:
         yield Fault(where, f"could never fire: the Chart may run for {wall_clock} ms (its wallClock ceiling)")
 

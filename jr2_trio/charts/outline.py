@@ -102,9 +102,7 @@ class Outline:
         self.edges = [edge for state in self.states for edge in _edges(state)]
         for call in self.calls:
             for key, route in (("onDone", Route.OUTCOME), ("onError", Route.ERROR)):
-                self.edges += _written(
-                    (*call.where, key), call.text.get(key, []), call.state, route, call=call
-                )
+                self.edges += _written((*call.where, key), call.text.get(key, []), call.state, route, call=call)
         self.guards = [
             guard
             for edge in self.edges
@@ -121,9 +119,7 @@ class Outline:
         first, *keys = target.split(".")
         if first.startswith("#"):
             if first[1:] != self.text.get("id") or not keys:
-                return (
-                    f'{shown(target)} must be "#", the Chart\'s "id", and then the keys that lead to a state'
-                )
+                return f'{shown(target)} must be "#", the Chart\'s "id", and then the keys that lead to a state'
             state = self.root
         elif first or not keys:
             state, keys = source.parent or source, [first, *keys]

@@ -1,4 +1,4 @@
-"""A Chart's events. Their schemas keep to keywords whose cost is linear: no pattern, reference or combination."""
+"""A Chart's events. Their schemas keep to cheap keywords: no pattern, reference or combination."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,9 +49,7 @@ def payload_schema_faults(schema: Mapping[str, Any], where: Where) -> Iterator[F
         yield Fault(where, 'must have "type": "object"')
     for reserved in ("type", "sender"):
         if reserved in schema.get("properties", ()) or reserved in schema.get("required", ()):
-            yield Fault(
-                (*where, "properties", reserved), f'jr2 sets an event\'s "{reserved}"; rename this field'
-            )
+            yield Fault((*where, "properties", reserved), f'jr2 sets an event\'s "{reserved}"; rename this field')
 
 
 def event_type(name: str, text: Mapping[str, Any]) -> EventType:
@@ -70,7 +68,7 @@ def event_type(name: str, text: Mapping[str, Any]) -> EventType:
 
 
 def presence(schema: Mapping[str, Any], path: Sequence[str]) -> bool | None:
-    """True if every payload has a value at `path`, False if some may, and None if the schema declares none."""
+    """True if every payload has a value at `path`, False if some may, None if the schema declares none."""
     certain = True
     for segment in path:
         if segment in schema.get("properties", ()):

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jr2_trio.wire.limits import JSON_DEPTH
+from jr2_trio.wire.limits import CHART_PATH_SEGMENTS
 
 from .text import Where
 
 Path = tuple[str, ...]
 
 SEGMENT = r"(?:[A-Za-z_][A-Za-z0-9_-]*|0|[1-9][0-9]{0,8})"
-PATH = rf"{SEGMENT}(?:\.{SEGMENT}){{0,{JSON_DEPTH - 1}}}"
+PATH = rf"{SEGMENT}(?:\.{SEGMENT}){{0,{CHART_PATH_SEGMENTS - 1}}}"
 PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 _REFERENCE = re.compile(rf"(?:context|event|input)\.{PATH}")
 

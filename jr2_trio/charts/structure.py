@@ -22,6 +22,9 @@ def structure_faults(outline: Outline) -> Iterator[Fault]:
         yield from _state_faults(state, outline)
     for edge in outline.edges:
         yield from _target_faults(edge, outline)
+    for call in outline.calls:
+        if call.runs(InvokeKind.EFFECT) and not call.text.get("onDone"):
+            yield Fault(call.where, 'needs "onDone", to say where the outcome of the Effect leads')
     yield from _shared_id_faults(outline)
     yield from _cycle_faults(outline)
     yield from _turn_faults(outline)
@@ -39,9 +42,7 @@ def _state_faults(state: State, outline: Outline) -> Iterator[Fault]:
         yield Fault(where, f'needs "initial", one of: {choices(regions)}')
     elif kind is NodeKind.COMPOUND and state.text["initial"] not in regions:
         initial = shown(state.text["initial"])
-        yield Fault(
-            (*where, "initial"), f"{initial} is not a state to start in. It may be: {choices(regions)}"
-        )
+        yield Fault((*where, "initial"), f"{initial} is not a state to start in. It may be: {choices(regions)}")
     if state.parent is None:
         return
     if kind is NodeKind.FINAL and state.parent.kind is NodeKind.PARALLEL:
@@ -69,7 +70,7 @@ def _shared_id_faults(outline: Outline) -> Iterator[Fault]:
     for call in outline.calls:
         for other in by_id[call.id]:
             if other.state in call.state.lineage() or other.state.beside(call.state):
-                why = f'can run at the same time as the invoke in "{other.state.keys}" with the id {shown(call.id)}'
+                why = f'can run together with an invoke of "{other.state.keys}" that has the same id'
                 yield Fault(call.where, f"{why}. Give each its own")
                 break
         else:
@@ -110,9 +111,7 @@ def _active_with(target: State) -> set[State]:
     while pending:
         state = pending.pop()
         for child in state.children.values():
-            if child not in found and (
-                state.kind is NodeKind.PARALLEL or child.key == state.text.get("initial")
-            ):
+            if child not in found and (state.kind is NodeKind.PARALLEL or child.key == state.text.get("initial")):
                 found.add(child)
                 pending.append(child)
     return found
@@ -121,20 +120,14 @@ def _active_with(target: State) -> set[State]:
 def _turn_faults(outline: Outline) -> Iterator[Fault]:
     turns = [call for call in outline.calls if call.runs(InvokeKind.TURN)]
     left = _states_that_can_be_left(outline) if turns else set()
-    parallel = {
-        above for state in outline.states if state.kind is NodeKind.PARALLEL for above in state.lineage()
-    }
+    parallel = {above for state in outline.states if state.kind is NodeKind.PARALLEL for above in state.lineage()}
     for call in turns:
         if "onDone" in call.text:
-            yield Fault(
-                (*call.where, "onDone"), 'a Turn ends when the Agent picks an event. Handle that in "on"'
-            )
+            yield Fault((*call.where, "onDone"), 'a Turn ends when the Agent picks an event. Handle that in "on"')
         if call.state in parallel:
             yield Fault(call.where, "an Agent's state may not be parallel, or have a parallel state below it")
         if call.state not in left:
-            yield Fault(
-                call.where, 'nothing ends this Turn. Add an event to "on" whose target leaves the state'
-            )
+            yield Fault(call.where, 'nothing ends this Turn. Add an event to "on" whose target leaves the state')
 
 
 def _states_that_can_be_left(outline: Outline) -> set[State]:

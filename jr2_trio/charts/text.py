@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 from jr2_trio.wire.limits import CHART_BYTES, CHART_VALUES, JSON_DEPTH, MIB
@@ -17,7 +18,7 @@ Where = tuple[str | int, ...]
 _SOURCE_BYTES = 4 * CHART_BYTES  # room for indentation
 _RESERVED_KEYS = ("__proto__", "prototype", "constructor")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_PLAIN = re.compile(r"[\w$*.-]{1,60}")
+_PLAIN = re.compile(r"[A-Za-z0-9_$*./-]{1,64}")
 _NAMES_LISTED = 40
 
 
@@ -37,7 +38,7 @@ def dotted(where: Where) -> str:
 
 
 def shown(value: object) -> str:
-    """An untrusted value as a report quotes it: short, on one line, with nothing that a terminal would obey."""
+    """An untrusted value as a report quotes it: short, on one line, with nothing a terminal would obey."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     text = json.dumps(value[:61] if isinstance(value, str) else value, ensure_ascii=False)
@@ -46,7 +47,7 @@ def shown(value: object) -> str:
 
 
 def choices(names: Iterable[str]) -> str:
-    listed = [name if _PLAIN.fullmatch(name) else shown(name) for name in names]
+    listed = [name if _PLAIN.fullmatch(name) else shown(name) for name in islice(names, _NAMES_LISTED + 1)]
     more = ", ..." if len(listed) > _NAMES_LISTED else ""
     return (", ".join(listed[:_NAMES_LISTED]) or "(none)") + more
 
@@ -112,7 +113,7 @@ def compact(value: object) -> str:
 
 
 def canonical(value: object) -> str:
-    """JSON with keys in UTF-16 order and numbers as JavaScript prints them, so that any client can hash it."""
+    """JSON with keys in UTF-16 order and numbers as JavaScript prints them, so any client can hash it."""
     if isinstance(value, dict):
         keys = sorted(value, key=lambda key: key.encode("utf-16-be"))
         return "{" + ",".join(f"{canonical(key)}:{canonical(value[key])}" for key in keys) + "}"

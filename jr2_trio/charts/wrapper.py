@@ -13,9 +13,7 @@ from .door import ChartRefusal, admit
 from .text import parse
 
 CHART_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
-CHART_NAME_RULE = (
-    "a Chart's name is 1 to 63 lower-case letters, digits and hyphens, and starts with no hyphen"
-)
+CHART_NAME_RULE = "a Chart's name is 1 to 63 lower-case letters, digits and hyphens, and starts with no hyphen"
 CHART_SUFFIX = ".chart.json"
 
 

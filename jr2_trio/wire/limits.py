@@ -35,5 +35,18 @@ IMPORT_SECONDS = 120  # to import a published Assembly
 CHART_BYTES = 1 * MIB  # the highest `size` ceiling
 CHART_STATES = 200
 CHART_LEVELS = 8
-CHART_VALUES = 20_000  # JSON values in one Chart
+CHART_TRANSITIONS = 1000  # one with several targets counts once for each
+CHART_PATH_SEGMENTS = 16  # in a reference, or an action's path
+CHART_EVENTS = 64
+CHART_INVOKES = 400
+CHART_PARTIES = 100  # Gates and Turns
+STATE_PARTIES = 4  # on one state of a Chart
+CHART_VALUES = 10_000  # JSON values in one Chart
 CHART_DATA_BYTES = 4 * MIB  # a running Chart's context, or its output
+
+# What is kept of one run.
+JOURNAL_BYTES = 16 * MIB  # its latest steps and frames
+JOURNAL_VALUE_BYTES = 64 * KIB  # a larger payload or context is left out of a journalled step
+RECEIPTS = 256  # the latest idempotency keys of its Gate sends, picks and tool calls
+FAULT_LENGTH = 8192
+TOOL_RESULT_LENGTH = 64 * KIB  # characters that a model reads of one of your tools
