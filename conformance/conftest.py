@@ -44,7 +44,7 @@ def repos(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def jr2(tmp_path_factory, model, repos):
-    """One Orchestrator for all tests, on the Instance in `instance/`. Leave it running, and its files as found."""
+    """One Orchestrator for all tests, on the Instance in `instance/`. Leave it running and unchanged."""
     root = tmp_path_factory.mktemp("shared") / "instance"
     write_shared_instance(root, model_url=model.url, repos_url=back_end().repo_url(repos))
     examples = [ROOT.parent / "shared" / "examples" / f"{name}.py" for name in _EXAMPLES]

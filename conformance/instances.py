@@ -19,7 +19,7 @@ def write_files(root, files):
 
 
 def write_instance(root, files):
-    """An Instance of these files, each given as text or as a Path to copy. It gets a config if it has none."""
+    """An Instance of these files, each as text or as a Path to copy. It gets a config if it has none."""
     config = 'from jr2_trio import Config\n\nconfig = Config(name="conformance")\n'
     return write_files(root, {"jr2_config.py": config, **files})
 
@@ -34,7 +34,12 @@ def write_shared_instance(root, *, model_url, repos_url):
             name="conformance",
             git=Git(credentials=[GitCredential(match={repos_url.split("://")[-1]!r})]),
             providers=[
-                Provider(name="anthropic", api="anthropic-messages", base_url={model_url!r}, key="ANTHROPIC_API_KEY")
+                Provider(
+                    name="anthropic",
+                    api="anthropic-messages",
+                    base_url={model_url!r},
+                    key="ANTHROPIC_API_KEY",
+                )
             ],
         )
     """

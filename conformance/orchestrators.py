@@ -44,7 +44,7 @@ def segment(name):
 
 
 class Orchestrator:
-    """What every back end offers. A back end implements `start`, `publish`, `close` and, if it can, `kill`."""
+    """What every back end offers. Each implements `start`, `publish`, `close` and, if it can, `kill`."""
 
     can_kill = False
     is_local = False
@@ -110,9 +110,7 @@ class Orchestrator:
     def spawn_cli(self, *arguments, env=None, cwd=None):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         env = {**self.env, **(env or {})}
-        with subprocess.Popen(
-            [*JR2, *arguments], cwd=cwd or self.root, env=env, text=True, **pipes
-        ) as process:
+        with subprocess.Popen([*JR2, *arguments], cwd=cwd or self.root, env=env, text=True, **pipes) as process:
             try:
                 yield process
             finally:

@@ -1,7 +1,7 @@
-"""The HTTP API's shapes, written as JSON Schemas from jr2 0.5.1's reference and not from this project's models.
+"""The HTTP API's shapes, as JSON Schemas written from jr2 0.5.1's reference, not from our own models.
 
-Every answer and frame that a test receives is checked here. An answer may have fields that the reference lacks,
-except in the open band, where one more field could be a leak.
+Every answer and frame that a test receives is checked here. An answer may have fields that the reference
+lacks, except in the open band, where one more field could be a leak.
 """
 
 import re
@@ -105,18 +105,14 @@ RECURSIVE = {
                 kind=one_of("event", "always", "after", "done", "error"),
             )
         ),
-        events=many(
-            fields(name=TEXT, description_=TEXT, audience_=one_of("agent", "external", "any"), input=ANY)
-        ),
+        events=many(fields(name=TEXT, description_=TEXT, audience_=one_of("agent", "external", "any"), input=ANY)),
         seats=many(fields(state=TEXT, party=PARTY, agent_=TEXT, names=TEXTS)),
         warnings=TEXTS,
     ),
 }
 MACHINE_DOC = {
     **named("MachineBodyDoc"),
-    **fields(
-        workflow=TEXT, opaqueStates_=TEXTS, chartsNotDrawn_=many(fields(path=TEXT, src=TEXT, reason=TEXT))
-    ),
+    **fields(workflow=TEXT, opaqueStates_=TEXTS, chartsNotDrawn_=many(fields(path=TEXT, src=TEXT, reason=TEXT))),
 }
 OBSERVATION = only(
     runId=TEXT,
@@ -162,9 +158,7 @@ LISTING = fields(
     unrunnable_=TEXT,
 )
 HELD = many(fields(hash=TEXT, kitVersion=TEXT, runs=TEXTS))
-ASSEMBLY = fields(
-    kitVersion=TEXT, current=either(fields(hash=TEXT, kitVersion=TEXT, workflows=TEXTS), NULL), held=HELD
-)
+ASSEMBLY = fields(kitVersion=TEXT, current=either(fields(hash=TEXT, kitVersion=TEXT, workflows=TEXTS), NULL), held=HELD)
 REPO_NODE = fields(
     node=TEXT,
     present=FLAG,
@@ -179,9 +173,7 @@ SURFACE = fields(
     instanceId=TEXT,
     runId=TEXT,
     sandbox_=TEXT,
-    menu=many(
-        fields(name=TEXT, description_=TEXT, input=ANY, semantics=one_of("ack", "poll"), briefing_=TEXT)
-    ),
+    menu=many(fields(name=TEXT, description_=TEXT, input=ANY, semantics=one_of("ack", "poll"), briefing_=TEXT)),
     allowed=TEXTS,
 )
 RECEIPT = fields(

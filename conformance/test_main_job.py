@@ -8,7 +8,7 @@ from tests.needs import need_shared
 from .instances import git
 from .orchestrators import PATIENCE
 
-# The test command keeps a tally of its runs, says when it has begun, and lasts long enough to be caught at it.
+# The test command keeps a tally of its runs, says when it has begun, and lasts long enough to catch.
 PROJECT = {
     ".gitignore": "__pycache__/\n",
     "calc.py": "def add(a, b):\n    return a - b\n",
@@ -32,9 +32,7 @@ FIX = "sed -i 's/a - b/a + b/' calc.py && git commit --quiet --all --message 'Ad
 
 
 @pytest.mark.kills
-def test_a_fix_reaches_the_origin_through_a_kill_in_the_turn_in_the_tests_and_at_the_gate(
-    jr2, model, make_origin
-):
+def test_a_fix_reaches_the_origin_through_a_kill_in_the_turn_in_the_tests_and_at_the_gate(jr2, model, make_origin):
     need_shared("examples/fix.py")
     origin, url = make_origin(PROJECT)
     asked_before = len(model.requests)
@@ -75,8 +73,4 @@ def test_an_agent_with_only_a_menu_sorts_a_ticket_and_its_conversation_is_kept(j
     [run] = jr2.http.get("/runs", params={"workflow": "triage", "status": "done", "limit": 1}).json()
     assert run["usage"]["requests"] == 1
     said = jr2.cli("logs", run["runId"][:8], "--conversation").stdout
-    assert (
-        said.index("It crashes on start.")
-        < said.index("This is \\u001b[31ma defect.")
-        < said.index("label: bug")
-    )
+    assert said.index("It crashes on start.") < said.index("This is \\u001b[31ma defect.") < said.index("label: bug")

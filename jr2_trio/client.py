@@ -31,7 +31,7 @@ class NoAnswer(Unavailable):
 
 @asynccontextmanager
 async def connect(url: str, token: str) -> AsyncIterator[Jr2]:
-    """The Orchestrator at `url`, opened by its Instance token. A wait outlasts that Orchestrator's restart."""
+    """The Orchestrator at `url`, opened by its Instance token. A wait outlasts its restart."""
     async with open_client(url, token) as client:
         yield Jr2(client, may_return=True)
 
@@ -70,7 +70,10 @@ class Client:
         return self._as(model, await self.request("GET", path, **options))
 
     async def read_list(self, model: type[Model], path: str, **options: Any) -> list[Model]:
-        return [self._as(model, each) for each in await self.request("GET", path, **options)]
+        found = await self.request("GET", path, **options)
+        if not isinstance(found, list):
+            raise self._not_an_orchestrator("its answer is not a list")
+        return [self._as(model, each) for each in found]
 
     async def start(self, workflow: str, input: dict[str, Json], /, *, key: str | None) -> Started:
         path = f"/workflows/{segment(workflow)}/runs"
@@ -100,9 +103,7 @@ class Client:
 
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
         body = {"upgrade": upgrade, "dryRun": dry_run}
-        return self._as(
-            ResumeReport, await self.request("POST", f"/runs/{segment(run_id)}/resume", json=body)
-        )
+        return self._as(ResumeReport, await self.request("POST", f"/runs/{segment(run_id)}/resume", json=body))
 
     @asynccontextmanager
     async def watch_run(self, run_id: str, /, *, after: int | None) -> AsyncIterator[AsyncIterator[Frame]]:
@@ -190,13 +191,11 @@ def _is_loopback(host: str) -> bool:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error's words: httpx's own are often empty."""
+    """The words of the innermost OSError, since httpx's own are often empty or vague."""
     words = str(error) or type(error).__name__
-    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    return (
-        _cause(inner)
-        if isinstance(inner, OSError | httpx.HTTPError) or (inner and inner.__cause__)
-        else words
-    )
+    inner: BaseException | None = error
+    while inner is not None:
+        if isinstance(inner, OSError) and inner.strerror:
+            words = inner.strerror
+        inner = inner.exceptions[0] if isinstance(inner, BaseExceptionGroup) else inner.__cause__
+    return words

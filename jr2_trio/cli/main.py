@@ -9,6 +9,7 @@ import inspect
 import os
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from types import ModuleType
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
@@ -81,6 +82,8 @@ def build_app(described: Collection[str] = ()) -> App:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     tokens = list(sys.argv[1:] if arguments is None else arguments)
+    # Importing httpx also imports its own command line, with click and pygments: a tenth of `jr2 status`.
+    sys.modules.setdefault("httpx._main", ModuleType("httpx._main"))
     code = 0
     try:
         code = _run(["version", "--local"] if tokens == ["--version"] else tokens)
