@@ -1,1 +1,1 @@
-"""The Machines that ship with jr2."""
+"""The Machines that ship with jr2, one module each."""

@@ -19,9 +19,7 @@ from .connection import BROKEN, WIRE_HEADER, WIRE_VERSION, Connection
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
-def client_for(
-    address: Address, *, token: str | None = None, timeout: float | None = None
-) -> httpx.AsyncClient:
+def client_for(address: Address, *, token: str | None = None, timeout: float | None = None) -> httpx.AsyncClient:
     """A client whose URLs are paths. It is cheap to make, and holds nothing between requests."""
     headers = {WIRE_HEADER: WIRE_VERSION} | ({"authorization": f"Bearer {token}"} if token else {})
     return httpx.AsyncClient(
@@ -55,9 +53,7 @@ class _Transport(httpx.AsyncBaseTransport):
         with _as_httpx_errors(limits["connect"], httpx.ConnectTimeout, httpx.ConnectError):
             connection = Connection(await connect(self._address), serving=False)
         try:
-            head = h11.Request(
-                method=request.method, target=request.url.raw_path, headers=request.headers.raw
-            )
+            head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
             with _as_httpx_errors(limits["read"], httpx.ReadTimeout, httpx.ReadError):
                 await connection.send(head, h11.Data(await request.aread()), h11.EndOfMessage())
                 answer = await connection.receive_response()

@@ -30,7 +30,7 @@ class Connection:
         while not isinstance(event := self.http.next_event(), h11.Event):
             if self.http.they_are_waiting_for_100_continue:
                 await self.send(h11.InformationalResponse(status_code=100, headers=[]))
-            self.http.receive_data(await self.stream.receive_some(_READ_SIZE))
+            self.http.receive_data(bytes(await self.stream.receive_some(_READ_SIZE)))
         return event
 
     async def receive_response(self) -> h11.Response:
@@ -57,7 +57,7 @@ class Connection:
                 data = await self.stream.receive_some(_READ_SIZE)
             except BROKEN:
                 data = b""
-            self.http.receive_data(data)
+            self.http.receive_data(bytes(data))
             if not data:
                 nursery.cancel_scope.cancel()
 

@@ -122,9 +122,7 @@ class Routes:
         self._guard = guard
         self._routes: list[Route] = []
 
-    def add(
-        self, method: str, path: str, handler: Handler, *, max_body: int = MAX_BODY, guarded: bool = True
-    ) -> None:
+    def add(self, method: str, path: str, handler: Handler, *, max_body: int = MAX_BODY, guarded: bool = True) -> None:
         self._routes.append(Route(method, tuple(path.split("/")), handler, max_body, guarded))
 
     def get(self, path: str, *, guarded: bool = True) -> Callable[[Handler], None]:
@@ -144,10 +142,6 @@ class Routes:
         if self._guard is not None and (route is None or route.guarded):
             self._guard(request)
         if route is None:
-            raise (
-                Refusal(405, f"{request.method} is not taken here")
-                if matches
-                else Refusal(404, "no such route")
-            )
+            raise (Refusal(405, f"{request.method} is not taken here") if matches else Refusal(404, "no such route"))
         request.params = params
         return route

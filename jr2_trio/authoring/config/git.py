@@ -14,14 +14,18 @@ class GitIdentity(Section):
     """Who commits."""
 
     name: _Line
+    """The committer's name."""
     email: _Line
+    """The committer's address."""
 
 
 class GitSigning(GitIdentity):
     """Who signs, with a private key that has no passphrase: an ssh key, or an exported GPG key."""
 
     ssh_key: FileName | None = None
+    """The path of a private key."""
     gpg_key: FileName | None = None
+    """The path of a secret key, exported with `--armor`."""
 
     @model_validator(mode="after")
     def _has_one_key(self) -> Self:
@@ -34,7 +38,9 @@ class GitPush(Section):
     """A credential for pushing alone, so that the one for cloning can be read-only."""
 
     token: Variable | None = None
+    """The variable that holds a token, for https."""
     ssh_key: FileName | None = None
+    """The path of a private key, for ssh."""
 
     @model_validator(mode="after")
     def _has_a_credential(self) -> Self:
@@ -47,15 +53,21 @@ class GitCredential(Section):
     """Admits the Repos at or under `match`: `github.com/acme`, `/srv/git`, or `*` for every remote one."""
 
     match: str
+    """A host and path, with no scheme. It matches whole segments, and the longest match wins."""
     token: Variable | None = None
-    """For https. If the variable is unset, the clone is anonymous."""
+    """For https: the variable that holds a token. If it is unset, the clone is anonymous."""
     username: str = "x-access-token"
+    """Sent with the token."""
     ssh_key: FileName | None = None
+    """For ssh: the path of a private key with no passphrase."""
     known_hosts: FileName | None = None
     """The ssh host keys to trust; `~/.ssh/known_hosts` if not given."""
     push: GitPush | None = None
+    """Used for pushes, in place of `token` and `ssh_key`."""
     sign: GitSigning | None = None
+    """Needed by `Push(sign=True)`."""
     committer: GitIdentity | None = None
+    """Commits an unsigned squash. It defaults to `sign`'s name and email."""
 
     @field_validator("match")
     @classmethod
@@ -95,7 +107,10 @@ class GitCredential(Section):
 
 
 class Git(Section):
+    """Which credential opens which Repos."""
+
     credentials: Sequence[GitCredential] = ()
+    """A Repo that a run's input names must match one of these."""
 
     def credential_for(self, identity: str) -> GitCredential | None:
         """The entry that matches the most whole segments of a Repo's identity; the first of equals."""

@@ -23,8 +23,11 @@ class Config(Section):
     """What `jr2_config.py` defines as `config`."""
 
     name: str
+    """The Instance's name, and its namespace in a cluster."""
     git: Git = Git()
+    """Which credential opens which Repos."""
     secrets: Sequence[Secret] = ()
+    """The secrets that Effects may name and Workspaces may hold."""
     providers: Sequence[Provider] = ()
     """One named like a built-in provider takes its place."""
     egress: Sequence[Annotated[str, AfterValidator(egress_entry)]] = ()
@@ -36,15 +39,15 @@ class Config(Section):
     retention: Period = "7d"
     """How long an ended run is kept."""
     sandbox: Sandbox = Sandbox()
+    """Defaults and limits for every Sandbox."""
     cluster: Cluster = Cluster()
+    """What `jr2 up` needs to know of the cluster."""
 
     @field_validator("name")
     @classmethod
     def _is_a_label(cls, name: str) -> str:
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
-            raise ValueError(
-                'give up to 63 lower-case letters, digits and inner hyphens, such as "my-agents"'
-            )
+            raise ValueError('give up to 63 lower-case letters, digits and inner hyphens, such as "my-agents"')
         return name
 
     @model_validator(mode="after")

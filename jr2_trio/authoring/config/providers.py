@@ -18,15 +18,22 @@ _BUILT_IN: dict[str, tuple[Api, str, str]] = {
 
 
 class Provider(Section):
+    """A source of models, which Agents name as `<provider>/<id>`."""
+
     name: str = Field(pattern=r"^[a-z0-9][a-z0-9._-]*$")
+    """The part before the slash."""
     api: Api
+    """The wire that it speaks."""
     base_url: str
     """As the API's own SDK takes it: with `/v1` for OpenAI's two, without for Anthropic's."""
     key: Variable | None = None
-    """None for a server that takes no key."""
+    """The variable that holds its key; None for a server that takes no key."""
     context_window: PositiveInt | None = None
+    """In tokens, for all of its models. A conversation is compacted as it nears this."""
     max_tokens: PositiveInt | None = None
+    """The most that one reply may hold."""
     prices: Prices | None = None
+    """US dollars for a million tokens: `input`, `output`, and maybe `cache_read` and `cache_write`."""
 
     @field_validator("base_url")
     @classmethod
@@ -42,13 +49,7 @@ class Provider(Section):
 
 def _base(text: str) -> str:
     url = urlsplit(text)
-    if (
-        url.scheme not in ("http", "https")
-        or not url.hostname
-        or url.port == 0
-        or "@" in url.netloc
-        or url.query
-    ):
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or "@" in url.netloc or url.query:
         raise ValueError("give an http or https URL with no user or query, such as http://localhost:8000/v1")
     return text.rstrip("/")
 

@@ -48,13 +48,17 @@ class Secret(Section):
     """
 
     name: str
+    """What Effects and Workspaces call it."""
     env: Variable | None = None
     """The variable that holds the value, if it is not `name`."""
     hosts: Sequence[Annotated[str, AfterValidator(bound_host)]] = ()
+    """The https hosts, each `host` or `host:port`, to which the Custodian may send it."""
     headers: Sequence[Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$"), AfterValidator(str.lower)]] = Field(
         default=CREDENTIAL_HEADERS, min_length=1
     )
+    """The headers in which the Stand-in is swapped."""
     paths: Sequence[Annotated[str, AfterValidator(_path)]] = Field(default=("/",), min_length=1)
+    """The paths of those hosts that may be reached, by whole segments."""
 
     @field_validator("name")
     @classmethod

@@ -1,0 +1,14 @@
+"""This file marks the root of the Instance. It names secrets; their values go in .env."""
+
+from jr2_trio import Config, Git, GitCredential
+
+config = Config(
+    name="my-instance",
+    git=Git(
+        # A run may name only a repository that one of these matches. Narrow it: "github.com/<you>".
+        # For a repository on this machine, add GitCredential(match="/path/to/it").
+        credentials=[GitCredential(match="github.com", token="GITHUB_TOKEN")],
+    ),
+    # The hosts that an Agent's code may reach, such as your package index. It can reach no others.
+    egress=[],
+)
