@@ -3,6 +3,7 @@
 import codecs
 import signal
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 
 import trio
 from pydantic import Field
+
+from jr2_harness.memory import MemoryGuard
 
 from .confine import Confinement, kill_group, open_confined
 from .jobs import Job, Jobs, Message, Output
@@ -30,14 +33,14 @@ class ExecOrder(Message):
     tail: int
 
 
-def mount_execs(routes: Routes, nursery: trio.Nursery, confinement: Confinement) -> Jobs:
-    jobs = Jobs(nursery, lambda request: partial(_run, confinement, request.parsed(ExecOrder)))
+def mount_execs(routes: Routes, nursery: trio.Nursery, confinement: Confinement, memory: MemoryGuard) -> Jobs:
+    jobs = Jobs(nursery, lambda request: partial(_run, confinement, memory, request.parsed(ExecOrder)))
     jobs.mount(routes)
     return jobs
 
 
-async def _run(confinement: Confinement, order: ExecOrder, job: Job) -> dict[str, Any]:
-    argv = list(order.argv)
+async def _run(confinement: Confinement, memory: MemoryGuard, order: ExecOrder, job: Job) -> dict[str, Any]:
+    argv, started = list(order.argv), time.time()
     if order.own_script:
         argv[:1] = [sys.executable, "-I", "-S", str(Path(__file__).with_name(argv[0]))]
     try:
@@ -45,6 +48,8 @@ async def _run(confinement: Confinement, order: ExecOrder, job: Job) -> dict[str
             in_time = await see_out(process, job.write, job.stop, timeout=order.timeout)
     except (OSError, ValueError) as error:
         return Exited(code=CANNOT_START, tail=f"{order.argv[0]} could not be started: {error}").wire()
+    if process.returncode and (kill := memory.kill_since(started)):
+        job.write(f"\n[{kill}]\n")
     return outcome_of(process.returncode if in_time else None, job.output, order.tail).wire()
 
 

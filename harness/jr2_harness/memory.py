@@ -22,6 +22,7 @@ _KILL_AT = 0.9
 _INTERVAL = 0.02
 _INTERVAL_ALONE = 0.1
 _KILLS_KEPT = 16
+_MACHINES_OWN_PID_NAMESPACE = 0xEFFFFFFC
 
 
 class MemoryLimit(BaseModel):
@@ -52,6 +53,10 @@ class Kill:
 
 class MemoryGuard:
     def __init__(self, limit: MemoryLimit | None) -> None:
+        if limit is not None and os.stat("/proc/self/ns/pid").st_ino == _MACHINES_OWN_PID_NAMESPACE:
+            raise ValueError(
+                "a memory limit needs a pid namespace of its own, or it would kill this machine's processes"
+            )
         self._limit = limit
         self.kills: deque[Kill] = deque(maxlen=_KILLS_KEPT)
 
@@ -79,9 +84,7 @@ class MemoryGuard:
 
 
 def _other_processes() -> list[int]:
-    return [
-        pid for name in os.listdir("/proc") if name.isdigit() and (pid := int(name)) not in (1, os.getpid())
-    ]
+    return [pid for name in os.listdir("/proc") if name.isdigit() and (pid := int(name)) not in (1, os.getpid())]
 
 
 def _used(limit: MemoryLimit, others: list[int], threshold: int) -> int:
@@ -113,12 +116,13 @@ def _sum(file: str, *fields: str) -> int:
 
 
 async def _kill_others() -> None:
+    # One call reaches all but init and the caller, so no process escapes by forking.
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGKILL)
+    dying = _other_processes()
     # Their memory is counted until they are gone, and one passing of the limit must make one kill.
     with trio.move_on_after(5):
-        while alive := [pid for pid in _other_processes() if _sum(f"/proc/{pid}/status", "VmSize:")]:
-            for pid in alive:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, signal.SIGKILL)
+        while any(_sum(f"/proc/{pid}/status", "VmSize:") for pid in dying):  # noqa: ASYNC110
             await trio.sleep(_INTERVAL)
     for entry in os.scandir(_SHM):
         if entry.is_dir(follow_symlinks=False):

@@ -3,23 +3,21 @@
 - Clones borrow a cache's objects, so no object ever leaves it.
 - A cache is present once it has `HEAD` and no marker beside it. Its folder is emptied, never replaced, since
   a pod may have it mounted.
-- git reads none of the user's configuration, never prompts, and gets no token in its arguments or on disk.
 """
 
 import contextlib
 import os
-import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import trio
 
-from jr2_trio.authoring.repo_urls import parse_url
+from jr2_harness.git_remote import Remote as Remote
+from jr2_harness.git_remote import plain_environment, remote_environment
 
 PROBE_LIMIT = 5 * 60
 CLONE_LIMIT = 20 * 60
@@ -31,33 +29,10 @@ _KEEP_EVERY_OBJECT = {
     "maintenance.auto": "false",
     "protocol.version": "2",
 }
-_INHERITED = ("PATH", "TMPDIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
-_TOKEN_HELPER = (
-    '!f() { test "$1" = get && printf "username=%s\\npassword=%s\\n" "$JR2_USER" "$JR2_TOKEN"; }; f'
-)
 
 
 class GitFailed(Exception):
     """The message is git's own words."""
-
-
-@dataclass(frozen=True, slots=True)
-class Remote:
-    """A url, and the values that open it."""
-
-    url: str
-    token: str | None = field(default=None, repr=False)
-    username: str = "x-access-token"
-    ssh_key: str | None = field(default=None, repr=False)
-    """The private key's text."""
-    known_hosts: str | None = None
-    """The text of a known_hosts file. With it, the host's key is checked strictly."""
-    seen_hosts: Path | None = None
-    """Otherwise, the file that remembers each host's key from its first use."""
-    users_hosts: Path | None = None
-    """Beside `seen_hosts`, a known_hosts file that is only read."""
-    ca_bundle: Path | None = None
-    """The roots to trust, in place of the system's."""
 
 
 def is_present(cache: Path) -> bool:
@@ -82,9 +57,7 @@ async def fetch(cache: Path, remote: Remote, limit: float = FETCH_LIMIT) -> None
     at = f"--git-dir={cache}"
     await trio.to_thread.run_sync(_drop_locks, cache)
     refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-    await _git(
-        [at, "fetch", "--quiet", "--prune", "--no-write-fetch-head", "--", remote.url, *refs], limit, remote
-    )
+    await _git([at, "fetch", "--quiet", "--prune", "--no-write-fetch-head", "--", remote.url, *refs], limit, remote)
     head = await _git(["ls-remote", "--symref", "--", remote.url, "HEAD"], limit, remote)
     if head.startswith("ref: refs/heads/"):
         await _git([at, "symbolic-ref", "HEAD", head.split()[1]], limit)
@@ -147,52 +120,5 @@ async def _kill_group(process: trio.Process) -> None:
 
 @contextlib.contextmanager
 def _environment(remote: Remote | None) -> Iterator[dict[str, str]]:
-    env = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
-    env |= {
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_NOSYSTEM": "1",
-        "GIT_TERMINAL_PROMPT": "0",
-        "LC_ALL": "C",
-    }
-    if remote is None:
-        yield env
-        return
-    url = parse_url(remote.url)
-    if remote.ca_bundle is not None:
-        env["GIT_SSL_CAINFO"] = str(remote.ca_bundle)
-    if remote.token:
-        # The helper answers for this origin alone, so a redirect to another gets no token.
-        env |= {
-            "JR2_USER": remote.username,
-            "JR2_TOKEN": remote.token,
-            "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": f"credential.{url.scheme}://{url.host}.helper",
-            "GIT_CONFIG_VALUE_0": _TOKEN_HELPER,
-        }
-    if url.scheme != "ssh":
-        yield env
-        return
-    with tempfile.TemporaryDirectory(prefix="jr2-ssh-") as private:
-        yield env | {"GIT_SSH_COMMAND": _ssh_command(remote, Path(private))}
-
-
-def _ssh_command(remote: Remote, private: Path) -> str:
-    key, hosts = private / "identity", private / "known_hosts"
-    key.touch(0o600)
-    key.write_text("\n".join((remote.ssh_key or "").splitlines()) + "\n")
-    if remote.known_hosts:
-        hosts.write_text(remote.known_hosts)
-    elif remote.seen_hosts is not None:
-        hosts = remote.seen_hosts
-    options = {
-        "BatchMode": "yes",
-        "ConnectTimeout": "30",
-        "LogLevel": "ERROR",
-        "IdentitiesOnly": "yes",
-        "IdentityAgent": "none",
-        "IdentityFile": f'"{key}"' if remote.ssh_key else "none",
-        "GlobalKnownHostsFile": f'"{(not remote.known_hosts and remote.users_hosts) or os.devnull}"',
-        "UserKnownHostsFile": '"{}"'.format(str(hosts).replace("%", "%%")),
-        "StrictHostKeyChecking": "yes" if remote.known_hosts else "accept-new",
-    }
-    return shlex.join(["ssh", "-F", os.devnull, *(f"-o{name}={value}" for name, value in options.items())])
+    with tempfile.TemporaryDirectory(prefix="jr2-git-") as private:
+        yield plain_environment() if remote is None else remote_environment(remote, Path(private))

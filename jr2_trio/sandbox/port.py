@@ -76,6 +76,8 @@ class SandboxSpec(_Saved):
     effector_image: str | None = None
     secrets: tuple[str, ...] = ()
     """The held secrets that the wrapper lists."""
+    effector: bool = False
+    """Whether any Effect of the body runs in the Sandbox's Effector."""
     effector_secrets: tuple[str, ...] = ()
     """The secrets that the body's Effects name."""
     pushes: tuple[str, ...] = ()
@@ -172,9 +174,7 @@ class Sandboxes(Protocol):
     async def delete(self, name: str) -> None:
         """End its processes and remove its files. A name that is unknown is no error."""
 
-    def open_harness(
-        self, name: str | None, *, start: bool = True
-    ) -> AbstractAsyncContextManager[Connection]:
+    def open_harness(self, name: str | None, *, start: bool = True) -> AbstractAsyncContextManager[Connection]:
         """A Sandbox's Harness, or for None the Instance's, once it answers. Raises `SandboxError`.
 
         Stay inside the block for as long as the remote work lasts: a Sandbox that nobody has open is idle,
@@ -182,9 +182,7 @@ class Sandboxes(Protocol):
         `SandboxGone` to mean that there is none.
         """
 
-    def open_effector(
-        self, name: str | None, *, start: bool = True
-    ) -> AbstractAsyncContextManager[Connection]:
+    def open_effector(self, name: str | None, *, start: bool = True) -> AbstractAsyncContextManager[Connection]:
         """As `open_harness`, for the Effector."""
 
     async def harness_exit(self, name: str | None) -> Exit | None:

@@ -1,6 +1,7 @@
 """From a `workspace()` and one run's plan to the spec of its Sandbox, and what makes either unsound."""
 
 import hashlib
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -18,6 +19,7 @@ _MI = 1 << 20
 DEFAULT_SIZE = Size(memory=2048 * _MI, cpu=1)
 CUSTODIAN_SHARE = Size(memory=64 * _MI, cpu=0.05)
 _LEAST_FOR_HARNESS = 256 * _MI
+_CPU_VARIABLES = ("JR2_CPUS", "OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "GOMAXPROCS")
 
 
 def sandbox_name(run_id: str, path: Sequence[str]) -> str:
@@ -52,6 +54,11 @@ def harness_share(size: Size, user: Size | None) -> Size:
     return left
 
 
+def base_environment(share: Size) -> dict[str, str]:
+    """What an Agent's processes are told on either back end. `share` is the Harness's."""
+    return {"GIT_TERMINAL_PROMPT": "0", **dict.fromkeys(_CPU_VARIABLES, str(math.ceil(share.cpu)))}
+
+
 def sandbox_spec(
     options: WorkspaceOptions,
     plan: Plan,
@@ -63,6 +70,7 @@ def sandbox_spec(
     route: tuple[str, ...],
 ) -> SandboxSpec:
     body = compiled(options.inner)
+    needs = sandbox_effector_needs(body)
     pushed = {getattr(slot, "slot", None) for slot in effects_of([body]) if slot.kind == "push"}
     return SandboxSpec(
         name=sandbox_name(run_id, path),
@@ -80,7 +88,8 @@ def sandbox_spec(
         user_size=_user_share(options.user_size),
         effector_image=options.effector_image,
         secrets=tuple(options.secrets),
-        effector_secrets=sandbox_effector_needs(body).secrets,
+        effector=bool(needs or pushed),
+        effector_secrets=needs.secrets,
         pushes=tuple(slot for slot in plan.repos if slot in pushed or None in pushed),
     )
 

@@ -6,6 +6,7 @@ import pytest
 from jr2_harness.confine import Confinement
 from jr2_harness.execs import ExecOrder, mount_execs
 from jr2_harness.jobs import BUFFERED
+from jr2_harness.memory import MemoryGuard
 from jr2_harness.serving import Routes, serve
 from jr2_harness.serving.client import client_for
 from jr2_trio.actors.remote import Place, RemoteJob
@@ -16,7 +17,7 @@ from tests.counting import until
 @pytest.fixture
 async def start(nursery, tmp_path):
     routes = Routes()
-    mount_execs(routes, nursery, Confinement(work=str(tmp_path), env={"PATH": os.defpath}))
+    mount_execs(routes, nursery, Confinement(work=str(tmp_path), env={"PATH": os.defpath}), MemoryGuard(None))
     address = await nursery.start(serve, f"unix:{tmp_path}/h.sock", routes)
 
     async def started(*argv, **options):

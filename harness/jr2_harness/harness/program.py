@@ -38,7 +38,7 @@ async def run_harness(
         conversations = Conversations(nursery, around)
         routes = Routes(guard=bearer_guard(settings.token_sha256))
         _mount_conversations(routes, conversations)
-        jobs = mount_execs(routes, nursery, settings.confinement) if settings.confinement else None
+        jobs = mount_execs(routes, nursery, settings.confinement, around.memory) if settings.confinement else None
         if settings.confinement:
             mount_worktrees(routes, settings.confinement)
 
@@ -71,9 +71,7 @@ async def _with_proxy(nursery: trio.Nursery, settings: Settings) -> Settings:
 def _mount_conversations(routes: Routes, conversations: Conversations) -> None:
     @routes.post("/conversations/{iid}", max_body=_LARGEST_BODY)
     async def admit(request: Request) -> Reply:
-        return reply(
-            Admitted(offset=await conversations.admit(request.params["iid"], request.parsed(Admission)))
-        )
+        return reply(Admitted(offset=await conversations.admit(request.params["iid"], request.parsed(Admission))))
 
     @routes.get("/conversations/{iid}")
     async def read(request: Request) -> Reply:

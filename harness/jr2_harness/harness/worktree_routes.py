@@ -1,4 +1,4 @@
-"""`POST /worktrees/attach` and `/worktrees/diff`, for a back end that reaches a Sandbox only by its Harness."""
+"""`POST /worktrees/attach` and `/worktrees/diff`, since a pod is reached only by its Harness."""
 
 import subprocess
 import sys

@@ -43,26 +43,20 @@ def program() -> str:
     from jr2_harness.landlock import abi
 
     if sys.platform != "linux":
-        raise SandboxError(
-            f"a Workspace is isolated only on Linux. Use `jr2 up` and a cluster. {_ALTERNATIVE}"
-        )
+        raise SandboxError(f"a Workspace is isolated only on Linux. Use `jr2 up` and a cluster. {_ALTERNATIVE}")
     if (found := shutil.which("bwrap")) is None:
         raise SandboxError(
             "a Workspace needs bubblewrap: `sudo apt install bubblewrap`, or `sudo dnf install bubblewrap`. "
             + _ALTERNATIVE
         )
     if not abi():
-        raise SandboxError(
-            f"a Workspace needs Landlock: Linux 5.13 or newer, with it enabled. {_ALTERNATIVE}"
-        )
+        raise SandboxError(f"a Workspace needs Landlock: Linux 5.13 or newer, with it enabled. {_ALTERNATIVE}")
     return found
 
 
 def explained(words: str) -> str:
     """A failed start's last words, with the usual remedy if they are bubblewrap's."""
-    if "bwrap:" in words and (
-        "namespace" in words or "Permission denied" in words or "not permitted" in words
-    ):
+    if "bwrap:" in words and ("namespace" in words or "Permission denied" in words or "not permitted" in words):
         return (
             f"{words}. bubblewrap needs unprivileged user namespaces, which containers and AppArmor "
             f"often deny. {_ALTERNATIVE}"

@@ -8,8 +8,11 @@ import hashlib
 import os
 import shutil
 import site
+import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 import jr2_harness
@@ -18,6 +21,7 @@ from .bubblewrap import HOME, KIT, OWN_FOLDERS, USER_ID, Mounts
 
 PYTHON = f"{KIT}/bin/python"
 _VERSIONED = f"python{sys.version_info.major}.{sys.version_info.minor}"
+_SLOW_TO_COMPILE = ("jr2_harness.harness.program", "anthropic.resources", "openai.resources", "genai_prices.data")
 _ETC = {
     "passwd": f"jr2:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "group": f"jr2:x:{USER_ID}:\nnogroup:x:65534:\n",
@@ -41,6 +45,18 @@ def kit_mounts(state: Path) -> Mounts:
     return {KIT: folder, **mounts, **{f"/etc/{name}": folder / "etc" / name for name in _ETC}}
 
 
+def compile_libraries(env: Mapping[str, str]) -> None:
+    """Have the Harness's libraries compiled, if the installer left that for their first import.
+
+    A Sandbox cannot save what it compiles, so each Harness would otherwise spend seconds on them at every
+    start.
+    """
+    specs = [spec for name in ("anthropic", "openai") if (spec := find_spec(name)) and spec.cached and spec.origin]
+    if any(not os.path.exists(str(spec.cached)) and os.access(str(spec.origin), os.W_OK) for spec in specs):
+        argv = [sys.executable, "-P", "-c", f"import {', '.join(_SLOW_TO_COMPILE)}"]
+        subprocess.run(argv, env=env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, check=False)
+
+
 def _interpreter() -> tuple[Path, dict[str, Path]]:
     """Its path in a Sandbox, and its mounts. It keeps its path if it can: its libraries may record it."""
     executable, prefix = Path(sys.executable).resolve(), Path(sys.base_prefix).resolve()
@@ -49,9 +65,7 @@ def _interpreter() -> tuple[Path, dict[str, Path]]:
     collides = any(prefix.is_relative_to(own) for own in (*OWN_FOLDERS, "/tmp"))
     inside = Path(KIT, "python") if collides else prefix
     interpreter = inside / "bin" / _VERSIONED
-    parts = {
-        str(inside / part): prefix / part for part in ("lib", "lib64", "include") if (prefix / part).is_dir()
-    }
+    parts = {str(inside / part): prefix / part for part in ("lib", "lib64", "include") if (prefix / part).is_dir()}
     return interpreter, {**parts, str(interpreter): executable}
 
 

@@ -19,6 +19,7 @@ from jr2_trio.sandbox.pushing import push_credentials
 from jr2_trio.sandbox.specs import harness_share
 from jr2_trio.wire.errors import LoadError
 
+from .kit import compile_libraries
 from .programs import Launch
 from .site import Service
 from .view import View, host_environment, host_python
@@ -33,6 +34,7 @@ class Launcher:
         self._key = signing_key
         self._orchestrator = f"unix:{agent_socket}"
         self._one_at_a_time = threading.Lock()
+        self._compiled = False
         self._held: dict[tuple[str, ...], CustodianValues] = {}
         """The last values for each set of held secrets, so that a leaf is not issued again at every start."""
 
@@ -40,6 +42,9 @@ class Launcher:
         with self._one_at_a_time:
             if view.spec is None:
                 view.folder.make()
+            if view.isolated and not self._compiled:
+                self._compiled = True
+                compile_libraries(host_environment())
             roots = custody.trusted_roots(view.config, view.instance)
             if service == "effector":
                 return {"effector": self._effector(view, roots)}
@@ -53,21 +58,22 @@ class Launcher:
             token_sha256=tokens.bearer_digest(tokens.harness_bearer(self._key, name)),
             custodian=f"unix:{run}/control.sock",
             control_secret=tokens.control_stand_in(self._key, name),
+            proxy=view.proxy,
             state_dir=Path(run, "conversations"),
             providers={name: each.for_harness() for name, each in view.config.all_providers().items()},
         )
-        files = {}
+        bundle, env = view.folder / "proxy/ca-bundle.pem", view.program_environment()
+        files = {bundle: roots + (_authority(view).certificate if spec and spec.secrets else "")}
+        env["SSL_CERT_FILE"] = f"{view.inside('proxy')}/{bundle.name}"
         if spec is not None:
             share = harness_share(spec.size, None)
-            settings.proxy, settings.confinement = view.proxy, view.confinement()
+            settings.confinement = view.confinement()
             settings.cpus, settings.memory_bytes = spec.size.cpu, share.memory
             settings.memory = MemoryLimit(bytes=share.memory) if view.isolated else None
-            own_authority = _authority(view).certificate if spec.secrets else ""
-            files[view.folder / "proxy/ca-bundle.pem"] = roots + own_authority
         files[view.folder / "run/settings.json"] = settings.model_dump_json()
         argv = view.python("jr2_harness.harness", f"{run}/settings.json")
         argv = view.enclosed(argv, writable=("work", "home", "tmp", "run"), read_only=("proxy",))
-        return Launch(argv, view.program_environment(), files)
+        return Launch(argv, env, files)
 
     def _custodian(self, view: View, roots: str) -> Launch:
         name, held = (view.spec.name, view.spec.secrets) if view.spec else (None, ())
@@ -79,7 +85,7 @@ class Launcher:
             roots=roots if view.config.ca_bundle else "",
             control=f"unix:{view.folder / 'run/control.sock'}",
             control_secret=tokens.control_stand_in(self._key, name),
-            proxy=f"unix:{view.folder / 'proxy/proxy.sock'}" if name else None,
+            proxy=f"unix:{view.folder / 'proxy/proxy.sock'}",
             orchestrator=self._orchestrator,
             token_file=token_file,
             values=_STDIN,
@@ -97,9 +103,7 @@ class Launcher:
     def _effector(self, view: View, roots: str) -> Launch:
         own = view.inside("effector")
         pushed = [repo for repo in view.spec.repos if repo.slot in view.spec.pushes] if view.spec else []
-        origins = {
-            repo.url: (f"/run/origins/{repo.key}", path) for repo in pushed if (path := _origin(repo.url))
-        }
+        origins = {repo.url: (f"/run/origins/{repo.key}", path) for repo in pushed if (path := _origin(repo.url))}
         settings = effector.Settings(
             listen=f"unix:{own}/effector.sock",
             values=_STDIN,
@@ -140,9 +144,7 @@ def _authority(view: View) -> KeyPair:
 def _effector_secrets(view: View) -> dict[str, str]:
     """A Sandbox's Effector holds what its body names. The Instance's holds each secret that has a value."""
     if view.spec is not None:
-        return {
-            each.name: each.read() for each in view.config.secrets if each.name in view.spec.effector_secrets
-        }
+        return {each.name: each.read() for each in view.config.secrets if each.name in view.spec.effector_secrets}
     secrets = {}
     for secret in view.config.secrets:
         with contextlib.suppress(LoadError):  # Only an Effect that names it is refused.

@@ -31,6 +31,10 @@ class Launch:
     stdin: str = field(default="", repr=False)
 
 
+class KilledAtStart(SandboxError):
+    """A signal ended the program before it answered, so another start may succeed."""
+
+
 class Program:
     """`stem` is where its keeper's files are, less their suffix; `socket` is where it listens."""
 
@@ -69,8 +73,11 @@ class Program:
         return None
 
     def last_exit(self) -> Exit | None:
+        return self._exit(".exit") or self._exit(".earlier-exit")
+
+    def _exit(self, suffix: str) -> Exit | None:
         try:
-            code = int(self.stem.with_suffix(".exit").read_text())
+            code = int(self.stem.with_suffix(suffix).read_text())
         except (OSError, ValueError):
             return None
         # A signal is a negative code from the program itself, and 128 more than its number from bubblewrap.
@@ -107,9 +114,12 @@ class Program:
                 with contextlib.suppress(OSError):
                     return await (await connect(self.address)).aclose()
                 await trio.sleep(_POLL)
-        outcome = f"did not answer within {_START_LIMIT} s" if self.is_running() else "ended as it started"
+        hung = self.is_running()
         await self.stop()
-        raise SandboxError(f"the {self.stem.name.title()} {outcome}: {self._last_words()} (see {self.log})")
+        ended = self._exit(".exit")
+        failure = KilledAtStart if not hung and (ended is None or ended.code > 128) else SandboxError
+        outcome = f"did not answer within {_START_LIMIT} s" if hung else "ended as it started"
+        raise failure(f"the {self.stem.name.title()} {outcome}: {self._last_words()} (see {self.log})")
 
     async def stop(self) -> None:
         if self.hold() and self._leash is not None:
@@ -127,10 +137,10 @@ class Program:
         for file, text in {**launch.files, self.stem.with_suffix(".stamp"): stamp}.items():
             # A program can write some of these folders, so a link that is there is replaced, never followed.
             file.unlink(missing_ok=True)
-            with open(
-                os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8"
-            ) as new:
+            with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as new:
                 new.write(text)
+        with contextlib.suppress(FileNotFoundError):
+            self.stem.with_suffix(".exit").rename(self.stem.with_suffix(".earlier-exit"))
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self.stem.with_suffix(".leash"), 0o600)
         if self.log.exists() and self.log.stat().st_size > _LONGEST_LOG:

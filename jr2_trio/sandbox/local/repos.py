@@ -78,9 +78,7 @@ def evict(state: Path, key: str) -> None:
 
 
 class RepoCaches:
-    def __init__(
-        self, state: Path, instance: Path, config: Callable[[], Config], nursery: trio.Nursery
-    ) -> None:
+    def __init__(self, state: Path, instance: Path, config: Callable[[], Config], nursery: trio.Nursery) -> None:
         self._state = state
         self._instance = instance
         self._config = config
@@ -162,9 +160,7 @@ class RepoCaches:
 
     def _repo(self, binding: Binding) -> _Repo:
         if binding.key not in self._repos:
-            self._repos[binding.key] = _Repo(
-                RepoRecord(key=binding.key, url=binding.url, identity=binding.identity)
-            )
+            self._repos[binding.key] = _Repo(RepoRecord(key=binding.key, url=binding.url, identity=binding.identity))
         return self._repos[binding.key]
 
     def _refreshed(self, repo: _Repo, binding: Binding) -> trio.Event:

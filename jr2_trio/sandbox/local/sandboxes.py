@@ -77,6 +77,7 @@ class LocalSandboxes:
         self._launcher: Launcher | None = None
         self._sites: dict[str | None, Site] = {}
         self._leases: Counter[str] = Counter()
+        self._released: set[str] = set()
         self._records_lock = trio.StrictFIFOLock()
         self._watching = False
 
@@ -127,12 +128,14 @@ class LocalSandboxes:
     async def hold_lease(self, name: str) -> NoReturn:
         self._leases[name] += 1
         try:
+            await self._note_lease(name)
             while True:
                 await trio.sleep_forever()
         finally:
             self._leases[name] -= 1
             if not self._leases[name]:
                 del self._leases[name]
+                self._released.add(name)
 
     async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
         with contextlib.suppress(SandboxGone):
@@ -269,34 +272,45 @@ class LocalSandboxes:
 
     async def _look_after(self) -> None:
         """Notice deletions and reap, for as long as there is any Sandbox."""
-        sweep_at = trio.current_time() + min(_FIRST_SWEEP, seconds(self._around.config().sandbox.keep_for))
+        sweep_at = trio.current_time() + min(_FIRST_SWEEP, self._keep_for())
         while self._sites.keys() - {None} or any(self._state.glob("sandboxes/*")):
             await trio.sleep(_LOOK_EVERY)
             try:
-                sites = {name: site for name, site in self._sites.items() if name is not None}
-                for name in await trio.to_thread.run_sync(upkeep.missing, self._state, sites):
-                    if self._sites.get(name) is sites[name]:
-                        await self.delete(name)
+                await self._close_deleted()
+                while self._released:
+                    await self._note_lease(self._released.pop())
                 if trio.current_time() >= sweep_at:
-                    keep = seconds(self._around.config().sandbox.keep_for)
-                    sweep_at = trio.current_time() + min(_SWEEP_EVERY, keep)
-                    await self._sweep(keep)
+                    sweep_at = trio.current_time() + min(_SWEEP_EVERY, self._keep_for())
+                    await self._sweep()
             except SandboxError as error:
                 _logger.warning("Sandboxes were not swept: %s", error)
         self._watching = False
 
-    async def _sweep(self, keep: float) -> None:
+    async def _close_deleted(self) -> None:
+        sites = {name: site for name, site in self._sites.items() if name is not None}
+        for name in await _on_disk(upkeep.missing, self._state, sites):
+            if self._sites.get(name) is sites[name]:
+                await self.delete(name)
+
+    async def _note_lease(self, name: str) -> None:
+        """Make the record say whether anybody holds the Sandbox."""
+        with contextlib.suppress(SandboxGone):
+            leased = name in self._leases
+            if leased != (self._record(name).unleased_since is None):
+                await self._update(name, unleased_since=None if leased else time.time())
+
+    async def _sweep(self) -> None:
         await _on_disk(upkeep.remove_rubbish, self._state)
         for _, record in await _on_disk(all_records, self._state):
-            name, since = record.spec.name, record.unleased_since
-            if name in self._leases:
-                if since is not None:
-                    await self._update(name, unleased_since=None)
-            elif since is None:
-                await self._update(name, unleased_since=time.time())
-            elif time.time() - since >= keep:
-                _logger.info("reaping %s, which no run has held for %d s", name, time.time() - since)
+            if record.spec.name not in self._leases:
+                await self._note_lease(record.spec.name)
+        for folder in await _on_disk(upkeep.expired, self._state, self._keep_for()):
+            if (name := folder.path.name) not in self._leases:
+                _logger.info("deleting the Sandbox %s, which no run holds any more", name)
                 await self.delete(name)
+
+    def _keep_for(self) -> float:
+        return seconds(self._around.config().sandbox.keep_for)
 
 
 async def _on_disk(work: Callable[[*Ts], T], *arguments: *Ts) -> T:

@@ -19,7 +19,7 @@ from jr2_trio.sandbox.port import SandboxError, SandboxGone
 from jr2_trio.wire.errors import LoadError
 
 from .folders import Folder
-from .programs import Launch, Program
+from .programs import KilledAtStart, Launch, Program
 from .seats import Seats
 
 Service = Literal["harness", "effector"]
@@ -32,6 +32,7 @@ _SOCKETS = {
 _BETWEEN_STATES = 1.0
 """A Sandbox that goes from one Turn or Effect to the next keeps its seat, even while others wait."""
 _HEALTH_LIMIT = 10
+_RESTARTS = 3
 
 
 def programs_of(folder: Folder) -> dict[str, Program]:
@@ -119,15 +120,22 @@ class Site:
                 launches = await self._launches(service)
                 stamps = {name: self._stamp(launch) for name, launch in launches.items()}
                 await self._stop_outdated(service, stamps)
-                orphan_seconds = seconds(self._around.config().sandbox.idle_timeout)
-                for name, launch in launches.items():
-                    if not self.programs[name].hold():
-                        await self.programs[name].start(launch, stamps[name], orphan_seconds)
-                for name in launches:
-                    await self.programs[name].wait_listening()
+                for _ in range(_RESTARTS):
+                    with contextlib.suppress(KilledAtStart):
+                        return await self._start_missing(launches, stamps)
+                await self._start_missing(launches, stamps)
             except (LoadError, OSError, SandboxError) as error:
                 self._check_open()
                 raise SandboxError(str(error)) from None
+
+    async def _start_missing(self, launches: Mapping[str, Launch], stamps: Mapping[str, str]) -> None:
+        orphan_seconds = seconds(self._around.config().sandbox.idle_timeout)
+        for name, launch in launches.items():
+            self._check_open()
+            if not self.programs[name].hold():
+                await self.programs[name].start(launch, stamps[name], orphan_seconds)
+        for name in launches:
+            await self.programs[name].wait_listening()
 
     async def _stop_outdated(self, service: Service, stamps: Mapping[str, str]) -> None:
         running = [name for name in stamps if self.programs[name].is_running()]

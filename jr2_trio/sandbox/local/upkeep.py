@@ -1,8 +1,11 @@
 """Listing and sweeping a state folder's Sandboxes and Repo caches. The CLI does this with no Orchestrator."""
 
+import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
+
+import trio
 
 from jr2_trio.sandbox.port import SandboxInfo
 
@@ -43,9 +46,7 @@ def _info(folder: Folder, record: Record) -> SandboxInfo:
 
 def unrecorded(state: Path) -> list[Folder]:
     old = time.time() - _BEING_MADE
-    return [
-        folder for folder in all_folders(state) if not folder.exists() and folder.path.stat().st_mtime < old
-    ]
+    return [folder for folder in all_folders(state) if not folder.exists() and folder.path.stat().st_mtime < old]
 
 
 def remove_rubbish(state: Path) -> None:
@@ -65,3 +66,32 @@ def unused_repos(state: Path, ttl: float) -> list[RepoRecord]:
         for repo in read_records(state)
         if not repo.bound and repo.key not in mounted and time.time() - (repo.last_attached or 0) >= ttl
     ]
+
+
+def expired(state: Path, keep_for: float) -> list[Folder]:
+    """The Sandboxes that no run has held for `keep_for` seconds."""
+    return [
+        folder
+        for folder, record in all_records(state)
+        if record.unleased_since is not None and time.time() - record.unleased_since >= keep_for
+    ]
+
+
+async def remove(folder: Folder) -> None:
+    """Delete a Sandbox from outside. Its record goes first, so that an Orchestrator starts nothing again."""
+    (folder / "sandbox.json").unlink(missing_ok=True)
+    for program in programs_of(folder).values():
+        await program.stop()
+    await trio.to_thread.run_sync(remove_tree, folder.discard())
+
+
+def log_lines(folder: Folder, program: str, offset: int) -> tuple[list[str], int]:
+    """The whole lines of a program's log from `offset`, and the offset after them."""
+    try:
+        with programs_of(folder)[program].log.open("rb") as log:
+            start = log.seek(offset if offset <= os.fstat(log.fileno()).st_size else 0)
+            text = log.read()
+    except FileNotFoundError:
+        return [], 0
+    text = text[: text.rfind(b"\n") + 1]
+    return text.decode(errors="replace").splitlines(), start + len(text)

@@ -1,6 +1,5 @@
 """A Sandbox's folder as its processes see it: their paths, their environment and their bubblewrap."""
 
-import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,14 +11,13 @@ from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.section import located
 from jr2_trio.sandbox import custody
 from jr2_trio.sandbox.port import SandboxError, SandboxSpec
-from jr2_trio.sandbox.specs import harness_share
+from jr2_trio.sandbox.specs import base_environment, harness_share
 
 from .bubblewrap import HOME, KIT, OWN_FOLDERS, Mounts, sandboxed
 from .folders import Folder, Record
 from .kit import PYTHON, kit_mounts
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
-_CPU_VARIABLES = ("JR2_CPUS", "OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "GOMAXPROCS")
 _INSIDE = {
     "work": "/work",
     "home": HOME,
@@ -90,20 +88,15 @@ class View:
 
     def confinement(self) -> Confinement:
         assert self.spec is not None
-        cpus = str(math.ceil(harness_share(self.spec.size, None).cpu))
         env = {
             "PATH": self.path(),
             "HOME": self.inside("home"),
             "TMPDIR": self.inside("tmp"),
             "LANG": "C.UTF-8",
         }
-        env |= {"USER": "jr2", "GIT_TERMINAL_PROMPT": "0", **dict.fromkeys(_CPU_VARIABLES, cpus)}
-        env |= custody.agent_environment(
-            self.config, self.spec.secrets, f"{self.inside('proxy')}/ca-bundle.pem"
-        )
-        return Confinement(
-            work=self.inside("work"), env=env, hidden=(self.inside("run"),), required=self.isolated
-        )
+        env |= {"USER": "jr2", **base_environment(harness_share(self.spec.size, None))}
+        env |= custody.agent_environment(self.config, self.spec.secrets, f"{self.inside('proxy')}/ca-bundle.pem")
+        return Confinement(work=self.inside("work"), env=env, hidden=(self.inside("run"),), required=self.isolated)
 
     def enclosed(
         self,

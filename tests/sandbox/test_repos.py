@@ -1,0 +1,154 @@
+"""The Repo cache, against real git servers on loopback."""
+
+import shutil
+
+import pytest
+import trio
+
+from jr2_trio.authoring.config import Git, GitCredential
+from jr2_trio.sandbox import git_cache
+from jr2_trio.sandbox.port import SandboxError
+from jr2_trio.wire.errors import NotFound
+from jr2_trio.wire.repos import Fetched, Stale
+from tests.git_servers import git, https_git, make_origin, make_ssh_key, ssh_git
+
+from .rig import no_wait, open_rig, spec_of
+
+
+@pytest.fixture
+def origin(tmp_path):
+    return make_origin(tmp_path / "served" / "app.git", {"a.txt": "one\n"})
+
+
+@pytest.fixture
+def https(origin, monkeypatch):
+    for name in ("HTTPS_PROXY", "https_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with https_git(origin.parent) as server:
+        monkeypatch.setenv("GIT_TOKEN", server.token)
+        yield server
+
+
+def rig(folder, *credentials, **config):
+    return open_rig(folder, isolation=False, git=Git(credentials=credentials), **config)
+
+
+async def provision(sandboxes, url, name="ws-one"):
+    spec = spec_of(name, app=url)
+    await sandboxes.place(spec, no_wait)
+    await sandboxes.provision(name)
+    return spec.repos[0]
+
+
+async def test_https_clones_with_the_token_which_reaches_no_file(tmp_path, https):
+    async with rig(tmp_path, GitCredential(match=https.match, token="GIT_TOKEN"), ca_bundle=https.ca_bundle) as s:
+        repo = await provision(s, f"{https.url}/app.git")
+        assert isinstance(await s.ask_fetch("ws-one", repo.identity), Fetched)
+        [status] = (await s.repos()).repos
+    assert (status.identity, status.nodes[0].synced) == (f"{https.match}/app", True)
+    files = [path for path in (tmp_path / "state").rglob("*") if path.is_file()]
+    assert not [path for path in files if https.token.encode() in path.read_bytes()]
+
+
+async def test_a_repo_outside_the_entry_gets_no_token_and_fails_with_gits_words(tmp_path, https):
+    entry = GitCredential(match=f"{https.match}/ap", token="GIT_TOKEN")
+    async with rig(tmp_path, entry, ca_bundle=https.ca_bundle) as sandboxes:
+        with pytest.raises(SandboxError, match=r"Repo Slot app: cannot clone .*could not read Username"):
+            await provision(sandboxes, f"{https.url}/app.git")
+        [node] = (await sandboxes.repos()).repos[0].nodes
+    assert (node.present, node.attempted) == (False, "Clone")
+    assert set(https.passwords) == {None}
+
+
+async def test_a_redirect_to_another_server_gets_no_token(tmp_path, origin, https):
+    with https_git(origin.parent) as other:
+        https.redirect_to = other.url
+        bundle = tmp_path / "both.pem"
+        bundle.write_text(https.ca_bundle.read_text() + other.ca_bundle.read_text())
+        async with rig(tmp_path, GitCredential(match=https.match, token="GIT_TOKEN"), ca_bundle=bundle) as s:
+            with pytest.raises(SandboxError):
+                await provision(s, f"{https.url}/app.git")
+    assert set(other.passwords) == {None}
+
+
+async def test_ssh_clones_with_the_key_and_checks_the_host_strictly(tmp_path, origin):
+    with ssh_git(origin.parent) as server:
+        url = f"{server.url}/app.git"
+        crlf_key = tmp_path / "key"
+        crlf_key.write_bytes(b"\xef\xbb\xbf" + server.key.read_bytes().replace(b"\n", b"\r\n"))
+        async with rig(tmp_path / "a b", GitCredential(match=server.match, ssh_key=crlf_key)) as sandboxes:
+            await provision(sandboxes, url)
+
+        impostor = make_ssh_key(tmp_path / "impostor").with_suffix(".pub").read_text()
+        server.known_hosts.write_text(f"{server.known_hosts.read_text().split()[0]} {impostor}")
+        entry = GitCredential(match=server.match, ssh_key=server.key, known_hosts=server.known_hosts)
+        async with rig(tmp_path / "strict", entry) as sandboxes:
+            with pytest.raises(SandboxError, match="Host key verification failed"):
+                await provision(sandboxes, url)
+
+
+async def test_a_warm_cache_serves_while_the_remote_is_down(tmp_path, origin, caplog):
+    async with rig(tmp_path) as sandboxes:
+        repo = await provision(sandboxes, origin)
+        shutil.rmtree(origin)
+        await provision(sandboxes, origin, "ws-two")
+        answer = await sandboxes.ask_fetch("ws-two", repo.identity)
+        [node] = (await sandboxes.repos()).repos[0].nodes
+    assert isinstance(answer, Stale)
+    assert (answer.as_of, answer.stale) == (node.last_fetched, node.last_error)
+    assert (node.present, node.synced) == (True, False)
+    assert "Repo Slot app starts from a stale cache" in caplog.text
+
+
+async def test_asks_that_come_together_share_a_fetch_and_too_many_are_stale(tmp_path, origin):
+    answers = []
+
+    async def ask():
+        answers.append(await sandboxes.ask_fetch("ws-one", repo.identity))
+
+    async with rig(tmp_path) as sandboxes:
+        repo = await provision(sandboxes, origin)
+        async with trio.open_nursery() as nursery:
+            for _ in range(17):
+                nursery.start_soon(ask)
+        with pytest.raises(NotFound, match="does not mount"):
+            await sandboxes.ask_fetch("ws-one", "example.com/other")
+    assert len({answer.fetched for answer in answers if isinstance(answer, Fetched)}) == 1
+    assert [answer.stale for answer in answers if isinstance(answer, Stale)] == [
+        "more than 16 fetches of this Repo are waiting"
+    ]
+
+
+async def test_a_bound_repo_is_listed_until_no_workflow_names_it(tmp_path, origin):
+    async with rig(tmp_path) as sandboxes:
+        await sandboxes.bind_repos(spec_of(app=origin).repos)
+    async with rig(tmp_path) as sandboxes:
+        [listed] = (await sandboxes.repos()).repos
+        assert (listed.bound, listed.last_attached) == (True, None)
+        await sandboxes.bind_repos([])
+        assert not (await sandboxes.repos()).repos[0].bound
+
+
+async def test_another_workspaces_clone_cannot_be_named_as_a_repo(tmp_path):
+    async with rig(tmp_path) as sandboxes:
+        with pytest.raises(SandboxError, match="inside jr2's own state folder"):
+            await provision(sandboxes, tmp_path / "state/sandboxes/ws-two/work/app/default")
+
+
+async def test_a_cache_recovers_from_a_killed_git_and_never_loses_an_object(tmp_path, origin, monkeypatch):
+    cache, remote = tmp_path / "cache", git_cache.Remote(str(origin))
+    (cache / "objects").mkdir(parents=True)
+    for left in (cache / "HEAD", tmp_path / "cache.cloning"):
+        left.touch()
+    assert not git_cache.is_present(cache)
+    await git_cache.clone(cache, remote)
+    first = git(cache, "rev-parse", "main")
+
+    rewritten = git(origin, "commit-tree", "-m", "Rewritten", "HEAD^{tree}")
+    git(origin, "update-ref", "refs/heads/main", rewritten)
+    (cache / "refs/heads/main.lock").touch()
+    await git_cache.fetch(cache, remote)
+    monkeypatch.setattr(git_cache, "_LOOSE_OBJECTS", 1)
+    await git_cache.repack_if_due(cache)
+    assert git(cache, "count-objects").startswith("0 objects")
+    assert (git(cache, "rev-parse", "main"), git(cache, "cat-file", "-t", first)) == (rewritten, "commit")
