@@ -12,7 +12,7 @@ An actor is `async def run(host, slot) -> JsonValue`, a task inside its state's 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pydantic import JsonValue
 
 from jr2_trio.statechart.chart import Chart
+from jr2_trio.statechart.signals import Usage
 
 if TYPE_CHECKING:
     from jr2_trio.authoring.config import Config
@@ -48,7 +49,7 @@ class Duty:
 
     It is saved with the step that stops the invocation, and run as `async def end(services, data, cause)` of the
     same actor module until that returns: after errors, across restarts, and after the run has ended. `end` may
-    return a frame as `(name, data)` to say how it went. Successors find the duty by `key`.
+    return a frame as `(name, data)` to say how it went, or the last that it `Heard`. Successors find the duty by `key`.
     """
 
     key: str
@@ -63,6 +64,14 @@ class MachineView:
     chart: Chart
     context: Any
     """A fresh copy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """What a Turn read from its Harness: conversation entries, and the usage that they add."""
+
+    entries: Sequence[Row]
+    usage: Usage
 
 
 class Runs(Protocol):
@@ -153,3 +162,29 @@ class Host(Protocol):
 
     async def wait_duties(self, key: str) -> None:
         """Return once this run has no duty with this key left to do."""
+
+
+class TurnHost(Host, Protocol):
+    """What a Turn may ask besides. Its row's `iid` and `sandbox` are what opens its surface."""
+
+    catch_up: Callable[[], Awaitable[None]] | None
+    """Awaited before each pick is stepped, so that the step sees the usage that led to it."""
+
+    @property
+    def usage(self) -> Usage:
+        """The whole run's."""
+
+    @property
+    def last_pick(self) -> Row | None:
+        """The receipt of this Turn's latest pick, as it stands now."""
+
+    def note(self, row: Row, *, on_exit: Duty | None = None, heard: Heard | None = None) -> None:
+        """As `record`, without waiting. If the Turn has ended meanwhile, none of it is kept."""
+
+    def allowed(self) -> Sequence[str]: ...
+    def at_rest(self) -> bool: ...
+    def is_taken(self, iid: str) -> bool:
+        """Whether another live Turn of the run is in that conversation."""
+
+    async def wait_saved(self) -> None:
+        """Return after the run's next save."""

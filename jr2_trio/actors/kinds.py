@@ -5,7 +5,7 @@ from typing import Any, Protocol, cast
 
 from pydantic import JsonValue
 
-from .host import Cause, Host, Row, Services
+from .host import Cause, Heard, Host, Row, Services
 
 _MODULES = {
     "agent": "turn",
@@ -20,7 +20,7 @@ _MODULES = {
 
 class ActorModule(Protocol):
     async def run(self, host: Host, slot: Any) -> JsonValue: ...
-    async def end(self, services: Services, data: Row, cause: Cause) -> tuple[str, Row] | None:
+    async def end(self, services: Services, data: Row, cause: Cause) -> tuple[str, Row] | Heard | None:
         """Only a module whose actors leave a `Duty` has this."""
 
 

@@ -1,0 +1,83 @@
+"""The Orchestrator's end of the Harness wire, for one conversation. Every call is safe to repeat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import httpx
+import trio
+
+from jr2_harness.backoff import pauses
+from jr2_harness.harness import wire
+from jr2_harness.serving.client import error_of, segment
+from jr2_trio.statechart.signals import Usage
+from jr2_trio.wire.base import instant
+
+from .host import Heard, Row
+
+_PATIENCE = 90
+
+
+class Refused(Exception):
+    """The Harness will not do it, or cannot be reached."""
+
+
+class NoConversation(Refused):
+    pass
+
+
+class Link:
+    def __init__(self, http: httpx.AsyncClient, iid: str) -> None:
+        self._http, self._path = http, f"/conversations/{segment(iid)}"
+
+    async def admit(self, admission: wire.Admission) -> int:
+        answer = await self._insist("POST", self._path, content=admission.model_dump_json())
+        return wire.Admitted.model_validate_json(answer).offset
+
+    async def page(self, offset: int, *, wait: float) -> wire.Page:
+        answer = await self._insist("GET", self._path, params={"offset": offset, "wait": wait})
+        return wire.Page.model_validate_json(answer)
+
+    async def abort(self, submission_id: str) -> None:
+        await self._insist("POST", f"{self._path}/abort", json={"submission_id": submission_id})
+
+    async def _insist(self, method: str, path: str, **options: Any) -> bytes:
+        for pause in pauses(patience=_PATIENCE):
+            try:
+                answer = await self._http.request(method, path, timeout=wire.MAX_WAIT + 10, **options)
+            except httpx.TransportError as error:
+                cause = str(error) or type(error).__name__
+            else:
+                if answer.is_success:
+                    return answer.content
+                cause = error_of(answer)
+                if answer.is_client_error:
+                    raise NoConversation(cause) if answer.status_code == 404 else Refused(cause)
+            await trio.sleep(pause)
+        raise Refused(f"the Harness gave no answer for {_PATIENCE} s: {cause}")
+
+
+def heard_in(agent: str, records: Sequence[wire.Record]) -> Heard:
+    used = [record.usage for record in records if isinstance(record, wire.Used)]
+    usage = Usage(
+        input=sum(each.input for each in used),
+        output=sum(each.output for each in used),
+        cache_read=sum(each.cache_read for each in used),
+        cache_write=sum(each.cache_write for each in used),
+        cost=sum(each.usd or 0.0 for each in used),
+        requests=len(used),
+    )
+    entries = ((record, _entry(record)) for record in records)
+    return Heard([{"at": instant(record.at), "agent": agent, **entry} for record, entry in entries if entry], usage)
+
+
+def _entry(record: wire.Record) -> Row | None:
+    match record:
+        case wire.Said() | wire.Noted():
+            return {"type": record.type, "text": record.text}
+        case wire.Called():
+            return {"type": "pick" if record.pick else "call", "name": record.name, "arguments": record.arguments}
+        case wire.Answered():
+            return {"type": "answer", "name": record.name, "text": record.text}
+        case wire.Settled(error=wire.Fault(message=message)):
+            return {"type": "note", "text": message}
+    return None

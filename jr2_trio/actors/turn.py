@@ -1,0 +1,367 @@
+"""A Turn: prompt an Agent, follow its Submissions, and recover, until a pick leaves the state or it faults.
+
+- The row names each Submission before it is admitted, and a Harness takes one id once. So after a restart the
+  Turn admits the same id again and reads on from the saved offset, and no prompt is ever sent twice.
+- Records are counted in the save that moves the offset past them, so usage is neither lost nor counted twice.
+  What the Turn has not read when its state is left, its duty reads.
+- Picks do not come through here: the run takes them from the Harness directly. A Turn never finishes; it is
+  cancelled, or it sends one `agent.fault` and waits to be.
+"""
+
+import math
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal, NoReturn
+
+import trio
+from pydantic import BaseModel
+
+from jr2_harness.harness import briefing, wire
+from jr2_trio.analysis.budgets import price_problem
+from jr2_trio.authoring.agents import Agent
+from jr2_trio.sandbox.port import NotRunning, SandboxError, SandboxGone
+from jr2_trio.statechart.chart import AGENT_FAULT
+
+from .conversations import base_iid, continued_key, notices_key
+from .harness_link import Link, NoConversation, Refused, heard_in
+from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
+from .workspace import enclosing_workspace
+
+_MOST_READMISSIONS = 8
+_LOSS_NOTICE = 10
+_MESSAGES = {"nudge": briefing.NUDGE, "wake": briefing.WAKE, "resume": briefing.RESUME}
+_PREFIXES = {"provider_limit": "provider limit: ", "runaway": "runaway: "}
+
+
+class _Progress(BaseModel):
+    """The Turn's ledger row."""
+
+    iid: str
+    base: str | None
+    """The name of the conversation over all its epochs, if the Turn continues it."""
+    sandbox: str | None
+    endpoint: str
+    cwd: str | None
+    kept: bool = False
+    notices: list[Any] = []
+    submission: int = 0
+    says: Literal["prompt", "nudge", "wake", "resume"] = "prompt"
+    offset: int | None = None
+    """Where to read on; None until the Submission is known to be admitted."""
+    prompted: bool = False
+    picking: bool = False
+    """The model's last call was a pick whose answer it has not been given."""
+    settled: wire.Settled | None = None
+    nudges: int = 0
+    readmissions: int = 0
+    rerolled: bool = False
+    tokens: int = 0
+    usd: float = 0
+    faulted: bool = False
+
+
+class _Fault(Exception):
+    """The Turn cannot go on, for this reason."""
+
+
+async def run(host: TurnHost, agent: Agent) -> NoReturn:
+    if not host.row.get("faulted"):
+        await _Turn(host, agent).play()
+    host.waits_on("its state to be left, after a fault")
+    await trio.sleep_forever()
+
+
+async def end(services: Services, data: Row, cause: Cause) -> Heard:
+    records, _ = await _abort(services, data)
+    return heard_in(data["agent"], records)
+
+
+async def _abort(services: Services, data: Row) -> tuple[list[wire.Record], int]:
+    """Stop the Submission, and give its unread records and the offset after them."""
+    records: list[wire.Record] = []
+    offset = data["offset"] or 0
+    with suppress(NotRunning, SandboxGone, NoConversation):
+        async with services.sandboxes.open_harness(data["sandbox"], start=False) as harness:
+            link = Link(harness.http, data["iid"])
+            await link.abort(data["submission"])
+            while (page := await link.page(offset, wait=0)).records:
+                records += [record for record in page.records if record.submission_id == data["submission"]]
+                offset = page.next
+    return records, offset
+
+
+class _Turn:
+    def __init__(self, host: TurnHost, agent: Agent) -> None:
+        self.host, self.agent, self.input = host, agent, host.input
+        self.at = _Progress.model_validate(host.row) if host.row else self._first_row()
+
+    def _first_row(self) -> _Progress:
+        host, agent = self.host, self.agent
+        sandbox, cwd = None, self.input.get("cwd")
+        if agent.workspace != "none":
+            workspace = enclosing_workspace(host)
+            if workspace is None:
+                raise Defect(
+                    f'the Agent {agent.name} has "{agent.workspace}" access, and no Workspace is around it. '
+                    'Wrap the Machine in workspace(...), or give the Agent workspace="none".'
+                )
+            if cwd is None and len(workspace.worktrees) > 1:
+                slots = ", ".join(workspace.worktrees)
+                raise Defect(f"the Workspace has several Repo Slots ({slots}), so the Turn of {agent.name} needs cwd=.")
+            sandbox, cwd = workspace.sandbox, cwd or next(iter(workspace.worktrees.values()))
+        base = base_iid(host.run_id, host.path, agent.name)
+        at = _Progress(
+            iid=f"{base}/{secrets.token_hex(4)}", base=None, sandbox=sandbox, endpoint=sandbox or "instance", cwd=cwd
+        )
+        if self.input.get("continue"):
+            memo = host.recall(continued_key(base)) or {"epoch": 0, "iid": None}
+            at.base, at.iid = base, f"{base}/{memo['epoch']}" if memo["epoch"] else base
+            at.kept, at.notices = memo["iid"] is not None, host.recall(notices_key(base)) or []
+            if host.is_taken(at.iid):
+                raise Defect(f"two live Turns of {agent.name} continue one conversation. Give one its own Agent.")
+        return at
+
+    async def play(self) -> None:
+        """Returns once the fault is sent."""
+        host, agent, at = self.host, self.agent, self.at
+        if not host.row:
+            host.show("admission", {"agent": agent.name, "endpoint": at.endpoint, "prompt": self.input["prompt"]})
+            await self._record()
+        left = math.inf if agent.timeout is None else host.began + agent.timeout - host.services.now()
+        reason = f"time limit: the Turn ran for {agent.timeout or 0:g} s. Raise the Agent's timeout= to allow more."
+        try:
+            with trio.move_on_after(max(left, 0)):
+                reason = await self._until_fault()
+        finally:
+            host.catch_up = None
+        await self._fault(reason)
+
+    async def _until_fault(self) -> str:
+        host, at = self.host, self.at
+        host.waits_on("the previous Turn of this conversation to be aborted")
+        await host.wait_duties(at.base or at.iid)
+        try:
+            definition = self._definition()
+            host.waits_on("its Harness")
+            async with host.services.sandboxes.open_harness(at.sandbox) as harness:
+                return await self._converse(harness.http, definition)
+        except SandboxGone as error:
+            await trio.sleep(_LOSS_NOTICE)  # the Machine is about to hear that its Workspace is lost
+            return f"Turn lost: {error}"
+        except (_Fault, SandboxError) as error:
+            return str(error)
+
+    async def _converse(self, http: Any, definition: wire.Definition) -> str:
+        try:
+            while True:
+                link = Link(http, self.at.iid)
+                if self.at.offset is None:
+                    await self._admit(link, definition)
+                await self._recover(await self._follow(link))
+        except NoConversation:
+            return "conversation lost: the Harness no longer has it."
+        except Refused as error:
+            return f"the Harness did not take the Turn: {error}"
+        except _Fault as fault:
+            return str(fault)
+
+    def _definition(self) -> wire.Definition:
+        agent = self.agent
+        try:
+            definition = agent.definition(model=self.input.get("model"), thinking_level=self.input.get("thinkingLevel"))
+        except ValueError as error:
+            raise _Fault(str(error)) from None
+        has_cost_limit = agent.max_usd is not None or self._budget() is not None
+        if has_cost_limit and (problem := price_problem(definition.model, self.host.services.config())):
+            raise _Fault(problem)
+        return definition
+
+    # One Submission
+
+    @property
+    def _submission_id(self) -> str:
+        return f"{self.host.id}.{self.at.submission}"
+
+    def _duty(self) -> Duty:
+        at = self.at
+        data = {"iid": at.iid, "sandbox": at.sandbox, "offset": at.offset, "submission": self._submission_id}
+        return Duty(at.base or at.iid, {**data, "agent": self.agent.name})
+
+    async def _record(self) -> None:
+        await self.host.record(self.at.model_dump(mode="json"), on_exit=self._duty())
+
+    async def _admit(self, link: Link, definition: wire.Definition) -> None:
+        at = self.at
+        admission = wire.Admission(
+            submission_id=self._submission_id,
+            definition=definition,
+            message=_MESSAGES.get(at.says, self.input["prompt"]),
+            cwd=at.cwd,
+            notices=tuple(at.notices),
+            kept=at.kept,
+            allowance=self._allowance(),
+        )
+        try:
+            at.offset = await link.admit(admission)
+        except NoConversation:
+            if at.says != "prompt" or not at.kept:
+                raise
+            at.kept, at.notices = False, [_conversation_new("the Harness no longer has it"), *at.notices]
+            await self._admit(link, definition)
+
+    async def _follow(self, link: Link) -> wire.Settled:
+        at = self.at
+
+        async def read(wait: float) -> None:
+            assert at.offset is not None
+            submission, page = at.submission, await link.page(at.offset, wait=wait)
+            if submission == at.submission and at.offset is not None and page.next > at.offset:
+                unread = page.records[max(len(page.records) - (page.next - at.offset), 0) :]
+                self._hear([record for record in unread if record.submission_id == self._submission_id], page.next)
+
+        async def catch_up() -> None:
+            with suppress(Refused, RuntimeError):  # the link may close under a caller that is not this task
+                if at.offset is not None:
+                    await read(0)
+
+        self.host.catch_up = catch_up
+        self.host.waits_on(f"the Agent {self.agent.name}")
+        while at.settled is None:
+            await read(wire.MAX_WAIT)
+        self.host.catch_up = None
+        return at.settled
+
+    def _hear(self, records: Sequence[wire.Record], offset: int) -> None:
+        host, at = self.host, self.at
+        at.offset = offset
+        for record in records:
+            match record:
+                case wire.Said(type="prompt"):
+                    at.prompted, at.kept, at.notices = True, True, []
+                    self._note_begun()
+                case wire.Called() | wire.Answered():
+                    at.picking = isinstance(record, wire.Called) and record.pick
+                case wire.Used():
+                    at.tokens, at.usd = at.tokens + record.usage.tokens, at.usd + (record.usage.usd or 0)
+                case wire.Settled():
+                    at.settled = record
+        host.note(at.model_dump(mode="json"), on_exit=self._duty(), heard=heard_in(self.agent.name, records))
+
+    def _note_begun(self) -> None:
+        host, base = self.host, self.at.base
+        if base is not None and self.at.says == "prompt":
+            memo = host.recall(continued_key(base)) or {"epoch": 0}
+            host.remember(continued_key(base), {"epoch": memo["epoch"], "iid": self.at.iid})
+            host.remember(notices_key(base), None)
+
+    # Between Submissions
+
+    async def _recover(self, settled: wire.Settled) -> None:
+        """Line up the next Submission, or raise `_Fault`."""
+        at, error = self.at, settled.error
+        if settled.outcome == "completed":
+            await self._nudge()
+        elif error is None:  # its surface was closed for a time, as while the run was in error
+            await self._readmit("the run was resumed")
+        elif error.type == "runaway" and not (at.rerolled or at.base or self.host.last_pick or self.host.resumed):
+            at.rerolled, at.iid, at.kept, at.prompted = True, f"{at.iid}-r1", False, False
+            await self._again("prompt", "runaway reroll")
+        elif error.type == "harness_restarted":
+            await self._after_restart()
+        elif error.type == "allowance_spent":
+            await self._record()  # so that the run's usage has this Submission's
+            self._allowance()
+            raise _Fault(f"budget: {error.message}")
+        else:
+            raise _Fault(_PREFIXES.get(error.type, "") + error.message)
+
+    async def _nudge(self) -> None:
+        host, at = self.host, self.at
+        says: Literal["nudge", "wake"] = "nudge" if host.allowed() else "wake"
+        host.waits_on("a pick to be allowed")
+        while not host.allowed():
+            await host.wait_saved()
+        if at.nudges >= self.agent.nudges:
+            raise _Fault(
+                f"no pick: {self.agent.name} stopped {at.nudges + 1} times without ending its Turn. "
+                f"It could have picked: {', '.join(host.allowed())}."
+            )
+        at.nudges += 1
+        await self._again(says, "no-signal nudge" if says == "nudge" else "picks allowed again")
+
+    async def _after_restart(self) -> None:
+        """A Turn that was only waiting for a pick's answer has lost nothing, so it goes on."""
+        host, at = self.host, self.at
+        pick = host.last_pick or {}
+        if not host.at_rest() or (at.picking and pick.get("answered")):
+            host.waits_on("the work that its pick started")
+            while not host.at_rest():
+                await host.wait_saved()
+            if pick := host.last_pick or {}:
+                at.notices = [{"kind": "pick-answer", "pick": pick["event"], "cut": True, "answer": pick.get("answer")}]
+            await self._readmit("the Harness restarted")
+            return
+        exit = await host.services.sandboxes.harness_exit(at.sandbox)
+        if exit is not None and exit.reason == "OOMKilled":
+            raise _Fault("memory limit: the Harness was killed for its memory. Give the Workspace a larger Size.")
+        raise _Fault(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
+
+    async def _readmit(self, why: str) -> None:
+        at = self.at
+        if at.readmissions >= _MOST_READMISSIONS:
+            raise _Fault(f"Turn lost: it was cut {at.readmissions + 1} times; the last time, {why}.")
+        at.readmissions += 1
+        await self._again("resume" if at.prompted else "prompt", why)
+
+    async def _again(self, says: Literal["prompt", "nudge", "wake", "resume"], reason: str) -> None:
+        host, at = self.host, self.at
+        at.submission, at.says, at.offset, at.settled, at.picking = at.submission + 1, says, None, None, False
+        host.show(
+            "retry", {"child": host.path[-1] if host.path else "root", "attempt": at.submission, "reason": reason}
+        )
+        await self._record()
+
+    async def _fault(self, reason: str) -> None:
+        host, at = self.host, self.at
+        if at.settled is None:  # the state may stay, so the model is stopped now
+            with trio.move_on_after(_LOSS_NOTICE), suppress(Refused, SandboxError):
+                self._hear(*await _abort(host.services, self._duty().data))
+        at.faulted = True
+        host.note(at.model_dump(mode="json"))
+        if at.base is not None:  # before the event, whose route may start the next Turn at once
+            epoch = (host.recall(continued_key(at.base)) or {"epoch": 0})["epoch"]
+            if not reason.startswith("Turn lost (Harness restarted"):
+                host.remember(continued_key(at.base), {"epoch": epoch + 1, "iid": None})
+                host.remember(notices_key(at.base), [_conversation_new(reason)])
+        host.send(AGENT_FAULT, {"instanceId": at.iid, "reason": reason})
+
+    # Limits
+
+    def _budget(self) -> float | None:
+        budgets = (getattr(machine.chart.source, "budget_usd", None) for machine in self.host.machines())
+        return min(filter(None, budgets), default=None)
+
+    def _allowance(self) -> wire.Allowance:
+        """What is left to spend. Raises `_Fault` if a limit is reached."""
+        agent, at, budget, spent = self.agent, self.at, self._budget(), self.host.usage.cost
+        tokens = None if agent.max_tokens is None else agent.max_tokens - at.tokens
+        turn_usd = None if agent.max_usd is None else agent.max_usd - at.usd
+        run_usd = None if budget is None else budget - spent
+        for left, reason in (
+            (
+                tokens,
+                f"token limit: the Turn used {at.tokens} tokens, and its Agent has max_tokens={agent.max_tokens}.",
+            ),
+            (turn_usd, f"cost limit: the Turn cost ${at.usd:.4f}, and its Agent has max_usd={agent.max_usd}."),
+            (run_usd, f"budget: the run has cost ${spent:.4f}, and its Machine has budget_usd={budget}."),
+        ):
+            if left is not None and left <= 0:
+                raise _Fault(reason)
+        return wire.Allowance(
+            tokens=tokens, usd=min((usd for usd in (turn_usd, run_usd) if usd is not None), default=None)
+        )
+
+
+def _conversation_new(reason: str) -> dict[str, Any]:
+    return {"kind": "conversation-new", "reason": reason}

@@ -1,0 +1,30 @@
+"""A limit in dollars holds only if the price of each model under it is known."""
+
+from collections.abc import Iterator
+
+from jr2_trio.authoring.config import Config
+from jr2_trio.statechart.chart import Chart, InvokeKind
+
+
+def price_problem(model: str, config: Config) -> str | None:
+    from jr2_harness.prices import has_price  # its price table is slow to load, and few Machines need it
+
+    provider = config.all_providers().get(model.partition("/")[0])
+    if has_price(model, provider and provider.for_harness()):
+        return None
+    return (
+        f"the price of {model} is not known, so a cost limit cannot hold. "
+        "State its prices on a Provider in the Config, or limit tokens with max_tokens=."
+    )
+
+
+def budget_refusals(chart: Chart, config: Config) -> Iterator[str]:
+    family = chart.family()
+    budgeted = {below for each in family if getattr(each.source, "budget_usd", None) for below in each.family()}
+    for each in family:
+        turns = {invoke.src: invoke for invoke in each.invokes() if invoke.kind is InvokeKind.TURN}
+        for turn in turns.values():
+            agent = turn.slot
+            is_limited = each in budgeted or agent.max_usd is not None
+            if is_limited and isinstance(agent.model, str) and (problem := price_problem(agent.model, config)):
+                yield f"Agent {agent.name}: {problem} ({agent.origin})"

@@ -1,0 +1,120 @@
+"""What all the runs of one Orchestrator share, and which of them are hosted."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import trio
+
+from jr2_trio.actors.host import Services
+from jr2_trio.statechart.snapshot import Snapshot
+from jr2_trio.store.database import Store
+from jr2_trio.store.records import StoredRun
+from jr2_trio.wire.errors import Unavailable
+from jr2_trio.wire.frames import Frame
+
+from .batch import Batch
+from .clock import Clock
+from .feeds import Feeds
+from .invocation import Running
+from .run import Run
+from .views import live_status
+from .workflows import Catalog, Workflow
+
+Point = Literal["before-save", "after-save", "before-call", "after-call"]
+Probe = Callable[[Point, str, Running | None], None]
+"""Called with a point, the run's id and, for a call, the Effect. To crash there, raise a `BaseException`."""
+
+
+class Home:
+    services: Services
+
+    def __init__(
+        self, store: Store, catalog: Catalog, clock: Clock, nursery: trio.Nursery, probe: Probe | None
+    ) -> None:
+        self.store, self.catalog, self.clock, self.probe = store, catalog, clock, probe
+        self.feeds = Feeds()
+        self.runs: dict[str, Run] = {}
+        """Each run that has a task: it is live, has duties left, or is being asked something."""
+        self.stalled: dict[str, str] = {}
+        """Why each run that is active in the store could not be restored."""
+        self.busy: set[Run] = set()
+        """The runs with mail, or a save in flight."""
+        self.stopping = False
+        self._being_read: dict[str, list[list[Run]]] = {}
+        self._nursery = nursery
+        self._context = contextvars.copy_context()
+        self._rested: trio.Event | None = None
+
+    def host(self, stored: StoredRun, workflow: Workflow | None = None, snapshot: Snapshot | None = None) -> Run:
+        run = self.runs[stored.row.id] = Run(self, stored, workflow, snapshot)
+        # A run outlives the request that started it, so it must not keep that request's context variables.
+        self._context.run(self._nursery.start_soon, run.main, name=stored.row.id)
+        return run
+
+    def release(self, run: Run) -> None:
+        if self.runs.get(run.row.id) is run:
+            del self.runs[run.row.id]
+            for released in self._being_read.get(run.row.id, ()):
+                released.append(run)
+        self.rest(run)
+
+    @contextmanager
+    def noticing_release(self, run_id: str) -> Iterator[list[Run]]:
+        """A run that was hosted and released during a read of its rows may have changed them since."""
+        released: list[Run] = []
+        self._being_read.setdefault(run_id, []).append(released)
+        try:
+            yield released
+        finally:
+            if others := [each for each in self._being_read.pop(run_id) if each is not released]:
+                self._being_read[run_id] = others
+
+    def rest(self, run: Run) -> None:
+        self.busy.discard(run)
+        if self._rested is not None:
+            self._rested.set()
+
+    async def wait_rested(self) -> None:
+        """Return when next a run has nothing left to save."""
+        self._rested = trio.Event()
+        await self._rested.wait()
+
+    def refuse_if_stopping(self) -> None:
+        if self.stopping:
+            raise Unavailable("the Orchestrator is stopping. Ask again once it is back.")
+
+    def show(self, run: Run, batch: Batch) -> None:
+        """Give a saved batch's frames to whoever watches the run or its Workflow."""
+        row, last = run.row, run.progress.frames
+        if readers := self.feeds.of_run.get(row.id):
+            first = last - batch.status_changed - len(batch.frames) + 1
+            frames = [Frame(name, data, number) for number, (name, data) in enumerate(batch.frames, first)]
+            if batch.status_changed:
+                frames.append(Frame("status", live_status(run).model_dump(mode="json"), last))
+            for reader in readers:
+                reader.give(frames)
+                if row.status != "active" and reader.early is None:
+                    reader.close()
+        if readers := self.feeds.of_workflow.get(row.workflow):
+            frames = _observed(run, batch)
+            for reader in readers:
+                reader.give(frames)
+
+
+def _observed(run: Run, batch: Batch) -> list[Frame]:
+    """The open band's view, which names each field that it lets through."""
+    run_id = run.row.id
+    frames = [
+        Frame(name, {"runId": run_id, **{field: data[field] for field in fields}})
+        for name, data in batch.frames
+        if (fields := {"emit": ("type",), "retry": ("child", "attempt")}.get(name))
+    ]
+    if batch.status_changed and (run.is_live or batch.changed_row):
+        frames.append(Frame("status", live_status(run, with_context=False).observed().model_dump(mode="json")))
+        if not run.is_live:
+            frames.append(Frame("gone", {"runId": run_id}))
+    return frames

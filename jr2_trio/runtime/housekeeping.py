@@ -1,0 +1,45 @@
+"""Deleting what is no longer needed: ended runs, and the Instance Harness's finished conversations."""
+
+import logging
+from typing import NoReturn
+
+import trio
+
+from jr2_trio.actors.conversations import free_all_but, kept_conversations
+from jr2_trio.authoring.durations import seconds
+from jr2_trio.store import reads
+from jr2_trio.store.writes import Save
+from jr2_trio.wire.errors import StoreError
+
+from .home import Home
+
+log = logging.getLogger("jr2.store")
+
+EVERY_SECONDS = 300
+_RUNS_AT_ONCE = 200
+
+
+async def keep_house(home: Home) -> NoReturn:
+    while True:
+        await sweep(home)
+        await trio.sleep(EVERY_SECONDS)
+        if not home.stalled:
+            live = [iid for run in home.runs.values() for iid in kept_conversations(run.ledger.values(), run.memos)]
+            await free_all_but(home.services.sandboxes, live)
+
+
+async def sweep(home: Home) -> None:
+    """Delete the runs that ended longer ago than the retention. Each goes whole, or not at all."""
+    before = home.clock.now() - seconds(home.catalog.config().retention)
+    try:
+        while expired := [
+            (run, run_id)
+            for run, run_id in await home.store.read(reads.expired, before, _RUNS_AT_ONCE)
+            if run_id not in home.runs
+        ]:
+            save = Save(0)
+            for run, _ in expired:
+                save.forget(run)
+            await home.store.save(save)
+    except StoreError as error:
+        log.warning("ended runs were not swept, since %s", error)

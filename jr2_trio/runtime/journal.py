@@ -1,0 +1,82 @@
+"""A run's journal: its steps, for `jr2 history`, and its frames, for feeds that resume.
+
+One row holds one save. A step is saved as
+
+    [number, time, actor path, event, payload, sender, states left, states entered, context]
+
+where the context is there only if the step changed it. Large payloads and contexts are left out, and the oldest
+rows go once a run's journal passes its limit.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from jr2_trio.statechart.macrostep import Macrostep
+from jr2_trio.statechart.signals import Deliver, Done, Settle
+from jr2_trio.store.writes import Save
+from jr2_trio.wire import limits
+from jr2_trio.wire.base import instant
+from jr2_trio.wire.runs import HistoryStep, Sender
+
+_TOO_LARGE = to_json({"omitted": f"over {limits.JOURNAL_VALUE_BYTES} bytes"})
+_PRUNE_EVERY = limits.JOURNAL_BYTES // 16
+
+
+def step_text(number: int, at: float, macrostep: Macrostep) -> bytes:
+    event, payload, sender = _cause(macrostep)
+    left = [state.keys for plan in macrostep.plans for state in plan.exits if state.keys]
+    entered = [entry.state.keys for plan in macrostep.plans for entry in plan.entries if entry.state.keys]
+    context = _kept(macrostep.actor.context) if macrostep.context_changed else b"null"
+    before, after = to_json((number, at, macrostep.path, event)), to_json((sender, left, entered))
+    return b"%s,%s,%s,%s]" % (before[:-1], _kept(to_json(payload)), after[1:-1], context)
+
+
+def _cause(macrostep: Macrostep) -> tuple[str, object, object]:
+    signal = macrostep.signal
+    if isinstance(signal, Deliver):
+        return signal.name, signal.data, signal.sender and (signal.sender.party, signal.sender.id)
+    if isinstance(signal, Settle):
+        name = signal.child or (macrostep.invoke and macrostep.invoke.src)
+        if isinstance(signal.result, Done):
+            return f"done.{name}", signal.result.output, None
+        return f"error.{name}", str(signal.result), None
+    return "jr2.start" if signal is None else "jr2.timer", None, None
+
+
+def note_text(number: int, at: float, event: str, payload: object) -> bytes:
+    """A step that the host took, such as a cancel."""
+    return to_json((number, at, (), event, payload, None, (), (), None))
+
+
+def _kept(text: bytes) -> bytes:
+    return text if len(text) <= limits.JOURNAL_VALUE_BYTES else _TOO_LARGE
+
+
+def append(save: Save, size: int, last_frame: int, steps: Sequence[bytes], frames: Sequence[object]) -> int:
+    """Add a row to a journal that has had `size` bytes, and return how many it has had then."""
+    steps_text = b"[%s]" % b",".join(steps) if steps else b""
+    frames_text = to_json(frames) if frames else b""
+    upto = size + len(steps_text) + len(frames_text)
+    save.journal(upto, last_frame, steps_text or None, frames_text or None)
+    if upto > limits.JOURNAL_BYTES and upto // _PRUNE_EVERY != size // _PRUNE_EVERY:
+        save.prune_journal(upto - limits.JOURNAL_BYTES)
+    return upto
+
+
+def history_step(saved: Sequence[Any]) -> HistoryStep:
+    number, at, path, event, payload, sender, left, entered, context = saved
+    is_outcome = event.startswith(("done.", "error."))
+    return HistoryStep(
+        step=number,
+        at=instant(at),
+        event=event,
+        actor="/".join(path),
+        payload=None if is_outcome else payload,
+        outcome=payload if is_outcome else None,
+        sender=sender and Sender(party=sender[0], id=sender[1]),
+        left=left,
+        entered=entered,
+        context=context,
+    )

@@ -1,0 +1,98 @@
+"""Opening an Orchestrator, and closing it so that every run is parked and nothing in hand is lost."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import trio
+
+from jr2_trio.actors.host import Services
+from jr2_trio.store import reads
+from jr2_trio.store.database import open_store
+
+from .clock import Clock
+from .home import Home, Probe
+from .housekeeping import keep_house, sweep
+from .orchestrator import Orchestrator
+from .restoring import restore
+from .watchdog import watching_the_loop
+from .workflows import Catalog
+
+if TYPE_CHECKING:
+    from jr2_trio.sandbox.port import Sandboxes
+
+GRACE_SECONDS = 20
+
+
+@asynccontextmanager
+async def open_runtime(
+    store: str | os.PathLike[str],
+    catalog: Catalog,
+    open_sandboxes: Callable[[], AbstractAsyncContextManager[Sandboxes]],
+    *,
+    deps: Sequence[object] = (),
+    swaps: Mapping[str, Callable[..., Any]] | None = None,
+    on_drift: Literal["raise", "hold"] = "hold",
+    wall_clock: Callable[[], float] | None = None,
+    probe: Probe | None = None,
+) -> AsyncIterator[Orchestrator]:
+    """Lock the store, then open the Sandboxes, then restore. Leaving drains; cancelling from outside does not.
+
+    An exception from the block comes out as itself, not in a group.
+    """
+    clock = Clock(wall_clock)
+    raised: Exception | None = None
+    with (
+        open_store(Path(store), inline=clock.is_virtual) as opened,
+        nullcontext() if clock.is_virtual else watching_the_loop(),
+    ):
+        async with open_sandboxes() as sandboxes, trio.open_nursery() as writing:
+            writing.start_soon(opened.write_forever, name="jr2 store")
+            async with trio.open_nursery() as nursery:
+                home = Home(opened, catalog, clock, nursery, probe)
+                orchestrator = Orchestrator(home)
+                home.services = Services(clock.now, catalog.config, sandboxes, orchestrator, deps, swaps or {})
+                try:
+                    unfinished = await opened.read(reads.unfinished)
+                    orchestrator.restored = restore(home, unfinished, raise_on_drift=on_drift == "raise")
+                    del unfinished
+                    await _start_upkeep(home, nursery)
+                    yield orchestrator
+                except Exception as error:
+                    raised = error
+                finally:
+                    home.stopping = True
+                await _drain(home)
+                home.feeds.close()
+                nursery.cancel_scope.cancel()
+            writing.cancel_scope.cancel()
+    if raised is not None:
+        raise raised
+
+
+async def _start_upkeep(home: Home, nursery: trio.Nursery) -> None:
+    def rearm() -> None:
+        for run in home.runs.values():
+            run.tasks.rearm()
+
+    if home.clock.can_jump:
+        nursery.start_soon(home.clock.watch, rearm, name="jr2 clock")
+    if home.clock.is_virtual:  # a virtual clock would leap from one round to the next for ever
+        await sweep(home)
+    else:
+        nursery.start_soon(keep_house, home, name="jr2 housekeeping")
+
+
+async def _drain(home: Home) -> None:
+    """Give the `@effect`s that are being called time to end, and save all that is in hand."""
+    with trio.move_on_after(GRACE_SECONDS):
+        while home.store.failure is None and (home.busy or _is_calling(home)):
+            await home.wait_rested()
+
+
+def _is_calling(home: Home) -> bool:
+    return any(running.is_calling for run in home.runs.values() for running in run.tasks.running.values())

@@ -1,0 +1,332 @@
+"""What can be asked of an Orchestrator. Answers are wire types, and refusals are `RequestError`s."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+import trio
+from pydantic_core import from_json, to_json
+
+from jr2_trio.actors.host import Cause
+from jr2_trio.statechart.signals import Path
+from jr2_trio.store import reads
+from jr2_trio.store.records import RunRow, StoredRun
+from jr2_trio.wire import limits
+from jr2_trio.wire.agents import ConversationEntry
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Unavailable
+from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.runs import (
+    DispatchedBy,
+    HistoryStep,
+    OpenGate,
+    Resolved,
+    ResumeReport,
+    RunDetail,
+    RunFilter,
+    RunObservation,
+    RunStatus,
+    Started,
+    TaskNode,
+)
+
+from . import gates, journal, memos, restoring, views
+from .batch import Batch
+from .home import Home
+from .run import Run
+from .workflows import Workflow
+
+if TYPE_CHECKING:
+    from jr2_trio.sandbox.port import Sandboxes
+
+    from .agents import Agents
+
+_RESUME_PATIENCE = 20
+_CONVERSATION_PAGE = 1000
+_VIEWS_AT_ONCE = 200
+
+
+class Orchestrator:
+    """Get one from `open_runtime`."""
+
+    restored: restoring.Restored
+    """What the latest restore did."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._starting: dict[str, trio.Event] = {}
+
+    @property
+    def workflows(self) -> Mapping[str, Workflow]:
+        return self.home.catalog.current() or {}
+
+    @property
+    def sandboxes(self) -> Sandboxes:
+        return self.home.services.sandboxes
+
+    @property
+    def agents(self) -> Agents:
+        from .agents import Agents
+
+        return Agents(self.home)
+
+    @property
+    def not_ready(self) -> str | None:
+        return "the Orchestrator is stopping" if self.home.stopping else self.home.store.failure
+
+    def close_feeds(self) -> None:
+        self.home.feeds.close()
+
+    # Changing runs
+
+    async def start(
+        self,
+        workflow: str,
+        input: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        dispatched_by: DispatchedBy | None = None,
+    ) -> Started:
+        """Return once the run is saved. A key that has started a run answers with that run."""
+        if dispatched_by is not None:
+            key = f"dispatch:{dispatched_by.effect}"
+        elif key is None:
+            return await self._start(workflow, input, None, None)
+        else:
+            key = f"key:{key}"
+        while key in self._starting:
+            await self._starting[key].wait()
+        started = self._starting[key] = trio.Event()
+        try:
+            earlier = await self.home.store.read(reads.by_start_key, key)
+            if earlier is None:
+                with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
+                    return await self._start(workflow, input, key, dispatched_by)
+        finally:
+            del self._starting[key]
+            started.set()
+        if earlier.workflow != workflow:
+            raise Conflict(f"that key has started a run of {earlier.workflow}. Use another key.")
+        return Started(run_id=earlier.id, instance_id=earlier.instance_id, existing=True)
+
+    async def _start(self, name: str, input: Mapping[str, Any], key: str | None, by: DispatchedBy | None) -> Started:
+        home = self.home
+        home.refuse_if_stopping()
+        workflow = home.catalog.to_start(name)
+        if workflow is None:
+            raise NotFound(f"there is no Workflow {name!r:.200}. There are: {', '.join(self.workflows) or 'none'}.")
+        run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
+        given = workflow.door(input, instance_id)
+        identity = (home.store.new_run(), run_id, name, instance_id, home.clock.now(), workflow.fingerprint)
+        run = home.host(StoredRun(RunRow(*identity, workflow.assembly, key, by and to_json(by))), workflow)
+        run.is_stored = False
+        await run.ask(lambda batch: batch.begin(given))
+        return Started(run_id=run_id, instance_id=instance_id)
+
+    async def send(self, run_id: str, gate: str, body: Mapping[str, Any], *, key: str | None = None) -> None:
+        run = await self._find(run_id)
+        if isinstance(run, Run):
+            await run.ask(lambda batch: gates.deliver(batch, gate, body, key))
+        elif run_id in self.home.stalled:
+            raise Unavailable(f"run {run_id} takes no event, since {self.home.stalled[run_id]}")
+        elif key is None or memos.RECEIPT + gates.receipt_key(key) not in run.memos:
+            raise gates.not_open(run_id, run.row.status, None, gate)
+
+    async def cancel(self, run_id: str, *, keep: bool = False) -> None:
+        """A run that is unknown or has ended stays as it is."""
+
+        def cancel(batch: Batch) -> None:
+            if batch.row.status in ("active", "drifted"):
+                batch.note("jr2.cancel")
+                batch.end("cancelled", Cause.CANCEL_KEEP if keep else Cause.CANCEL)
+                batch.afterwards.append(lambda: self._unstall(run_id))
+
+        try:
+            run = await self._find(run_id)
+        except NotFound:
+            return
+        if run.row.status in ("active", "drifted"):
+            await self._hosting(run).ask(cancel)
+
+    async def resume(self, run_id: str, *, upgrade: bool = False, dry_run: bool = False) -> ResumeReport:
+        with trio.move_on_after(_RESUME_PATIENCE):
+            while True:
+                stored = await self._stored(run_id)
+                run = self._hosting(await self._find(run_id))
+                try:
+                    report = await run.ask(
+                        lambda batch: restoring.resume(batch, stored, upgrade=upgrade, dry_run=dry_run)  # noqa: B023
+                    )
+                except restoring.Busy:
+                    if any(running.is_calling for running in run.tasks.running.values()):
+                        await run.wait_saved()
+                    continue
+                if not dry_run:
+                    self._unstall(run_id)
+                return report
+        raise restoring.Busy
+
+    def _unstall(self, run_id: str) -> None:
+        self.home.stalled.pop(run_id, None)
+
+    async def restore_waiting(self) -> restoring.Restored:
+        """Try again to restore the runs that could not be, as after a publish."""
+        home = self.home
+        waiting = await home.store.read(reads.by_ids, list(home.stalled))
+        waiting = [stored for stored in waiting if stored.row.id in home.stalled and stored.row.id not in home.runs]
+        self.restored = restoring.restore(home, waiting)
+        return self.restored
+
+    # Reading runs
+
+    async def _find(self, run_id: str) -> Run | StoredRun:
+        """With no checkpoint between this and its use, the answer is current."""
+        home = self.home
+        while run_id not in home.runs:
+            with home.noticing_release(run_id) as released:
+                stored = await self._stored(run_id)
+            if run_id not in home.runs and not released:
+                return stored
+        return home.runs[run_id]
+
+    async def _stored(self, run_id: str) -> StoredRun:
+        stored = await self.home.store.read(reads.by_id, run_id)
+        if stored is None:
+            raise NotFound(f"there is no run {run_id!r:.100}. An ended run is kept only for a time.")
+        return stored
+
+    def _hosting(self, run: Run | StoredRun) -> Run:
+        self.home.refuse_if_stopping()
+        return run if isinstance(run, Run) else self.home.host(run)
+
+    def _view(self, run: Run | StoredRun) -> RunStatus:
+        if isinstance(run, Run):
+            return views.live_status(run)
+        return views.stored_status(run, self.home.stalled.get(run.row.id))
+
+    async def _readable(self, run_id: str) -> Run | StoredRun:
+        run = await self._find(run_id)
+        return await self._stored(run_id) if isinstance(run, Run) and run.snapshot is None else run
+
+    async def status(self, run_id: str) -> RunDetail:
+        run = await self._readable(run_id)
+        open_gates = views.open_gates(run) if isinstance(run, Run) else []
+        gate_views = [views.gate_view(gate, run.moment()) for gate in open_gates] if isinstance(run, Run) else []
+        return RunDetail.model_construct(**self._view(run).__dict__, gates=gate_views)
+
+    async def wait_ended(self, run_id: str) -> RunStatus:
+        """Return once the run is anything but active."""
+        while (run := await self._find(run_id)).row.status == "active":
+            self.home.refuse_if_stopping()
+            await (run.wait_saved() if isinstance(run, Run) else trio.sleep(1))
+        return self._view(await self._readable(run_id))
+
+    async def runs(self, wanted: RunFilter) -> list[RunStatus]:
+        """Newest first. Ended runs come a page at a time, even if no limit is given."""
+        home = self.home
+        if wanted.limit is None and wanted.status != "active":
+            wanted = wanted.model_copy(update={"limit": limits.RUNS_PER_PAGE})
+        ids = await home.store.read(reads.matching, wanted)
+        found: list[RunStatus] = []
+        for start in range(0, len(ids), _VIEWS_AT_ONCE):
+            page = ids[start : start + _VIEWS_AT_ONCE]
+            runs: dict[str, Run | StoredRun] = {id: run for id in page if (run := home.runs.get(id)) and run.snapshot}
+            unhosted = [id for id in page if id not in runs]
+            runs |= {stored.row.id: stored for stored in await home.store.read(reads.by_ids, unhosted)}
+            found += [
+                self._view(runs[id]) for id in page if id in runs and wanted.status in (None, runs[id].row.status)
+            ]
+        return found
+
+    def _live(self, workflow: str | None) -> list[Run]:
+        return [run for run in self.home.runs.values() if run.is_live and workflow in (None, run.row.workflow)]
+
+    async def observations(self, workflow: str) -> list[RunObservation]:
+        return self._observations(workflow)
+
+    def _observations(self, workflow: str) -> list[RunObservation]:
+        return [views.live_status(run, with_context=False).observed() for run in self._live(workflow)]
+
+    async def gates(self, *, workflow: str | None = None, meta: Mapping[str, Any] | None = None) -> list[OpenGate]:
+        """The open Gates, oldest run first, whose `meta` has all of these items."""
+        found = []
+        for count, run in enumerate(self._live(workflow), 1):
+            for gate in views.open_gates(run):
+                has = views.gate_meta(gate) or {}
+                if all(key in has and has[key] == value for key, value in (meta or {}).items()):
+                    view = views.gate_view(gate, run.moment())
+                    found.append(OpenGate(**view.__dict__, run_id=run.row.id, workflow=run.row.workflow))
+            if count % _VIEWS_AT_ONCE == 0:
+                await trio.lowlevel.checkpoint()
+        return found
+
+    async def resolve(self, prefix: str) -> Resolved:
+        if len(prefix) < limits.PREFIX_LENGTH:
+            raise BadRequest(f"give at least {limits.PREFIX_LENGTH} characters of the run's id.")
+        ids = await self.home.store.read(reads.starting_with, prefix, limits.PREFIX_MATCHES + 1)
+        return Resolved(prefix=prefix, run_ids=ids[: limits.PREFIX_MATCHES], truncated=len(ids) > limits.PREFIX_MATCHES)
+
+    async def tree(self, run_id: str) -> TaskNode:
+        run = await self._find(run_id)
+        if not isinstance(run, Run):
+            raise NotFound(f"run {run_id} is {run.row.status} and has no tasks.")
+        await trio.lowlevel.checkpoint()  # a run that was restored a moment ago has yet to open its nursery
+        return run.tasks.read()
+
+    async def history(self, run_id: str) -> list[HistoryStep]:
+        run = await self._find(run_id)
+        return [journal.history_step(step) for step in await self.home.store.read(reads.steps, run.row.run)]
+
+    async def conversation(self, run_id: str, *, after: int = 0) -> list[ConversationEntry]:
+        run = await self._find(run_id)
+        entries = await self.home.store.read(reads.conversation, run.row.run, after, _CONVERSATION_PAGE)
+        return [ConversationEntry(number=number, **entry) for number, entry in entries]
+
+    # For publishing
+
+    async def assembly_holders(self) -> dict[str, dict[str, str]]:
+        """By Assembly, the status of each run that is live or could be resumed."""
+        holders: dict[str, dict[str, str]] = {}
+        unsaved = [(r.row.assembly, r.row.id, r.row.status) for r in self.home.runs.values() if r.row.assembly]
+        for assembly, run_id, status in [*await self.home.store.read(reads.assembly_holders), *unsaved]:
+            holders.setdefault(assembly, {})[run_id] = status
+        return holders
+
+    async def own_workflow(self, run_id: str) -> tuple[RunRow, dict[Path, str]]:
+        """The run's row, and the text of each Chart that it binds, by actor path."""
+        stored = await self._stored(run_id)
+        places = {path: from_json(place) for path, (place, _) in stored.machines.items()}
+        return stored.row, {path: place["binding"] for path, place in places.items() if "binding" in place}
+
+    # Feeds
+
+    @asynccontextmanager
+    async def watch_run(
+        self, run_id: str, *, after: int | None = None
+    ) -> AsyncIterator[trio.MemoryReceiveChannel[Frame]]:
+        """The saved frames since `after`, the status, then each frame as it is saved, until the run ends."""
+        feeds = self.home.feeds
+        run = await self._readable(run_id)
+        with feeds.subscribed(feeds.of_run, run_id) as reader:
+            last, is_live = run.progress.frames, isinstance(run, Run) and run.is_live
+            opening = [Frame("status", self._view(run).model_dump(mode="json"), last)]
+            if not is_live and run.row.status == "active":
+                opening.append(Frame("gone", {"runId": run_id}))
+            if after is not None and after < last:
+                missed, is_whole = await self.home.store.read(reads.frames_after, run.row.run, after)
+                gap = [] if is_whole else [Frame("gap", {"kind": "gap", "after": after})]
+                opening[:0] = gap + [Frame(name, data, number) for number, name, data in missed if number <= last]
+            reader.open_with(opening)
+            if not is_live or run.row.status != "active":
+                reader.close()
+            yield reader.frames
+
+    @asynccontextmanager
+    async def watch_workflow(self, name: str) -> AsyncIterator[trio.MemoryReceiveChannel[Frame]]:
+        """Open-band frames: every live run, then each change."""
+        feeds = self.home.feeds
+        with feeds.subscribed(feeds.of_workflow, name) as reader:
+            reader.open_with([Frame("runs", [each.model_dump(mode="json") for each in self._observations(name)])])
+            yield reader.frames

@@ -1,0 +1,121 @@
+"""A run as the API shows it, from its saved state: in memory if it is hosted, else as it was read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json
+
+from jr2_trio.charts.text import chart_hash
+from jr2_trio.statechart.chart import InvokeKind
+from jr2_trio.statechart.parties import Party, parties
+from jr2_trio.statechart.signals import Moment, Path
+from jr2_trio.statechart.snapshot import Actor
+from jr2_trio.store.records import StoredRun
+from jr2_trio.wire.base import instant
+from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus
+
+from . import memos
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+def live_status(run: Run, *, with_context: bool = True) -> RunStatus:
+    root = run.snapshot and run.snapshot.root
+    if root is None:
+        return _status(run, None, None, [], ())
+    bindings = (actor.binding for _, actor in root.walk() if actor.binding) if root.children else ()
+    return _status(run, root.active.value, from_json(root.context) if with_context else None, _children(root), bindings)
+
+
+def stored_status(stored: StoredRun, stalled: str | None = None) -> RunStatus:
+    """`stalled` says why a run that is active is not running."""
+    try:
+        places = {path: from_json(place) for path, (place, _) in stored.machines.items()}
+        context = from_json(stored.machines[()][1]) if places else None
+        bindings = [place["binding"] for place in places.values() if "binding" in place]
+        value = places[()]["value"] if places else None
+        return _status(stored, value, context, _stored_children(places), bindings, stalled or stored.damage)
+    except (ValueError, LookupError, TypeError):
+        bare = StoredRun(stored.row._replace(output=None, dispatched_by=None))
+        return _status(bare, None, None, [], (), stalled or "a row of it in the store is corrupt")
+
+
+def _children(actor: Actor) -> list[RunChild]:
+    return [
+        RunChild(id=id, src=child.invoke.src, status="active", value=child.active.value, children=_children(child))
+        for id, child in actor.children.items()
+        if child.invoke is not None
+    ]
+
+
+def _stored_children(places: Mapping[Path, Any]) -> list[RunChild]:
+    below: dict[Path, list[RunChild]] = {}
+    for path in sorted(places, key=lambda path: (-len(path), places[path]["serial"])):
+        if path:
+            place = places[path]
+            child = RunChild(
+                id=path[-1], src=place["by"][1], status="active", value=place["value"], children=below.get(path, [])
+            )
+            below.setdefault(path[:-1], []).append(child)
+    return below.get((), [])
+
+
+def _status(
+    run: Run | StoredRun,
+    value: Any,
+    context: Any,
+    children: list[RunChild],
+    bindings: Iterable[str],
+    reason: str | None = None,
+) -> RunStatus:
+    row = run.row
+    hashes = sorted({chart_hash(from_json(text)) for text in bindings})
+    is_active = row.status == "active"
+    holds = memos.under(run.memos, memos.HOLD).values() if is_active else ()
+    waits = (entry.row.get("waiting") for entry in run.ledger.values() if entry.row and is_active)
+    dispatched = sorted(memos.under(run.memos, memos.DISPATCHED).values(), key=lambda each: each["at"])
+    return RunStatus(
+        run_id=row.id,
+        workflow=row.workflow,
+        instance_id=row.instance_id,
+        status=row.status,
+        value=value,
+        context=context,
+        children=[] if row.status == "cancelled" else children,
+        waiting=list(filter(None, waits)),
+        held=[RunHeld(agent=hold["agent"], pick=hold["pick"], since=hold["since"]) for hold in holds],
+        started_at=instant(row.started_at),
+        ended_at=None if row.ended_at is None else instant(row.ended_at),
+        output=row.output and from_json(row.output),
+        fault=row.problem if row.status == "error" else None,
+        reason=reason or (row.problem if row.status != "error" else None),
+        usage=run.memos.get(memos.USAGE),
+        assembly=row.assembly,
+        bound=True if hashes else None,
+        chart_hashes=hashes or None,
+        dispatched_by=from_json(row.dispatched_by) if row.dispatched_by else None,
+        dispatched=dispatched or None,
+    )
+
+
+def open_gates(run: Run) -> list[Party]:
+    return list(parties(run.snapshot.root, InvokeKind.GATE)) if run.snapshot and run.is_live else []
+
+
+def gate_meta(gate: Party) -> dict[str, Any] | None:
+    meta: dict[str, Any] | None = (gate.invocation.input or {}).get("meta")
+    return meta
+
+
+def gate_view(gate: Party, moment: Moment) -> GateView:
+    events = [gate.actor.chart.events[name] for name in gate.names]
+    return GateView(
+        gate=gate.gate,
+        path=[*gate.path, gate.invocation.invoke.id],
+        accepts=[GateEvent(name=event.name, description=event.description, input=event.schema()) for event in events],
+        accepts_now=gate.movable(moment),
+        meta=gate_meta(gate),
+    )

@@ -1,0 +1,140 @@
+"""The store's queries. Each takes a connection, and runs through `Store.read`."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from jr2_trio.wire.runs import RunFilter
+
+from .records import DutyRow, LedgerRow, Progress, RunRow, StoredRun
+
+_RUN_COLUMNS = ", ".join(
+    f"CAST({name} AS BLOB)" if name in ("dispatched_by", "output", "pending") else name for name in RunRow._fields
+)
+_CHOSEN = "run IN (SELECT value FROM json_each(?))"
+
+
+def last_run(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(run), 0) FROM runs").fetchone()[0])
+
+
+def unfinished(db: sqlite3.Connection) -> list[StoredRun]:
+    """The runs that are live, or that have duties left."""
+    live = "run IN (SELECT run FROM runs WHERE status = 'active' UNION SELECT run FROM duties)"
+    return _load(db, f"{live} ORDER BY run", ())
+
+
+def by_id(db: sqlite3.Connection, run_id: str) -> StoredRun | None:
+    return next(iter(_load(db, "id = ?", (run_id,))), None)
+
+
+def by_ids(db: sqlite3.Connection, run_ids: Sequence[str]) -> list[StoredRun]:
+    return _load(db, "id IN (SELECT value FROM json_each(?))", (to_json(run_ids).decode(),))
+
+
+def by_start_key(db: sqlite3.Connection, key: str) -> RunRow | None:
+    found = db.execute(f"SELECT {_RUN_COLUMNS} FROM runs WHERE start_key = ?", (key,)).fetchone()
+    return RunRow(*found) if found else None
+
+
+def matching(db: sqlite3.Connection, wanted: RunFilter) -> list[str]:
+    """Run ids, newest first."""
+    conditions = {
+        "workflow = ?": wanted.workflow,
+        "status = ?": wanted.status,
+        "started_at >= ?": wanted.since and wanted.since.timestamp(),
+        "run < (SELECT run FROM runs WHERE id = ?)": wanted.before,
+    }
+    given = {sql: value for sql, value in conditions.items() if value is not None}
+    query = f"SELECT id FROM runs WHERE {' AND '.join(given) or 1} ORDER BY run DESC LIMIT ?"
+    return [run_id for (run_id,) in db.execute(query, (*given.values(), wanted.limit or -1))]
+
+
+def starting_with(db: sqlite3.Connection, prefix: str, limit: int) -> list[str]:
+    query = "SELECT id FROM runs WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
+    return [run_id for (run_id,) in db.execute(query, (prefix, prefix + "~", limit))]
+
+
+def assembly_holders(db: sqlite3.Connection) -> list[tuple[str, str, str]]:
+    """The Assembly, id and status of each run that is live or could be resumed."""
+    return db.execute(
+        "SELECT assembly, id, status FROM runs WHERE status IN ('active', 'error', 'drifted') AND assembly IS NOT NULL"
+    ).fetchall()
+
+
+def expired(db: sqlite3.Connection, before: float, limit: int) -> list[tuple[int, str]]:
+    """Runs that ended before then and have no duty left. A drifted run never expires."""
+    return db.execute(
+        "SELECT run, id FROM runs WHERE ended_at < ? AND +status != 'drifted' "
+        "AND run NOT IN (SELECT run FROM duties) LIMIT ?",
+        (before, limit),
+    ).fetchall()
+
+
+def frames_after(db: sqlite3.Connection, run: int, frame_id: int) -> tuple[list[Any], bool]:
+    """The saved `[id, name, data]` frames after that one, and whether the journal still reaches back to it."""
+    texts, whole = [], False
+    query = "SELECT upto, last_frame, frames, length(CAST(steps AS BLOB)) FROM journal WHERE run = ? ORDER BY upto DESC"
+    for upto, last_frame, text, steps_length in db.execute(query, (run,)):
+        if last_frame <= frame_id:
+            whole = True
+            break
+        texts.append(text or "[]")
+        whole = upto == len((text or "").encode()) + (steps_length or 0)  # the run's very first row
+    return [frame for text in reversed(texts) for frame in from_json(text) if frame[0] > frame_id], whole
+
+
+def steps(db: sqlite3.Connection, run: int) -> list[Any]:
+    query = "SELECT steps FROM journal WHERE run = ? AND steps IS NOT NULL ORDER BY upto"
+    return [step for (text,) in db.execute(query, (run,)) for step in from_json(text)]
+
+
+def conversation(db: sqlite3.Connection, run: int, after: int, limit: int) -> list[tuple[int, Any]]:
+    query = "SELECT number, entry FROM conversations WHERE run = ? AND number > ? ORDER BY number LIMIT ?"
+    return [(number, from_json(entry)) for number, entry in db.execute(query, (run, after, limit))]
+
+
+def _load(db: sqlite3.Connection, where: str, values: Sequence[object]) -> list[StoredRun]:
+    runs = {
+        row[0]: StoredRun(RunRow(*row)) for row in db.execute(f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}", values)
+    }
+    chosen = (to_json(list(runs)).decode(),)
+    for query, add in _parts() if runs else ():
+        for run, *columns in db.execute(query, chosen):
+            try:
+                add(runs[run], *columns)
+            except (ValueError, TypeError) as error:
+                runs[run].damage = f"a row of it in the store is corrupt ({error})"
+    return list(runs.values())
+
+
+def _parts() -> Iterator[tuple[str, Callable[..., None]]]:
+    yield f"SELECT * FROM progress WHERE {_CHOSEN}", _add_progress
+    yield f"SELECT run, path, CAST(place AS BLOB), CAST(context AS BLOB) FROM machines WHERE {_CHOSEN}", _add_machine
+    yield f"SELECT * FROM ledger INDEXED BY ledger_open WHERE {_CHOSEN} AND state = 'intent'", _add_ledger
+    yield f"SELECT * FROM duties WHERE {_CHOSEN}", _add_duty
+    yield f"SELECT * FROM memos WHERE {_CHOSEN} ORDER BY rowid", _add_memo
+
+
+def _add_progress(run: StoredRun, *counters: int) -> None:
+    run.progress = Progress(*counters)
+
+
+def _add_machine(run: StoredRun, path: str, place: bytes, context: bytes) -> None:
+    run.machines[tuple(from_json(path))] = (place, context)
+
+
+def _add_ledger(run: StoredRun, *columns: Any) -> None:
+    serial, kind, slot, began, state, row, duty, call, _ = columns
+    due = tuple(from_json(duty)) if duty else None
+    run.ledger[serial] = LedgerRow(serial, kind, slot, began, state, row and from_json(row), due, call)
+
+
+def _add_duty(run: StoredRun, serial: int, kind: str, key: str, data: str, cause: str) -> None:
+    run.duties[serial] = DutyRow(serial, kind, key, from_json(data), cause)
+
+
+def _add_memo(run: StoredRun, key: str, value: str) -> None:
+    run.memos[key] = from_json(value)

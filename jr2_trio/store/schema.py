@@ -1,0 +1,116 @@
+"""The store's tables, and the migrations that bring an older file up to them.
+
+`PRAGMA user_version` is the number of migrations applied. A released migration never changes; a new format is
+a new entry at the end. The JSON in the rows belongs to the format too.
+"""
+
+import sqlite3
+
+from jr2_trio.wire.errors import StoreError
+
+APPLICATION_ID = int.from_bytes(b"jr2t")
+
+MIGRATIONS = (
+    """
+    CREATE TABLE runs (
+        run INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        workflow TEXT NOT NULL,
+        instance_id TEXT NOT NULL,
+        started_at REAL NOT NULL,
+        fingerprint TEXT NOT NULL,
+        assembly TEXT,
+        start_key TEXT,
+        dispatched_by TEXT,
+        status TEXT NOT NULL,
+        ended_at REAL,
+        output TEXT,
+        problem TEXT,
+        pending TEXT
+    );
+    CREATE UNIQUE INDEX runs_by_key ON runs (start_key) WHERE start_key IS NOT NULL;
+    CREATE INDEX runs_by_status ON runs (status, run);
+    CREATE INDEX runs_by_workflow ON runs (workflow, run);
+    CREATE INDEX runs_by_end ON runs (ended_at) WHERE ended_at IS NOT NULL;
+
+    CREATE TABLE progress (
+        run INTEGER PRIMARY KEY,
+        serial INTEGER NOT NULL,
+        steps INTEGER NOT NULL,
+        frames INTEGER NOT NULL,
+        journal_bytes INTEGER NOT NULL,
+        said INTEGER NOT NULL
+    );
+    CREATE TABLE machines (
+        run INTEGER NOT NULL,
+        path TEXT NOT NULL,
+        place TEXT NOT NULL,
+        context TEXT NOT NULL,
+        PRIMARY KEY (run, path)
+    ) WITHOUT ROWID;
+    CREATE TABLE ledger (
+        run INTEGER NOT NULL,
+        serial INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        slot TEXT NOT NULL,
+        began REAL NOT NULL,
+        state TEXT NOT NULL,
+        row TEXT,
+        duty TEXT,
+        call TEXT,
+        outcome TEXT,
+        PRIMARY KEY (run, serial)
+    ) WITHOUT ROWID;
+    CREATE INDEX ledger_open ON ledger (run) WHERE state = 'intent';
+    CREATE TABLE duties (
+        run INTEGER NOT NULL,
+        serial INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        key TEXT NOT NULL,
+        data TEXT NOT NULL,
+        cause TEXT NOT NULL,
+        PRIMARY KEY (run, serial)
+    ) WITHOUT ROWID;
+    CREATE TABLE memos (
+        run INTEGER NOT NULL,
+        key TEXT NOT NULL,
+        value TEXT NOT NULL,
+        UNIQUE (run, key)
+    );
+    CREATE TABLE journal (
+        run INTEGER NOT NULL,
+        upto INTEGER NOT NULL,
+        last_frame INTEGER NOT NULL,
+        steps TEXT,
+        frames TEXT,
+        PRIMARY KEY (run, upto)
+    ) WITHOUT ROWID;
+    CREATE TABLE conversations (
+        run INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        entry TEXT NOT NULL,
+        PRIMARY KEY (run, number)
+    ) WITHOUT ROWID;
+    """,
+)
+
+RUN_TABLES = ("progress", "machines", "ledger", "duties", "memos", "journal", "conversations", "runs")
+
+
+def migrate(db: sqlite3.Connection, name: str) -> None:
+    """Each migration is one transaction, so a kill leaves the file at some whole version."""
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise StoreError(f"{name} is another program's database. Give jr2 a file of its own.")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{name} was written by a newer release of jr2 (store format {version}; this one reads up to "
+            f"{len(MIGRATIONS)}). Upgrade jr2-trio. The file was not changed."
+        )
+    db.execute("PRAGMA journal_mode = WAL")
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        db.executescript(
+            f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID}; "
+            f"PRAGMA user_version = {number}; COMMIT"
+        )
