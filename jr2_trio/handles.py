@@ -42,9 +42,7 @@ class Calls(Protocol):
     async def send(self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None) -> None: ...
     async def cancel(self, run_id: str, /, *, keep: bool) -> None: ...
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport: ...
-    def watch_run(
-        self, run_id: str, /, *, after: int | None
-    ) -> AbstractAsyncContextManager[AsyncIterator[Frame]]: ...
+    def watch_run(self, run_id: str, /, *, after: int | None) -> AbstractAsyncContextManager[AsyncIterator[Frame]]: ...
 
 
 class Jr2:
@@ -83,9 +81,7 @@ class Jr2:
                 break
         return found
 
-    async def gates(
-        self, *, workflow: str | None = None, meta: Mapping[str, object] | None = None
-    ) -> list[OpenGate]:
+    async def gates(self, *, workflow: str | None = None, meta: Mapping[str, object] | None = None) -> list[OpenGate]:
         """The open Gates of all runs; with `meta`, those whose own has each of its items."""
         return await self._calls.gates(workflow=workflow, meta=_as_json(meta, "meta") if meta else None)
 
@@ -169,7 +165,7 @@ class Frames:
         self._open = AsyncExitStack()
         self._frames: AsyncIterator[Frame] | None = None
         self._ended = False
-        self.on_away: Callable[[Unavailable], None] = lambda error: None
+        self.on_away: Callable[[], None] = lambda: None
 
     async def __aenter__(self) -> Frames:
         await self._attach()
@@ -190,11 +186,11 @@ class Frames:
                     self._after = self._after if frame.id is None else frame.id
                     self._ended = frame.is_last
                     return frame
-            except Unavailable as error:
+            except Unavailable:
                 if not self._may_return:
                     raise
                 if not away:
-                    self.on_away(error)
+                    self.on_away()
                 away = True
             self._frames = None
             await self._open.aclose()
@@ -211,9 +207,7 @@ class Frames:
 def _as_json(payload: Payload, what: str) -> dict[str, Json]:
     """A copy through JSON, so that what is taken in process is exactly what would be taken over HTTP."""
     try:
-        text = to_json(
-            payload if isinstance(payload, BaseModel) or not isinstance(payload, Mapping) else {**payload}
-        )
+        text = to_json(payload if isinstance(payload, BaseModel) or not isinstance(payload, Mapping) else {**payload})
     except PydanticSerializationError as error:
         raise BadRequest(f"{what} cannot be written as JSON: {error}") from None
     if len(text) > limits.JSON_BODY_BYTES:

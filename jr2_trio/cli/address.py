@@ -20,6 +20,7 @@ class Address:
     token: str = field(repr=False)
     state: str
     """The state folder."""
+    pid: int = field(default_factory=os.getpid)
 
 
 def _path(root: Path) -> Path:

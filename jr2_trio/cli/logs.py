@@ -1,5 +1,6 @@
 """`jr2 logs`."""
 
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -43,4 +44,6 @@ async def logs(
             return
         progress = Progress(client, run_id, flags_of(target))
         if follow:
-            await progress.follow(after=None, on_status=lambda status: result(status, compact=True))
+            await progress.follow(on_status=partial(result, compact=True))
+        else:
+            result(await progress.tell_so_far(), compact=True)

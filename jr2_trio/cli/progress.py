@@ -14,8 +14,12 @@ from jr2_trio.wire.runs import GateView, RunStatus
 from .terminal import say
 from .wording import activity_of, ending_of, gate_lines, place_of, usage_of
 
+_READ_AHEAD = 1000
+
 
 class Progress:
+    """`flags` are added to each command that it suggests."""
+
     def __init__(self, client: Client, run_id: str, flags: Sequence[str]) -> None:
         self._client = client
         self._run_id = run_id
@@ -23,7 +27,48 @@ class Progress:
         self._place = ""
         self._told: list[GateView] = []
 
-    def tell(self, frame: Frame) -> RunStatus | None:
+    async def tell_so_far(self) -> RunStatus:
+        """Tell what the run has done, and return its present status."""
+        async with Frames(self._client, self._run_id, 0, may_return=False) as frames:
+            async for frame in frames:
+                if run := self._tell(frame):
+                    break
+        assert run is not None  # A feed's saved frames are followed by a status.
+        if run.status == "active":
+            await self._tell_gates()
+        else:
+            self._tell_ending(run)
+        return run
+
+    async def follow(self, on_status: Callable[[RunStatus], None] = lambda run: None) -> RunStatus:
+        """Tell of the run until it ends, across restarts of its Orchestrator, and return its last status."""
+        send, receive = trio.open_memory_channel[Frame](_READ_AHEAD)
+        last = None
+        moved = False
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._read_feed, send)
+            async for frame in receive:
+                if run := self._tell(frame):
+                    on_status(last := run)
+                    moved = run.status == "active"
+                # Gates cost a request, so they are looked for only once the feed has caught up.
+                if moved and not receive.statistics().current_buffer_used:
+                    moved = False
+                    with suppress(Unavailable):
+                        await self._tell_gates()
+        if last is None or last.status == "active":
+            raise Unavailable(f"run {self._run_id} is saved, but {(last and last.reason) or 'it is not running'}")
+        self._tell_ending(last)
+        return last
+
+    async def _read_feed(self, send: trio.MemorySendChannel[Frame]) -> None:
+        frames = Frames(self._client, self._run_id, 0, may_return=True)
+        frames.on_away = lambda: say("The Orchestrator went away. The run is saved; waiting for its return.")
+        async with send, frames:
+            async for frame in frames:
+                await send.send(frame)
+
+    def _tell(self, frame: Frame) -> RunStatus | None:
         """Say what a frame adds. Returns the status that it holds, if any."""
         if frame.event != "status":
             if line := activity_of(frame):
@@ -35,49 +80,15 @@ class Progress:
             say(f"state {place}")
         return run
 
-    def tell_ending(self, run: RunStatus) -> None:
+    def _tell_ending(self, run: RunStatus) -> None:
         if run.usage and run.usage.requests:
             say(usage_of(run.usage))
         for line in ending_of(run, self._flags):
             say(line)
 
-    async def tell_gates(self) -> None:
+    async def _tell_gates(self) -> None:
         gates = (await self._client.status(self._run_id)).gates
         for gate in gates:
             if gate not in self._told:
                 say("\n".join(gate_lines(self._run_id, gate, self._flags)))
         self._told = gates
-
-    async def follow(
-        self, *, after: int | None, on_status: Callable[[RunStatus], None] = lambda run: None
-    ) -> RunStatus:
-        """Tell of the run until it ends, across restarts of its Orchestrator, and return its last status."""
-        send, receive = trio.open_memory_channel[Frame](1000)
-        last = None
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._read_feed, after, send)
-            moved = False
-            async for frame in receive:
-                if run := self.tell(frame):
-                    on_status(last := run)
-                    moved = run.status == "active"
-                # Gates cost a request, so they are looked for only once the feed has caught up.
-                if moved and not receive.statistics().current_buffer_used:
-                    moved = False
-                    with suppress(Unavailable):
-                        await self.tell_gates()
-        if last is None or last.status == "active":
-            raise Unavailable(
-                f"run {self._run_id} is saved but is not running; the Orchestrator's log says why"
-            )
-        self.tell_ending(last)
-        return last
-
-    async def _read_feed(self, after: int | None, send: trio.MemorySendChannel[Frame]) -> None:
-        frames = Frames(self._client, self._run_id, after, may_return=True)
-        frames.on_away = lambda error: say(
-            "The Orchestrator went away. The run is saved; waiting for its return."
-        )
-        async with send, frames:
-            async for frame in frames:
-                await send.send(frame)

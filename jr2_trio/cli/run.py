@@ -47,7 +47,7 @@ async def run(
             result(started)
             return 0
         try:
-            last = await Progress(client, started.run_id, flags_of(target)).follow(after=0)
+            last = await Progress(client, started.run_id, flags_of(target)).follow()
         except* KeyboardInterrupt:
             again = shlex.join(["jr2", "logs", short_id(started.run_id), "-f", *flags_of(target)])
             say(f"\nThe run goes on. Follow it again with: {again}")
@@ -60,6 +60,4 @@ async def _start(client: Client, workflow: str, payload: dict[str, Json], key: s
     try:
         return await client.start(workflow, payload, key=key)
     except NoAnswer as error:
-        raise Jr2Error(
-            f"{error}. The run may have started; to be sure of one run, repeat with --key {key}"
-        ) from None
+        raise Jr2Error(f"{error}. The run may have started; to be sure of one run, repeat with --key {key}") from None

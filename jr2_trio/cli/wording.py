@@ -34,9 +34,7 @@ def place_of(machine: RunStatus | RunChild) -> str:
 def _leaves(value: Json) -> list[str]:
     if not isinstance(value, dict):
         return [value] if value else []
-    return [
-        ".".join(filter(None, (key, leaf))) for key, inner in value.items() for leaf in _leaves(inner) or [""]
-    ]
+    return [".".join(filter(None, (key, leaf))) for key, inner in value.items() for leaf in _leaves(inner) or [""]]
 
 
 def ending_of(run: RunStatus, flags: Sequence[str]) -> Iterator[str]:
@@ -115,6 +113,8 @@ def activity_of(frame: Frame) -> str | None:
             return f"{data['agent']} picks {data['event']} {_fields(data.get('payload') or {})}".rstrip()
         case "retry":
             return f"retry {data['attempt']} of {brief(data['child'])}: {brief(data['reason'])}"
+        case "gap":
+            return "(earlier activity is no longer kept)"
         case "placing":
             return f"a Workspace waits for room ({data['on']}): {brief(data['message'])}"
         case "placed":
@@ -136,7 +136,5 @@ def _fields(data: dict[str, Json], *left_out: str) -> str:
 def _outcome(output: Json) -> str:
     if not isinstance(output, dict) or "outcome" not in output:
         return ""
-    telling = [
-        output[name] for name in ("code", "status", "reason", "message") if output.get(name) is not None
-    ]
+    telling = [output[name] for name in ("code", "status", "reason", "message") if output.get(name) is not None]
     return f": {' '.join(map(brief, [output['outcome'], *telling]))}"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from quart import Request
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_object
-from jr2_trio.wire.errors import BadRequest, TooLarge, TooMany
+from jr2_trio.wire.errors import BadRequest, TooLarge
 from jr2_trio.wire.frames import Frame
 
 from .exchange import Exchange
@@ -25,9 +25,7 @@ if TYPE_CHECKING:
     from jr2_trio.runtime.orchestrator import Orchestrator
     from jr2_trio.runtime.publishing import Publisher
 
-IDEMPOTENCY_KEY = Field(
-    "Idempotency-Key", "A repeat with the same key gets the first answer, and does nothing."
-)
+IDEMPOTENCY_KEY = Field("Idempotency-Key", "A repeat with the same key gets the first answer, and does nothing.")
 
 
 @dataclass
@@ -38,19 +36,8 @@ class Site:
     tokens: Tokens
     publisher: Publisher | None = None
     image_hash: str | None = None
-    open_feeds: int = 0
     openapi: dict[str, Json] | None = None
     """Made when it is first asked for."""
-
-    @contextmanager
-    def counting_feed(self) -> Iterator[None]:
-        if self.open_feeds >= limits.OPEN_FEEDS:
-            raise TooMany(f"the limit of {limits.OPEN_FEEDS} open feeds is reached; close one, or ask later")
-        self.open_feeds += 1
-        try:
-            yield
-        finally:
-            self.open_feeds -= 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +87,6 @@ class Call:
         view: Callable[[Frame], Frame | None] = lambda frame: frame,
     ) -> Feed:
         """Open `watch` now, so that it can still refuse, and keep it open while the answer lasts."""
-        self.exchange.held.enter_context(self.site.counting_feed())
         return Feed(await self.exchange.held.enter_async_context(watch), view)
 
 

@@ -48,9 +48,7 @@ _WORKFLOW = Field("workflow", "Only those of this Workflow.")
 async def start_run(call: Call, name: str) -> tuple[int, Started]:
     """Start a run, with the body as its input. A repeated key gets 200 and the run that it started."""
     dispatched_by = _dispatched_by(call)
-    started = await call.orchestrator.start(
-        name, await call.json(), key=call.key, dispatched_by=dispatched_by
-    )
+    started = await call.orchestrator.start(name, await call.json(), key=call.key, dispatched_by=dispatched_by)
     return 200 if started.existing else 201, started
 
 
@@ -67,9 +65,7 @@ def _dispatched_by(call: Call) -> DispatchedBy | None:
     "GET /runs",
     query=[
         _WORKFLOW,
-        Field(
-            "status", "Only those with this status, or `all`. By default, `active`.", Status | Literal["all"]
-        ),
+        Field("status", "Only those with this status, or `all`. By default, `active`.", Status | Literal["all"]),
         Field("since", "Only those started at or after this time.", Instant),
         Field(
             "limit",
@@ -84,8 +80,6 @@ def _dispatched_by(call: Call) -> DispatchedBy | None:
 async def list_runs(call: Call) -> list[RunStatus]:
     """Runs with their whole status, newest first."""
     query: dict[str, object] = {**call.query()}
-    if query.get("status", "active") != "active":
-        query.setdefault("limit", limits.RUNS_PER_PAGE)
     if query.get("status") == "all":
         query["status"] = None
     return await call.orchestrator.runs(read_model(RunFilter, query, "the query"))
@@ -117,7 +111,7 @@ async def read_run(call: Call, run_id: str) -> RunDetail:
         200: Media(
             "text/event-stream",
             "`status`, `emit`, `retry`, `admission`, `pick`, `placing`, `placed`, `child-error`, "
-            "`effect` and `gone`",
+            "`effect`, `gap` and `gone`",
         )
     },
     refusals=[BadRequest, NotFound, TooMany, Unavailable],
@@ -174,7 +168,7 @@ async def resume_run(call: Call, run_id: str) -> ResumeReport:
     return await call.orchestrator.resume(run_id, upgrade=ask.upgrade, dry_run=ask.dry_run)
 
 
-@routes.add("GET /runs/{runId}/tree", answers={200: TaskNode}, refusals=[NotFound, Conflict])
+@routes.add("GET /runs/{runId}/tree", answers={200: TaskNode}, refusals=[NotFound])
 async def read_tree(call: Call, run_id: str) -> TaskNode:
     """A live run's tasks, as read from Trio, with what each waits on."""
     return await call.orchestrator.tree(run_id)
@@ -188,9 +182,7 @@ async def read_tree(call: Call, run_id: str) -> TaskNode:
 )
 async def read_conversation(call: Call, run_id: str) -> list[ConversationEntry]:
     """One page of what the run's Agents were told, said and did. An empty page is the end, for now."""
-    return await call.orchestrator.conversation(
-        run_id, after=_number(call.query().get("after", "0"), "after")
-    )
+    return await call.orchestrator.conversation(run_id, after=_number(call.query().get("after", "0"), "after"))
 
 
 @routes.add(

@@ -14,6 +14,8 @@ from .errors import BadRequest
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_MOST_PROBLEMS = 5
+
 
 def read_object(text: bytes, what: str) -> dict[str, Json]:
     """The JSON object in `text`, or a BadRequest that says what is wrong with `what`, and where."""
@@ -45,8 +47,17 @@ def read_model(model: type[Model], fields: object, what: str) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        raise BadRequest(f"{what} is not valid: {'; '.join(problems)}") from None
+        raise BadRequest(f"{what} is not valid: {explain(error)}") from None
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names fields and quotes no value, since a value may be a secret."""
+    problems = [
+        f"{'.'.join(map(str, problem['loc'])) or 'the value'}: {problem['msg']}"
+        for problem in error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
+    ]
+    more = error.error_count() - len(problems)
+    return "; ".join(problems) + (f"; and {more} more" if more else "")
 
 
 def read_key(key: str | None) -> str | None:

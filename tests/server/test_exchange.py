@@ -151,14 +151,10 @@ async def test_a_feed_is_pinged_and_outlasts_quarts_response_timeout(bench, mock
         await read_until(stream, b'event: emit\ndata: {"text":"a\\nb"}\nid: 7\n\n')
 
 
-async def test_a_feed_is_let_go_when_its_reader_leaves_and_only_so_many_are_open(bench, monkeypatch):
-    monkeypatch.setattr(limits, "OPEN_FEEDS", 1)
+async def test_a_feed_is_let_go_when_its_reader_leaves(bench):
     async with await bench.send_raw("GET /feed") as stream:
         await read_until(stream, b"text/event-stream")
-        refused = await bench.http.get("/feed")
-        assert (refused.status_code, "limit of 1 open feeds" in refused.text) == (429, True)
-    await wait_until(lambda: bench.site.open_feeds == 0)
-    assert bench.feeds[0].statistics().open_receive_channels == 0
+    await wait_until(lambda: bench.feeds[0].statistics().open_receive_channels == 0)
 
 
 async def test_a_feed_that_is_ended_before_shutdown_arrives_whole(bench):
