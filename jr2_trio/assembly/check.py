@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from jr2_trio.analysis.budgets import budget_refusals
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.analysis.effect_secrets import secret_refusals, secret_warnings
 from jr2_trio.authoring.config import Config
@@ -36,7 +37,7 @@ class Checked:
     warnings: list[str] = field(default_factory=list)
 
 
-def check(package: Package, kept: Collection[str] | None = None) -> Checked:
+def check_package(package: Package, kept: Collection[str] | None = None) -> Checked:
     """Load an Instance and check it. `kept` names the runtime Charts, where they are known."""
     _refuse(
         f"{name}/ is a copy of jr2 itself, which the Orchestrator brings. List it in .jr2ignore."
@@ -103,6 +104,7 @@ def _check_against_config(checked: Checked, kept: Collection[str] | None) -> Non
     _refuse(secret_refusals(charts.values(), config))
     checked.warnings += secret_warnings(charts.values(), config)
     _refuse(workspace_refusals(charts, config))
+    _refuse(line for chart in charts.values() for line in budget_refusals(chart, config))
 
 
 def _refuse(problems: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import DriftError, LoadError, StoreError
 from jr2_trio.wire.limits import IMPORT_SECONDS
 
-from .check import Checked, check
+from .check import Checked, check_package
 from .folder import AssemblyFolder, Record
 from .loading import load_workflow, workflow_files
 from .package import MissingDependency, Package
@@ -104,5 +104,5 @@ class Library:
     async def _check(self, hash: str, kept: Collection[str] | None) -> Checked:
         # In a thread, since importing a large library takes seconds and live runs must not wait for it.
         with trio.move_on_after(IMPORT_SECONDS):
-            return await trio.to_thread.run_sync(check, self._package(hash), kept, abandon_on_cancel=True)
+            return await trio.to_thread.run_sync(check_package, self._package(hash), kept, abandon_on_cancel=True)
         raise LoadError(f"the Instance was still importing after {IMPORT_SECONDS} s. Move slow work into an @effect.")

@@ -27,15 +27,19 @@ class BodyBinder:
     """The step's way to an Open body's Charts. Runs of one text share one compiled chart."""
 
     def __init__(self, body: OpenBody) -> None:
-        self.named: Callable[[str], Any] = lambda name: None
+        self.text_of: Callable[[str], Any] = lambda name: None
         """The text of a named Chart, or None. Whoever keeps named Charts replaces this."""
+        self.wrapper: str | None = None
+        """The Workflow whose own body this is, under which a short name is looked up."""
         self._body = body
         self._chart = lru_cache(_CHARTS_KEPT)(lambda text: readmit(json.loads(text), body))
 
     def bind(self, input: Any) -> tuple[str, JsonValue]:
         text, rest = input["chart"], {key: value for key, value in input.items() if key not in _NOT_INPUT}
-        if (name := chart_name(text)) is not None and (text := self.named(name)) is None:
-            refuse(f"(chart): no Chart that can run is named {shown(name)}")
+        if (name := chart_name(text)) is not None:
+            text = self.text_of(name if "/" in name or self.wrapper is None else f"{self.wrapper}/{name}")
+            if text is None:
+                refuse(f"(chart): no Chart that can run is named {shown(name)}")
         try:
             return admit(text, self._body, rest.keys()).source, rest
         except ChartRefusal as refusal:

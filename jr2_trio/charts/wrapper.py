@@ -1,14 +1,15 @@
 """A Chart wrapper: a Workflow whose Machine has an Open body, seen from outside."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from jr2_trio.authoring.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart, Invoke
+from jr2_trio.statechart.signals import Path
 
-from .binding import body_invokes, chart_fields, chart_name
+from .binding import BodyBinder, body_invokes, chart_fields, chart_name
 from .door import ChartRefusal, admit
 from .text import parse
 
@@ -25,7 +26,7 @@ class Wrapper:
 
     @staticmethod
     def of(chart: Chart) -> "Wrapper | None":
-        bodies = tuple(dict.fromkeys(invoke.slot for invoke in own_body_invokes(chart)))
+        bodies = tuple(dict.fromkeys(invoke.slot for _, invoke in own_bodies(chart)))
         if not bodies:
             return None
         model = chart.source.input_model
@@ -51,13 +52,24 @@ class Wrapper:
                 self.admit(text)
 
 
-def own_body_invokes(chart: Chart) -> list[Invoke]:
-    """The Open bodies of this Machine, looking through `workspace()` and `pool()`."""
-    found = list(body_invokes(chart))
+def own_bodies(chart: Chart, above: Path = ()) -> list[tuple[Path, Invoke]]:
+    """The Open bodies of this Machine and their actor paths, looking through `workspace()` and `pool()`."""
+    found = [((*above, invoke.id), invoke) for invoke in body_invokes(chart)]
     if getattr(chart.source, "wrapper", None) is not None:
-        for inner in dict.fromkeys(invoke.machine for invoke in chart.invokes()):
-            found += own_body_invokes(inner) if inner is not None else []
+        for invoke in chart.invokes():
+            found += own_bodies(invoke.machine, (*above, invoke.id)) if invoke.machine is not None else []
     return found
+
+
+def lend_named_charts(workflow: str, chart: Chart, text_of: Callable[[str], Any]) -> None:
+    """Let this Workflow's Open bodies take `{"name": ...}`. For its own, `<name>` stands for `<workflow>/<name>`."""
+    for member in chart.family():
+        for invoke in body_invokes(member):
+            assert isinstance(invoke.binder, BodyBinder)
+            invoke.binder.text_of = text_of
+    for _, invoke in own_bodies(chart):
+        assert isinstance(invoke.binder, BodyBinder)
+        invoke.binder.wrapper = workflow
 
 
 def read_chart(source: bytes) -> Any:

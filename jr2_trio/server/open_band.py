@@ -2,14 +2,10 @@
 
 from importlib import metadata
 
-from jr2_trio.analysis.doc import machine_doc
-from jr2_trio.runtime.workflows import Workflow
-from jr2_trio.wire.docs import MachineDoc
-from jr2_trio.wire.errors import Conflict, NotFound, TooMany, Unavailable
+from jr2_trio.wire.errors import NotFound, TooMany, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.requests import Health, Ready
 from jr2_trio.wire.runs import RunObservation, RunStatus
-from jr2_trio.wire.workflows import WorkflowListing, WorkflowView
 
 from .calls import Call
 from .feeds import Feed
@@ -30,32 +26,6 @@ async def readiness(call: Call) -> Ready:
     if reason := call.orchestrator.not_ready:
         raise Unavailable(reason, ready=False)
     return Ready()
-
-
-@routes.add("GET /workflows", answers={200: list[WorkflowListing]})
-async def list_workflows(call: Call) -> list[WorkflowListing]:
-    """The Workflows that a run can start."""
-    return [WorkflowListing(name=name, origin="machine") for name in sorted(call.orchestrator.workflows)]
-
-
-@routes.add("GET /workflows/{name}", answers={200: WorkflowView}, refusals=[NotFound, Conflict])
-async def read_workflow(call: Call, name: str) -> WorkflowView:
-    """A Workflow, and the schema of its input."""
-    workflow = _workflow(call, name)
-    return WorkflowView(name=name, machine_id=workflow.chart.id, input=workflow.input_schema())
-
-
-@routes.add("GET /workflows/{name}/machine", answers={200: MachineDoc}, refusals=[NotFound, Conflict])
-async def read_machine(call: Call, name: str) -> MachineDoc:
-    """The structure of a Workflow's Machine."""
-    return machine_doc(name, _workflow(call, name).chart)
-
-
-def _workflow(call: Call, name: str) -> Workflow:
-    workflow = call.orchestrator.home.catalog.to_start(name)
-    if workflow is None:
-        raise NotFound(f"there is no Workflow {name!r:.200}; GET /workflows lists them")
-    return workflow
 
 
 @routes.add("GET /workflows/{name}/runs", answers={200: list[RunObservation]})

@@ -4,7 +4,7 @@ from importlib import metadata
 
 from jr2_trio.wire.base import Json
 
-from . import agent_band, instance_band, open_band
+from . import agent_band, assembly, instance_band, open_band, workflows
 from .calls import Call
 from .openapi import openapi_document
 from .routes import Band, Route, Routes
@@ -21,8 +21,10 @@ async def read_openapi(call: Call) -> dict[str, Json]:
 
 
 ROUTES: tuple[Route, ...] = (
+    *workflows.routes,
     *open_band.routes,
     *_own,
     *agent_band.routes,
     *instance_band.routes,
+    *assembly.routes,
 )

@@ -32,12 +32,21 @@ class WorkflowListing(Wire):
     unrunnable: Maybe[str] = None
 
 
+class ChartIdentity(Wire):
+    """Which Chart a name stands for. There is no hash if its file cannot be read."""
+
+    origin: ChartOrigin
+    hash: Maybe[str] = None
+
+
 class WorkflowView(Wire):
     """A Workflow and the JSON Schema of its input; null if it takes any object."""
 
     name: str
     machine_id: str
     input: Json
+    open_bodies: Maybe[list[dict[str, Json]]] = None
+    chart: Maybe[ChartIdentity] = None
 
 
 class ChartKept(Wire):

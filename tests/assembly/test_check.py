@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from jr2_trio import LoadError
-from jr2_trio.assembly.check import check
+from jr2_trio.assembly.check import check_package
 from jr2_trio.assembly.package import Package
 
 from .instances import DONE, write
@@ -30,7 +30,7 @@ CHART = json.dumps({"initial": "a", "states": {"a": {"type": "final"}}})
 
 def checked(root, files, kept=None):
     with closing(Package(write(root, files), "test")) as package:
-        return check(package, kept)
+        return check_package(package, kept)
 
 
 def problems(root, files, kept=None):
