@@ -15,13 +15,11 @@ from pydantic_core import from_json, to_json
 from jr2_trio.actors.host import Cause, Duty, Heard, Row
 from jr2_trio.authoring.slots import Slot
 from jr2_trio.statechart.chart import InvokeKind, Sender
-from jr2_trio.statechart.commands import Commands, commands_between
-from jr2_trio.statechart.saved import place_of
+from jr2_trio.statechart.commands import Commands
 from jr2_trio.statechart.signals import Defective, Deliver, Done, Failure, Fault, Path, Settle, Signal
 from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
 from jr2_trio.statechart.step import Step, is_current, start, step
-from jr2_trio.store.records import DutyRow, LedgerRow, Progress
-from jr2_trio.store.writes import Save
+from jr2_trio.store.records import DutyRow, LedgerRow
 from jr2_trio.wire import limits
 from jr2_trio.wire.runs import Status
 
@@ -41,12 +39,13 @@ class Batch:
     status_changed = False
     changed_row = False
     fault: Fault | None = None
-    _ended_by: Cause | None = None
+    ended_by: Cause | None = None
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.row, self.workflow, self.snapshot = run.row, run.workflow, run.snapshot
-        self._before = run.snapshot
+        self.before = run.root
+        """The Machines that the actors and the stored rows now match."""
         self.moment = run.moment()
         self.touched: set[Path] = set()
         self.ledger: dict[int, LedgerRow] = {}
@@ -56,9 +55,10 @@ class Batch:
         self.afterwards: list[Callable[[], None]] = []
         self.commands = Commands()
         self.progress = run.progress
-        self._steps: list[bytes] = []
-        self._said: list[Row] = []
-        self._late: list[tuple[Path, Invocation]] = []
+        self.steps: list[bytes] = []
+        self.said: list[Row] = []
+        self.unstarted: list[tuple[Path, Invocation]] = []
+        """Invocations that the snapshot has and the ledger has not."""
 
     @property
     def root(self) -> Actor | None:
@@ -95,7 +95,7 @@ class Batch:
         self.touched |= taken.touched
         for macrostep in taken.macrosteps:
             if macrostep.plans or macrostep.ending:
-                self._steps.append(journal.step_text(self._next_step(), self.moment.now, macrostep))
+                self.steps.append(journal.step_text(self._next_step(), self.moment.now, macrostep))
         for name, payload in taken.emitted:
             self.show("emit", {"type": name, **payload})
         if isinstance(taken.ending, Done):
@@ -106,17 +106,17 @@ class Batch:
             picks.follow(self, taken)
 
     def _next_step(self) -> int:
-        return self.progress.steps + len(self._steps) + 1
+        return self.progress.steps + len(self.steps) + 1
 
     def note(self, event: str, payload: object = None) -> None:
-        self._steps.append(journal.note_text(self._next_step(), self.moment.now, event, payload))
+        self.steps.append(journal.note_text(self._next_step(), self.moment.now, event, payload))
 
     def settle(self, path: Path, row: LedgerRow, result: Done | Fault) -> None:
         """An actor's end. Even if its invocation is over, the ledger keeps what came of it."""
         signal = Settle(path, row.serial, result)
         if isinstance(result, Done):
-            if self.snapshot is None or not is_current(self.snapshot.root, signal) or self._ended_by:
-                self.stop_row(row.serial, self._ended_by or Cause.EXIT)
+            if self.snapshot is None or not is_current(self.snapshot.root, signal) or self.ended_by:
+                self.stop_row(row.serial, self.ended_by or Cause.EXIT)
             self.close_row(row, result.output)
         self.step(signal)
 
@@ -131,7 +131,7 @@ class Batch:
     ) -> None:
         """With a cause, all that the run was doing is ended; without, it is let go, to be resumed."""
         self.row = self.row._replace(status=status, ended_at=self.moment.now, output=output, problem=problem)
-        self._ended_by = cause
+        self.ended_by = cause
 
     def fail(self, fault: Fault, trigger: object = None) -> None:
         self.fault = fault
@@ -147,7 +147,7 @@ class Batch:
         """Go on from a snapshot that was read afresh, first taking whatever was kept for this."""
         pending = from_json(self.row.pending or b"[]")
         self.workflow, self.replanted = workflow, True
-        self.snapshot = self._before = snapshot
+        self.snapshot, self.before = snapshot, snapshot.root if snapshot else None
         self.row = self.row._replace(status="active", ended_at=None, problem=None, pending=None)
         self.row = self.row._replace(assembly=workflow.assembly, fingerprint=workflow.fingerprint)
         if snapshot is not None:
@@ -170,10 +170,6 @@ class Batch:
     def intend(self, serial: int, slot: Slot, call: str | None = None) -> None:
         self.ledger[serial] = LedgerRow(serial, slot.kind, slot.name, self.moment.now, call=call, unsent=True)
 
-    def restart(self, path: Path, invocation: Invocation) -> None:
-        """Start an invocation that the snapshot has and the ledger has not."""
-        self._late.append((path, invocation))
-
     def record(self, serial: int, data: Row, duty: Duty | None) -> None:
         if (row := self.open_row(serial)) is not None:
             self.status_changed |= data.get("waiting") != (row.row or {}).get("waiting")
@@ -181,7 +177,7 @@ class Batch:
 
     def close_row(self, row: LedgerRow, output: Any) -> None:
         """The outcome itself is in the journal and on the feed; the ledger keeps one short row."""
-        if self.open_row(row.serial) and _is_effect(row):
+        if self.open_row(row.serial) and is_effect(row):
             self._show_effect(row, "settled", output=output)
         outcome = output.get("outcome") if isinstance(output, dict) else None
         self.ledger[row.serial] = LedgerRow(row.serial, row.kind, row.slot, row.began, "settled", outcome=outcome)
@@ -193,7 +189,7 @@ class Batch:
         self.ledger[serial] = LedgerRow(serial, row.kind, row.slot, row.began, "aborted")
         if row.duty is not None:
             self.duties[serial] = DutyRow(serial, row.kind, *row.duty, cause)
-        if _is_effect(row):
+        if is_effect(row):
             self._show_effect(row, "aborted", text="its state was left" if cause is Cause.EXIT else "cancelled")
         elif row.kind == "agent":
             self.remember(memos.last_pick(serial), None)
@@ -231,87 +227,13 @@ class Batch:
         self.frames.append((name, data if name == "emit" else {"kind": name, **data}))
 
     def hear(self, heard: Heard) -> None:
-        self._said += heard.entries
+        self.said += heard.entries
         if heard.usage.requests:
             self.moment.usage = memos.added(self.moment.usage, heard.usage)
             self.remember(memos.USAGE, memos.saved_usage(self.moment.usage))
 
-    # Saving
 
-    def finish(self, *, starts_work: bool) -> Save:
-        """Work out what the steps imply, and the rows that record it all."""
-        save = Save(self.row.run)
-        if self.touched:
-            self._save_machines(save)
-        if self.root is not None and starts_work:
-            self.commands.start += [late for late in self._late if self.is_running(late[0], late[1].serial)]
-            for _, child in self._all_running() if self.replanted else self.commands.start:
-                if isinstance(child, Invocation) and child.invoke.kind in LEDGERED and not self.open_row(child.serial):
-                    self.intend(child.serial, child.invoke.slot)
-        if self._ended_by is not None:
-            for row in list(self.open_rows()):
-                self.stop_row(row.serial, self._ended_by)
-            for key in self.recall_all(memos.HOLD):
-                self.remember(key, None)
-        if self.row is not self.run.row or not self.run.is_stored:
-            save.run_row(self.row)
-            self.changed_row = True
-            self.status_changed = True
-        self._save_rows(save)
-        self._save_progress(save)
-        return save
-
-    def _all_running(self) -> Iterator[tuple[Path, Invocation]]:
-        for path, actor in self.root.walk() if self.root else ():
-            yield from ((path, invocation) for invocation in actor.invocations.values())
-
-    def _save_machines(self, save: Save) -> None:
-        assert self.snapshot is not None
-        before, after = self._before, self.snapshot.root
-        if self.row.status in ("done", "failed"):
-            after = after.copy()
-            after.invocations, after.timers, after.children = {}, {}, {}
-            self.touched.update(((), *((child_id,) for child_id in (before.root.children if before else ()))))
-            self.snapshot = Snapshot(after, self.snapshot.serial)
-        self.commands = commands_between(before.root if before else None, after, self.touched)
-        for path, child in self.commands.stop:
-            if isinstance(child, Invocation):
-                self.stop_row(child.serial, Cause.EXIT)
-            elif isinstance(child, Actor) and after.find(path) is None:
-                save.drop_machine(path)
-        for path, actor in self.commands.save:
-            save.machine(path, place_of(actor), actor.context)
-        self.status_changed = True
-
-    def _save_rows(self, save: Save) -> None:
-        for row in self.ledger.values():
-            if row.state == "intent" or _is_effect(row):
-                save.ledger(row)
-            else:
-                save.drop_ledger(row.serial)
-        for serial, duty in self.duties.items():
-            if duty is None:
-                save.drop_duty(serial)
-            else:
-                save.duty(duty)
-        for key, value in self.memos.items():
-            save.memo(key, value)
-        for number, entry in enumerate(self._said, self.progress.said + 1):
-            save.said(number, entry)
-
-    def _save_progress(self, save: Save) -> None:
-        serial, steps, frames, size, said = self.progress
-        numbered = [(number, *frame) for number, frame in enumerate(self.frames, frames + 1)]
-        frames += len(numbered) + self.status_changed  # a status takes an id, though it is not saved
-        if self._steps or numbered:
-            size = journal.append(save, size, frames, self._steps, numbered)
-        if save.rows:
-            serial = self.snapshot.serial if self.snapshot else serial
-            self.progress = Progress(serial, steps + len(self._steps), frames, size, said + len(self._said))
-            save.progress(self.progress)
-
-
-def _is_effect(row: LedgerRow) -> bool:
+def is_effect(row: LedgerRow) -> bool:
     return row.kind not in ("agent", "workspace")
 
 

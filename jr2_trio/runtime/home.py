@@ -52,7 +52,7 @@ class Home:
     def host(self, stored: StoredRun, workflow: Workflow | None = None, snapshot: Snapshot | None = None) -> Run:
         run = self.runs[stored.row.id] = Run(self, stored, workflow, snapshot)
         # A run outlives the request that started it, so it must not keep that request's context variables.
-        self._context.run(self._nursery.start_soon, run.main, name=stored.row.id)
+        self._context.run(lambda: self._nursery.start_soon(run.main, name=stored.row.id))
         return run
 
     def release(self, run: Run) -> None:

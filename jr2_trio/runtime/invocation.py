@@ -131,9 +131,8 @@ class Running:
         self.waiting = what
 
     def machines(self) -> Iterator[MachineView]:
-        snapshot = self._run.snapshot
         for depth in range(len(self.path), -1, -1):
-            actor = snapshot and snapshot.root.find(self.path[:depth])
+            actor = self._run.find(self.path[:depth])
             if actor is not None:
                 yield MachineView(self.path[:depth], actor.chart, actor.chart.context.load(actor.context))
 
@@ -144,8 +143,7 @@ class Running:
     # For a Turn
 
     def party(self) -> Party | None:
-        snapshot = self._run.snapshot
-        return picks.party_at(snapshot and snapshot.root, self.path, self.entry.serial)
+        return picks.party_at(self._run.root, self.path, self.entry.serial)
 
     @property
     def usage(self) -> Usage:

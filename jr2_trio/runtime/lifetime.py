@@ -19,6 +19,7 @@ from .home import Home, Probe
 from .housekeeping import keep_house, sweep
 from .orchestrator import Orchestrator
 from .restoring import restore
+from .run import Run
 from .watchdog import watching_the_loop
 from .workflows import Catalog
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from jr2_trio.sandbox.port import Sandboxes
 
 GRACE_SECONDS = 20
+_DUTY_GRACE_SECONDS = 5
 
 
 @asynccontextmanager
@@ -90,9 +92,11 @@ async def _start_upkeep(home: Home, nursery: trio.Nursery) -> None:
 async def _drain(home: Home) -> None:
     """Give the `@effect`s that are being called time to end, and save all that is in hand."""
     with trio.move_on_after(GRACE_SECONDS):
-        while home.store.failure is None and (home.busy or _is_calling(home)):
-            await home.wait_rested()
+        await _while(home, lambda run: run.tasks.is_calling)
+    with trio.move_on_after(_DUTY_GRACE_SECONDS):  # the rest are done at the next start
+        await _while(home, lambda run: bool(run.duties))
 
 
-def _is_calling(home: Home) -> bool:
-    return any(running.is_calling for run in home.runs.values() for running in run.tasks.running.values())
+async def _while(home: Home, is_working: Callable[[Run], bool]) -> None:
+    while home.store.failure is None and (home.busy or any(map(is_working, home.runs.values()))):
+        await home.wait_rested()

@@ -91,25 +91,22 @@ class Orchestrator:
     ) -> Started:
         """Return once the run is saved. A key that has started a run answers with that run."""
         if dispatched_by is not None:
-            key = f"dispatch:{dispatched_by.effect}"
-        elif key is None:
-            return await self._start(workflow, input, None, None)
+            key = f"dispatch:{_checked(dispatched_by.effect)}"
+        elif key is not None:
+            key = f"key:{_checked(key)}"
         else:
-            key = f"key:{key}"
+            return await self._start(workflow, input, None, None)
         while key in self._starting:
             await self._starting[key].wait()
         started = self._starting[key] = trio.Event()
         try:
-            earlier = await self.home.store.read(reads.by_start_key, key)
-            if earlier is None:
-                with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
-                    return await self._start(workflow, input, key, dispatched_by)
+            if (earlier := await self.home.store.read(reads.by_start_key, key)) is not None:
+                return _existing(earlier, workflow)
+            with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
+                return await self._start(workflow, input, key, dispatched_by)
         finally:
             del self._starting[key]
             started.set()
-        if earlier.workflow != workflow:
-            raise Conflict(f"that key has started a run of {earlier.workflow}. Use another key.")
-        return Started(run_id=earlier.id, instance_id=earlier.instance_id, existing=True)
 
     async def _start(self, name: str, input: Mapping[str, Any], key: str | None, by: DispatchedBy | None) -> Started:
         home = self.home
@@ -120,12 +117,14 @@ class Orchestrator:
         run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
         given = workflow.door(input, instance_id)
         identity = (home.store.new_run(), run_id, name, instance_id, home.clock.now(), workflow.fingerprint)
-        run = home.host(StoredRun(RunRow(*identity, workflow.assembly, key, by and to_json(by))), workflow)
+        run = home.host(StoredRun(RunRow(*identity, workflow.assembly, key, to_json(by) if by else None)), workflow)
         run.is_stored = False
         await run.ask(lambda batch: batch.begin(given))
         return Started(run_id=run_id, instance_id=instance_id)
 
     async def send(self, run_id: str, gate: str, body: Mapping[str, Any], *, key: str | None = None) -> None:
+        if key is not None:
+            _checked(key)
         run = await self._find(run_id)
         if isinstance(run, Run):
             await run.ask(lambda batch: gates.deliver(batch, gate, body, key))
@@ -160,7 +159,7 @@ class Orchestrator:
                         lambda batch: restoring.resume(batch, stored, upgrade=upgrade, dry_run=dry_run)  # noqa: B023
                     )
                 except restoring.Busy:
-                    if any(running.is_calling for running in run.tasks.running.values()):
+                    if run.tasks.is_calling:
                         await run.wait_saved()
                     continue
                 if not dry_run:
@@ -220,7 +219,10 @@ class Orchestrator:
         """Return once the run is anything but active."""
         while (run := await self._find(run_id)).row.status == "active":
             self.home.refuse_if_stopping()
-            await (run.wait_saved() if isinstance(run, Run) else trio.sleep(1))
+            if isinstance(run, Run):
+                await run.wait_saved()
+            else:  # it is waiting to be restored
+                await trio.sleep(1)
         return self._view(await self._readable(run_id))
 
     async def runs(self, wanted: RunFilter) -> list[RunStatus]:
@@ -330,3 +332,15 @@ class Orchestrator:
         with feeds.subscribed(feeds.of_workflow, name) as reader:
             reader.open_with([Frame("runs", [each.model_dump(mode="json") for each in self._observations(name)])])
             yield reader.frames
+
+
+def _checked(key: str) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= limits.KEY_LENGTH or not key.isprintable():
+        raise BadRequest(f"an idempotency key is printable text of 1 to {limits.KEY_LENGTH} characters.")
+    return key
+
+
+def _existing(row: RunRow, workflow: str) -> Started:
+    if row.workflow != workflow:
+        raise Conflict(f"that key has started a run of {row.workflow}. Use another key.")
+    return Started(run_id=row.id, instance_id=row.instance_id, existing=True)

@@ -136,7 +136,9 @@ def resume(batch: Batch, stored: StoredRun, *, upgrade: bool, dry_run: bool) -> 
     except (DriftError, Misfit, ValueError, ImportError) as error:
         hint = "" if upgrade else " To try the current code, resume it with upgrade."
         raise Conflict(f"run {row.id} cannot go on, and was not changed: {error}{hint}") from None
-    if _is_calling(run) and not dry_run:
+    if snapshot is None and row.pending is None:
+        raise Conflict(f"run {row.id} never took its first step, so there is nothing to resume. Start a new run.")
+    if run.tasks.is_calling and not dry_run:
         raise Busy
     trial = Batch(run) if dry_run else batch
     trial.note("jr2.resume", {"assembly": workflow.assembly} if upgrade else None)
@@ -159,10 +161,6 @@ class Busy(Conflict):
 
     def __init__(self) -> None:
         super().__init__("an @effect of the run is being called, and moving the run would cut it. Ask again later.")
-
-
-def _is_calling(run: Run) -> bool:
-    return any(running.is_calling for running in run.tasks.running.values())
 
 
 def _workflow_for(run: Run, upgrade: bool) -> Workflow:

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import trio
 
-from jr2_trio.statechart.signals import Fault, Fire, Moment
-from jr2_trio.statechart.snapshot import Snapshot
+from jr2_trio.statechart.signals import Fault, Fire, Moment, Path
+from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.store.database import RETRY_SECONDS
 from jr2_trio.store.records import StoredRun
 from jr2_trio.store.writes import Save
@@ -26,6 +26,7 @@ from jr2_trio.wire.errors import RequestError, StoreError, TooMany, Unavailable
 
 from . import memos
 from .batch import Batch
+from .saving import save_of
 from .tasks import Tasks
 from .workflows import Workflow
 
@@ -69,8 +70,16 @@ class Run:
         self._saved: trio.Event | None = None
 
     @property
+    def root(self) -> Actor | None:
+        """The Machines as last saved, if they are in memory."""
+        return self.snapshot.root if self.snapshot else None
+
+    @property
     def is_live(self) -> bool:
         return self.snapshot is not None and self.row.status == "active"
+
+    def find(self, path: Path) -> Actor | None:
+        return self.snapshot.root.find(path) if self.snapshot else None
 
     def moment(self) -> Moment:
         return Moment(self.row.id, self.row.instance_id, self.home.clock.now(), memos.usage_in(self.memos))
@@ -148,7 +157,7 @@ class Run:
             batch = Batch(self)
             if self.row.status == "active":
                 batch.fail(Fault(f"its step could not be saved: {type(error).__name__}: {error}", error))
-            save = batch.finish(starts_work=False)
+            save = save_of(batch, starts_work=False)
             for request in requests:
                 request.refusal = RequestError(f"run {self.row.id} hit a defect, and did not take this: {error}")
         if save.rows:
@@ -179,7 +188,7 @@ class Run:
                 request.answer = request.apply(batch)
             except RequestError as refusal:
                 request.refusal = refusal
-        return batch, batch.finish(starts_work=not self.home.stopping)
+        return batch, save_of(batch, starts_work=not self.home.stopping)
 
     async def _save(self, save: Save) -> None:
         probe = self.home.probe

@@ -44,6 +44,10 @@ class Tasks:
         self.dormant = False
         """Start nothing until the snapshot has been saved and replanted."""
 
+    @property
+    def is_calling(self) -> bool:
+        return any(running.is_calling for running in self.running.values())
+
     def plant(self, nursery: trio.Nursery) -> None:
         self._root = nursery
         run = self._run
@@ -66,7 +70,7 @@ class Tasks:
         for duty in batch.duties.values():
             if duty is not None:
                 self._start_duty(duty)
-        if run.snapshot is None or not run.is_live:
+        if not run.is_live:
             return
         if batch.replanted:
             self._start_all()
@@ -91,8 +95,10 @@ class Tasks:
         self._start_inside((), root)
 
     def _start_inside(self, path: Path, actor: Actor) -> None:
-        for leaf in (*actor.invocations.values(), *actor.timers.values()):
-            self._start(path, leaf)
+        for invocation in actor.invocations.values():
+            self._start(path, invocation)
+        for timer in actor.timers.values():
+            self._start(path, timer)
         for child_id, child in actor.children.items():
             self._start((*path, child_id), child)
 
@@ -100,7 +106,7 @@ class Tasks:
         """None until that Machine's task has begun."""
         if not path:
             return self._root
-        actor = self._run.snapshot and self._run.snapshot.root.find(path)
+        actor = self._run.find(path)
         return self._nurseries.get(actor.serial) if actor else None
 
     def _start(self, path: Path, child: Child) -> None:
@@ -124,7 +130,7 @@ class Tasks:
             running = Running(run, path, run.ledger[serial], invocation.invoke.slot, invocation.input)
             self.start_actor(nursery, running, invocation.invoke.id)
         elif not run.home.stopping:  # it was entered during a shutdown, so its intent is yet to be written
-            run.report(lambda batch: batch.restart(path, invocation))
+            run.report(lambda batch: batch.unstarted.append((path, invocation)))
 
     def start_actor(self, nursery: trio.Nursery, running: Running, id: str) -> None:
         serial = running.entry.serial
@@ -135,7 +141,7 @@ class Tasks:
     async def _machine(self, scope: trio.CancelScope, path: Path, serial: int) -> None:
         with scope:
             async with trio.open_nursery() as nursery:
-                actor = self._run.snapshot and self._run.snapshot.root.find(path)
+                actor = self._run.find(path)
                 if actor is not None and self._scopes.get(serial) is scope:
                     self._nurseries[serial] = nursery
                     self._start_inside(path, actor)
@@ -150,14 +156,13 @@ class Tasks:
     def rearm(self) -> None:
         """Follow a wall clock that jumped. A timer is only ever brought forward."""
         run = self._run
-        for _, timer in _timers(run.snapshot.root) if run.snapshot else ():
+        for _, timer in _timers(run.root) if run.root else ():
             if (scope := self._scopes.get(timer.serial)) is not None:
                 scope.deadline = min(scope.deadline, run.home.clock.on_trio(timer.deadline, timer.seconds))
 
     def _start_duty(self, duty: DutyRow) -> None:
         assert self._root is not None
-        if not self._run.home.stopping:
-            self._root.start_soon(self._duty, duty, name=f"duty {duty.key}")
+        self._root.start_soon(self._duty, duty, name=f"duty {duty.key}")
 
     async def _duty(self, duty: DutyRow) -> None:
         run = self._run

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def live_status(run: Run, *, with_context: bool = True) -> RunStatus:
-    root = run.snapshot and run.snapshot.root
+    root = run.root
     if root is None:
         return _status(run, None, None, [], ())
     bindings = (actor.binding for _, actor in root.walk() if actor.binding) if root.children else ()
@@ -102,7 +102,7 @@ def _status(
 
 
 def open_gates(run: Run) -> list[Party]:
-    return list(parties(run.snapshot.root, InvokeKind.GATE)) if run.snapshot and run.is_live else []
+    return list(parties(run.root, InvokeKind.GATE)) if run.root and run.is_live else []
 
 
 def gate_meta(gate: Party) -> dict[str, Any] | None:

@@ -40,7 +40,7 @@ def workflow_of(name: str, chart: Chart, assembly: str | None = None) -> Workflo
     """A Workflow whose door is its Machine's input model."""
     model: type[BaseModel] | None = chart.source.input_model
     return Workflow(
-        name, chart, partial(root_input, chart.source), lambda: model and model.model_json_schema(), assembly
+        name, chart, partial(root_input, chart.source), model.model_json_schema if model else lambda: None, assembly
     )
 
 

@@ -83,7 +83,7 @@ class Store:
             transaction, self._next, self._wanted = self._next, _Transaction(), trio.Event()
             try:
                 await self._call(self._writing, lambda: commit(self._writer, transaction.saves))  # noqa: B023
-            except sqlite3.Error as error:
+            except (sqlite3.Error, ValueError, OverflowError) as error:
                 transaction.error = _explain(self.path, "written", error)
             self._note(transaction.error)
             transaction.done.set()

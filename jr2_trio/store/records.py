@@ -69,7 +69,7 @@ class StoredRun:
     """A run as it was read. Only open ledger rows are read."""
 
     row: RunRow
-    progress: Progress = Progress()
+    progress: Progress = field(default_factory=Progress)
     machines: dict[Path, tuple[bytes, bytes]] = field(default_factory=dict)
     ledger: dict[int, LedgerRow] = field(default_factory=dict)
     duties: dict[int, DutyRow] = field(default_factory=dict)
