@@ -17,15 +17,17 @@ from jr2_trio.authoring.compile import compiled
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.machine import Machine
 from jr2_trio.authoring.slots import EffectSlot
-from jr2_trio.handles import Jr2
+from jr2_trio.handles import Jr2, Run
+from jr2_trio.runtime.chart_workflows import workflow_for
 from jr2_trio.runtime.lifetime import open_runtime
-from jr2_trio.runtime.workflows import FixedCatalog, workflow_of
+from jr2_trio.runtime.workflows import FixedCatalog
 from jr2_trio.server.keys import checked_token
 from jr2_trio.server.listening import listen_tcp, serve, url_of
 from jr2_trio.server.local_back_end import LocalBackEnd
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import LoadError
+from jr2_trio.wire.runs import RunStatus
 
 if TYPE_CHECKING:
     from jr2_trio.runtime.home import Probe
@@ -37,6 +39,16 @@ Workflows = Mapping[str, Machine[Any, Any, Any]]
 StandIns = Mapping[EffectSlot[Any, Any], Callable[..., Any]]
 
 
+class _EmbeddedRun(Run):
+    def __init__(self, orchestrator: Orchestrator, run_id: str) -> None:
+        super().__init__(orchestrator, run_id, may_return=False)
+        self._orchestrator = orchestrator
+
+    async def wait(self) -> RunStatus:
+        # Without a feed, no status is built for the steps on the way.
+        return await self._orchestrator.wait_ended(self.id)
+
+
 class Embedded(Jr2):
     """An Orchestrator in this process."""
 
@@ -44,6 +56,9 @@ class Embedded(Jr2):
         super().__init__(orchestrator, may_return=False)
         self._orchestrator = orchestrator
         self._closed = trio.Event()
+
+    def run(self, run_id: str) -> Run:
+        return _EmbeddedRun(self._orchestrator, run_id)
 
     async def serve(
         self,
@@ -111,7 +126,7 @@ async def open_embedded(
         log.warning("%s", warning)
     if not isolation:
         log.warning("isolation is off: Agents and their commands can read and change all that this user can.")
-    catalog = FixedCatalog({name: workflow_of(name, chart) for name, chart in charts.items()}, lambda: settings)
+    catalog = FixedCatalog({name: workflow_for(name, chart) for name, chart in charts.items()}, lambda: settings)
     back_end = LocalBackEnd(Path(f"{os.fspath(store)}.state"), catalog.config, isolation=isolation)
     swaps = _swaps(effects or {})
     async with open_runtime(
@@ -139,7 +154,5 @@ def _compiled(workflows: Workflows) -> dict[str, Chart]:
 def _swaps(effects: StandIns) -> dict[str, Callable[..., Any]]:
     for slot, stand_in in effects.items():
         if not isinstance(slot, EffectSlot) or not callable(stand_in):
-            raise LoadError(
-                f"effects maps an Effect to a function, as in {{charge: fake}}; got {slot!r}: {stand_in!r}."
-            )
+            raise LoadError(f"effects maps an Effect to a function, as in {{charge: fake}}; got the key {slot!r}.")
     return {slot.name: stand_in for slot, stand_in in effects.items()}

@@ -11,6 +11,7 @@ import trio
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
+from jr2_harness.backoff import pauses
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_model, read_object
@@ -29,7 +30,7 @@ from jr2_trio.wire.runs import (
 
 Payload = BaseModel | Mapping[str, object]
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_LONGEST_PAUSE = 2
 
 
 class Calls(Protocol):
@@ -178,7 +179,7 @@ class Frames:
         return self
 
     async def __anext__(self) -> Frame:
-        pause = _FIRST_PAUSE
+        back_off = pauses(longest=_LONGEST_PAUSE)
         away = False
         while not self._ended:
             try:
@@ -194,8 +195,7 @@ class Frames:
                 away = True
             self._frames = None
             await self._open.aclose()
-            await trio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            await trio.sleep(next(back_off))
         raise StopAsyncIteration
 
     async def _attach(self) -> AsyncIterator[Frame]:

@@ -10,7 +10,7 @@ from jr2_trio.wire.errors import BadRequest, Conflict, Jr2Error, NotFound
 from .payloads import Input, read_input
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
 from .terminal import UsageError, say
-from .wording import gate_lines, place_of, short_id
+from .wording import ending_of, gate_lines, place_of, short_id
 
 
 async def send(
@@ -48,9 +48,7 @@ async def send(
     if cancels and payload:
         raise UsageError("CANCEL takes no --input")
     if payload.get("type", event) != event:
-        raise UsageError(
-            "--input has a field `type`, which is the event's name; give that with --event alone"
-        )
+        raise UsageError("--input has a field `type`, which is the event's name; give that with --event alone")
     key = read_key(key) or str(uuid.uuid4())
     async with open_target(target) as client:
         run_id = await full_run_id(client, run)
@@ -64,12 +62,10 @@ async def send(
         except (BadRequest, Conflict, NotFound) as refusal:
             raise Jr2Error(f"{refusal}{await _open_gates(client, run_id, flags_of(target))}") from None
         except NoAnswer as error:
-            raise Jr2Error(
-                f"{error}. The event may have been taken; it is safe to repeat with --key {key}"
-            ) from None
+            raise Jr2Error(f"{error}. The event may have been taken; it is safe to repeat with --key {key}") from None
         after = await client.status(run_id)
-    now = f"in {place_of(after)}" if after.status == "active" else after.status
-    say(f"sent {event}; run {short_id(run_id)} is {now}")
+    now = f"in {place_of(after)}" if after.status == "active" else "\n".join(ending_of(after, flags_of(target)))
+    say(f"sent {event}; run {short_id(run_id)} is {'now ' if after.status != 'active' else ''}{now}")
 
 
 async def _cancel(client: Client, run_id: str, *, keep: bool) -> None:

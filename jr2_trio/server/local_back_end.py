@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,9 +61,6 @@ class LocalBackEnd:
         self._orchestrator = orchestrator
         self._attached.set()
 
-    def sandbox_of(self, token: str) -> str | None:
-        return sandbox_of(self._key, token)
-
     async def _wait_serving(self) -> None:
         self._wanted.set()
         await self._serving.wait()
@@ -77,4 +75,4 @@ class LocalBackEnd:
 
         with listen_unix(self._socket) as listener:
             self._serving.set()
-            await serve(Site(self._orchestrator, Tokens(sandbox_of=self.sandbox_of)), routes, listener)
+            await serve(Site(self._orchestrator, Tokens(sandbox_of=partial(sandbox_of, self._key))), routes, listener)
