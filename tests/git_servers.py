@@ -88,7 +88,7 @@ def _serving(server):
 
 
 @contextlib.contextmanager
-def https_git(root):
+def https_git(root, host="localhost"):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             offered = self.headers.get("authorization", "").removeprefix("Basic ")
@@ -142,11 +142,11 @@ def https_git(root):
             pass
 
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("localhost").configure_cert(context)
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    authority.issue_cert(host).configure_cert(context)
+    server = ThreadingHTTPServer((host, 0), Handler)
     server.socket = context.wrap_socket(server.socket, server_side=True)
-    host = f"localhost:{server.server_port}"
-    served = HttpsGit(f"https://{host}", host, root / f"ca-{server.server_port}.pem")
+    address = f"{host}:{server.server_port}"
+    served = HttpsGit(f"https://{address}", address, root / f"ca-{server.server_port}.pem")
     authority.cert_pem.write_to_path(served.ca_bundle)
     with _serving(server):
         yield served
@@ -158,7 +158,7 @@ def make_ssh_key(path):
 
 
 @contextlib.contextmanager
-def ssh_git(root):
+def ssh_git(root, host="127.0.0.1"):
     sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin") or missing("needs sshd")
     folder = root / "sshd"
     folder.mkdir()
@@ -177,9 +177,9 @@ def ssh_git(root):
         def handle(self):
             subprocess.run(argv, stdin=self.request, stdout=self.request)
 
-    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+    server = socketserver.ThreadingTCPServer((host, 0), Handler)
     port = server.server_address[1]
-    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {Path(f'{host_key}.pub').read_text()}")
-    host = f"127.0.0.1:{port}"
+    (folder / "known_hosts").write_text(f"[{host}]:{port} {Path(f'{host_key}.pub').read_text()}")
+    address = f"{host}:{port}"
     with _serving(server):
-        yield SshGit(f"ssh://{getpass.getuser()}@{host}{root}", host, key, folder / "known_hosts")
+        yield SshGit(f"ssh://{getpass.getuser()}@{address}{root}", address, key, folder / "known_hosts")

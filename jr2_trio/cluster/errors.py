@@ -28,3 +28,12 @@ class ApiError(ClusterError):
         super().__init__(f"Kubernetes refused to {request} ({status}): {reason}")
         self.status = status
         self.reason = reason
+
+    @property
+    def is_over_quota(self) -> bool:
+        # The second is said for a moment after a quota is made, until its use has been counted.
+        return self.status == 403 and ("exceeded quota" in self.reason or "status unknown for quota" in self.reason)
+
+    @property
+    def already_exists(self) -> bool:
+        return self.status == 409 and "already exists" in self.reason

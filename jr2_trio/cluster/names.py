@@ -1,5 +1,8 @@
 """The names, labels and ports by which the parts of a deployment find each other."""
 
+import hashlib
+from collections.abc import Iterable
+
 SYSTEM_NAMESPACE = "jr2-system"
 OPERATOR = "jr2-controller-manager"
 
@@ -10,8 +13,9 @@ CACHE_AGENT = "jr2-repo-cache"
 INSTANCE_SECRET = "jr2-instance"
 IMAGE_MAP = "jr2-images"
 TRUST = "jr2-ca"
-TRUST_FILE = "/etc/jr2/ca/upstream.crt"
-"""The system's roots and those of `Config.ca_bundle`; absent if that is not set."""
+BLUEPRINT = "jr2-blueprint"
+
+PRIORITY = {"control": "jr2-control", "sandbox": "jr2-sandbox"}
 
 ORCHESTRATOR_PORT = 4000
 HARNESS_PORT = 8080
@@ -30,6 +34,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 BY_OPERATOR = "jr2-operator"
 BY_UP = "jr2"
 
+REVISION = "jr2.dev/revision"
 IDENTITY = "jr2.dev/identity"
 LAST_ATTACHED = "jr2.dev/last-attached"
 KEEPALIVE = "jr2.dev/keepalive"
@@ -43,3 +48,26 @@ REPO_VOLUME = "repo-"
 def cache_folder(namespace: str) -> str:
     """Where each node keeps one Instance's Repo caches."""
     return f"/var/lib/jr2/{namespace}/repos"
+
+
+def held_secret(held: Iterable[str]) -> str:
+    """The Secret of every Custodian that holds just these secrets."""
+    return f"jr2-held-secrets-{_digest(*sorted(held))}"
+
+
+def effect_secret(secrets: Iterable[str]) -> str:
+    """The Secret of every Effector that holds just these secrets."""
+    return f"jr2-effect-secrets-{_digest(*sorted(secrets))}"
+
+
+def git_secret(match: str | None) -> str:
+    """What clones the Repos of one entry of `git.credentials`, or those that match none."""
+    return "jr2-git-ssh" if match is None else f"jr2-git-{_digest(match)}"
+
+
+def push_secret(match: str) -> str:
+    return f"jr2-git-push-{_digest(match)}"
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:8]

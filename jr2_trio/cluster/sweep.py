@@ -39,9 +39,7 @@ async def collect_garbage(context: str | None, *, repo_ttl: float, dry_run: bool
         return await sweep_images(kube, say, dry_run=dry_run)
 
 
-async def sweep_images(
-    kube: Kube, say: Say, *, dry_run: bool = False, kept_on_nodes: Collection[str] = ()
-) -> bool:
+async def sweep_images(kube: Kube, say: Say, *, dry_run: bool = False, kept_on_nodes: Collection[str] = ()) -> bool:
     """Returns False, after a warning, if the sweep could not be finished."""
     try:
         roots = await _roots(kube)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .section import Section
+from .section import Period, Section, Variable
 
 _Ref = Annotated[str, Field(pattern=r"^[a-z0-9][A-Za-z0-9._:/@-]*[A-Za-z0-9]$")]
 
@@ -26,3 +26,7 @@ class Cluster(Section):
     storage: Annotated[str, Field(pattern=r"^[1-9][0-9]*[MGT]i$")] = "1Gi"
     """The size of the Orchestrator's volume."""
     storage_class: str | None = None
+    start_timeout: Period = "2m"
+    """How long a Sandbox's pod may take to start once it has a node, pulling its images included."""
+    variables: Sequence[Variable] = ()
+    """Variables to copy to the Orchestrator, which imports the Instance's code and has no `.env`."""

@@ -83,13 +83,9 @@ class CacheAgent:
                 await trio.to_thread.run_sync(_remove, self._folder / key)
             return None
         now = datetime.now(UTC)
-        cache = self._caches.setdefault(
-            key, _Cache(repo.status.on(self._node) or NodeCache(node=self._node), now)
-        )
+        cache = self._caches.setdefault(key, _Cache(repo.status.on(self._node) or NodeCache(node=self._node), now))
         cache.report = cache.report.model_copy(update={"present": git_cache.is_present(self._folder / key)})
-        step = next_job(
-            cache.report, generation=repo.metadata.generation, asked=asked, due=cache.due, now=now
-        )
+        step = next_job(cache.report, generation=repo.metadata.generation, asked=asked, due=cache.due, now=now)
         if isinstance(step, Job):
             await self._attempt(step, repo, cache)
             await self._publish(repo, cache.report)
@@ -135,23 +131,18 @@ class CacheAgent:
         )
         cache.failures = cache.failures + 1 if error and job.kind != "Fetch" else 0
         interval = max(seconds(repo.spec.refresh_interval), 1) * random.uniform(0.8, 1.2)
-        cache.due = datetime.now(UTC) + timedelta(
-            seconds=retry_pause(cache.failures) if cache.failures else interval
-        )
+        cache.due = datetime.now(UTC) + timedelta(seconds=retry_pause(cache.failures) if cache.failures else interval)
 
     async def _remote(self, repo: Repo) -> git_cache.Remote:
-        secret = repo.spec.secret_ref and await self._kube.get(
-            SECRET, self._namespace, repo.spec.secret_ref.name
-        )
+        secret = repo.spec.secret_ref and await self._kube.get(SECRET, self._namespace, repo.spec.secret_ref.name)
         values = {key: value.decode() for key, value in secret_values(secret or {}).items()}
-        trust = Path(names.TRUST_FILE)
         return git_cache.Remote(
             repo.spec.url,
             token=values.get("password"),
+            username=values.get("username", ""),
             ssh_key=values.get("identity"),
             known_hosts=values.get("known_hosts"),
             seen_hosts=self._folder / ".known_hosts",
-            ca_bundle=trust if await trio.Path(trust).exists() else None,
         )
 
     async def _publish(self, repo: Repo, report: NodeCache) -> None:

@@ -70,9 +70,7 @@ class Builder:
         else:
             manifest = f"localhost/{recipe.name}:{recipe.digest}.list"
             await self._build(recipe, platforms, "--manifest", manifest)
-            await run_tool(
-                self.tool, "manifest", "push", "--all", "--rm", *options, manifest, f"docker://{ref}"
-            )
+            await run_tool(self.tool, "manifest", "push", "--all", "--rm", *options, manifest, f"docker://{ref}")
 
     async def save(self, ref: str, archive: Path) -> None:
         if self.tool == "buildah":
@@ -119,9 +117,7 @@ class Builder:
         command = ["buildx", "build"] if "--push" in output else ["build"]
         cache = [] if self.tool == "docker" else ["--layers"]
         labels = [f"--label={name}={value}" for name, value in recipe.labels.items()]
-        await run_tool(
-            self.tool, *command, *cache, "--platform", ",".join(platforms), *labels, *output, recipe.context
-        )
+        await run_tool(self.tool, *command, *cache, "--platform", ",".join(platforms), *labels, *output, recipe.context)
 
 
 async def find_builder() -> Builder:

@@ -10,6 +10,8 @@ from jr2_trio.cluster.images.builder import Builder, find_builder, run_tool
 from jr2_trio.cluster.images.recipes import Recipe
 
 PLATFORMS = ("linux/amd64", "linux/arm64")
+USUAL_PLATFORM = PLATFORMS[0]
+"""What to build for when there is no cluster to ask."""
 
 
 def choose_platforms(found: Collection[str], say: Callable[[str], None]) -> list[str]:
@@ -35,6 +37,7 @@ class Delivery:
     platforms: Sequence[str]
     say: Callable[[str], None]
     force: bool = False
+    build_only: bool = False
     _builder: Builder | None = None
 
     def ref(self, recipe: Recipe) -> str:
@@ -47,6 +50,11 @@ class Delivery:
         if self.force or await builder.user(ref) is None:
             self.say(f"building {ref} with {builder.tool}")
             await builder.build(recipe, ref, self.platforms[0])
+        if not self.build_only:
+            await self._send(builder, recipe, ref)
+        return await builder.user(ref) or ""
+
+    async def _send(self, builder: Builder, recipe: Recipe, ref: str) -> None:
         if self.registry:
             self.say(f"pushing {ref}")
             await builder.push(recipe, ref, self.platforms)
@@ -56,10 +64,9 @@ class Delivery:
                 archive = Path(scratch, "image.tar")
                 await builder.save(ref, archive)
                 await run_tool("kind", "load", "image-archive", archive, "--name", str(self.kind))
-        return await builder.user(ref) or ""
 
     def _require_a_way(self) -> None:
-        if self.registry:
+        if self.registry or self.build_only:
             return
         if self.kind is None:
             cause = "This is not a kind cluster, so its nodes must pull images from a registry"

@@ -1,11 +1,15 @@
 """Which image each part of an Instance runs: the ConfigMap `jr2-images`."""
 
 import json
+from pathlib import PurePath
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import CONFIG_MAP, Object
 from jr2_trio.cluster.kube.views import View
+
+DEFAULT_IMAGE = "default"
+"""The folder under `images/` for Workspaces that name no image."""
 
 _STRUCTURED = ("sandbox", "sandboxUser")
 
@@ -16,9 +20,13 @@ class ImageMap(View):
     operator: str
     orchestrator: str
     sandbox: dict[str, str]
-    """The images built from the Instance's folders, by each folder's digest, and by `default`."""
+    """The images built from the Instance's folders, by each folder's name."""
     sandbox_user: dict[str, str]
     """The USER of each built image, by its ref; empty if it states none."""
+
+    def built(self, image: str | None) -> str | None:
+        """The ref of a Workspace's `image` option, if it stands for a folder that has been built."""
+        return self.sandbox.get(DEFAULT_IMAGE if image is None else folder_name(image) or "")
 
     def by_role(self) -> dict[str, str]:
         kit = {role: ref for role, ref in self.wire().items() if role not in _STRUCTURED}
@@ -40,3 +48,16 @@ class ImageMap(View):
 async def read_image_map(kube: Kube, namespace: str) -> ImageMap | None:
     found = await kube.get(CONFIG_MAP, namespace, names.IMAGE_MAP)
     return ImageMap.of(found) if found else None
+
+
+def folder_name(image: str) -> str | None:
+    """The key of a `file:` image. It is the folder's own name, since the rest differs between machines."""
+    return PurePath(image.removeprefix("file:")).name or "." if image.startswith("file:") else None
+
+
+def runs_as_root(ref: str, user: str) -> str | None:
+    """Why the kubelet would refuse an image with this USER, which it cannot look up by name."""
+    number = user.partition(":")[0]
+    if number.isdecimal() and int(number):
+        return None
+    return f"the image {ref} has `USER {user}`. Give it a number other than 0, such as `USER 1000`, or no USER."

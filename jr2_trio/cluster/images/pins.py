@@ -55,8 +55,6 @@ def installed_versions(requirements: Iterable[Requirement]) -> list[str]:
 
 
 def _requires(distribution: str, extras: Iterable[str]) -> list[Requirement]:
-    settings = [
-        {"extra": extra, "sys_platform": "linux", "platform_system": "Linux"} for extra in ("", *extras)
-    ]
+    settings = [{"extra": extra, "sys_platform": "linux", "platform_system": "Linux"} for extra in ("", *extras)]
     listed = map(Requirement, metadata.requires(distribution) or ())
     return [each for each in listed if not each.marker or any(map(each.marker.evaluate, settings))]

@@ -19,7 +19,7 @@ from packaging.requirements import Requirement
 import jr2_harness
 import jr2_trio
 from jr2_trio.cluster import names
-from jr2_trio.cluster.hardening import KIT_USER
+from jr2_trio.cluster.containers import KIT_USER
 from jr2_trio.cluster.images.pins import KIT, installed_versions, kit_requirements
 from jr2_trio.wire.errors import LoadError
 
@@ -83,9 +83,7 @@ def kit_recipe(scratch: Path, base: str | None) -> Recipe:
     return Recipe("jr2-kit", context, folder_digest(context), {names.KIND_LABEL: "kit"})
 
 
-def orchestrator_recipe(
-    scratch: Path, kit: Recipe | str, instance: str, requirements: Sequence[Requirement]
-) -> Recipe:
+def orchestrator_recipe(scratch: Path, kit: Recipe | str, instance: str, requirements: Sequence[Requirement]) -> Recipe:
     """The Kit, as a recipe or a ref, with an Instance's own dependencies on top."""
     context = scratch / "orchestrator"
     _write_requirements(context / "instance", requirements)

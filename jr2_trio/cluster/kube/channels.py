@@ -53,9 +53,7 @@ async def sole_error_nursery() -> AsyncIterator[trio.Nursery]:
 
 
 @asynccontextmanager
-async def _open_socket(
-    kube: Kube, path: str, query: str, protocol: str
-) -> AsyncIterator[WebSocketConnection]:
+async def _open_socket(kube: Kube, path: str, query: str, protocol: str) -> AsyncIterator[WebSocketConnection]:
     access, server = kube.access, httpx.URL(kube.access.server)
     if access.proxy:
         raise kube.unreachable("exec and port-forward cannot use its proxy. Reach the Orchestrator by --url.")

@@ -60,3 +60,10 @@ GROUP = "core.jr2.dev"
 VERSION = "v1alpha1"
 SANDBOX = Kind(f"{GROUP}/{VERSION}", "Sandbox", "sandboxes")
 REPO = Kind(f"{GROUP}/{VERSION}", "Repo", "repos")
+
+_KNOWN = {(kind.api_version, kind.name): kind for kind in list(globals().values()) if isinstance(kind, Kind)}
+
+
+def known_kind(body: Object) -> Kind:
+    """The kind of an object that jr2 wrote."""
+    return _KNOWN[body["apiVersion"], body["kind"]]

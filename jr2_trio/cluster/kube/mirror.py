@@ -11,12 +11,13 @@ from typing import Generic, NoReturn, TypeVar
 import trio
 from pydantic import ValidationError
 
+from jr2_harness.backoff import pauses
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import Kind, Object
 from jr2_trio.cluster.kube.views import Resource
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("jr2.cluster")
 
 R = TypeVar("R", bound=Resource)
 Key = tuple[str, str]
@@ -51,19 +52,18 @@ class Mirror(Generic[R]):
         self._version = ""
 
     async def run(self) -> NoReturn:
-        pause = _FIRST_PAUSE
+        waits = pauses(_FIRST_PAUSE, _LONGEST_PAUSE)
         while True:
             try:
                 await self._list()
                 while True:
                     query = {**self._selectors, "resourceVersion": self._version}
                     await self._kube.watch(self._path, query, self._take_event)
-                    pause = _FIRST_PAUSE
-                    await trio.sleep(pause)
+                    waits = pauses(_FIRST_PAUSE, _LONGEST_PAUSE)
+                    await trio.sleep(next(waits))
             except ClusterError as error:
-                log.warning("listing %s again in %g s: %s", self._path, pause, error)
-            await trio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+                log.warning("listing %s again: %s", self._path, error)
+            await trio.sleep(next(waits))
 
     async def _list(self) -> None:
         listing = await self._kube.call("GET", self._path, query=self._selectors)

@@ -66,7 +66,5 @@ def _structural(schema: Object, shared: Object) -> Object:
     if "items" in result:
         result["items"] = _structural(result["items"], shared)
     if "properties" in result:
-        result["properties"] = {
-            key: _structural(value, shared) for key, value in result["properties"].items()
-        }
+        result["properties"] = {key: _structural(value, shared) for key, value in result["properties"].items()}
     return result

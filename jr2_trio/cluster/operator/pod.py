@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from jr2_trio.cluster import names
-from jr2_trio.cluster.hardening import NO_EVICTION, hardened, health_probe, stated
+from jr2_trio.cluster.containers import NO_EVICTION, hardened, health_probe, stated
 from jr2_trio.cluster.kube.kinds import POD, SANDBOX, SERVICE, Object
 from jr2_trio.cluster.resources import Repo, Sandbox, SandboxSpec
 
@@ -109,6 +109,4 @@ def _affinity(repos: Mapping[str, Repo]) -> Object | None:
         }
         for node, count in sorted(held.items())
     ]
-    return (
-        {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}} if held else None
-    )
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}} if held else None

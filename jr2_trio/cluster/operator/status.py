@@ -23,7 +23,6 @@ from jr2_trio.cluster.resources import (
 )
 
 _NODE_LOSS = ("DeletionByTaintManager", "DeletionByPodGC")
-_QUOTA_WORDS = ("exceeded quota", "status unknown for quota")
 
 
 def _true(type: str, reason: str, message: str = "") -> Condition:
@@ -46,8 +45,7 @@ def dated(conditions: Iterable[Condition], before: Conditions, now: datetime) ->
 
 def refused(sandbox: Sandbox, error: ApiError, now: datetime) -> SandboxStatus:
     """The API server would not create the pod."""
-    over_quota = error.status == 403 and any(words in error.reason for words in _QUOTA_WORDS)
-    reason = "QuotaExceeded" if over_quota else "PodRefused"
+    reason = "QuotaExceeded" if error.is_over_quota else "PodRefused"
     conditions = [_false("Scheduled", reason, error.reason), _false("Ready", reason, error.reason)]
     return SandboxStatus(conditions=dated(conditions, sandbox.status, now))
 
@@ -79,9 +77,7 @@ def judged(sandbox: Sandbox, pod: Pod | None, repos: Mapping[str, Repo], now: da
         harness=_program(pod, "harness"),
         effector=_program(pod, "effector"),
         waiting=tuple(_waiting(pod)),
-        repos=tuple(
-            _freshness(sandbox, mount.key, repos.get(mount.key), node) for mount in sandbox.spec.repos
-        ),
+        repos=tuple(_freshness(sandbox, mount.key, repos.get(mount.key), node) for mount in sandbox.spec.repos),
         conditions=dated(conditions, before, now),
     )
 
@@ -154,9 +150,7 @@ def _freshness(sandbox: Sandbox, key: str, repo: Repo | None, node: str | None) 
     if cache is None:
         return RepoFreshness(key=key, asked=asked)
     error = cache.last_error if _tried_since(cache, asked) else None
-    return RepoFreshness(
-        key=key, asked=asked, fetched=cache.last_fetched, attempted=cache.last_attempt, error=error
-    )
+    return RepoFreshness(key=key, asked=asked, fetched=cache.last_fetched, attempted=cache.last_attempt, error=error)
 
 
 def _program(pod: Pod, name: str) -> Program | None:

@@ -1,0 +1,24 @@
+"""Runs in the Sandbox Image before the Harness does, and says what the image or the node lacks."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+
+from jr2_harness import landlock
+
+
+def problems() -> Iterator[str]:
+    if shutil.which("git") is None:
+        yield "the image has no git on its PATH. Install it in the Dockerfile."
+    home = os.environ.get("HOME", "/")
+    if not os.access(home, os.W_OK):
+        yield f"HOME ({home}) is not writable by user {os.getuid()}. Make it so, or set ENV HOME to a folder that is."
+    if os.path.isdir("/work") and os.listdir("/work"):
+        yield "the image has files in /work, which the Worktrees would hide. Move them elsewhere."
+    if landlock.abi() < 1:
+        yield "the node's kernel offers no Landlock (Linux 5.13 and up), and nothing runs unconfined."
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(problems()) or None)

@@ -1,0 +1,53 @@
+"""`jr2 build`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from jr2_trio.wire.errors import LoadError
+
+from .terminal import result, say
+
+
+async def build(
+    *,
+    out: Path | None = None,
+    no_push: bool = False,
+    force: bool = False,
+    namespace: Annotated[str | None, Parameter(alias="-n")] = None,
+) -> None:
+    """Build and push the Instance's images, and write its manifests. It needs no cluster and applies nothing.
+
+    The manifests hold no Secret, so they can be committed. The files and the images go to stdout as JSON.
+
+    Parameters
+    ----------
+    out
+        The folder for operator.yaml and instance.yaml. By default, .jr2/build in the Instance.
+    no_push
+        Leave the images on this machine.
+    force
+        Build each image even if this machine has it.
+    namespace
+        The namespace to write into the manifests; by default, the Instance's name.
+    """
+    from jr2_trio.assembly.instance import find_instance
+    from jr2_trio.cluster.converge.imaging import prepare_images
+    from jr2_trio.cluster.converge.needs import Needs
+    from jr2_trio.cluster.converge.rendering import render
+    from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, Delivery
+
+    from .check import check_instance
+
+    root = find_instance()
+    checked = check_instance(root)
+    needs, cluster = Needs(root, checked.config, checked.charts), checked.config.cluster
+    needs.refuse_what_cannot_run()
+    if cluster.registry is None and not no_push:
+        raise LoadError('There is nowhere to push to. Set cluster=Cluster(registry="host/path"), or pass --no-push.')
+    platforms = sorted(set(cluster.platforms)) or [USUAL_PLATFORM]
+    delivery = Delivery(cluster.registry, None, platforms, say, force=force, build_only=no_push)
+    images = await prepare_images(needs, delivery, None)
+    files = render(needs, namespace or checked.config.name, images, out or root / ".jr2" / "build")
+    result({"manifests": files, "images": images.by_role()})

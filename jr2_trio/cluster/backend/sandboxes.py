@@ -1,0 +1,308 @@
+"""The Sandbox port, over Sandbox resources."""
+
+import contextlib
+import logging
+import math
+import os
+import random
+import secrets
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import UTC, datetime
+from typing import NoReturn
+
+import httpx
+import trio
+
+from jr2_harness.backoff import pauses
+from jr2_harness.pod import RUNTIME
+from jr2_harness.serving.client import client_for, error_of
+from jr2_trio.authoring.durations import seconds
+from jr2_trio.cluster import names
+from jr2_trio.cluster.backend import record, repos, verdicts
+from jr2_trio.cluster.backend.composing import Composition
+from jr2_trio.cluster.backend.watch import SandboxWatch, patiently
+from jr2_trio.cluster.blueprint import Blueprint
+from jr2_trio.cluster.errors import ApiError, ClusterError
+from jr2_trio.cluster.images.map import ImageMap
+from jr2_trio.cluster.kube.access import own_namespace, pod_access
+from jr2_trio.cluster.kube.api import Kube, open_kube
+from jr2_trio.cluster.kube.kinds import CONFIG_MAP, SANDBOX, SECRET, Object
+from jr2_trio.cluster.kube.secrets import secret
+from jr2_trio.cluster.kube.views import stamp, this_second
+from jr2_trio.cluster.programs import PROXY
+from jr2_trio.cluster.resources import Phase, Sandbox
+from jr2_trio.sandbox import attaching, tokens
+from jr2_trio.sandbox.port import (
+    Attached,
+    Binding,
+    Connection,
+    Diff,
+    Exit,
+    Loss,
+    NotRunning,
+    OnWait,
+    SandboxError,
+    Sandboxes,
+    SandboxInfo,
+    SandboxSpec,
+    Wait,
+)
+from jr2_trio.wire.errors import LoadError, NotFound, Unavailable
+from jr2_trio.wire.repos import FetchAnswer, Repos
+
+log = logging.getLogger("jr2.cluster")
+
+_LEASE_SECONDS = 5 * 60
+_CLONE_BUDGET = 25 * 60
+"""Longer than a clone may take, so that git's own error is the one that is seen."""
+_ANSWER_BUDGET = 10 * 60
+"""Longer than the kubelet's longest pause before it restarts a container."""
+_ATTACH_RETRY_BUDGET = 90
+_FETCH_BUDGET, _OPEN_ASKS = 75, 16
+_QUOTA_PAUSE = 5
+
+
+class ClusterSandboxes:
+    def __init__(self, kube: Kube, namespace: str, signing_key: bytes, nursery: trio.Nursery) -> None:
+        self._kube = kube
+        self._namespace = namespace
+        self._key = signing_key
+        self._nursery = nursery
+        self._watch = SandboxWatch(kube, namespace)
+        self._binding = trio.CancelScope()
+        self._asks = Counter[str]()
+        nursery.start_soon(self._watch.run, name="watch Sandboxes")
+
+    async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
+        while True:
+            try:
+                await patiently(lambda: self._write(spec))
+                break
+            except (ApiError, LoadError) as error:
+                if not (isinstance(error, ApiError) and error.is_over_quota):
+                    raise SandboxError(str(error)) from None
+                await on_wait(Wait("quota", error.reason))
+            await trio.sleep(_QUOTA_PAUSE)
+        while not (sandbox := await self._alive(spec.name)).status.condition("Scheduled").holds:
+            if wait := verdicts.wait_of(sandbox.status):
+                await on_wait(wait)
+            await self._watch.wait_changed(sandbox)
+
+    async def _write(self, spec: SandboxSpec) -> None:
+        """The Secret comes last, with the Sandbox as its owner, so that a crash cannot leave it behind."""
+        kube, namespace = self._kube, self._namespace
+        blueprint, images = await self._blueprint(), ImageMap.of(await self._config_map(names.IMAGE_MAP))
+        composition = Composition(spec, blueprint, images)
+        found = await kube.get(SANDBOX, namespace, spec.name)
+        if found is None:
+            # The name is new each time, since the Secret of an earlier Sandbox of this name may linger.
+            settings = f"{spec.name}-{secrets.token_hex(4)}"
+            metadata, body = record.metadata_of(spec, settings), composition.resource_spec(settings)
+            for binding in spec.repos:
+                await repos.note_attach(kube, namespace, binding, blueprint.config)
+            found = await kube.ensure(SANDBOX, namespace, SANDBOX.new(spec.name, metadata=metadata, spec=body))
+        sandbox = Sandbox.model_validate(found)
+        self._watch.expect(sandbox)
+        owned = {"ownerReferences": sandbox.as_owner(SANDBOX)}
+        values = composition.settings(namespace, self._key)
+        try:
+            await kube.create(SECRET, namespace, secret(sandbox.metadata.annotations[record.SETTINGS], values, owned))
+        except ApiError as error:
+            if not error.already_exists:
+                raise
+
+    async def provision(self, name: str) -> None:
+        began, budget = trio.current_time(), seconds((await self._blueprint()).config.cluster.start_timeout)
+        while (sandbox := await self._alive(name)).status.phase is not Phase.READY:
+            if failure := verdicts.start_failure(sandbox.status):
+                raise SandboxError(f"the Sandbox {name} cannot start: {failure}")
+            if sandbox.status.condition("Ready").reason in ("RepoMissing", "RepoPending"):
+                budget = max(budget, _CLONE_BUDGET)
+            with trio.move_on_at(began + budget) as waiting:
+                await self._watch.wait_changed(sandbox)
+            if waiting.cancelled_caught:
+                raise SandboxError(
+                    f"the Sandbox {name} is not ready after {budget:g} s: {verdicts.holdup(sandbox.status)}. "
+                    "If its images are slow to pull, raise Cluster(start_timeout=)."
+                )
+        if (fresh := sandbox.status.condition("ReposFresh")).status == "False":
+            log.warning("%s starts from a stale cache: %s", name, fresh.message)
+
+    async def attach(self, spec: SandboxSpec) -> Attached:
+        request = attaching.attach_request(spec, upload_pack=[f"{RUNTIME}/bin/jr2-upload-pack"], custodian=PROXY)
+        waits = pauses(0.25, 5, patience=_ATTACH_RETRY_BUDGET)
+        while True:
+            try:
+                attached = attaching.read_attached(await self._ask_worktrees(spec.name, "attach", request))
+                break
+            except httpx.TransportError as error:
+                if (pause := next(waits, None)) is None:
+                    raise SandboxError(f"cannot attach: the Harness does not answer: {error}") from None
+            await trio.sleep(pause)
+        await patiently(lambda: self._annotate(spec.name, record.ATTACHED, attached.model_dump_json()))
+        return attached
+
+    async def diff(self, name: str, slot: str | None = None) -> Diff:
+        sandbox = await self._find(name)
+        if (attached := record.attached_of(sandbox)) is None:
+            raise NotFound(f"the Workspace {name} has no Worktree yet")
+        request = attaching.diff_request(record.spec_of(sandbox), attached, slot)
+        try:
+            return attaching.read_diff(await self._ask_worktrees(name, "diff", request))
+        except httpx.TransportError as error:
+            raise Unavailable(f"the Harness of {name} did not answer: {error}") from None
+
+    async def _ask_worktrees(self, name: str, verb: str, request: object) -> bytes:
+        async with self.open_harness(name) as harness:
+            answer = await harness.http.post(f"/worktrees/{verb}", json=request, timeout=_CLONE_BUDGET)
+        if not answer.is_success:
+            raise SandboxError(f"the {verb} failed: {error_of(answer)}")
+        return answer.content
+
+    async def hold_lease(self, name: str) -> NoReturn:
+        while True:
+            pause = 5.0  # until the Sandbox exists, or the renewal succeeds
+            if sandbox := self._watch.known(name):
+                with contextlib.suppress(ClusterError):
+                    await self._annotate(name, names.KEEPALIVE, stamp(this_second()))
+                    pause = _LEASE_SECONDS
+                pause = min(pause, seconds(sandbox.spec.idle_timeout or "1d") / 3)
+            await trio.sleep(pause * random.uniform(0.8, 1.2))
+
+    async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
+        while not (loss := verdicts.loss_of(sandbox := await self._watch.latest(name))):
+            assert sandbox is not None
+            await self._watch.wait_changed(sandbox)
+        return loss
+
+    async def delete(self, name: str) -> None:
+        await patiently(lambda: self._kube.delete(SANDBOX, self._namespace, name))
+        self._watch.forget(name)
+
+    def open_harness(self, name: str | None, *, start: bool = True) -> AbstractAsyncContextManager[Connection]:
+        return self._open("Harness", name, start)
+
+    def open_effector(self, name: str | None, *, start: bool = True) -> AbstractAsyncContextManager[Connection]:
+        return self._open("Effector", name, start)
+
+    @asynccontextmanager
+    async def _open(self, program: str, name: str | None, start: bool) -> AsyncIterator[Connection]:
+        """The kubelet keeps every program running, so there is nothing to start: only to wait for."""
+        is_harness = program == "Harness"
+        host = name or (names.INSTANCE_HARNESS if is_harness else names.INSTANCE_EFFECTOR)
+        address = f"http://{host}.{self._namespace}.svc:{names.HARNESS_PORT if is_harness else names.EFFECTOR_PORT}"
+        http = client_for(address, token=tokens.harness_bearer(self._key, name) if is_harness else None)
+        waits = pauses(0.1, 2, patience=_ANSWER_BUDGET)
+        if name is not None:
+            await self._alive(name)
+        while not await _answers(http):
+            if not await self._is_deployed(is_harness, name):
+                problem = f"{name or 'the Instance'} has no {program}, since no current Workflow needs one"
+                raise SandboxError(problem) if start else NotRunning(problem)
+            if (pause := next(waits, None)) is None:
+                raise SandboxError(f"the {program} at {host} has not answered for {_ANSWER_BUDGET} s")
+            await trio.sleep(pause)
+        yield Connection(http, key="" if is_harness else tokens.effector_key(self._key, name))
+
+    async def _is_deployed(self, is_harness: bool, name: str | None) -> bool:
+        if name is not None:
+            return record.spec_of(await self._alive(name)).effector or is_harness
+        blueprint = await self._blueprint()
+        return blueprint.instance_harness if is_harness else blueprint.instance_effector
+
+    async def harness_exit(self, name: str | None) -> Exit | None:
+        sandbox = await self._watch.latest(name) if name else None
+        last = sandbox.status.harness.last_terminated if sandbox and sandbox.status.harness else None
+        return Exit(last.reason, last.exit_code) if last else None
+
+    async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
+        sandbox = await self._find(name)
+        key = next((repo.key for repo in record.spec_of(sandbox).repos if repo.identity == identity), None)
+        if key is None:
+            raise NotFound(f"the Sandbox {name} does not mount the Repo {identity}")
+        if self._asks[name] >= _OPEN_ASKS:
+            return verdicts.stale(sandbox.status, key, f"{_OPEN_ASKS} fetches are already waiting")
+        asked = datetime.fromtimestamp(math.ceil(datetime.now(UTC).timestamp()), UTC)
+        self._asks[name] += 1
+        try:
+            with trio.move_on_after(_FETCH_BUDGET):
+                await patiently(lambda: self._annotate(name, names.ASKED + key, stamp(asked)))
+                while not (answer := verdicts.fetch_answer((sandbox := await self._find(name)).status, key, asked)):
+                    await self._watch.wait_changed(sandbox)
+                return answer
+        finally:
+            self._asks -= Counter([name])
+        return verdicts.stale(sandbox.status, key, f"the node's cache did not answer within {_FETCH_BUDGET} s")
+
+    async def bind_repos(self, bound: Sequence[Binding]) -> None:
+        async def bind(scope: trio.CancelScope) -> None:
+            with scope:
+                try:
+                    config = (await self._blueprint()).config
+                    await patiently(lambda: repos.bind(self._kube, self._namespace, bound, config))
+                except (ClusterError, SandboxError) as error:
+                    log.warning("the bound Repos were not recorded: %s", error)
+
+        self._binding.cancel()
+        self._binding = trio.CancelScope()
+        self._nursery.start_soon(bind, self._binding, name="bind Repos")
+
+    async def repos(self) -> Repos:
+        try:
+            blueprint = Blueprint.of(await self._kube.call("GET", CONFIG_MAP.path(self._namespace, names.BLUEPRINT)))
+            return Repos(data_plane=blueprint.workspaces, repos=await repos.statuses(self._kube, self._namespace))
+        except ClusterError as error:
+            raise Unavailable(str(error)) from None
+
+    async def list(self) -> Sequence[SandboxInfo]:
+        found = await patiently(lambda: self._kube.items(SANDBOX, self._namespace))
+        return [record.info_of(Sandbox.model_validate(each)) for each in found]
+
+    async def _alive(self, name: str) -> Sandbox:
+        return verdicts.alive(name, await self._watch.latest(name))
+
+    async def _find(self, name: str) -> Sandbox:
+        sandbox = await self._watch.latest(name)
+        if sandbox is None or verdicts.loss_of(sandbox):
+            raise NotFound(f"there is no Sandbox {name}")
+        return sandbox
+
+    async def _annotate(self, name: str, key: str, value: str) -> None:
+        """One that is gone is left so: whoever watches it will find that out."""
+        try:
+            await self._kube.patch(SANDBOX, self._namespace, name, {"metadata": {"annotations": {key: value}}})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def _blueprint(self) -> Blueprint:
+        return Blueprint.of(await self._config_map(names.BLUEPRINT))
+
+    async def _config_map(self, name: str) -> Object:
+        found = await patiently(lambda: self._kube.get(CONFIG_MAP, self._namespace, name))
+        if found is None:
+            raise SandboxError(f"the ConfigMap {name} is gone. `jr2 up` writes it again.")
+        return found
+
+
+async def _answers(http: httpx.AsyncClient) -> bool:
+    try:
+        await http.get("/healthz", timeout=httpx.Timeout(30, connect=2))
+    except httpx.TransportError:
+        return False
+    return True
+
+
+def signing_key() -> bytes:
+    """The Instance's, which `jr2 up` minted."""
+    return os.environ["JR2_SIGNING_KEY"].encode()
+
+
+@asynccontextmanager
+async def open_cluster_backend() -> AsyncIterator[Sandboxes]:
+    """The back end of the pod that this process runs in."""
+    async with open_kube(pod_access()) as kube, trio.open_nursery() as nursery:
+        yield ClusterSandboxes(kube, own_namespace(), signing_key(), nursery)
+        nursery.cancel_scope.cancel()

@@ -1,0 +1,76 @@
+"""`jr2 down`."""
+
+from collections.abc import Callable
+
+import trio
+
+from jr2_trio.cluster import names
+from jr2_trio.cluster.converge.system import operator_objects, priority_classes
+from jr2_trio.cluster.deployed import within_patience
+from jr2_trio.cluster.errors import ClusterError, NotDeployed
+from jr2_trio.cluster.kube.api import Kube
+from jr2_trio.cluster.kube.kinds import NAMESPACE, Kind, Object, known_kind
+from jr2_trio.cluster.kube.views import Conditions
+from jr2_trio.cluster.sweep import sweep_images
+
+_DELETION_LIMIT = 600
+
+
+def instance_of(namespace: Object) -> str | None:
+    label: str | None = namespace["metadata"].get("labels", {}).get(names.INSTANCE_LABEL)
+    return label
+
+
+async def take_down(
+    kube: Kube,
+    instance: str,
+    namespace: str,
+    *,
+    everything: bool,
+    confirm: Callable[[str], None],
+    say: Callable[[str], None],
+) -> None:
+    """`everything` takes the operator too. `confirm` raises if the user declines."""
+    context = kube.access.context
+    with within_patience():
+        found = await kube.get(NAMESPACE, None, namespace)
+    if found is None and not (everything and await kube.get(NAMESPACE, None, names.SYSTEM_NAMESPACE)):
+        raise NotDeployed(f'not deployed here: context "{context}" has no namespace "{namespace}".')
+    if found is not None and (owner := instance_of(found)) != instance:
+        whose = f'belongs to the Instance "{owner}"' if owner else "was not made by `jr2 up`"
+        raise ClusterError(f'Namespace "{namespace}" {whose}, so it is left alone.')
+
+    doomed: list[tuple[Kind, str]] = [(NAMESPACE, namespace)] if found else []
+    losses = [f'namespace "{namespace}", with all its runs and Workspaces'] if found else []
+    if everything:
+        await _refuse_if_shared(kube, namespace)
+        shared = [*operator_objects("", ""), *priority_classes()]
+        doomed += [(kind, body["metadata"]["name"]) for body in shared if not (kind := known_kind(body)).namespaced]
+        losses.append("the operator")
+    confirm(f'Delete {", and ".join(losses)}, from context "{context}"?')
+    for kind, name in doomed:
+        if await kube.delete(kind, None, name):
+            say(f"deleting {kind.name} {name}")
+    for kind, name in doomed:
+        await _wait_gone(kube, kind, name)
+    await sweep_images(kube, say)
+
+
+async def _refuse_if_shared(kube: Kube, namespace: str) -> None:
+    instances = await kube.items(NAMESPACE, labelSelector=names.INSTANCE_LABEL)
+    if others := sorted({each["metadata"]["name"] for each in instances} - {namespace}):
+        raise ClusterError(
+            f"The operator also serves the Instances in {', '.join(others)}, and their Workspaces would go with it. "
+            "Take those down first, or leave out --all."
+        )
+
+
+async def _wait_gone(kube: Kube, kind: Kind, name: str) -> None:
+    left: Object | None = {}
+    with trio.move_on_after(_DELETION_LIMIT):
+        while left := await kube.get(kind, None, name):  # noqa: ASYNC110
+            await trio.sleep(0.5)
+        return
+    conditions = Conditions.model_validate((left or {}).get("status", {})).conditions
+    reasons = "".join(f"\n  {condition.message}" for condition in conditions if condition.holds)
+    raise ClusterError(f"{kind.name} {name} is still there after {_DELETION_LIMIT} s.{reasons}")

@@ -1,0 +1,88 @@
+"""Whether this cluster, and the places that the Instance calls, will do. Each check changes nothing."""
+
+import re
+from collections.abc import Callable
+from urllib.parse import quote
+
+import httpx
+import trio
+
+from jr2_trio.analysis.effect_secrets import effects_of
+from jr2_trio.authoring.dispatch import Dispatch
+from jr2_trio.cluster import names
+from jr2_trio.cluster.converge.needs import Needs
+from jr2_trio.cluster.errors import ApiError, ClusterError
+from jr2_trio.cluster.kube.api import Kube
+from jr2_trio.cluster.kube.kinds import POD, PRIORITY_CLASS, SANDBOX
+
+OLDEST = (1, 30)
+
+Say = Callable[[str], None]
+
+
+def refuse_old(version: str) -> None:
+    """`version` is the server's `gitVersion`, such as `v1.31.2-eks-7f9249a`."""
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
+        raise ClusterError(f"This cluster runs Kubernetes {version}. jr2 needs {OLDEST[0]}.{OLDEST[1]} or newer.")
+
+
+async def check_prerequisites(kube: Kube, needs: Needs) -> None:
+    """What the Config says that others provide."""
+    cluster = needs.config.cluster
+    for group, name in cluster.priority_classes.items():
+        if await kube.get(PRIORITY_CLASS, None, name) is None:
+            raise ClusterError(f"Cluster.priority_classes names {name} for {group}, and there is no such class.")
+    if not cluster.manage_operator:
+        try:
+            await kube.kind_of(SANDBOX.new(""))
+        except ClusterError:
+            raise ClusterError(
+                "Cluster(manage_operator=False) is set, but the operator's definitions are not installed. "
+                "`jr2 build` writes them, for whoever manages it."
+            ) from None
+
+
+async def check_sandbox_pods(kube: Kube, namespace: str, say: Say) -> None:
+    """Dry-run the two things that a Sandbox's pod needs and a cluster may not give."""
+    size = {"memory": "64Mi", "cpu": "10m"}
+    spec = {
+        "resources": {"requests": size, "limits": size},
+        "containers": [{"name": "harness", "image": "dry-run"}],
+        "volumes": [{"name": "cache", "hostPath": {"path": names.cache_folder(namespace)}}],
+    }
+    try:
+        admitted = await kube.call(
+            "POST", POD.path(namespace), POD.new("jr2-dry-run", spec=spec), query={"dryRun": "All"}
+        )
+    except ApiError as error:
+        if "violates PodSecurity" in error.reason:
+            raise ClusterError(
+                f'Pod Security in namespace "{namespace}" refuses the hostPath volumes of the Repo caches. If that '
+                "may change, label the namespace pod-security.kubernetes.io/enforce=privileged."
+            ) from None
+        return  # Such as a full quota, which a run reports itself.
+    if "resources" not in admitted["spec"]:
+        say(
+            "warning: this cluster has no pod-level limits, so a Size binds each container but not their sum, "
+            "and a User Container with no resources of its own has no limit"
+        )
+
+
+async def probe_dispatch_targets(needs: Needs, say: Say) -> None:
+    """With no token, and only to warn: the cluster may reach what this machine cannot."""
+
+    async def probe(origin: str, workflow: str) -> None:
+        try:
+            answer = await http.get(f"{origin.rstrip('/')}/workflows/{quote(workflow, safe='')}")
+        except httpx.HTTPError as error:
+            say(f"warning: the dispatch target {origin} cannot be reached from here: {error or type(error).__name__}")
+        else:
+            if answer.status_code == 404:
+                say(f"warning: the dispatch target {origin} has no Workflow {workflow}")
+
+    slots = [slot for slot in effects_of(needs.charts.values()) if isinstance(slot, Dispatch)]
+    targets = {(slot.target["url"], slot.workflow) for slot in slots if isinstance(slot.target, dict)}
+    if targets:
+        async with httpx.AsyncClient(timeout=5) as http, trio.open_nursery() as nursery:
+            for target in sorted(targets):
+                nursery.start_soon(probe, *target)

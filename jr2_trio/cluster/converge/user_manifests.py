@@ -1,0 +1,40 @@
+"""The Instance's `manifests/` folder: objects of the user's own, applied with jr2's."""
+
+from pathlib import Path
+
+import yaml
+from pydantic_core import to_jsonable_python
+
+from jr2_trio.cluster.kube.kinds import Object
+from jr2_trio.wire.errors import LoadError
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def user_manifests(root: Path) -> list[Object]:
+    """In the order of their files' names, and within a file as written."""
+    files = sorted(path for path in (root / "manifests").rglob("*") if path.suffix in _SUFFIXES)
+    return [body for file in files for body in _objects(file, str(file.relative_to(root)))]
+
+
+def _objects(file: Path, label: str) -> list[Object]:
+    try:
+        with file.open("rb") as stream:  # Given a stream, an error shows no line, which might hold a secret.
+            documents = [each for each in yaml.safe_load_all(stream) if each is not None]
+    except yaml.YAMLError as error:
+        raise LoadError(f"{label} is not valid YAML: {' '.join(str(error).split())}") from None
+    objects = []
+    for number, document in enumerate(to_jsonable_python(documents), 1):
+        match document:
+            case {"kind": "List", "items": list(items)}:
+                objects += [_checked(item, label, number) for item in items]
+            case _:
+                objects.append(_checked(document, label, number))
+    return objects
+
+
+def _checked(body: object, label: str, number: int) -> Object:
+    match body:
+        case {"apiVersion": str(), "kind": str(), "metadata": {"name": str()}} if isinstance(body, dict):
+            return body
+    raise LoadError(f"{label}: document {number} needs apiVersion, kind and metadata.name.")

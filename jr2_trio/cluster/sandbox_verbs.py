@@ -1,0 +1,105 @@
+"""The cluster's halves of `jr2 ls`, `jr2 rm` and `jr2 ssh`. They need kube access, and no Orchestrator."""
+
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import trio
+
+from jr2_trio.cluster.backend.record import info_of
+from jr2_trio.cluster.deployed import instance_secret, within_patience
+from jr2_trio.cluster.errors import ClusterError
+from jr2_trio.cluster.kube.api import Kube, open_context
+from jr2_trio.cluster.kube.channels import Channel, execute
+from jr2_trio.cluster.kube.kinds import POD, SANDBOX
+from jr2_trio.cluster.kube.views import Pod
+from jr2_trio.cluster.resources import Phase, Sandbox
+from jr2_trio.sandbox.port import SandboxInfo
+from jr2_trio.wire.errors import NotFound
+
+_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
+
+
+async def list_sandboxes(namespace: str, context: str | None) -> list[SandboxInfo]:
+    with within_patience():
+        async with open_context(context) as kube:
+            await instance_secret(kube, namespace)
+            found = await kube.items(SANDBOX, namespace)
+    return [info_of(Sandbox.model_validate(each)) for each in found]
+
+
+async def remove_sandbox(namespace: str, context: str | None, name: str) -> None:
+    async with open_context(context) as kube:
+        await _find(kube, namespace, name)
+        await kube.delete(SANDBOX, namespace, name)
+
+
+async def sandbox_log(namespace: str, context: str | None, name: str) -> list[str]:
+    """The lines of all of a Sandbox's containers, in the order in which they were written."""
+    lines = []
+    async with open_context(context) as kube:
+        await _find(kube, namespace, name)
+        pod = await kube.get(POD, namespace, name)
+        for container in Pod.model_validate(pod).status.containers if pod else ():
+            if container.last_exit or not container.state.waiting:
+                log = await kube.logs(namespace, name, container=container.name, timestamps="true")
+                stamped = (line.partition(" ") for line in log.split("\n") if line)
+                lines += [(moment, f"{container.name}: {text}") for moment, _, text in stamped]
+    return [text for _, text in sorted(lines, key=lambda line: line[0])]
+
+
+async def shell(namespace: str, context: str | None, name: str, argv: Sequence[str] = ()) -> int:
+    """Run `argv`, or else a shell, in the Sandbox's /work on this process's streams. Returns its exit code."""
+
+    async def write(channel: Channel, data: bytes) -> None:
+        stream = (sys.stdout if channel is Channel.STDOUT else sys.stderr).buffer
+        await trio.to_thread.run_sync(lambda: (stream.write(data), stream.flush()))
+
+    async with open_context(context) as kube:
+        status = (await _find(kube, namespace, name)).status
+        if status.phase is not Phase.READY:
+            ready = status.condition("Ready")
+            raise ClusterError(f"{name} is {status.phase}, so it has no shell: {ready.message or ready.reason}")
+        term = os.environ.get("TERM", "xterm")
+        command = ["/opt/jr2/bin/jr2-python", "-m", "jr2_harness.pod.shell", term, *(argv or ("sh", "-c", _SHELL))]
+        with ExitStack() as stack:
+            sizes = None
+            if sys.stdin.isatty() and sys.stdout.isatty():
+                stack.enter_context(_raw_terminal())
+                sizes = _sizes(stack.enter_context(trio.open_signal_receiver(signal.SIGWINCH)))
+            return await execute(kube, namespace, name, "harness", command, write=write, stdin=_typed(), sizes=sizes)
+
+
+async def _find(kube: Kube, namespace: str, name: str) -> Sandbox:
+    with within_patience():
+        found = await kube.get(SANDBOX, namespace, name)
+    if found is None:
+        raise NotFound(f'There is no Workspace {name} in namespace "{namespace}". `jr2 ls` lists them.')
+    return Sandbox.model_validate(found)
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    import termios
+    import tty
+
+    before = termios.tcgetattr(sys.stdin)
+    tty.setraw(sys.stdin, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)
+
+
+async def _typed() -> AsyncIterator[bytes]:
+    # A thread, since making stdin non-blocking would do the same to the user's shell.
+    while data := await trio.to_thread.run_sync(os.read, sys.stdin.fileno(), 2**16, abandon_on_cancel=True):
+        yield data
+
+
+async def _sizes(resizes: AsyncIterator[int]) -> AsyncIterator[tuple[int, int]]:
+    yield os.get_terminal_size()
+    async for _ in resizes:
+        yield os.get_terminal_size()
