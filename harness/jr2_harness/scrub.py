@@ -119,9 +119,7 @@ def _in_base64(value: bytes, offset: int, mark: str) -> _Form | None:
     whole = base64.b64encode(bytes(offset) + value).decode().rstrip("=")
     # The letters at each end also hold bits of the neighbouring bytes, so they cannot be matched exactly.
     first, last = -(-offset * 4 // 3), (offset + len(value)) * 4 // 3
-    letters = [
-        {"+": r"(?:[+-]|%2[Bb])", "/": r"(?:[/_]|\\/|%2[Ff])"}.get(each, each) for each in whole[first:last]
-    ]
+    letters = [{"+": r"(?:[+-]|%2[Bb])", "/": r"(?:[/_]|\\/|%2[Ff])"}.get(each, each) for each in whole[first:last]]
     if len(letters) < 6:
         return None
     end = r"(?:[A-Za-z0-9+/_-]={0,2})?" if last < len(whole) else ""

@@ -60,9 +60,7 @@ async def end(services: Services, data: Row, cause: Cause) -> tuple[str, Row] | 
     else:
         if outcome is None:
             return None
-        report = "stopped: " + " ".join(
-            str(outcome[key]) for key in ("outcome", "signal", "code") if key in outcome
-        )
+        report = "stopped: " + " ".join(str(outcome[key]) for key in ("outcome", "signal", "code") if key in outcome)
     return "effect", effect_frame(data["slot"], data["id"], "aborted", report)
 
 
@@ -72,9 +70,7 @@ def _order(host: Host, slot: Command, workspace: Workspace) -> ExecOrder | Comma
         return ExecOrder(argv=host.input["argv"], cwd=worktree, timeout=slot.timeout, tail=slot.tail)
     return CommandOrder(
         argv=host.input["argv"],
-        env={
-            name: SecretVariable(secret=str(ref.name), as_path=ref.as_path) for name, ref in slot.env.items()
-        },
+        env={name: SecretVariable(secret=str(ref.name), as_path=ref.as_path) for name, ref in slot.env.items()},
         worktree=worktree,
         branch=workspace.branch,
         sha=host.input.get("sha"),

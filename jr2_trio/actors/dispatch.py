@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import trio
 from pydantic import JsonValue, ValidationError
 
+from jr2_harness.backoff import pauses
 from jr2_harness.effector.settings import origin_of
 from jr2_harness.effector.wire import HttpOrder
 from jr2_trio.authoring.dispatch import Dispatch, Target
@@ -27,6 +28,7 @@ from .host import Defect, Host
 from .remote import OutOfReach, Place, open_job, oversize
 
 POLL_EVERY = 5.0
+_UNAVAILABLE_PAUSE = 0.5
 _SHORTEST_REQUEST, _LONGEST_REQUEST = 5.0, 30.0
 
 
@@ -69,13 +71,11 @@ class _Local:
     async def start(self, by: DispatchedBy) -> DispatchOutcome:
         while True:
             try:
-                started = await self._host.services.runs.start(
-                    self._workflow, self._host.input, dispatched_by=by
-                )
+                started = await self._host.services.runs.start(self._workflow, self._host.input, dispatched_by=by)
             except Unavailable as error:
                 if trio.current_time() >= self._deadline:
                     return Unknown(reason=str(error))
-                await trio.sleep(0.5)
+                await trio.sleep(_UNAVAILABLE_PAUSE)
             except RequestError as error:
                 return _refused(error.status, {"error": str(error), **error.details})
             else:
@@ -84,11 +84,15 @@ class _Local:
     async def wait_ended(self, run: str) -> DispatchOutcome:
         # After a long outage the deadline has passed, but the callee may well have ended: give it one look.
         with trio.move_on_at(max(self._deadline, trio.current_time() + (1 if self._host.resumed else 0))):
-            try:
-                ended = await self._host.services.runs.wait_ended(run)
-            except RequestError as error:
-                return Unknown(reason=f"run {run} was started, but its end cannot be read: {error}")
-            return _settled(run, ended.status, ended.output)
+            while True:
+                try:
+                    ended = await self._host.services.runs.wait_ended(run)
+                except Unavailable:  # The Orchestrator is stopping, and the next one takes up the wait.
+                    await trio.sleep(_UNAVAILABLE_PAUSE)
+                except RequestError as error:
+                    return Unknown(reason=f"run {run} was started, but its end cannot be read: {error}")
+                else:
+                    return _settled(run, ended.status, ended.output)
         return Settled(run=run, status="live")
 
 
@@ -116,7 +120,7 @@ class _Foreign:
             return DispatchRefused(status=413, report=[reason])
         in_doubt = bool(host.row.get("sent"))
         await host.record({"sent": True})
-        pause = 0.5
+        backoff = pauses(0.5, 5)
         while True:
             answer = await self._ask(order)
             status, body = answer.get("status", math.inf), _json_object(answer)
@@ -130,8 +134,8 @@ class _Foreign:
                 return _refused(status, body)
             if trio.current_time() >= self._deadline:
                 return Unknown(reason=f"{self._origin} did not confirm the start: {_gist(answer)}")
-            await trio.sleep_until(min(trio.current_time() + pause, self._deadline))
-            in_doubt, pause = True, min(pause * 2, 5)
+            await trio.sleep_until(min(trio.current_time() + next(backoff), self._deadline))
+            in_doubt = True
 
     async def wait_ended(self, run: str) -> DispatchOutcome:
         while True:

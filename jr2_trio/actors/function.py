@@ -10,9 +10,9 @@ import trio
 from pydantic import JsonValue, ValidationError
 
 from jr2_harness.scrub import Scrubber
-from jr2_trio.authoring.effects import problems
 from jr2_trio.authoring.function import CURRENT, CurrentEffect, Function, Misuse
 from jr2_trio.outcomes import Raised, TimedOut, Unknown
+from jr2_trio.wire.bodies import explain
 from jr2_trio.wire.errors import LoadError
 
 from .frames import show
@@ -59,9 +59,7 @@ async def _attempt(
     try:
         arguments = slot.arguments(host.input)
     except ValidationError as error:
-        raise Defect(
-            f"{slot.name}: the saved input no longer fits its parameter: {problems(error)}"
-        ) from None
+        raise Defect(f"{slot.name}: the saved input no longer fits its parameter: {explain(error)}") from None
     host.waits_on(f"the function {slot.name}")
     token = CURRENT.set(current)
     try:
@@ -84,10 +82,8 @@ async def _attempt(
     try:
         saved = slot.encode_result(value)
     except ValueError as error:
-        cause = problems(error) if isinstance(error, ValidationError) else str(error)
-        raise Defect(
-            f"{slot.name} ran, but its result does not fit its annotation as JSON: {cause}"
-        ) from None
+        cause = explain(error) if isinstance(error, ValidationError) else str(error)
+        raise Defect(f"{slot.name} ran, but its result does not fit its annotation as JSON: {cause}") from None
     return {"outcome": "returned", "value": Scrubber(secrets).json(saved) if secrets else saved}, None
 
 
@@ -122,9 +118,7 @@ def _secrets(host: Host, slot: Function[Any]) -> dict[str, str]:
     for name in slot.secrets:
         entry = host.services.config().secret(name)
         if entry is None:
-            raise Defect(
-                f'{slot.name}: the Config has no secret {name}. Add Secret(name="{name}") to its secrets.'
-            )
+            raise Defect(f'{slot.name}: the Config has no secret {name}. Add Secret(name="{name}") to its secrets.')
         try:
             values[name] = entry.read()
         except LoadError as error:

@@ -7,9 +7,8 @@
 - An answer that is not signed proves nothing, so it never leads to a second start.
 """
 
-import random
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ import httpx
 import trio
 from pydantic import BaseModel, ValidationError
 
+from jr2_harness.backoff import pauses
 from jr2_harness.effector.signing import Signer
 from jr2_harness.jobs import LONG_POLL, Progress
 from jr2_harness.serving.client import NEVER_SENT, error_of
@@ -58,7 +58,11 @@ class RemoteJob:
 
     async def start(self, order: BaseModel) -> None:
         """Return once the start has arrived, or may have. Raises `Defect` if it did not."""
-        for pause in _pauses():
+        for pause in pauses(patience=PATIENCE):
+            if self._auth is not None:
+                # Any request wakes a dead Effector, which would then refuse a start signed before its birth.
+                with suppress(httpx.TransportError):
+                    await self._http.get("/healthz", timeout=LONG_POLL)
             try:
                 answer = await self._send("POST", content=order.model_dump_json())
             except NEVER_SENT as error:
@@ -93,7 +97,7 @@ class RemoteJob:
         return (await self._insist("DELETE")).status_code != 404
 
     async def _insist(self, method: str, **options: Any) -> httpx.Response:
-        for pause in _pauses():
+        for pause in pauses(patience=PATIENCE):
             try:
                 answer = await self._send(method, **options)
             except httpx.TransportError as error:
@@ -111,17 +115,8 @@ class RemoteJob:
         return await self._http.request(method, self._path, timeout=LONG_POLL + 10, **options)
 
 
-def _pauses() -> Iterator[float]:
-    deadline, pause = trio.current_time() + PATIENCE, 0.05
-    while trio.current_time() < deadline:
-        yield pause * random.uniform(0.5, 1)
-        pause = min(pause * 2, 5)
-
-
 @asynccontextmanager
-async def open_job(
-    services: Services, place: Place, id: str, *, start: bool = True
-) -> AsyncIterator[RemoteJob]:
+async def open_job(services: Services, place: Place, id: str, *, start: bool = True) -> AsyncIterator[RemoteJob]:
     """Raises `SandboxError`. Without `start`, a program that is not running is not started."""
     sandboxes = services.sandboxes
     open_program = sandboxes.open_harness if place.program == "Harness" else sandboxes.open_effector

@@ -49,8 +49,7 @@ def function_secrets(charts: Iterable[Chart]) -> tuple[str, ...]:
 def secret_refusals(charts: Iterable[Chart], config: Config) -> list[str]:
     """A line for each secret that an Effect names and the Config does not list."""
     return [
-        f'{slot.name}: the Config lists no secret {name}. Add Secret(name="{name}") to its secrets. '
-        f"({slot.origin})"
+        f'{slot.name}: the Config lists no secret {name}. Add Secret(name="{name}") to its secrets. ({slot.origin})'
         for slot in effects_of(charts)
         for name in slot.secrets
         if config.secret(name) is None
@@ -76,15 +75,11 @@ def _slots(charts: Iterable[Chart]) -> Iterator[object]:
 
 
 def _is_for_instance(slot: object) -> bool:
-    return (isinstance(slot, Http) and slot.body is None) or (
-        isinstance(slot, Dispatch) and slot.target is not None
-    )
+    return (isinstance(slot, Http) and slot.body is None) or (isinstance(slot, Dispatch) and slot.target is not None)
 
 
 def _is_for_sandbox(slot: object) -> bool:
-    return (isinstance(slot, Http) and slot.body is not None) or (
-        isinstance(slot, Command) and bool(slot.env)
-    )
+    return (isinstance(slot, Http) and slot.body is not None) or (isinstance(slot, Command) and bool(slot.env))
 
 
 def _secrets(slots: Iterable[Effect[Any, Any]]) -> tuple[str, ...]:

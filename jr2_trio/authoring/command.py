@@ -97,16 +97,12 @@ class Command(Effect[Exited, CommandOutcome]):
             super().bind(part, value)
         elif part in self.open_parts():
             name = secret_name(value)
-            self.env = {
-                key: replace(ref, name=name) if ref.name is OPEN else ref for key, ref in self.env.items()
-            }
+            self.env = {key: replace(ref, name=name) if ref.name is OPEN else ref for key, ref in self.env.items()}
         else:
             raise self.refusal("it has no Open secret to bind.")
 
     def input_schema(self) -> dict[str, Any] | None:
-        return schema_of_args(
-            [*(() if self.argv is OPEN else self.argv), *([Arg("sha")] if self.pin else [])]
-        )
+        return schema_of_args([*(() if self.argv is OPEN else self.argv), *([Arg("sha")] if self.pin else [])])
 
     def encode_input(self, value: object) -> JsonValue:
         if self.argv is OPEN or self.open_parts():

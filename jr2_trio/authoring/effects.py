@@ -9,6 +9,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from jr2_trio.outcomes import Outcome
+from jr2_trio.wire.bodies import explain
 from jr2_trio.wire.errors import LoadError
 
 from .durations import Duration, seconds
@@ -65,15 +66,7 @@ def fitted(adapter: TypeAdapter[Any] | None, value: object) -> object:
     try:
         return value if adapter is None else adapter.validate_python(value, from_attributes=True)
     except ValidationError as error:
-        raise ValueError(f"the input does not fit: {problems(error)}") from None
-
-
-def problems(error: ValidationError) -> str:
-    """A validation error on one line, without the values."""
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc']))}: {each['msg']}" if each["loc"] else each["msg"]
-        for each in error.errors()[:5]
-    )
+        raise ValueError(f"the input does not fit: {explain(error)}") from None
 
 
 def outcome_classes(union: object) -> dict[str, type[Outcome]]:
@@ -116,9 +109,7 @@ class Effect(EffectSlot[OkT, OutcomeT]):
     def decode_outcome(self, saved: JsonValue) -> OutcomeT:
         tag = saved.get("outcome") if isinstance(saved, dict) else None
         if not isinstance(tag, str) or tag not in self.outcomes:
-            raise ValueError(
-                f"{self.name} has no outcome {tag!r}. Its outcomes are: {', '.join(self.outcomes)}"
-            )
+            raise ValueError(f"{self.name} has no outcome {tag!r}. Its outcomes are: {', '.join(self.outcomes)}")
         outcome: Any = self.outcomes[tag].model_validate(saved)
         return outcome  # type: ignore[no-any-return]
 

@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_type_hints, overload
 
 from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from jr2_trio.outcomes import FunctionOutcome, Returned
+from jr2_trio.wire.bodies import explain
 
 from .durations import Duration, seconds
-from .effects import Effect, outcome_classes, problems
+from .effects import Effect, outcome_classes
 from .origins import refusal
 from .secrets import SecretRef, secret_name
 from .slots import OkT
@@ -41,9 +42,7 @@ class Retry:
 
     def __post_init__(self) -> None:
         if not isinstance(self.attempts, int) or self.attempts < 1:
-            raise refusal(
-                f"Retry: attempts counts the first call, so it is 1 or more; got {self.attempts!r}."
-            )
+            raise refusal(f"Retry: attempts counts the first call, so it is 1 or more; got {self.attempts!r}.")
         classes = self.on if isinstance(self.on, tuple) else (self.on,)
         if not all(isinstance(each, type) and issubclass(each, Exception) for each in classes):
             raise refusal(f"Retry: on is an exception class or a tuple of them; got {self.on!r}.")
@@ -182,7 +181,7 @@ class Function(Effect[OkT, FunctionOutcome]):
         try:
             return _encoded(self._input, self._input.validate_json(to_json(given)))
         except ValidationError as error:
-            raise ValueError(f"the arguments do not fit: {problems(error)}") from None
+            raise ValueError(f"the arguments do not fit: {explain(error)}") from None
 
     @cached_property
     def _takes_fields(self) -> bool:
@@ -194,13 +193,14 @@ class Function(Effect[OkT, FunctionOutcome]):
         try:
             return _encoded(self._input, value)
         except ValidationError as error:
-            raise ValueError(f"the input does not fit {self.parameter}: {problems(error)}") from None
+            raise ValueError(f"the input does not fit {self.parameter}: {explain(error)}") from None
 
     def arguments(self, saved: JsonValue) -> tuple[object, ...]:
         """What to call the function with, given a saved input."""
         return () if self.parameter is None else (_decoded(self._input, saved),)
 
     def encode_result(self, value: object) -> JsonValue:
+        """Raises `ValueError` unless it fits the annotation and JSON can hold it."""
         return _encoded(self._result, value)
 
     def decode_outcome(self, saved: JsonValue) -> FunctionOutcome:
@@ -223,9 +223,9 @@ class Function(Effect[OkT, FunctionOutcome]):
 
 
 def _encoded(adapter: TypeAdapter[Any], value: object) -> JsonValue:
-    saved: JsonValue = adapter.dump_python(
-        adapter.validate_python(value), mode="json", by_alias=False, round_trip=True
-    )
+    plain = adapter.dump_python(adapter.validate_python(value), mode="json", by_alias=False, round_trip=True)
+    # Through text, which refuses what JSON cannot hold: infinity, NaN, half of a surrogate pair.
+    saved: JsonValue = from_json(to_json(plain), allow_inf_nan=False)
     return saved
 
 

@@ -16,9 +16,10 @@ from typing_extensions import TypeVar
 from jr2_harness.effector.placeholders import names_in, placeholder
 from jr2_harness.effector.settings import origin_of
 from jr2_trio.outcomes import HttpOutcome, Response
+from jr2_trio.wire.bodies import explain
 
 from .durations import Duration
-from .effects import Arg, Effect, fitted, input_fields, outcome_classes, problems, resolved, schema_of_args
+from .effects import Arg, Effect, fitted, input_fields, outcome_classes, resolved, schema_of_args
 from .origins import refusal
 from .secrets import OPEN_PLACEHOLDER, SecretRef, secret_name
 from .slots import OPEN, Open
@@ -31,9 +32,7 @@ Scalar = str | int | float | bool
 
 MAX_BODY = 4 * 2**20
 _WITH_BODY = ("POST", "PUT", "PATCH")
-_HOP_HEADERS = re.compile(
-    r"host|content-length|transfer-encoding|connection|upgrade|te|trailer|keep-alive|proxy-.*"
-)
+_HOP_HEADERS = re.compile(r"host|content-length|transfer-encoding|connection|upgrade|te|trailer|keep-alive|proxy-.*")
 
 
 class Request(TypedDict, total=False):
@@ -82,9 +81,7 @@ def file(
 
 def _only_secret(given: SecretRef) -> str:
     if not isinstance(given, SecretRef):
-        raise refusal(
-            'A token or password is given as secret("NAME"), so that its value stays out of the code.'
-        )
+        raise refusal('A token or password is given as secret("NAME"), so that its value stays out of the code.')
     return str(given)
 
 
@@ -172,9 +169,7 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         if not isinstance(body, File):
             raise self.refusal("body takes file(...). For JSON or text, use request= or the invoke's input.")
         if self._request is not None:
-            raise self.refusal(
-                "give body=file(...) or request, not both. file() takes segments for the path."
-            )
+            raise self.refusal("give body=file(...) or request, not both. file() takes segments for the path.")
         if self.method not in _WITH_BODY:
             raise self.refusal(f"a file is sent with POST, PUT or PATCH, not {self.method}.")
         if body.content_type is not None and "content-type" in self.headers:
@@ -227,7 +222,7 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         try:
             return outcome.model_copy(update={"parsed": self._response.validate_json(outcome.body or "")})
         except ValidationError as error:
-            return outcome.model_copy(update={"mismatch": f"the body does not fit: {problems(error)}"})
+            return outcome.model_copy(update={"mismatch": f"the body does not fit: {explain(error)}"})
 
     def doc(self) -> dict[str, JsonValue]:
         doc: dict[str, JsonValue] = {

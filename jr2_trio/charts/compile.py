@@ -8,7 +8,6 @@ from pydantic_core import to_json
 
 from jr2_trio.authoring.agents import Agent
 from jr2_trio.authoring.compile import compiled
-from jr2_trio.authoring.effects import problems
 from jr2_trio.authoring.open_body import Ceilings, ChartDone, LentFunction, OpenBody
 from jr2_trio.statechart.chart import (
     Action,
@@ -25,6 +24,7 @@ from jr2_trio.statechart.chart import (
 )
 from jr2_trio.statechart.scope import reading
 from jr2_trio.statechart.signals import Failure
+from jr2_trio.wire.bodies import explain
 
 from .data import Data, DataCodec, Resolver, apply, checked_output, hit_ceiling, refuse
 from .lent import FAILURE, SENT_BY, Lent
@@ -184,7 +184,7 @@ def _lent_call(lent: LentFunction, params: Text, origin: str) -> Callable[[Data,
         try:
             checked = lent.params.model_validate_json(to_json(Resolver(data, event, origin).value(params)))
         except ValidationError as error:
-            refuse(f"(run time): {origin}: the params do not fit {lent.function.__name__}: {problems(error)}")
+            refuse(f"(run time): {origin}: the params do not fit {lent.function.__name__}: {explain(error)}")
         arguments = {str(lent.params.model_fields[field].alias): value for field, value in checked}
         return lent.function(**arguments, **({"context": data.context} if lent.wants_context else {}))
 

@@ -46,9 +46,7 @@ def opaque(thing: LoadError): ...
         (lambda: Http("h", "GET", URL, body=file("a")), "POST, PUT or PATCH"),
         (lambda: Http("h", "PUT", URL, body=file("a"), request=dict), "not both"),
         (
-            lambda: Http(
-                "h", "PUT", URL, body=file("a", content_type="a/b"), headers={"content-type": "a/b"}
-            ),
+            lambda: Http("h", "PUT", URL, body=file("a", content_type="a/b"), headers={"content-type": "a/b"}),
             "not both",
         ),
         (lambda: Dispatch("d", workflow="Deploy Now"), "a Workflow's name"),
@@ -86,9 +84,7 @@ def test_without_request_the_input_is_the_body_or_the_query():
     assert query == [["tag", "a"], ["tag", "2"], ["open", "true"]]
 
 
-@pytest.mark.parametrize(
-    "parts", [{"headers": {}}, {"json": 1, "text": "a"}, {"path": "a/b"}, {"query": {"a": {}}}]
-)
+@pytest.mark.parametrize("parts", [{"headers": {}}, {"json": 1, "text": "a"}, {"path": "a/b"}, {"query": {"a": {}}}])
 def test_request_can_give_only_a_path_a_query_and_one_body(parts):
     with pytest.raises(ValueError, match=r"request|query"):
         Http("h", "POST", URL, request=lambda _: parts).encode_input(None)
@@ -142,6 +138,4 @@ def test_a_function_is_a_tool_whose_arguments_are_an_object():
 
 
 def test_an_outcome_reads_well_and_marks_a_cut():
-    assert (
-        str(Exited(code=1, tail="boom\n", truncated=True)) == "exited with code 1\n[earlier output cut]\nboom"
-    )
+    assert str(Exited(code=1, tail="boom\n", truncated=True)) == "exited with code 1\n[earlier output cut]\nboom"

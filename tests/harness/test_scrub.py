@@ -55,6 +55,4 @@ def test_secrets_that_overlap_leave_no_part_of_either():
 
 
 def test_keys_and_nested_values_are_scrubbed_and_other_text_is_left_alone():
-    assert scrubber.json({SECRET: [SECRET, 1, None, "pa ss"]}) == {
-        "[secret:S]": ["[secret:S]", 1, None, "pa ss"]
-    }
+    assert scrubber.json({SECRET: [SECRET, 1, None, "pa ss"]}) == {"[secret:S]": ["[secret:S]", 1, None, "pa ss"]}

@@ -30,9 +30,7 @@ class Checkout:
         """Copy one commit, named by a ref or a full id, without its history. Returns its id."""
         await self.git("init", "--quiet", "--template=")
         fetch = ("fetch", "--quiet", "--no-tags", "--depth=1", "--no-recurse-submodules")
-        await self.git(
-            *fetch, "--upload-pack=git -c 'safe.directory=*' upload-pack", "--", worktree, revision
-        )
+        await self.git(*fetch, "--upload-pack=git -c 'safe.directory=*' upload-pack", "--", worktree, revision)
         return await self.git("rev-parse", "--verify", "FETCH_HEAD^{commit}")
 
     async def is_dirty(self, worktree: str) -> bool:
@@ -41,9 +39,7 @@ class Checkout:
             head = await self.import_commit(worktree, "HEAD")
             await self.git("update-ref", "--no-deref", "HEAD", head)
             await self.git("read-tree", head)
-            return bool(
-                await self.git(f"--work-tree={worktree}", "status", "--porcelain", "--ignore-submodules")
-            )
+            return bool(await self.git(f"--work-tree={worktree}", "status", "--porcelain", "--ignore-submodules"))
         except GitFailed:
             return True
 

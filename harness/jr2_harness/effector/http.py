@@ -21,9 +21,7 @@ from .uploads import open_upload
 from .vault import Vault
 from .wire import HttpOrder
 
-_TEXT_TYPE = re.compile(
-    r"text/.*|.*[/+](json|xml)|application/((x-)?(ndjson|javascript)|jsonl|x-www-form-urlencoded)"
-)
+_TEXT_TYPE = re.compile(r"text/.*|.*[/+](json|xml)|application/((x-)?(ndjson|javascript)|jsonl|x-www-form-urlencoded)")
 
 
 def secrets_of(order: HttpOrder) -> tuple[str, ...]:
@@ -46,9 +44,7 @@ async def run_http(vault: Vault, order: HttpOrder) -> Outcome:
         except (ValueError, httpx.InvalidURL) as error:
             return Refused(reason=str(error))
         if order.basic is not None:
-            scrubber = scrubber.also(
-                (*names_in(*order.basic), "basic")[0], headers["authorization"].split()[1]
-            )
+            scrubber = scrubber.also((*names_in(*order.basic), "basic")[0], headers["authorization"].split()[1])
         return await _exchange(vault, request, order, scrubber)
 
 
@@ -68,9 +64,7 @@ def _url(vault: Vault, order: HttpOrder) -> str:
     path = filled(parts.path, lambda name: quote(vault.secret(name), safe="/:@"))
     for segment in order.path:
         if segment in ("", ".", ".."):
-            raise ValueError(
-                f"a segment of the path is {segment!r}, which would change where the request goes"
-            )
+            raise ValueError(f"a segment of the path is {segment!r}, which would change where the request goes")
         path = f"{path.removesuffix('/')}/{quote(segment, safe='')}"
     fixed = httpx.QueryParams(parts.query)
     for name, _ in order.query:
@@ -123,9 +117,7 @@ async def _exchange(vault: Vault, request: httpx.Request, order: HttpOrder, scru
     request.extensions["trace"] = trace
     problem = f"no answer in {order.timeout:g} s"
     # A bare transport has no proxy, cookie or redirect, and logs no url.
-    transport = httpx.AsyncHTTPTransport(
-        verify=request.url.scheme == "https" and vault.trust, trust_env=False
-    )
+    transport = httpx.AsyncHTTPTransport(verify=request.url.scheme == "https" and vault.trust, trust_env=False)
     async with transport:
         with trio.move_on_after(order.timeout):
             try:
@@ -148,9 +140,7 @@ class _Reading:
         self._scrubber = scrubber
         self._stream = scrubber.stream()
         self._type = response.headers.get("content-type", "")
-        self._is_text = not self._type or bool(
-            _TEXT_TYPE.fullmatch(self._type.partition(";")[0].strip().lower())
-        )
+        self._is_text = not self._type or bool(_TEXT_TYPE.fullmatch(self._type.partition(";")[0].strip().lower()))
         encoding = codecs.lookup(response.encoding or "utf-8").name
         decoder = codecs.getincrementaldecoder("utf-8-sig" if encoding == "utf-8" else encoding)
         self._decoder = decoder("replace")

@@ -63,6 +63,4 @@ async def _work(vault: Vault, id: str, order: Order, job: Job) -> dict[str, Any]
         case PushOrder():
             outcome = await run_push(vault, order.root, job)
     log.info("effect=%s kind=%s outcome=%s", id, order.root.kind, outcome["outcome"])
-    return {
-        name: value if name == "outcome" else vault.scrubber.json(value) for name, value in outcome.items()
-    }
+    return {name: value if name == "outcome" else vault.scrubber.json(value) for name, value in outcome.items()}

@@ -38,9 +38,7 @@ class Signer(httpx.Auth):
         signature = _signature(self._key, request.content, "jr2-effector-request", now, *call)
         request.headers.update({_TIME: now, _NONCE: nonce, _SIGNATURE: signature})
         answer = yield request
-        expected = _signature(
-            self._key, answer.content, "jr2-effector-response", str(answer.status_code), *call
-        )
+        expected = _signature(self._key, answer.content, "jr2-effector-response", str(answer.status_code), *call)
         if not _same(answer.headers.get(_SIGNATURE, ""), expected):
             raise Unsigned(f"the answer (HTTP {answer.status_code}) was not signed with the Effector's key")
 

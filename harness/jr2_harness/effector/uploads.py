@@ -20,9 +20,7 @@ def open_upload(upload: Upload) -> BinaryIO:
     except FileNotFoundError:
         raise ValueError(f"the Worktree has no file {upload.path!r}") from None
     except OSError as error:
-        raise ValueError(
-            f"{upload.path!r} cannot be read without following a link: {error.strerror}"
-        ) from None
+        raise ValueError(f"{upload.path!r} cannot be read without following a link: {error.strerror}") from None
 
 
 def _open_below(worktree: str, parts: list[str]) -> BinaryIO:

@@ -26,9 +26,7 @@ class Vault:
         self._secrets = {name: value.removesuffix("\n") for name, value in values.secrets.items()}
         for name, value in self._secrets.items():
             if len(value) < SHORTEST_SECRET:
-                raise ValueError(
-                    f"the secret {name} has under {SHORTEST_SECRET} characters, too few to scrub"
-                )
+                raise ValueError(f"the secret {name} has under {SHORTEST_SECRET} characters, too few to scrub")
         git_secrets = (secret for credential in values.pushes.values() for secret in credential.secrets())
         self.scrubber = Scrubber([*self._secrets.items(), *git_secrets, ("effector-key", values.key)])
         self.values_file = [str(settings.values)] if settings.values.is_file() else []
@@ -38,9 +36,7 @@ class Vault:
 
     def secret(self, name: str) -> str:
         if name not in self._secrets:
-            raise Refusal(
-                400, f"it does not hold the secret {name}. List it in the Config, and set its variable"
-            )
+            raise Refusal(400, f"it does not hold the secret {name}. List it in the Config, and set its variable")
         return self._secrets[name]
 
     @cached_property

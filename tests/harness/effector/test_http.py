@@ -20,9 +20,7 @@ async def test_the_server_gets_the_secret_and_the_outcome_does_not(effector, ser
         f"{call.target} {effector.token} {effector.key}",
         headers=[("content-type", "text/plain"), (effector.other, "1"), ("X-A", "1"), ("x-a", "2")],
     )
-    outcome = await effector.run(
-        order(f"{server.url}/hook/<secret:TOKEN>", headers={"x-key": "k <secret:OTHER>"})
-    )
+    outcome = await effector.run(order(f"{server.url}/hook/<secret:TOKEN>", headers={"x-key": "k <secret:OTHER>"}))
     [call] = server.calls
     assert call.target == "/hook/tok/Canary%2B9f3b%207c1%C3%A9"
     assert call.headers["x-key"] == f"k {effector.other}"
@@ -41,17 +39,13 @@ async def test_a_basic_pair_that_comes_back_is_scrubbed_whole(effector, server):
 
 async def test_the_runs_data_stays_text_and_can_name_no_secret(effector, server):
     hostile = "a/../b?c#<secret:TOKEN>"
-    await effector.run(
-        order(f"{server.url}/v1/?fixed=1", path=[hostile], query=[("q", "x&y=é")], text=hostile)
-    )
+    await effector.run(order(f"{server.url}/v1/?fixed=1", path=[hostile], query=[("q", "x&y=é")], text=hostile))
     [call] = server.calls
     assert call.target == "/v1/a%2F..%2Fb%3Fc%23%3Csecret%3ATOKEN%3E?fixed=1&q=x%26y%3D%C3%A9"
     assert call.body == hostile.encode()
 
 
-@pytest.mark.parametrize(
-    "parts", [{"path": [".."]}, {"path": ["."]}, {"path": [""]}, {"query": [("fixed", "2")]}]
-)
+@pytest.mark.parametrize("parts", [{"path": [".."]}, {"path": ["."]}, {"path": [""]}, {"query": [("fixed", "2")]}])
 async def test_data_that_would_change_where_a_request_goes_is_refused(effector, server, parts):
     assert (await effector.run(order(f"{server.url}/?fixed=1", **parts)))["outcome"] == "refused"
     assert server.calls == []
@@ -135,9 +129,7 @@ async def test_an_interrupted_body_is_a_truncated_response(effector, server):
     ],
 )
 async def test_only_text_has_a_body(effector, server, content_type, sent, body):
-    server.answer = lambda call: call.reply(
-        sent, headers=[("content-type", content_type)] if content_type else []
-    )
+    server.answer = lambda call: call.reply(sent, headers=[("content-type", content_type)] if content_type else [])
     outcome = await effector.run(order(server.url))
     assert (outcome.get("body"), outcome["size"], outcome.get("truncated")) == (body, len(sent), None)
 
@@ -162,10 +154,7 @@ async def test_a_file_of_the_worktree_is_uploaded_byte_for_byte(effector, server
 
 async def test_no_path_leads_an_upload_out_of_the_worktree(effector, server, worktree):
     outside = str(worktree.parent / "outside")
-    uploads = [
-        (worktree, path)
-        for path in ("../outside", outside, "link", "up/outside", "hard", "fifo", "dist", "no")
-    ]
+    uploads = [(worktree, path) for path in ("../outside", outside, "link", "up/outside", "hard", "fifo", "dist", "no")]
     for root, path in [*uploads, (worktree / "up", "outside")]:
         outcome = await effector.run(order(server.url, "PUT", upload=Upload(worktree=str(root), path=path)))
         assert outcome["outcome"] == "refused", path

@@ -75,9 +75,7 @@ async def test_an_outcome_made_up_by_whoever_holds_the_port_is_not_believed(effe
     assert not any(effector.key in str(call.headers) for call in server.calls)
 
 
-async def test_a_draining_effector_starts_nothing_and_waits_until_its_outcomes_are_read(
-    effector, order, nursery
-):
+async def test_a_draining_effector_starts_nothing_and_waits_until_its_outcomes_are_read(effector, order, nursery):
     await effector.job("running").start(order)
     drained = trio.Event()
 
@@ -99,6 +97,4 @@ def test_a_secret_too_short_to_scrub_stops_the_effector_with_one_line(tmp_path):
     argv = [sys.executable, "-m", "jr2_harness.effector", tmp_path / "settings"]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 1
-    assert (
-        done.stderr == "The Effector cannot start: the secret PIN has under 8 characters, too few to scrub\n"
-    )
+    assert done.stderr == "The Effector cannot start: the secret PIN has under 8 characters, too few to scrub\n"

@@ -1,0 +1,30 @@
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import trio
+
+from .soak import Soak
+
+
+def show_progress(evidence):
+    print(f"\r{evidence.kills.total()} kills", end="", file=sys.stderr, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.soak")
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    folder = Path(tempfile.mkdtemp(prefix="jr2-soak-"))
+    evidence = trio.run(Soak(folder, seed=options.seed, progress=show_progress).run, options.kills)
+    print(f"\n{evidence.report()}")
+    if any(evidence.faults().values()) or evidence.kills.total() < options.kills:
+        sys.exit(f"The soak failed. Its store and logs are in {folder}.")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

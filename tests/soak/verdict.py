@@ -1,0 +1,67 @@
+"""Holding what the runs say against what the world saw."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Evidence:
+    kills: Counter = field(default_factory=Counter)
+    seen: Counter = field(default_factory=Counter)
+    """How often the far side saw each label."""
+    acknowledged: dict = field(default_factory=dict)
+    """For each run that was acknowledged, the notes that were."""
+    runs: list = field(default_factory=list)
+    """The last status of every run in the store."""
+    leftovers: list = field(default_factory=list)
+    seconds: float = 0
+
+    def outcomes(self):
+        done = (run.output for run in self.runs if run.status == "done" and run.workflow != "leaf")
+        return {label: outcome for output in done for label, outcome in output["outcomes"].items()}
+
+    def faults(self):
+        """A line for each broken guarantee, by guarantee."""
+        outcomes, by_id = self.outcomes(), {run.run_id: run for run in self.runs}
+        notes = {
+            id: run.output["notes"] for id, run in by_id.items() if id in self.acknowledged and run.status == "done"
+        }
+        return {
+            "repeated Effects": [f"{label}: {count} times" for label, count in self.seen.items() if count > 1],
+            "false outcomes": [
+                f"{label}: {outcome}, but seen {self.seen[label]} times"
+                for label, outcome in outcomes.items()
+                if (outcome == "ok" and not self.seen[label])
+                or (outcome.startswith(("unreachable", "refused", "defect")) and self.seen[label])
+            ],
+            "lost or doubled starts": [
+                *(f"{id} is gone" for id in self.acknowledged if id not in by_id),
+                *(
+                    f"{id} is extra"
+                    for id, run in by_id.items()
+                    if run.workflow != "leaf" and id not in self.acknowledged
+                ),
+            ],
+            "lost or doubled events": [
+                f"{id}: has {has}, of {self.acknowledged[id]}"
+                for id, has in notes.items()
+                if has != self.acknowledged[id]
+            ],
+            "stuck or broken runs": [
+                f"{run.run_id} ({run.workflow}): {run.status} in {run.value}: {run.fault or run.output}"
+                for run in self.runs
+                if run.status != "done"
+            ],
+            "leftover processes": [" ".join(process.argv)[:200] for process in self.leftovers],
+        }
+
+    def report(self):
+        outcomes = Counter(f"{label.partition('/')[0]} {outcome}" for label, outcome in self.outcomes().items())
+        lines = [
+            f"{self.kills.total()} kills in {self.seconds:.0f} s: {dict(self.kills)}",
+            f"{len(self.runs)} runs; {sum(map(len, self.acknowledged.values()))} acknowledged events",
+            f"{outcomes.total()} Effects: {dict(sorted(outcomes.items()))}",
+        ]
+        for guarantee, faults in self.faults().items():
+            lines += [f"{guarantee}: {len(faults)}", *(f"    {fault}" for fault in faults[:10])]
+        return "\n".join(lines)
