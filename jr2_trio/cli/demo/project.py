@@ -1,0 +1,91 @@
+"""What the demo is made of: a repository with a bug, an Instance, and a scripted model's lines."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from jr2_harness.git_remote import plain_environment
+from jr2_trio.testing.model import Hold, Line, Reply
+from jr2_trio.wire.errors import Jr2Error
+
+PROMPT = "`python3 -m unittest` fails. Fix bill.py, and commit."
+
+_BUG = "    return [cents // people] * people\n"
+_FIX = """\
+    share, left_over = divmod(cents, people)
+    return [share + 1] * left_over + [share] * (people - left_over)
+"""
+_FILES = {
+    ".gitignore": "__pycache__/\n",
+    "bill.py": f'def split(cents, people):\n    """What each person pays."""\n{_BUG}',
+    "test_bill.py": """\
+import unittest
+
+from bill import split
+
+
+class Split(unittest.TestCase):
+    def test_an_even_bill(self):
+        self.assertEqual(split(900, 3), [300, 300, 300])
+
+    def test_no_cent_goes_missing(self):
+        self.assertEqual(split(1000, 3), [334, 333, 333])
+""",
+}
+_CONFIG = """\
+from jr2_trio import Config, Git, GitCredential
+
+config = Config(name="demo", git=Git(credentials=[GitCredential(match={origin!r})]))
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    folder: Path
+
+    @property
+    def origin(self) -> Path:
+        return self.folder / "bill.git"
+
+    @property
+    def instance(self) -> Path:
+        return self.folder / "instance"
+
+    def create(self) -> None:
+        files = {Path("source", name): text for name, text in _FILES.items()}
+        files[Path("instance/jr2_config.py")] = _CONFIG.format(origin=str(self.origin))
+        files[Path("instance/workflows/fix.py")] = Path(__file__).with_name("fix.py").read_text("utf-8")
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(text, "utf-8")
+        author = ("-c", "user.name=Demo", "-c", "user.email=demo@jr2.invalid")
+        self._git("init", "--quiet", "--initial-branch=main", "source")
+        self._git("-C", "source", "add", "--all")
+        self._git("-C", "source", *author, "commit", "--quiet", "--message=Split a bill")
+        self._git("clone", "--quiet", "--bare", "source", str(self.origin))
+
+    def history(self) -> list[str]:
+        return self._git("-C", str(self.origin), "log", "--all", "--topo-order", "--format=%h %s%d").splitlines()
+
+    def _git(self, *arguments: str) -> str:
+        argv = ["git", *arguments]
+        try:
+            done = subprocess.run(argv, cwd=self.folder, env=plain_environment(), capture_output=True)
+        except FileNotFoundError:
+            raise Jr2Error("the demo needs git; install it, and try again") from None
+        if done.returncode:
+            raise Jr2Error(f"git failed: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout.decode(errors="replace")
+
+
+def script() -> tuple[list[Line], Hold]:
+    """The model's lines, and the one that waits until the Orchestrator has been killed."""
+    edit = Hold(Reply.call("edit", path="bill.py", edits=[{"oldText": _BUG, "newText": _FIX}]))
+    summary = "Division dropped the remainder. The first people now pay one cent more each."
+    return [
+        Reply.call("bash", command="python3 -m unittest"),
+        Reply.call("read", path="bill.py"),
+        edit,
+        Reply.call("bash", command="git commit -am 'Share out the cents left over'"),
+        Reply.pick("finish", summary=summary),
+    ], edit

@@ -1,0 +1,153 @@
+"""The demo's steps, in the order that they are shown."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from jr2_trio.authoring.agents import model_problem
+from jr2_trio.authoring.config.providers import built_in_providers
+from jr2_trio.cli.terminal import UsageError
+from jr2_trio.cli.wording import short_id
+from jr2_trio.client import Client
+from jr2_trio.sandbox.local import bubblewrap
+from jr2_trio.sandbox.port import SandboxError
+from jr2_trio.testing.model import ScriptedModel
+from jr2_trio.wire.errors import Jr2Error
+from jr2_trio.wire.repos import WorktreeDiff
+from jr2_trio.wire.runs import RunDetail
+
+from .narrator import Narrator
+from .project import PROMPT, Project, script
+from .screen import Screen
+from .served import open_served
+
+_CALLS_BEFORE_THE_KILL = 2
+_SCRIPTED = "anthropic/scripted"
+_NEXT = "Next: `jr2 init my-agents` makes an Instance of your own."
+
+
+@dataclass(frozen=True, slots=True)
+class _Cast:
+    """The model, and what the Orchestrator needs to reach it."""
+
+    model: str
+    env: dict[str, str]
+    after_the_kill: Callable[[], None] = lambda: None
+
+
+async def tell_story(model: str | None) -> int:
+    screen, no_isolation = Screen(), await _isolation_problem()
+    with ExitStack() as stack:
+        cast = _real(model, no_isolation) if model is not None else stack.enter_context(_scripted())
+        # A Sandbox's programs end when their folder goes.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jr2-demo-", ignore_cleanup_errors=True))
+        project = Project(Path(folder))
+        project.create()
+
+        screen.title("jr2 demo: an Agent fixes a repository, you approve, and a crash loses nothing")
+        if model is None:
+            screen.note("The model is scripted: a server on loopback that speaks the real Anthropic API.", indent=0)
+            screen.note("All else is real. For a real model, pass --model anthropic/<id> or openai/<id>.", indent=0)
+        if no_isolation:
+            screen.note(f"Not isolated: the script's commands run as you, since {no_isolation}", "yellow", indent=0)
+        await _play(screen, project, cast, ["--no-isolation"] if no_isolation else [])
+    return 0
+
+
+async def _play(screen: Screen, project: Project, cast: _Cast, flags: list[str]) -> None:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("JR2_")} | cast.env
+    screen.step("A repository has a failing test")
+    screen.note("bill.py splits 1000 cents three ways, and loses a cent.")
+
+    screen.step("The fix Workflow gives it to an Agent" + ("" if flags else ", in a Sandbox"))
+    async with open_served(project.instance, flags, env) as first:
+        input = {"repo": str(project.origin), "prompt": PROMPT, "model": cast.model}
+        run_id = (await first.client.start("fix", dict(input), key=None)).run_id
+        screen.note(f"`jr2 serve` is process {first.process.pid}. It has started run {short_id(run_id)}.")
+        narrator = Narrator(screen, run_id, with_notes=cast.model != _SCRIPTED)
+        _refuse_if_ended(await narrator.tell_until(first.client, lambda: narrator.calls >= _CALLS_BEFORE_THE_KILL))
+
+        screen.step("The Orchestrator is killed, in the middle of the run", "red")
+        await first.kill()
+        screen.note(f"kill -9 {first.process.pid}", "red")
+        cast.after_the_kill()
+
+    screen.step("A new one takes the run up where it was")
+    async with open_served(project.instance, flags, env) as second:
+        screen.note(f"`jr2 serve` is process {second.process.pid}. Nothing is asked or run twice.")
+        run = _refuse_if_ended(await narrator.tell_until(second.client))
+
+        screen.step("The run waits at a Gate, for a person")
+        if not await _review(screen, second.client, run):
+            await second.client.cancel(run_id, keep=False)
+            screen.note("The run is cancelled, and nothing was pushed.", "")
+            return
+        await second.client.send(run_id, run.gates[0].gate, {"type": "approve"}, key=None)
+
+        screen.step("The branch is pushed", "green")
+        run = _refuse_if_ended(await narrator.tell_until(second.client), unless="done")
+    for line in project.history():
+        screen.act("origin", line, "green")
+    screen.gap()
+    requests = f", after {run.usage.requests} model requests" if run.usage else ""
+    screen.note(f"The run is done{requests} and one crash.", "bold green", indent=0)
+    screen.note(_NEXT, "", indent=0)
+
+
+async def _review(screen: Screen, client: Client, run: RunDetail) -> bool:
+    changes = await client.read(WorktreeDiff, f"/runs/{run.run_id}/diff")
+    screen.note(f'The Agent says: "{(run.gates[0].meta or {}).get("summary", "")}"', "")
+    screen.diff(changes.patch or "(nothing is committed)")
+    if changes.uncommitted:
+        screen.note("The Agent also left changes that it did not commit. They will not be pushed.", "yellow")
+    if screen.can_ask:
+        return await screen.confirm("Push this to the demo's repository?")
+    screen.note("There is no terminal to ask on, so the demo approves.")
+    return True
+
+
+def _refuse_if_ended(run: RunDetail, *, unless: str = "active") -> RunDetail:
+    if run.status != unless:
+        why = run.output["reason"] if run.status == "failed" else run.fault or run.reason
+        raise Jr2Error(f"the run ended `{run.status}`: {why}")
+    return run
+
+
+@contextmanager
+def _scripted() -> Iterator[_Cast]:
+    lines, held = script()
+    with ScriptedModel(lines) as model:
+        yield _Cast(_SCRIPTED, dict(model.env), held.release)
+
+
+def _real(model: str, no_isolation: str | None) -> _Cast:
+    if problem := model_problem(model):
+        raise UsageError(f"--model: {problem}")
+    providers = {provider.name: provider for provider in built_in_providers()}
+    provider = providers.get(model.partition("/")[0])
+    if provider is None:
+        raise UsageError(
+            f"--model: the demo's providers are {', '.join(providers)}. For another server, set OPENAI_BASE_URL "
+            "and give openai/<id>."
+        )
+    if provider.key and not os.environ.get(provider.key):
+        raise Jr2Error(f"{provider.key} is not set. Set it, or leave out --model to use the scripted model.")
+    if no_isolation:
+        raise Jr2Error(f"a real model runs only in a Sandbox, and {no_isolation}")
+    return _Cast(model, {})
+
+
+async def _isolation_problem() -> str | None:
+    """Only a trial shows whether this machine lets bubblewrap make its namespaces."""
+    try:
+        argv = [*bubblewrap.sandboxed(read_only={}, writable={}, private=()), "/bin/sh", "-c", "true"]
+    except SandboxError as error:
+        return str(error).rpartition(". ")[0] + "."  # its last sentence offers a flag that the demo lacks
+    trial = await trio.run_process(argv, capture_stderr=True, check=False)
+    words = trial.stderr.decode(errors="replace").strip()
+    return f"bubblewrap cannot make a Sandbox here ({words})." if trial.returncode else None
