@@ -14,11 +14,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
+import httpx
 import trio
 from pydantic import BaseModel
 
 from jr2_harness.harness import briefing, wire
-from jr2_trio.analysis.budgets import price_problem
 from jr2_trio.authoring.agents import Agent
 from jr2_trio.sandbox.port import NotRunning, SandboxError, SandboxGone
 from jr2_trio.statechart.chart import AGENT_FAULT
@@ -26,6 +26,7 @@ from jr2_trio.statechart.chart import AGENT_FAULT
 from .conversations import base_iid, continued_key, notices_key
 from .harness_link import Link, NoConversation, Refused, heard_in
 from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
+from .turn_limits import Limits, TurnFault
 from .workspace import enclosing_workspace
 
 _MOST_READMISSIONS = 8
@@ -61,10 +62,6 @@ class _Progress(BaseModel):
     faulted: bool = False
 
 
-class _Fault(Exception):
-    """The Turn cannot go on, for this reason."""
-
-
 async def run(host: TurnHost, agent: Agent) -> NoReturn:
     if not host.row.get("faulted"):
         await _Turn(host, agent).play()
@@ -95,6 +92,8 @@ class _Turn:
     def __init__(self, host: TurnHost, agent: Agent) -> None:
         self.host, self.agent, self.input = host, agent, host.input
         self.at = _Progress.model_validate(host.row) if host.row else self._first_row()
+        self.limits = Limits(host, agent)
+        self.overspent = False
 
     def _first_row(self) -> _Progress:
         host, agent = self.host, self.agent
@@ -149,10 +148,10 @@ class _Turn:
         except SandboxGone as error:
             await trio.sleep(_LOSS_NOTICE)  # the Machine is about to hear that its Workspace is lost
             return f"Turn lost: {error}"
-        except (_Fault, SandboxError) as error:
+        except (TurnFault, SandboxError) as error:
             return str(error)
 
-    async def _converse(self, http: Any, definition: wire.Definition) -> str:
+    async def _converse(self, http: httpx.AsyncClient, definition: wire.Definition) -> str:
         try:
             while True:
                 link = Link(http, self.at.iid)
@@ -163,7 +162,7 @@ class _Turn:
             return "conversation lost: the Harness no longer has it."
         except Refused as error:
             return f"the Harness did not take the Turn: {error}"
-        except _Fault as fault:
+        except TurnFault as fault:
             return str(fault)
 
     def _definition(self) -> wire.Definition:
@@ -171,10 +170,8 @@ class _Turn:
         try:
             definition = agent.definition(model=self.input.get("model"), thinking_level=self.input.get("thinkingLevel"))
         except ValueError as error:
-            raise _Fault(str(error)) from None
-        has_cost_limit = agent.max_usd is not None or self._budget() is not None
-        if has_cost_limit and (problem := price_problem(definition.model, self.host.services.config())):
-            raise _Fault(problem)
+            raise TurnFault(str(error)) from None
+        self.limits.check_price(definition.model)
         return definition
 
     # One Submission
@@ -200,7 +197,7 @@ class _Turn:
             cwd=at.cwd,
             notices=tuple(at.notices),
             kept=at.kept,
-            allowance=self._allowance(),
+            allowance=self.limits.left(at.tokens, at.usd),
         )
         try:
             at.offset = await link.admit(admission)
@@ -228,6 +225,8 @@ class _Turn:
         self.host.catch_up = catch_up
         self.host.waits_on(f"the Agent {self.agent.name}")
         while at.settled is None:
+            if self.overspent:
+                raise self.limits.over_budget()
             await read(wire.MAX_WAIT)
         self.host.catch_up = None
         return at.settled
@@ -243,6 +242,8 @@ class _Turn:
                 case wire.Called() | wire.Answered():
                     at.picking = isinstance(record, wire.Called) and record.pick
                 case wire.Used():
+                    # Turns that run at once are each allowed all that is left, so only the run sees the sum.
+                    self.overspent |= self.limits.is_budget_spent()
                     at.tokens, at.usd = at.tokens + record.usage.tokens, at.usd + (record.usage.usd or 0)
                 case wire.Settled():
                     at.settled = record
@@ -258,7 +259,7 @@ class _Turn:
     # Between Submissions
 
     async def _recover(self, settled: wire.Settled) -> None:
-        """Line up the next Submission, or raise `_Fault`."""
+        """Line up the next Submission, or raise `TurnFault`."""
         at, error = self.at, settled.error
         if settled.outcome == "completed":
             await self._nudge()
@@ -271,10 +272,10 @@ class _Turn:
             await self._after_restart()
         elif error.type == "allowance_spent":
             await self._record()  # so that the run's usage has this Submission's
-            self._allowance()
-            raise _Fault(f"budget: {error.message}")
+            self.limits.left(at.tokens, at.usd)
+            raise TurnFault(f"budget: {error.message}")
         else:
-            raise _Fault(_PREFIXES.get(error.type, "") + error.message)
+            raise TurnFault(_PREFIXES.get(error.type, "") + error.message)
 
     async def _nudge(self) -> None:
         host, at = self.host, self.at
@@ -283,7 +284,7 @@ class _Turn:
         while not host.allowed():
             await host.wait_saved()
         if at.nudges >= self.agent.nudges:
-            raise _Fault(
+            raise TurnFault(
                 f"no pick: {self.agent.name} stopped {at.nudges + 1} times without ending its Turn. "
                 f"It could have picked: {', '.join(host.allowed())}."
             )
@@ -291,9 +292,12 @@ class _Turn:
         await self._again(says, "no-signal nudge" if says == "nudge" else "picks allowed again")
 
     async def _after_restart(self) -> None:
-        """A Turn that was only waiting for a pick's answer has lost nothing, so it goes on."""
+        """A Turn that had not begun, or was only waiting for a pick's answer, has lost nothing, so it goes on."""
         host, at = self.host, self.at
         pick = host.last_pick or {}
+        if not at.prompted:
+            await self._readmit("the Harness restarted")
+            return
         if not host.at_rest() or (at.picking and pick.get("answered")):
             host.waits_on("the work that its pick started")
             while not host.at_rest():
@@ -304,13 +308,13 @@ class _Turn:
             return
         exit = await host.services.sandboxes.harness_exit(at.sandbox)
         if exit is not None and exit.reason == "OOMKilled":
-            raise _Fault("memory limit: the Harness was killed for its memory. Give the Workspace a larger Size.")
-        raise _Fault(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
+            raise TurnFault("memory limit: the Harness was killed for its memory. Give the Workspace a larger Size.")
+        raise TurnFault(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
 
     async def _readmit(self, why: str) -> None:
         at = self.at
         if at.readmissions >= _MOST_READMISSIONS:
-            raise _Fault(f"Turn lost: it was cut {at.readmissions + 1} times; the last time, {why}.")
+            raise TurnFault(f"Turn lost: it was cut {at.readmissions + 1} times; the last time, {why}.")
         at.readmissions += 1
         await self._again("resume" if at.prompted else "prompt", why)
 
@@ -335,32 +339,6 @@ class _Turn:
                 host.remember(continued_key(at.base), {"epoch": epoch + 1, "iid": None})
                 host.remember(notices_key(at.base), [_conversation_new(reason)])
         host.send(AGENT_FAULT, {"instanceId": at.iid, "reason": reason})
-
-    # Limits
-
-    def _budget(self) -> float | None:
-        budgets = (getattr(machine.chart.source, "budget_usd", None) for machine in self.host.machines())
-        return min(filter(None, budgets), default=None)
-
-    def _allowance(self) -> wire.Allowance:
-        """What is left to spend. Raises `_Fault` if a limit is reached."""
-        agent, at, budget, spent = self.agent, self.at, self._budget(), self.host.usage.cost
-        tokens = None if agent.max_tokens is None else agent.max_tokens - at.tokens
-        turn_usd = None if agent.max_usd is None else agent.max_usd - at.usd
-        run_usd = None if budget is None else budget - spent
-        for left, reason in (
-            (
-                tokens,
-                f"token limit: the Turn used {at.tokens} tokens, and its Agent has max_tokens={agent.max_tokens}.",
-            ),
-            (turn_usd, f"cost limit: the Turn cost ${at.usd:.4f}, and its Agent has max_usd={agent.max_usd}."),
-            (run_usd, f"budget: the run has cost ${spent:.4f}, and its Machine has budget_usd={budget}."),
-        ):
-            if left is not None and left <= 0:
-                raise _Fault(reason)
-        return wire.Allowance(
-            tokens=tokens, usd=min((usd for usd in (turn_usd, run_usd) if usd is not None), default=None)
-        )
 
 
 def _conversation_new(reason: str) -> dict[str, Any]:

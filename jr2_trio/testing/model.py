@@ -72,6 +72,13 @@ class ScriptedModel:
         with self._lock:
             self._lines.extend(lines)
 
+    def clear(self) -> None:
+        """Drops the unused lines and releases held replies, for tests that share one model."""
+        with self._lock:
+            self._lines.clear()
+        while self._holds:
+            self._holds.pop().release()
+
     @property
     def url(self) -> str:
         return f"http://{self._address[0]}:{self._server.server_port}"
@@ -95,8 +102,7 @@ class ScriptedModel:
     def __exit__(self, *exception: object) -> None:
         self._server.shutdown()
         self._thread.join()
-        for hold in self._holds:
-            hold.release()
+        self.clear()
         self._server.server_close()
         if self._raised:
             raise self._raised[0]
@@ -161,9 +167,7 @@ def _error(api: Api, error: ScriptedError) -> _Response:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(
-        self, address: tuple[str, int], respond: Callable[[str, Mapping[str, str], bytes], _Response]
-    ) -> None:
+    def __init__(self, address: tuple[str, int], respond: Callable[[str, Mapping[str, str], bytes], _Response]) -> None:
         super().__init__(address, _Handler)
         self.respond = respond
 

@@ -52,8 +52,7 @@ def event_stream(api: Api, answer: Answer) -> bytes:
     elif answer.reply.cut:
         del events[len(events) // 2 :]
     frames = [
-        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
-        for event in events
+        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n" for event in events
     ]
     if api == "openai-completions" and not (answer.reply.cut or failure):
         frames.append("data: [DONE]\n\n")
@@ -76,9 +75,7 @@ def _messages(answer: Answer) -> Iterator[Json]:
         blocks.append(({"type": "text", "text": ""}, deltas))
     for index, call in enumerate(reply.calls):
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(call.arguments)]
-        blocks.append(
-            ({"type": "tool_use", "id": answer.call_id(index), "name": call.name, "input": {}}, deltas)
-        )
+        blocks.append(({"type": "tool_use", "id": answer.call_id(index), "name": call.name, "input": {}}, deltas))
     usage = {
         "input_tokens": answer.input_tokens,
         "cache_read_input_tokens": reply.cached_tokens,
@@ -136,9 +133,7 @@ def _responses(answer: Answer) -> Iterator[Json]:
     items: list[Json] = []
     if reply.thinking:
         summary = [{"type": "summary_text", "text": reply.thinking}]
-        items.append(
-            {"type": "reasoning", "summary": summary, "encrypted_content": f"sealed-{answer.number}"}
-        )
+        items.append({"type": "reasoning", "summary": summary, "encrypted_content": f"sealed-{answer.number}"})
     if reply.text:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         items.append({"type": "message", "role": "assistant", "status": "completed", "content": content})

@@ -80,7 +80,7 @@ def test_every_valid_value_still_fits(order):
 
 def test_definitions_that_share_much_do_not_blow_up():
     def pair(n):
-        return {"type": "object", "properties": dict.fromkeys("ab", {"$ref": f"#/$defs/d{n + 1}"})}
+        return {"type": "object", "properties": {name: {"$ref": f"#/$defs/d{n + 1}"} for name in "ab"}}
 
     assert len(json.dumps(flat(pair(0) | {"$defs": {f"d{n}": pair(n) for n in range(1, 60)}}))) < 50_000
 

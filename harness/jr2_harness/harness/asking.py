@@ -49,12 +49,13 @@ class Asker:
         self._tokens = 0
         self._usd = 0.0
         self._level: ThinkingLevel | None = None
+        self._blind = False
 
     async def ask(self, request: Request) -> Draft:
         """A whole reply. Raises `Failed` or `Overflow`."""
         retries = 0
         while True:
-            request = replace(request, level=self._level or request.level)
+            request = replace(request.without_images() if self._blind else request, level=self._level or request.level)
             try:
                 return await self._try(request)
             except ProviderFailure as failure:
@@ -64,10 +65,13 @@ class Asker:
                 if failure.trouble is Trouble.LEVEL and request.level != "off":
                     self._step_down(request, failure)
                     continue
+                if failure.trouble is Trouble.IMAGE and request != request.without_images():
+                    # The image stays in the history, so otherwise no later request could ever succeed.
+                    self._blind = True
+                    self._reporter.noted(well_formed(f"{request.model}: {failure}. Going on without images."))
+                    continue
                 pause = _pause(request.model, failure, retries)
-                self._reporter.noted(
-                    well_formed(f"{request.model}: {failure}. Trying again in {pause:.1f} s.")
-                )
+                self._reporter.noted(well_formed(f"{request.model}: {failure}. Trying again in {pause:.1f} s."))
             retries += 1
             await trio.sleep(pause)
 
@@ -92,9 +96,7 @@ class Asker:
     def check_allowance(self) -> None:
         tokens, usd = self._allowance.tokens, self._allowance.usd
         if tokens is not None and self._tokens >= tokens:
-            raise Failed(
-                "allowance_spent", f"{self._tokens} tokens were used, where {max(tokens, 0)} were left"
-            )
+            raise Failed("allowance_spent", f"{self._tokens} tokens were used, where {max(tokens, 0)} were left")
         if usd is not None and self._usd >= usd:
             raise Failed("allowance_spent", f"${self._usd:.4f} was spent, where ${max(usd, 0):.4f} was left")
 
@@ -115,9 +117,7 @@ class Asker:
     def _step_down(self, request: Request, failure: ProviderFailure) -> None:
         self._level = _NEAREST_LEVEL.get(request.level, "off")
         self._reporter.noted(
-            well_formed(
-                f"{request.model} refused thinking level {request.level} ({failure}). Using {self._level}."
-            )
+            well_formed(f"{request.model} refused thinking level {request.level} ({failure}). Using {self._level}.")
         )
 
 

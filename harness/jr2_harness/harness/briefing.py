@@ -14,14 +14,12 @@ RESUME = "Your session was restarted. Go on with your task from where you were."
 AFTER_THE_TURN = "Not run: your Turn was already over."
 AFTER_A_PICK = "Not run: one answer may hold only one pick. Read the first pick's result, then decide again."
 CUT_AT_THE_LIMIT = "Not run: your answer reached its length limit inside this call. Do it in smaller pieces."
-INTERRUPTED = (
-    "The Turn was interrupted before this call gave a result. It may have run in part, or not at all."
-)
+INTERRUPTED = "The Turn was interrupted before this call gave a result. It may have run in part, or not at all."
 TURN_IS_OVER = "Your Turn is over. Stop here."
 
 _PICKS = """\
-You are one part of a workflow, which gives you Turns. Tools named mcp__jr2__* are picks. A pick is the only way \
-to tell the workflow anything: it does not read your text.
+You are one part of a workflow, which gives you Turns. Tools named mcp__jr2__* are picks. A pick is the only \
+way to tell the workflow anything: it does not read your text.
 - The latest "Allowed now" list says which picks you may make. Others are refused.
 - Make one pick at a time, after the work that it reports. Its result says whether your Turn goes on.
 - When your Turn is over, or no pick is allowed and your work is done, stop.
@@ -44,9 +42,7 @@ def system_prompt(instructions: str, access: Access, cpus: float | None, memory_
         size = [f"{cpus:g} CPUs"] if cpus else []
         size += [f"{memory_bytes >> 20} MiB of memory"] if memory_bytes else []
         if size:
-            lines.append(
-                f"Whatever the system reports, it has {' and '.join(size)}. Size parallel work to fit."
-            )
+            lines.append(f"Whatever the system reports, it has {' and '.join(size)}. Size parallel work to fit.")
     return "\n".join([instructions, "", "<jr2-briefing>", *lines, "</jr2-briefing>"]).lstrip("\n")
 
 
@@ -91,10 +87,10 @@ def _answer(answer: JsonObject | None, stopped: bool) -> str:
     match answer:
         case {"kind": "event", "event": event, "payload": payload}:
             said = f"The reply to your pick is {event}" + (f": {_shown(payload)}" if payload else ".")
-        case {"kind": "output", "actor": actor}:
-            said = f"Your pick ran {actor}, which gave: {_shown(answer.get('output'))}"
-        case {"kind": "answer"}:
-            said = f"The answer to your pick: {_shown(answer.get('value'))}"
+        case {"kind": "output", "actor": actor, **rest}:
+            said = f"Your pick ran {actor}, which gave: {_shown(rest.get('output'))}"
+        case {"kind": "answer", **rest}:
+            said = f"The answer to your pick: {_shown(rest.get('value'))}"
         case _:
             said = "Your pick got no reply."
     return f"The work that your pick started was stopped before it finished. {said}" if stopped else said
@@ -108,16 +104,12 @@ def _notice(notice: Notice) -> str:
     match notice:
         case ConversationNew():
             return (
-                f"Your earlier conversation is gone ({notice.reason}), so the prompt may refer to things that you "
-                "cannot see. Work that you did then still stands."
+                f"Your earlier conversation is gone ({notice.reason}), so the prompt may refer to things "
+                "that you cannot see. Work that you did then still stands."
             )
         case PickAnswered():
             when = "before a restart" if notice.cut else "in your last Turn"
-            return (
-                f"You picked {notice.pick} {when}, and it was taken. {_answer(notice.answer, notice.stopped)}"
-            )
+            return f"You picked {notice.pick} {when}, and it was taken. {_answer(notice.answer, notice.stopped)}"
         case MemoryLimit():
             size = f" of {notice.limit >> 20} MiB" if notice.limit else ""
-            return (
-                f"Processes in this Sandbox were killed at its memory limit{size}. Run fewer things at once."
-            )
+            return f"Processes in this Sandbox were killed at its memory limit{size}. Run fewer things at once."

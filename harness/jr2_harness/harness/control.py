@@ -1,14 +1,14 @@
-"""The Harness's calls to its Orchestrator. Each is safe to repeat, so an Orchestrator may restart under them."""
+"""The Harness's calls to its Orchestrator. Each is safe to repeat, so it may restart under them."""
 
 import logging
 import math
-import random
 from contextlib import suppress
 from dataclasses import dataclass
 
 import httpx
 import trio
 
+from jr2_harness.backoff import pauses
 from jr2_harness.serving.client import error_of, segment
 
 from .wire import JsonObject, Receipt, Surface, ToolAnswer
@@ -20,8 +20,6 @@ _SURFACE_READ = 10
 _GLANCE = 2
 _POLL = 60
 _ASK_AGAIN = (502, 503, 504)
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 5
 
 
 class TurnOver(Exception):
@@ -42,14 +40,12 @@ class Control:
     iid: str
 
     async def surface(self) -> Surface:
-        return Surface.model_validate_json(
-            await self._ask("surface", each=_SURFACE_READ, window=_SURFACE_WINDOW)
-        )
+        return Surface.model_validate_json(await self._ask("surface", each=_SURFACE_READ, window=_SURFACE_WINDOW))
 
     async def glance(self) -> Surface | None:
-        """The surface, if one quick try gives it."""
-        with suppress(TurnOver, Declined):
-            return Surface.model_validate_json(await self._ask("surface", each=_GLANCE, window=0))
+        """The surface, if it can be had quickly."""
+        with suppress(TurnOver, Declined), trio.move_on_after(_GLANCE):
+            return await self.surface()
         return None
 
     async def pick(self, event: str, payload: JsonObject, key: str) -> Receipt:
@@ -57,15 +53,11 @@ class Control:
 
     async def wait_answer(self, receipt: Receipt) -> Receipt:
         while receipt.outstanding:
-            receipt = Receipt.model_validate_json(
-                await self._ask(f"deliveries/{segment(receipt.delivery_id)}")
-            )
+            receipt = Receipt.model_validate_json(await self._ask(f"deliveries/{segment(receipt.delivery_id)}"))
         return receipt
 
     async def call_tool(self, name: str, arguments: JsonObject, key: str) -> ToolAnswer:
-        return ToolAnswer.model_validate_json(
-            await self._ask(f"tools/{segment(name)}", body=arguments, key=key)
-        )
+        return ToolAnswer.model_validate_json(await self._ask(f"tools/{segment(name)}", body=arguments, key=key))
 
     async def _ask(
         self,
@@ -78,10 +70,7 @@ class Control:
     ) -> bytes:
         method, url = "GET" if body is None else "POST", f"/agents/{segment(self.iid)}/{path}"
         headers = {"idempotency-key": key} if key else {}
-        deadline = trio.current_time() + window
-        pause = _FIRST_PAUSE
-        while True:
-            asked = trio.current_time()
+        for tries, pause in enumerate(pauses(0.25, 2, patience=window)):
             try:
                 response = await self.http.request(method, url, json=body, headers=headers, timeout=each)
             except httpx.TransportError as error:
@@ -90,14 +79,10 @@ class Control:
                 if response.status_code not in _ASK_AGAIN:
                     return _content(response)
                 last = error_of(response)
-            if trio.current_time() >= deadline:
-                raise Declined(f"the Orchestrator could not be reached for {window:g} s: {last}")
-            if trio.current_time() - asked > _LONGEST_PAUSE:
-                continue  # a long poll that ran out, and no sign of trouble
-            if pause == _FIRST_PAUSE:
+            if not tries:
                 log.info("asking again: %s %s: %s", method, url, last)
-            await trio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            await trio.sleep(pause)
+        raise Declined(f"the Orchestrator could not be reached for {window:g} s: {last}")
 
 
 def _content(response: httpx.Response) -> bytes:

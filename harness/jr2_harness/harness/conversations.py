@@ -87,13 +87,9 @@ class Conversations:
             raise Refusal(503, "this Harness is stopping; ask again")
         if provider not in settings.providers:
             known = ", ".join(settings.providers)
-            raise Refusal(
-                400, f"there is no provider {provider!r}; add it to Config's providers, or use {known}"
-            )
+            raise Refusal(400, f"there is no provider {provider!r}; add it to Config's providers, or use {known}")
         if definition.workspace != "none" and settings.confinement is None:
-            raise Refusal(
-                403, f'{definition.name} has Working tools, so it needs a Workspace or workspace="none"'
-            )
+            raise Refusal(403, f'{definition.name} has Working tools, so it needs a Workspace or workspace="none"')
         if definition.workspace == "none" and any(server.command for server in definition.mcp):
             raise Refusal(400, f"{definition.name} has no Workspace for an MCP server's command to run in")
         if admission.cwd is not None and not admission.cwd.startswith("/"):

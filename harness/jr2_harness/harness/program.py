@@ -10,10 +10,9 @@ from jr2_harness.serving import Address, Refusal, Reply, Request, Routes, bearer
 from jr2_harness.serving.client import client_for
 
 from .conversations import Conversations
-from .reporter import print_lines
 from .settings import Settings
 from .submission import Surroundings
-from .wire import MAX_WAIT, Abort, Aborted, Admission, Admitted, Echo, Freed, Live
+from .wire import MAX_WAIT, Abort, Aborted, Admission, Admitted, Freed, Live
 from .worktree_routes import mount_worktrees
 
 _LARGEST_BODY = 16 * 2**20
@@ -92,9 +91,3 @@ def _mount_conversations(routes: Routes, conversations: Conversations) -> None:
         return reply(Freed(freed=conversations.free(request.parsed(Live).live)))
 
     routes.add("PUT", "/conversations", free, max_body=_LARGEST_BODY)
-
-    @routes.post("/echo")
-    async def echo(request: Request) -> Reply:
-        for line in request.parsed(Echo).lines:
-            print_lines("[run]", line)
-        return reply({})

@@ -19,7 +19,7 @@ _LONGEST_RECORDED = 20_000
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def print_lines(prefix: str, text: str) -> None:
+def _print_lines(prefix: str, text: str) -> None:
     """Each line gets the prefix and loses its control characters, so that no text can pass for another's."""
     shown = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
     with suppress(OSError):  # a full disk or a closed pipe costs only the log
@@ -40,16 +40,12 @@ class Reporter:
 
     def called(self, name: str, arguments: JsonValue, *, pick: bool) -> None:
         kept = _shortened(arguments)
-        self._record(
-            Called(submission_id=self.submission_id, at=time.time(), name=name, pick=pick, arguments=kept)
-        )
+        self._record(Called(submission_id=self.submission_id, at=time.time(), name=name, pick=pick, arguments=kept))
         self.print(name, json.dumps(kept, ensure_ascii=False))
 
     def answered(self, pick: str, text: str, *, error: bool) -> None:
         kept = clipped(text, _LONGEST_RECORDED)
-        self._record(
-            Answered(submission_id=self.submission_id, at=time.time(), name=pick, text=kept, error=error)
-        )
+        self._record(Answered(submission_id=self.submission_id, at=time.time(), name=pick, text=kept, error=error))
         self.print(f"{pick} {'error' if error else 'answer'}", text)
 
     def used(self, model: str, usage: Usage) -> None:
@@ -61,7 +57,7 @@ class Reporter:
 
     def print(self, label: str, text: str) -> None:
         prefix = f"[{self.agent}] [{self.conversation.iid}] [{ascii(label[:80])[1:-1]}]"
-        print_lines(prefix, clipped(text, _LONGEST_PRINTED))
+        _print_lines(prefix, clipped(text, _LONGEST_PRINTED))
 
     def _record(self, record: Record) -> None:
         self.conversation.append(Recorded(record=record))

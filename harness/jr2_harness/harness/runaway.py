@@ -20,7 +20,7 @@ class RunawayWatch:
         """Counts the call, whether or not it will run. If it is a Runaway, says why."""
         self.steps += 1
         if self.steps > self._max_steps:
-            return f"the model made over {self._max_steps} tool calls for one prompt; raise max_steps if it needs more"
+            return f"the model made over {self._max_steps} tool calls for one prompt, which is its max_steps"
         self._recent = [*self._recent, _identity(call)][-_REPEATS * _LONGEST_CYCLE :]
         for length in range(1, _LONGEST_CYCLE + 1):
             lap = self._recent[-length:]

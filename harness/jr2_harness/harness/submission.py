@@ -93,7 +93,7 @@ class Submission:
         self._scope.deadline = min(self._scope.deadline, trio.current_time() + _RECEIPT_GRACE * self._picking)
 
     def drain(self) -> None:
-        """Finish, but do not wait for a pick's answer, which may take days. The Orchestrator brings it later."""
+        """Finish, but do not wait for a pick's answer, which may take days. A notice brings it later."""
         self._draining = True
         self._drain.cancel()
 
@@ -169,16 +169,12 @@ class Submission:
         if access != "none" and settings.confinement:
             self._cwd = self._admission.cwd or settings.confinement.work
             shell = Shell(settings.confinement, access, self._cwd, self._around.memory, nursery)
-        tools = await gather_tools(
-            nursery, self._definition, self._conversation, self._control, shell, settings.proxy
-        )
+        tools = await gather_tools(nursery, self._definition, self._conversation, self._control, shell, settings.proxy)
         self._tools = {tool.spec.name: tool for tool in tools}
         self._picks = {briefing.pick_tool(entry.name): entry.name for entry in self._menu}
         specs = [tool.spec for tool in self._tools.values()]
         specs += [
-            ToolSpec(
-                name=briefing.pick_tool(entry.name), description=entry.description or "", input=entry.input
-            )
+            ToolSpec(name=briefing.pick_tool(entry.name), description=entry.description or "", input=entry.input)
             for entry in self._menu
         ]
         self._specs = tuple(spec.model_copy(update={"input": flat(spec.input)}) for spec in specs)
@@ -188,13 +184,13 @@ class Submission:
         if self._admission.allowance.usd is not None and not prices.has_price(model, self._provider):
             raise Failed(
                 "submission_failed",
-                f"there is a cost limit, but no price is known for {model}. State its Provider's prices in Config.",
+                f"there is a cost limit, but no price is known for {model}. State its Provider's prices.",
             )
         self._window = prices.context_window(model, self._provider)
         if self._window is None and not self._conversation.messages:
             self._report.noted(
-                f"The context window of {model} is unknown, so this conversation is compacted only if the server "
-                "says that it is too long. State its Provider's context_window in Config.",
+                f"The context window of {model} is unknown, so this conversation is compacted only if the "
+                "server says that it is too long. State its Provider's context_window in Config.",
                 label="warning",
             )
 
@@ -204,9 +200,7 @@ class Submission:
             definition.instructions, definition.workspace, settings.cpus, settings.memory_bytes
         )
         messages = tuple(self._conversation.messages)
-        return Request(
-            definition.model, self._provider, system, messages, self._specs, definition.thinking_level
-        )
+        return Request(definition.model, self._provider, system, messages, self._specs, definition.thinking_level)
 
     async def _ask(self) -> Draft:
         try:
@@ -241,12 +235,8 @@ class Submission:
         cut = await compaction.compact(self._asker, self._request(), self._admission.message, fits)
         if cut is not None:
             self._conversation.append(cut)
-            self._conversation.add(
-                UserMessage(text=briefing.turn_block(self._menu, self._allowed, cwd=self._cwd))
-            )
-            self._report.noted(
-                f"Compacted: a summary replaces {cut.count} older messages.", label="compacted"
-            )
+            self._conversation.add(UserMessage(text=briefing.turn_block(self._menu, self._allowed, cwd=self._cwd)))
+            self._report.noted(f"Compacted: a summary replaces {cut.count} older messages.", label="compacted")
         return cut is not None
 
     async def _run_calls(self, calls: tuple[Call, ...], *, last_is_cut: bool) -> None:
@@ -263,9 +253,7 @@ class Submission:
             else:
                 output = await self._run_call(call)
             text = output.text if output.text.strip() else "[No output.]"
-            self._conversation.add(
-                ToolResult(call_id=call.id, text=text, error=output.error, images=output.images)
-            )
+            self._conversation.add(ToolResult(call_id=call.id, text=text, error=output.error, images=output.images))
             if pick is not None:
                 self._report.answered(pick, text, error=output.error)
 

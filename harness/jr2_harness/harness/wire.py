@@ -13,8 +13,6 @@ repeat.
     Answers once what it stopped has settled, so that a Page read afterwards holds the last usage.
 `PUT /conversations`: Live -> Freed.
     Deletes each idle conversation that is not listed.
-`POST /echo`: Echo -> {}.
-    Prints lines to the Harness's log.
 
 A conversation runs one Submission at a time, in order of admission. Each ends with one `Settled` record.
 
@@ -152,10 +150,6 @@ class Live(Wire):
 
 class Freed(Wire):
     freed: int
-
-
-class Echo(Wire):
-    lines: tuple[str, ...]
 
 
 class Usage(Wire):

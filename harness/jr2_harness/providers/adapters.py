@@ -21,9 +21,7 @@ class Adapters:
 
     async def load(self, api: Api) -> None:
         for module in (_module(api), "genai_prices.data"):
-            await trio.to_thread.run_sync(
-                import_module, module, limiter=self._importing, abandon_on_cancel=True
-            )
+            await trio.to_thread.run_sync(import_module, module, limiter=self._importing, abandon_on_cancel=True)
 
     async def stream(self, request: Request, draft: Draft) -> None:
         """Fills in `draft` up to the stream's terminal event, or raises `ProviderFailure`."""

@@ -54,8 +54,7 @@ def _body(request: Request) -> Json:
     }
     if request.tools:
         body["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.input}
-            for tool in request.tools
+            {"name": tool.name, "description": tool.description, "input_schema": tool.input} for tool in request.tools
         ]
     if request.level == "off":
         return body
@@ -167,11 +166,7 @@ class _Reader:
                 draft.add_call(_plain(block["id"]), block["name"], self._arguments.get(index, ""))
                 call = draft.calls[-1]
                 draft.native.append(block | {"id": call.id, "input": call.sendable()})
-            elif (
-                block.get("text", "").strip()
-                or block.get("signature")
-                or block["type"] == "redacted_thinking"
-            ):
+            elif block.get("text", "").strip() or block.get("signature") or block["type"] == "redacted_thinking":
                 draft.native.append(block)  # blank text and unsigned thinking would be refused
         match self._stop_reason:
             case "max_tokens":

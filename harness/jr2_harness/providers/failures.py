@@ -15,6 +15,7 @@ _OVERFLOW = re.compile(
 )
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance|usage limits", re.IGNORECASE)
 _LEVEL = re.compile(r"thinking|reasoning|effort", re.IGNORECASE)
+_IMAGE = re.compile(r"image|multi-?modal|too much media", re.IGNORECASE)
 _STATUS_IN_STREAM = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
@@ -34,6 +35,7 @@ class Trouble(Enum):
     NO_CREDIT = auto()
     OVERFLOW = auto()
     LEVEL = auto()  # perhaps the thinking level is one that the model lacks
+    IMAGE = auto()  # perhaps an image is broken or too large, or the model takes none
     KEY = auto()
     NO_MODEL = auto()
     REJECTED = auto()
@@ -67,6 +69,8 @@ def _trouble(status: int, text: str) -> Trouble:
         return Trouble.OVERFLOW
     if status in (401, 403):
         return Trouble.KEY
+    if _IMAGE.search(text):  # before the status: llama.cpp says it with 500, and OpenRouter with 404
+        return Trouble.IMAGE
     if status == 404:
         return Trouble.NO_MODEL
     if status in (408, 409) or status >= 500:

@@ -1,7 +1,7 @@
 """A conversation and a request, in terms that every provider's wire can be written from."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -94,6 +94,14 @@ class Request:
     @property
     def model_id(self) -> str:
         return self.model.partition("/")[2]
+
+    def without_images(self) -> "Request":
+        def plain(message: Message) -> Message:
+            if isinstance(message, ToolResult) and message.images:
+                return message.model_copy(update={"images": (), "text": f"{message.text} [It cannot be shown to you.]"})
+            return message
+
+        return replace(self, messages=tuple(map(plain, self.messages)))
 
     def estimated_tokens(self) -> int:
         fixed = len(self.system) + sum(len(tool.model_dump_json()) for tool in self.tools)

@@ -101,9 +101,7 @@ class _Reader:
 
     def take(self, chunk: ChatCompletionChunk) -> None:
         if usage := chunk.usage:
-            self._draft.usage = usage_of(
-                usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details
-            )
+            self._draft.usage = usage_of(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details)
         for choice in chunk.choices or ():
             self._finish_reason = choice.finish_reason or self._finish_reason
             if choice.delta:

@@ -68,7 +68,11 @@ def _input(request: Request) -> Iterator[Json]:
 
 
 def _said(text: str) -> Json:
-    return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": text, "annotations": []}],
+    }
 
 
 def _called(call: Call) -> Json:
@@ -97,6 +101,7 @@ def _count(response: Response, draft: Draft) -> None:
 
 def _finish(response: Response, items: list[ResponseOutputItem], draft: Draft) -> None:
     _count(response, draft)
+    # Items go back with their ids: the provider refuses reasoning that is not followed by the item it led to.
     texts = []
     for item in items:
         if item.type == "reasoning":
@@ -108,10 +113,11 @@ def _finish(response: Response, items: list[ResponseOutputItem], draft: Draft) -
             draft.refusal += "".join(part.refusal for part in item.content if part.type == "refusal")
             if text := "".join(part.text for part in item.content if part.type == "output_text"):
                 texts.append(text)
-                draft.native.append(_said(text) | ({"phase": item.phase} if item.phase else {}))
+                phase = {"phase": item.phase} if item.phase else {}
+                draft.native.append(_said(text) | {"id": item.id, "status": "completed"} | phase)
         elif item.type == "function_call":
             draft.add_call(item.call_id, item.name, item.arguments or "")
-            draft.native.append(_called(draft.calls[-1]))
+            draft.native.append(_called(draft.calls[-1]) | ({"id": item.id} if item.id else {}))
     while draft.native and draft.native[-1]["type"] == "reasoning":
         draft.native.pop()  # reasoning with nothing after it would be refused
     draft.text = "\n\n".join(texts)

@@ -81,9 +81,7 @@ class _Flattener:
         self._expansions += 1
         if reference in within or self._expansions > _MOST_EXPANSIONS:
             kind = {"type": target["type"]} if isinstance(target, dict) and "type" in target else {}
-            return kind | {
-                "description": f"Another {reference.rpartition('/')[2].strip('#') or 'of the same'}."
-            }
+            return kind | {"description": f"Another {reference.rpartition('/')[2].strip('#') or 'of the same'}."}
         return self.flatten(target, (*within, reference))
 
 
@@ -117,11 +115,7 @@ def _merged(objects: list[Json]) -> Json:
         forms = [option["properties"][name] for option in objects if name in option["properties"]]
         properties[name] = _either([_without_default(form) for form in forms], False)
     # A tag often has a default, and so is not listed as required. But only it tells the forms apart.
-    tags = [
-        name
-        for name in names
-        if all(len(o["properties"].get(name, {}).get("enum", ())) == 1 for o in objects)
-    ]
+    tags = [name for name in names if all(len(o["properties"].get(name, {}).get("enum", ())) == 1 for o in objects)]
     required = [name for name in names if name in tags or all(name in o.get("required", ()) for o in objects)]
     forms_in_words = "; or ".join(_in_words(option, tags) for option in objects)
     return {
@@ -138,10 +132,7 @@ def _without_default(schema: Json) -> Json:
 
 def _in_words(option: Json, tags: list[str]) -> str:
     fields = option["properties"]
-    return (
-        ", ".join(f"{name}={fields[name]['enum'][0]}" if name in tags else name for name in fields)
-        or "nothing"
-    )
+    return ", ".join(f"{name}={fields[name]['enum'][0]}" if name in tags else name for name in fields) or "nothing"
 
 
 def _distinct(values: list[Any]) -> list[Any]:

@@ -100,8 +100,7 @@ def glob(pattern: str, path: str = ".") -> Answer:
         path, pattern = re.split(r"/(?=[^/]*[*?\[{]|[^/]*$)", pattern, maxsplit=1)
         path = path or "/"
     patterns = [
-        (choice.removeprefix("./") if "/" in choice else f"**/{choice}").split("/")
-        for choice in _choices(pattern)
+        (choice.removeprefix("./") if "/" in choice else f"**/{choice}").split("/") for choice in _choices(pattern)
     ]
     found = (name for name in _files(path) if any(_fits(name.split("/"), steps) for steps in patterns))
     return _listing((os.path.normpath(os.path.join(path, name)) for name in found), "No file matches.")
@@ -138,9 +137,7 @@ def _located(original: bytes, number: int, oldText: str, newText: str) -> tuple[
     old = rb"\r?\n".join(map(re.escape, re.split(rb"\r?\n", oldText.encode())))
     spans = list(islice((m.span(1) for m in re.finditer(rb"(?!(?<=\r)\n)(?=(%s))" % old, original)), 2))
     if len(spans) != 1:
-        problem = (
-            "is there more than once. Add lines around it" if spans else "is not there. Read the file again"
-        )
+        problem = "is there more than once. Add lines around it" if spans else "is not there. Read the file again"
         raise Mistake(f"The oldText of edit {number} {problem}. Nothing was changed.")
     new = newText.encode()
     if 2 * original.count(b"\r\n") > original.count(b"\n"):
@@ -213,9 +210,7 @@ def _listing(lines: Iterable[str], if_none: str) -> Answer:
 
 
 def main() -> None:
-    tools: dict[str, Callable[..., Answer]] = {
-        tool.__name__: tool for tool in (read, write, edit, grep, glob)
-    }
+    tools: dict[str, Callable[..., Answer]] = {tool.__name__: tool for tool in (read, write, edit, grep, glob)}
     call = json.load(sys.stdin.buffer)
     try:
         answer = tools[call["tool"]](**call["arguments"])

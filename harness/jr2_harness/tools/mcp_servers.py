@@ -68,9 +68,7 @@ class McpSession:
                 if not started:
                     stderr.seek(0)
                     printed = clipped(stderr.read(2**20).strip(), 600)
-                    raise McpUnavailable(
-                        f"{who} cannot be used: {self._why(error)}. {printed}".strip()
-                    ) from None
+                    raise McpUnavailable(f"{who} cannot be used: {self._why(error)}. {printed}".strip()) from None
             finally:
                 self._client = None
 
@@ -106,18 +104,14 @@ class McpSession:
                 trust_env=False,
                 event_hooks={"response": [self._note_refusal]},
             ) as http,
-            Client(
-                streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
-            ) as client,
+            Client(streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)) as client,
         ):
             yield client
 
     async def _note_refusal(self, response: httpx2.Response) -> None:
         # The SDK's error leaves out the status, and the Custodian's reason for not letting a request through.
         if response.request.method == "POST":
-            self._refusal = (
-                f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
-            )
+            self._refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
 
     async def _list(self, client: Client) -> tuple[ToolSpec, ...]:
         page = await client.list_tools()

@@ -74,9 +74,7 @@ class Shell:
         drained = trio.Event()
         started = time.time()
         try:
-            process: trio.Process = await self.nursery.start(
-                self._hold, [shell, "-c", command], capture, drained
-            )
+            process: trio.Process = await self.nursery.start(self._hold, [shell, "-c", command], capture, drained)
             with trio.move_on_after(timeout) as limit:
                 await process.wait()
             if limit.cancelled_caught:

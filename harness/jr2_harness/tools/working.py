@@ -86,7 +86,8 @@ class _FileAnswer(BaseModel):
 
 
 def working_tools(shell: Shell) -> list[Tool]:
-    kinds = [Read, Write, Edit, Bash, Grep, Glob] if shell.access == "write" else [Read, Bash, Grep, Glob]
+    writers: list[type[_Arguments]] = [Write, Edit] if shell.access == "write" else []
+    kinds: list[type[_Arguments]] = [Read, *writers, Bash, Grep, Glob]
     return [Tool(_spec(kind), partial(_run, shell, kind)) for kind in kinds]
 
 
@@ -128,7 +129,5 @@ async def _run_file_tool(shell: Shell, call: JsonObject) -> Output:
     try:
         answer = _FileAnswer.model_validate_json(printed)
     except ValidationError:
-        return Output(
-            f"The tool was cut short. {clipped(printed.decode(errors='replace'), 2000)}", error=True
-        )
+        return Output(f"The tool was cut short. {clipped(printed.decode(errors='replace'), 2000)}", error=True)
     return Output(answer.text, answer.error, (answer.image,) if answer.image else ())

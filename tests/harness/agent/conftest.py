@@ -35,7 +35,7 @@ def harness(tmp_path_factory, beside):
 @pytest.fixture
 def model(shared_model):
     shared_model.requests.clear()
-    shared_model._lines.clear()
+    shared_model.clear()
     return shared_model
 
 

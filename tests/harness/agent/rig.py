@@ -26,9 +26,7 @@ from jr2_harness.serving.client import segment
 
 MODELS = ["anthropic/claude-sonnet-4-5", "openai/gpt-5", "openai-responses/gpt-5"]
 PROVIDERS = standard_providers() | {
-    "small": ModelProvider(
-        api="openai-completions", context_window=12_000, prices=Prices(input=1e3, output=2e3)
-    ),
+    "small": ModelProvider(api="openai-completions", context_window=12_000, prices=Prices(input=1e3, output=2e3)),
     "bare": ModelProvider(api="openai-completions"),
     "badkey": ModelProvider(api="anthropic-messages"),
     "nokey": ModelProvider(api="openai-completions"),
@@ -91,9 +89,7 @@ def orchestrator_routes(seats):
         return reply({"menu": seat.menu, "allowed": seat.allowed})
 
     for method, path in [("POST", "events"), ("GET", "deliveries/{id}"), ("POST", "tools/{name}")]:
-        routes.add(
-            method, f"/agents/{{iid}}/{path}", lambda request: seats[request.params["iid"]].answer(request)
-        )
+        routes.add(method, f"/agents/{{iid}}/{path}", lambda request: seats[request.params["iid"]].answer(request))
     return routes
 
 
@@ -168,9 +164,7 @@ class Harness:
         )
         (self.private / "settings.json").write_text(settings.model_dump_json())
         self.http = httpx.Client(
-            transport=httpx.HTTPTransport(
-                uds=f"{folder}/h.sock", limits=httpx.Limits(max_keepalive_connections=0)
-            ),
+            transport=httpx.HTTPTransport(uds=f"{folder}/h.sock", limits=httpx.Limits(max_keepalive_connections=0)),
             base_url="http://localhost",
             headers={"authorization": "Bearer bearer"},
             timeout=60,

@@ -37,10 +37,7 @@ def test_an_http_server_is_reached_through_the_custodian(talk, model, mcp_listen
     with subprocess.Popen([*SERVER, str(mcp_listener.fileno())], pass_fds=[mcp_listener.fileno()]) as server:
         try:
             model.add(ADD, "I stop.")
-            assert (
-                talk.run(workspace="none", mcp=[{"name": "tickets", "url": url, "tools": ["add"]}]).error
-                is None
-            )
+            assert talk.run(workspace="none", mcp=[{"name": "tickets", "url": url, "tools": ["add"]}]).error is None
             missing = talk.run(mcp=[{"name": "tickets", "url": url, "tools": ["sub"]}]).error
         finally:
             server.kill()

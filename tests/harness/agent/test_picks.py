@@ -105,11 +105,7 @@ def test_calls_run_in_order_and_none_after_a_pick_that_ends_the_turn(talk, model
         return receipt(turnComplete=True)
 
     talk.seat.answers = [look]
-    model.add(
-        Reply.call("bash", command="sleep 0.1; touch before")
-        + DONE
-        + Reply.call("bash", command="touch after")
-    )
+    model.add(Reply.call("bash", command="sleep 0.1; touch before") + DONE + Reply.call("bash", command="touch after"))
     assert talk.run().outcome == "ended"
     assert seen == [path.name for path in talk.cwd.iterdir()] == ["before"]
     assert (len(model.requests), talk.seat.surface_reads) == (1, 1)
@@ -208,9 +204,7 @@ def test_the_log_shows_the_conversation_but_no_working_tool_result(talk, model):
     model.add(Reply("two\nlines \x1b[2J") + Reply.call("bash", command="echo $((1000 + 337))"), DONE)
     talk.run()
     prefix = f"[coder] [{talk.iid}] "
-    lines = [
-        line.removeprefix(prefix) for line in talk.harness.log.read_text().splitlines() if prefix in line
-    ]
+    lines = [line.removeprefix(prefix) for line in talk.harness.log.read_text().splitlines() if prefix in line]
     assert lines[:4] == [
         "[prompt] Do it.",
         "[text] two",

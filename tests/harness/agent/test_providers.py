@@ -10,9 +10,7 @@ from jr2_trio.testing.model import Reply
 from tests.harness.agent.rig import receipt
 
 FINISH = Reply.pick("finish", summary="done")
-PNG = base64.b64decode(
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
-)
+PNG = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==")
 
 
 def history(request):
@@ -32,9 +30,7 @@ def test_a_model_works_and_then_picks(talk, model, wire):
 def test_tools_and_earlier_messages_are_byte_identical_from_request_to_request(talk, model, wire):
     talk.seat.answers = [receipt(allowed=["finish"])]
     model.add(
-        Reply("First.", thinking="Hm.")
-        + Reply.call("bash", command="echo 1")
-        + Reply.call("glob", pattern="*"),
+        Reply("First.", thinking="Hm.") + Reply.call("bash", command="echo 1") + Reply.call("glob", pattern="*"),
         Reply.pick("check"),
         Reply.call("bash", "{broken"),
         "I stop.",
@@ -49,9 +45,7 @@ def test_tools_and_earlier_messages_are_byte_identical_from_request_to_request(t
     for before, after in zip(model.requests, model.requests[1:], strict=False):
         key = "messages" if "messages" in before.body else "input"
         assert len(history(after)) > len(history(before))
-        assert json.dumps(after.body | {key: history(after)[: len(history(before))]}) == json.dumps(
-            before.body
-        )
+        assert json.dumps(after.body | {key: history(after)[: len(history(before))]}) == json.dumps(before.body)
 
 
 def test_usage_and_cost_are_recorded_for_each_request(talk, model, wire):
@@ -122,9 +116,7 @@ def test_a_rejected_or_missing_key_says_which(talk):
     assert "NOKEY_KEY is not set" in talk.run(model="nokey/m").error.message
 
 
-@pytest.mark.parametrize(
-    "raw", ['{"command": ', "[1]", '{"command": NaN}', '{"command": "\\ud800"}', "[" * 5000]
-)
+@pytest.mark.parametrize("raw", ['{"command": ', "[1]", '{"command": NaN}', '{"command": "\\ud800"}', "[" * 5000])
 def test_arguments_that_are_not_a_json_object_go_back_to_the_model(talk, model, wire, raw):
     model.add(Reply.call("bash", raw), FINISH)
     assert talk.run(model=wire).outcome == "ended"
@@ -202,3 +194,11 @@ def test_an_image_that_was_read_reaches_the_model(talk, model, wire):
     model.add(Reply.call("read", path="dot") + Reply.call("glob", pattern="*"), FINISH)
     assert talk.run(model=wire).outcome == "ended"
     assert base64.b64encode(PNG).decode() in json.dumps(model.requests[1].body)
+
+
+def test_an_image_that_the_model_refuses_does_not_spoil_the_conversation(talk, model):
+    (talk.cwd / "dot").write_bytes(PNG)
+    model.add(Reply.call("read", path="dot"), Reply.error(400, "Could not process image"), FINISH)
+    assert talk.run().outcome == "ended"
+    assert model.requests[2].results == ("The image dot is attached. [It cannot be shown to you.]",)
+    assert base64.b64encode(PNG).decode() not in json.dumps(model.requests[2].body)

@@ -26,16 +26,14 @@ def change(old, new):
 
 
 def test_write_makes_folders_and_read_gives_the_text_back(use, talk):
-    assert use("write", path="a/б/c.txt", content="naïve\n日本\n") == "Wrote 14 bytes to a/б/c.txt."
-    assert use("read", path=str(talk.cwd / "a/б/c.txt")) == "naïve\n日本\n"
+    assert use("write", path="a/語/c.txt", content="naïve\n日本\n") == "Wrote 14 bytes to a/語/c.txt."
+    assert use("read", path=str(talk.cwd / "a/語/c.txt")) == "naïve\n日本\n"
 
 
 def test_read_pages_by_lines_and_by_bytes(use, talk):
     (talk.cwd / "many").write_text("".join(f"{n}\n" for n in range(1, 3001)))
     (talk.cwd / "wide").write_text("x" * 3_000_000 + "\nlast\n")
-    assert use("read", path="many").endswith(
-        "\n2000\n\n[Lines 1-2000. There is more: read again with offset=2001.]"
-    )
+    assert use("read", path="many").endswith("\n2000\n\n[Lines 1-2000. There is more: read again with offset=2001.]")
     assert use("read", path="many", offset=2999, limit=2) == "2999\n3000\n"
     assert use("read", path="many", offset=3001) == "many has 3000 lines, so there is no line 3001."
     assert re.fullmatch(r"x{51200} \[The line is cut.*offset=2.\]", use("read", path="wide"), re.DOTALL)
@@ -87,9 +85,7 @@ def test_bash_gives_both_streams_and_how_it_ended(use):
 def test_long_output_keeps_its_end_and_the_whole_goes_to_a_file(use):
     notice, *lines = use("bash", command="seq 100000").splitlines()
     assert lines == [str(n) for n in range(98001, 100001)]
-    assert Path(re.search(r"in (\S+)\.\]", notice)[1]).read_text().split() == [
-        str(n) for n in range(1, 100001)
-    ]
+    assert Path(re.search(r"in (\S+)\.\]", notice)[1]).read_text().split() == [str(n) for n in range(1, 100001)]
 
 
 def test_a_background_process_lives_until_the_submission_ends(talk, model):
