@@ -1,5 +1,6 @@
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -19,7 +20,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="jr2-soak-"))
-    evidence = trio.run(Soak(folder, seed=options.seed, progress=show_progress).run, options.kills)
+    soak = Soak(folder, seed=options.seed, progress=show_progress)
+    signal.signal(signal.SIGTERM, lambda *_: setattr(soak, "winding_down", True))  # stop early, with a verdict
+    evidence = trio.run(soak.run, options.kills)
     print(f"\n{evidence.report()}")
     if any(evidence.faults().values()) or evidence.kills.total() < options.kills:
         sys.exit(f"The soak failed. Its store and logs are in {folder}.")

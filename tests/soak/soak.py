@@ -18,8 +18,9 @@ from tests.counting import CountingServer
 from .processes import processes_of
 from .verdict import Evidence
 
-VICTIMS = ("orchestrator", "effector", "harness")
-DRIVERS = {"errand": 4, "build": 1}
+VICTIMS = {"orchestrator": 0.2, "effector": 0.4, "harness": 0.4}
+"""Roughly each one's share of the kills. An Orchestrator takes longest to come back."""
+DRIVERS = {"errand": 3, "build": 1}
 NOTES = {"errand": 8, "build": 150}
 PATIENCE = 180
 """How long a healthy system may go without progress, on a loaded machine."""
@@ -71,7 +72,7 @@ class Soak:
                 for driver in range(drivers):
                     nursery.start_soon(self._drive, jr2, workflow, driver)
             with suppress(trio.TooSlowError):  # The verdict names the runs that stood still.
-                while (left := kills - self.evidence.kills.total()) > 0:
+                while (left := kills - self.evidence.kills.total()) > 0 and not self.winding_down:
                     await self._kill_some(left)
                     self.progress(self.evidence)
             self.winding_down = True
@@ -97,13 +98,15 @@ class Soak:
 
     async def _kill_some(self, most):
         """Kill one, two or all three kinds of process, each at a moment of its own."""
-        fewest = min(VICTIMS, key=lambda victim: self.evidence.kills[victim])
-        victims = [fewest, *(victim for victim in VICTIMS if victim != fewest and self.random.random() < 0.6)][:most]
+        kills = self.evidence.kills
+        behind = [victim for victim in VICTIMS if kills[victim] <= VICTIMS[victim] * kills.total()]
+        others = [victim for victim in VICTIMS if victim not in behind and self.random.random() < 2 * VICTIMS[victim]]
+        victims = (behind + others)[:most]
         if self.random.random() < 0.9:  # Otherwise the kills fall on programs that are still starting.
             await self._wait_all_at_work()
         self.random.shuffle(victims)
         for victim in victims:
-            await trio.sleep(self.random.uniform(0, 0.25))
+            await trio.sleep(self.random.uniform(0, 0.2))
             self.evidence.kills[victim] += self._kill(victim)
         if "orchestrator" in victims:
             await trio.to_thread.run_sync(self.orchestrator.start)
