@@ -1,7 +1,7 @@
 """The HTTP API's shapes, as JSON Schemas written from jr2 0.5.1's reference, not from our own models.
 
-Every answer and frame that a test receives is checked here. An answer may have fields that the reference
-lacks, except in the open band, where one more field could be a leak.
+Every answer and frame that a test receives is checked here. There may be fields and kinds of frame that the
+reference lacks, except in what the open band tells of runs, where one more could be a leak.
 """
 
 import re
@@ -311,5 +311,7 @@ def check_answer(answer):
 
 def check_frame(path, frame):
     assert "\n" not in frame.data
-    check(frame.json(), FRAMES[route_of("GET", path)][frame.event])
+    route = route_of("GET", path)
+    if frame.event in FRAMES[route] or ROUTES[route][0] == "open":
+        check(frame.json(), FRAMES[route][frame.event])
     return frame

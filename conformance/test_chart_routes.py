@@ -22,7 +22,7 @@ def test_a_kept_chart_is_a_workflow_and_its_runs_outlive_it(jr2):
     assert [jr2.http.put(path, json=CHART).status_code for _ in range(2)] == [201, 200]
     listed = {each["name"]: each for each in jr2.http.get("/workflows").json()}
     assert listed[f"plan/{name}"]["origin"] == "runtime"
-    assert {"name": name, "origin": "runtime"} in listed["plan"]["wrapper"]["charts"]
+    assert [each["origin"] for each in listed["plan"]["wrapper"]["charts"] if name in each["name"]] == ["runtime"]
     assert jr2.http.get(f"/workflows/plan%2F{name}/machine").status_code == 200
 
     runs = [jr2.http.post(f"{path}/runs", json={}).json()["runId"], jr2.start_run(f"plan/{name}")]

@@ -87,11 +87,12 @@ def test_logs_tells_what_a_run_has_done_and_returns(jr2):
     assert "emit noted" in done.stderr
 
 
-def test_an_error_run_says_why_and_can_be_resumed(jr2):
+def test_an_event_that_breaks_the_run_is_told_of_with_the_way_to_go_on(jr2):
     run = jr2.start_run("review", {"title": "this"})
-    jr2.send(run, "waiting", "explode")
-    assert "cannot handle this" in jr2.cli("status", run).stderr
-    assert json.loads(jr2.cli("resume", run[:8], "--dry-run").stdout)["was"] == "error"
+    assert json.loads(jr2.cli("resume", run[:8], "--upgrade", "--dry-run").stdout)["dryRun"] is True
+    sent = jr2.cli("send", run, "--gate", "waiting", "--event", "explode")
+    assert (sent.returncode, "cannot handle this" in errors(sent)[0]) == (1, True)
+    assert f"jr2 resume {run[:8]} --upgrade" in sent.stderr
 
 
 def test_a_refused_send_lists_the_lines_that_would_work(jr2):

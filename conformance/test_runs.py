@@ -142,9 +142,7 @@ def test_a_repeated_dispatch_gets_its_run_and_the_open_band_never_sees_its_key(j
     assert jr2.http.post("/workflows/nothing/runs", headers=header).status_code == 409
 
 
-@pytest.mark.parametrize(
-    "fault", [{"depth": 0}, {"depth": "1"}, {"depth": True}, {"slot": ""}, {"instance": None}]
-)
+@pytest.mark.parametrize("fault", [{"depth": 0}, {"depth": "1"}, {"depth": True}, {"slot": ""}, {"instance": None}])
 def test_a_bad_dispatch_header_is_refused_before_the_workflow_is_looked_up(jr2, fault):
     assert jr2.http.post("/workflows/nothing/runs", headers=dispatched_by(**fault)).status_code == 400
 
@@ -159,12 +157,14 @@ def walk(task):
     return [task, *(each for child in task["children"] for each in walk(child))]
 
 
-def test_only_a_stopped_run_can_be_resumed(jr2):
-    errored, done = jr2.start_run("review"), jr2.wait_ended(jr2.start_run("anything"))["runId"]
-    jr2.send(errored, "waiting", "explode")
-    jr2.wait_ended(errored)
-    report = jr2.http.post(f"/runs/{errored}/resume", json={"dryRun": True}).json()
-    assert (report["was"], report["dryRun"], jr2.status(errored)["status"]) == ("error", True, "error")
-    assert jr2.http.post(f"/runs/{errored}/resume", json={"dry": True}).status_code == 400
-    assert jr2.http.post(f"/runs/{done}/resume").status_code == 409
-    assert jr2.http.post(f"/runs/{NOBODY}/resume").status_code == 404
+def test_a_resume_reports_what_it_does_and_refuses_what_cannot_help(jr2):
+    def resume(run, **body):
+        return jr2.http.post(f"/runs/{run}/resume", json=body)
+
+    run, done = jr2.start_run("review"), jr2.wait_ended(jr2.start_run("anything"))["runId"]
+    report = resume(run, upgrade=True).json()
+    assert (report["was"], report["status"], report["value"]) == ("active", "active", "waiting")
+    jr2.send(run, "waiting", "explode")
+    again = resume(run, dryRun=True)
+    assert (again.status_code, "cannot handle" in again.json()["error"]) == (409, True)
+    assert [resume(run, dry=True).status_code, resume(done).status_code, resume(NOBODY).status_code] == [400, 409, 404]

@@ -3,12 +3,13 @@
 import ipaddress
 import json
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
+import trio
 from pydantic import BaseModel, ValidationError
 
 from jr2_trio.handles import Jr2
@@ -117,20 +118,22 @@ class Client:
                     await response.aread()
                 self._answer(response)
                 raise self._not_an_orchestrator("its answer is not a feed")
-            async with aclosing(self._frames(response)) as frames:
+            frames = self._frames(response)
+            try:
                 yield frames
+            finally:
+                # Closing would leave httpx's inner generators to the collector; a cancellation unwinds them all.
+                with trio.move_on_after(0), suppress(Unavailable):
+                    async for _ in frames:
+                        pass
 
-    async def _frames(self, response: httpx.Response) -> AsyncGenerator[Frame, None]:
+    async def _frames(self, response: httpx.Response) -> AsyncIterator[Frame]:
         from httpx_sse import EventSource
 
         with self._reaching():
-            async with aclosing(EventSource(response).aiter_sse()) as events:
-                last = ""
-                async for event in events:
-                    if event.data:
-                        # By the rules of SSE, a frame with no id of its own repeats the last one.
-                        yield Frame(event.event, event.json(), int(event.id) if event.id != last else None)
-                        last = event.id
+            async for event in EventSource(response).aiter_sse():
+                if event.data:
+                    yield Frame(event.event, event.json(), int(event.id) if event.id else None)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -26,7 +26,8 @@ async def send(
 ) -> None:
     """Answer a Gate, or cancel a run.
 
-    It returns once the step is saved. `jr2 status RUN` prints the line that answers each open Gate.
+    It returns once the step is saved, with the exit code 1 if that step ended the run `error`. `jr2 status RUN`
+    prints the line that answers each open Gate.
 
     Parameters
     ----------
@@ -64,8 +65,13 @@ async def send(
         except NoAnswer as error:
             raise Jr2Error(f"{error}. The event may have been taken; it is safe to repeat with --key {key}") from None
         after = await client.status(run_id)
-    now = f"in {place_of(after)}" if after.status == "active" else "\n".join(ending_of(after, flags_of(target)))
-    say(f"sent {event}; run {short_id(run_id)} is {'now ' if after.status != 'active' else ''}{now}")
+    if after.status == "active":
+        say(f"sent {event}; run {short_id(run_id)} is in {place_of(after)}")
+        return
+    ended = f"sent {event}; run {short_id(run_id)} ended " + "\n".join(ending_of(after, flags_of(target)))
+    if after.status == "error":
+        raise Jr2Error(ended)
+    say(ended)
 
 
 async def _cancel(client: Client, run_id: str, *, keep: bool) -> None:

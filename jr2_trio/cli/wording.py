@@ -113,6 +113,8 @@ def activity_of(frame: Frame) -> str | None:
             return f"{data['agent']} picks {data['event']} {_fields(data.get('payload') or {})}".rstrip()
         case "retry":
             return f"retry {data['attempt']} of {brief(data['child'])}: {brief(data['reason'])}"
+        case "agent-fault":
+            return f"{data['agent']} faulted: {brief(data['reason'], 2000)}"
         case "gap":
             return "(earlier activity is no longer kept)"
         case "placing":

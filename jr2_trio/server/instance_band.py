@@ -111,7 +111,7 @@ async def read_run(call: Call, run_id: str) -> RunDetail:
         200: Media(
             "text/event-stream",
             "`status`, `emit`, `retry`, `admission`, `pick`, `placing`, `placed`, `child-error`, "
-            "`effect`, `gap` and `gone`",
+            "`agent-fault`, `effect`, `gap` and `gone`",
         )
     },
     refusals=[BadRequest, NotFound, TooMany, Unavailable],

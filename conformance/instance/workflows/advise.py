@@ -33,7 +33,7 @@ advising = machine.state("advising")
 thinking = advising.state("thinking")
 asking = advising.state("asking")
 
-advising.turn(adviser, prompt=lambda question: question.text)
+advising.turn(adviser, prompt=lambda question: question.text, continues=True)
 advising.on(Conclude, to=machine.final("done"))
 advising.on(AgentFault, to=machine.failure("faulted", reason="the Agent faulted"))
 thinking.on(Ask, to=asking)

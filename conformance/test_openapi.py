@@ -1,0 +1,47 @@
+"""`GET /openapi.json` describes the API that is really served."""
+
+import re
+import subprocess
+import sys
+
+from .orchestrators import clean_environment
+from .reference import ROUTES
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+def test_the_document_has_every_route_of_the_reference_in_its_band(jr2):
+    paths = jr2.http.get("/openapi.json").json()["paths"]
+    bands = {
+        f"{method.upper()} {re.sub(r'{(.*?)}', ':', path)}": operation["tags"][0].split()[0].lower()
+        for path, methods in paths.items()
+        for method, operation in methods.items()
+    }
+    assert {re.sub(r":\w+", ":", route): band for route, (band, _) in ROUTES.items()}.items() <= bands.items()
+
+
+def test_schemathesis_finds_no_answer_that_the_document_does_not_allow(jr2, tmp_path):
+    run = jr2.start_run("review")
+    (tmp_path / "schemathesis.toml").write_text(
+        f'headers = {{ Authorization = "Bearer ${{TOKEN}}" }}\n'
+        f'[parameters]\n"path.runId" = "{run}"\n"path.name" = "review"\n"path.gate" = "waiting"\n'
+    )
+    options = {
+        "--checks": CHECKS,
+        "--phases": "fuzzing",
+        "--max-examples": "3",
+        "--seed": "1",
+        "--generation-database": "none",
+        "--suppress-health-check": "all",
+        "--exclude-operation-id-regex": "^(observe_workflow|observe_run|watch_run|cancel_run|publish_assembly|read_openapi)$",
+    }
+    program = "from schemathesis.cli import schemathesis; schemathesis()"
+    command = [sys.executable, "-c", program, "run", f"{jr2.url}/openapi.json"]
+    done = subprocess.run(
+        [*command, *(word for option in options.items() for word in option)],
+        cwd=tmp_path,
+        env={**clean_environment(), "TOKEN": jr2.token, "NO_PROXY": "*", "no_proxy": "*"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
