@@ -14,6 +14,7 @@ from types import CodeType, ModuleType
 
 from pydantic import ValidationError
 
+from jr2_trio.wire.bodies import explain
 from jr2_trio.wire.errors import LoadError
 
 from .instance import CONFIG_FILE
@@ -113,8 +114,7 @@ def _message(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return error.msg
     if isinstance(error, ValidationError):  # its own text repeats the values, which may be secrets
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        return f"{error.title}: {'; '.join(faults)}"
+        return f"{error.title}: {explain(error)}"
     return str(error)
 
 

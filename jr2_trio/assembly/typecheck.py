@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from jr2_trio.wire.errors import Jr2Error
@@ -23,13 +24,15 @@ def type_errors(root: Path, files: list[str]) -> list[str]:
         Path(scratch, _PACKAGE).symlink_to(root)
         command = [
             *(sys.executable, "-P", "-m", "mypy", *_settings(root), f"--cache-dir={_cache_folder()}"),
+            "--no-sqlite-cache",  # which two checks at once would find locked
             *("--explicit-package-bases", "--no-error-summary", "--no-pretty", "--no-color-output"),
-            *(f"{_PACKAGE}/{file}" for file in (CONFIG_FILE, *files)),
+            # A path that the shared cache has never seen makes mypy compare contents, and not trust times.
+            *(os.path.join(os.path.realpath(scratch), _PACKAGE, file) for file in (CONFIG_FILE, *files)),
         ]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
     errors = re.findall(rf"^{_PACKAGE}/(.+?:\d+)(?::\d+)?: error: (.*)$", done.stdout, re.MULTILINE)
-    if done.returncode > 1 and not errors:
-        raise Jr2Error(f"mypy could not run: {(done.stderr or done.stdout).strip()}")
+    if done.returncode and not errors:
+        raise Jr2Error(f"mypy could not check the Instance: {(done.stderr or done.stdout).strip()}")
     return [f"{message.replace(f'{_PACKAGE}.', '')} ({where})" for where, message in errors]
 
 
@@ -41,6 +44,9 @@ def _settings(root: Path) -> tuple[str, ...]:
     return _DEFAULTS
 
 
-def _cache_folder() -> Path:
+def _cache_folder() -> str:
     """Without a cache, each check would read the types of pydantic and Trio again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jr2", "mypy")
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "jr2", "mypy")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return str(folder) if os.access(folder, os.W_OK) else os.devnull

@@ -15,9 +15,10 @@ from jr2_trio.statechart.chart import Chart, EventType, Invoke, InvokeKind, Node
 from .briefing import briefing
 from .data import DataCodec, refuse
 from .door import ChartRefusal, admit, readmit
-from .grammar import Schema, grammar
+from .grammar import grammar
 from .lent import lent_slots
 from .text import shown
+from .validation import Schema
 
 _CHARTS_KEPT = 32
 _NOT_INPUT = ("chart", "endpoint", "sandbox")
@@ -71,8 +72,10 @@ def body_invokes(chart: Chart) -> Iterator[Invoke]:
 
 def chart_name(text: object) -> str | None:
     """The name, if this is `{"name": ...}` and not a Chart itself."""
-    is_name = isinstance(text, dict) and text.keys() == {"name"} and isinstance(text["name"], str)
-    return text["name"] if isinstance(text, dict) and is_name else None
+    match text:
+        case {"name": str(name), **others} if not others:
+            return name
+    return None
 
 
 def chart_fields(schema: Mapping[str, Any]) -> list[str]:

@@ -1,22 +1,19 @@
 """The Chart grammar as JSON Schema, whole or narrowed to what one Open body lends."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, get_args
-
-from jsonschema import Draft202012Validator, ValidationError
-from jsonschema.protocols import Validator
-from jsonschema.validators import extend
+from typing import TYPE_CHECKING, get_args
 
 from jr2_harness.harness.wire import ThinkingLevel
 from jr2_trio.authoring.open_body import LentFunction, OpenBody
 
 from .lent import ACCESS, BUILT_IN_ACTIONS, FAILURE, SENT_BY, allowed_access, lent_slots
 from .references import PATH
-from .text import Fault, Where, choices, shown
+from .text import Fault
+from .validation import Schema, schema_faults, validator_of
 
-Schema = dict[str, Any]
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 _NAME: Schema = {"type": "string", "pattern": "^[A-Za-z0-9_-]+$", "maxLength": 64}
 _PATH: Schema = {
@@ -29,14 +26,6 @@ _PATTERNS = {
     _PATH["pattern"]: 'a path such as "notes" or "review.0.text"',
 }
 _TEXT: Schema = {"type": "string"}
-_TYPES = {
-    "object": "an object",
-    "array": "a list",
-    "string": "a string",
-    "integer": "a whole number",
-    "number": "a number",
-    "boolean": "true or false",
-}
 _SAMPLE_STATE = {"entry": [{"type": "increment", "path": "visits"}], "after": {"1000": {"target": "next"}}}
 
 
@@ -86,6 +75,11 @@ def grammar(body: OpenBody | None = None) -> Schema:
 
 def grammar_faults(text: object) -> Iterator[Fault]:
     return schema_faults(_validator(), text, ())
+
+
+@cache
+def _validator() -> "Validator":
+    return validator_of(grammar(), _PATTERNS)
 
 
 def _agent(body: OpenBody | None) -> Schema:
@@ -196,79 +190,3 @@ def _either(*forms: Schema) -> Schema:
 
 def _ref(name: str) -> Schema:
     return {"$ref": f"#/$defs/Chart{name}"}
-
-
-# Checking
-
-
-@cache
-def _validator() -> Validator:
-    return validator_of(grammar())
-
-
-def validator_of(schema: Schema) -> Validator:
-    """A validator that, among several forms, checks only the one that was meant.
-
-    That keeps the cost linear in the text, and each fault about the one key that is wrong.
-    """
-
-    def resolved(form: Schema) -> Schema:
-        return schema["$defs"][form["$ref"].rpartition("/")[2]] if "$ref" in form else form
-
-    def flattened(forms: Sequence[Schema]) -> Iterator[Schema]:
-        for form in map(resolved, forms):
-            yield from flattened(form["anyOf"]) if "anyOf" in form else [form]
-
-    def ref(validator: Any, name: str, value: object, holder: Schema) -> Iterator[ValidationError]:
-        yield from validator.descend(value, resolved(holder))
-
-    def any_of(validator: Any, forms: list[Schema], value: object, holder: Schema) -> Iterator[ValidationError]:
-        forms = list(flattened(forms))
-        typed = [form for form in forms if validator.is_type(value, form["type"])]
-        if typed:
-            yield from validator.descend(value, next((f for f in typed if _is_meant(f, value)), typed[0]))
-        else:
-            types = dict.fromkeys(_TYPES[form["type"]] for form in forms)
-            yield ValidationError(f"must be {' or '.join(types)}; got {shown(value)}")
-
-    def pattern(validator: Any, pattern: str, value: object, holder: Schema) -> Iterator[ValidationError]:
-        if isinstance(value, str) and not re.fullmatch(pattern, value):  # `$` alone would let a newline by
-            yield ValidationError(f"{shown(value)} is not {_PATTERNS[pattern]}")
-
-    keywords = {"$ref": ref, "anyOf": any_of, "pattern": pattern}
-    validator: Validator = extend(Draft202012Validator, keywords)(schema)  # type: ignore[no-untyped-call]
-    return validator
-
-
-def _is_meant(form: Schema, value: object) -> bool:
-    """An object's form is told by its first required key, and by that key's value where the form fixes it."""
-    if not isinstance(value, dict) or not form.get("required"):
-        return True
-    key = form["required"][0]
-    return key in value and form["properties"][key].get("const", value[key]) == value[key]
-
-
-def schema_faults(validator: Validator, value: Any, at: Where) -> Iterator[Fault]:
-    """In plain words, which never repeat more of the value than `shown` does."""
-    for error in validator.iter_errors(value):
-        where = (*at, *error.absolute_path)
-        found: Any = error.instance
-        rule: Any = error.validator_value
-        schema: Any = error.schema
-        match str(error.validator):
-            case "additionalProperties":
-                known = schema.get("properties", {})
-                for key in (key for key in found if key not in known):
-                    yield Fault((*where, key), f"is not a key here. The keys are: {choices(known)}")
-            case "required":
-                yield Fault(where, f"needs {choices(key for key in rule if key not in found)}")
-            case "type":
-                types = [rule] if isinstance(rule, str) else rule
-                yield Fault(where, f"must be {' or '.join(_TYPES.get(t, t) for t in types)}; got {shown(found)}")
-            case "enum" | "const":
-                allowed = rule if error.validator == "enum" else [rule]
-                yield Fault(where, f"must be one of {', '.join(map(shown, allowed[:40]))}; got {shown(found)}")
-            case "anyOf" | "pattern":
-                yield Fault(where, error.message)
-            case keyword:
-                yield Fault(where, f"{shown(found)} breaks the rule {keyword}: {shown(rule)}")

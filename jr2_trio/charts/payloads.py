@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import Any
-
-from jsonschema import Draft202012Validator
-from jsonschema.protocols import Validator
+from typing import TYPE_CHECKING, Any
 
 from jr2_trio.statechart.chart import EventType, Sender
 
-from .grammar import schema_faults, validator_of
 from .text import Fault, Where, dotted
+from .validation import plain_validator, schema_faults, validator_of
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 _TYPE = {"type": "string", "enum": ["object", "array", "string", "number", "integer", "boolean", "null"]}
 _SCHEMA = {"$ref": "#/$defs/Schema"}
@@ -58,7 +58,7 @@ def event_type(name: str, text: Mapping[str, Any]) -> EventType:
 
     def parse(data: Mapping[str, Any], sender: Sender | None) -> ChartEvent:
         fields = {key: value for key, value in data.items() if key != "type"}
-        if faults := list(islice(schema_faults(Draft202012Validator(schema), fields, ()), 5)):
+        if faults := list(islice(schema_faults(plain_validator(schema), fields, ()), 5)):
             raise ValueError("; ".join(f"{dotted(f.where) if f.where else 'it'} {f.message}" for f in faults))
         if "additionalProperties" not in schema:
             fields = {key: value for key, value in fields.items() if key in declared}
@@ -87,6 +87,6 @@ def _without_dialect(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def _validator() -> Validator:
+def _validator() -> "Validator":
     schema = {"type": "object", "properties": KEYWORDS, "additionalProperties": False}
-    return validator_of({**_SCHEMA, "$defs": {"Schema": schema}})
+    return validator_of({**_SCHEMA, "$defs": {"Schema": schema}}, patterns={})

@@ -11,7 +11,7 @@ from jr2_trio.wire.errors import Jr2Error
 from .target import ANYWHERE, Target, open_target
 from .terminal import UsageError, result, say
 
-app = App(help="Check, keep and remove Charts.")
+app = App(name="chart", help="Check, keep and remove Charts.")
 
 
 @app.command

@@ -59,7 +59,7 @@ def listings(workflows: Mapping[str, Workflow], named: Sequence[Named]) -> list[
         listing = None
         if wrapper := Wrapper.of(workflows[name].chart):
             charts = [
-                NamedChart(name=each.name, origin=each.origin, unrunnable=each.unrunnable)
+                NamedChart(name=each.name.partition("/")[2], origin=each.origin, unrunnable=each.unrunnable)
                 for each in sorted(named, key=lambda each: each.name)
                 if each.wrapper == name
             ]

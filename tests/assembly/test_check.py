@@ -8,23 +8,8 @@ from jr2_trio import LoadError
 from jr2_trio.assembly.check import check_package
 from jr2_trio.assembly.package import Package
 
-from .instances import DONE, write
+from .instances import DONE, WRAPPER, write
 
-WRAPPER = """
-from pydantic import BaseModel
-
-from jr2_trio import ChartText, Machine, OpenBody
-
-
-class Job(BaseModel):
-    chart: ChartText
-
-
-body = OpenBody("plan", turns=1, wall_clock=60, transitions=9, fan_out=1, size=1000)
-machine = Machine("on_call", context=Job, input=Job)
-running = machine.state("running")
-running.invoke(body, input=lambda job: job).on_outcome(to=machine.final("done"))
-"""
 CHART = json.dumps({"initial": "a", "states": {"a": {"type": "final"}}})
 
 

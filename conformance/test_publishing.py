@@ -1,0 +1,111 @@
+"""Changing an Instance's code while it serves, with the `jr2` command."""
+
+import json
+import socket
+
+import httpx
+import pytest
+
+from jr2_trio.assembly.instance import stage
+from tests.assembly.instances import ORDER, WRAPPER, chart, order, write
+
+from .orchestrators import Local, eventually
+
+pytestmark = pytest.mark.local
+
+
+@pytest.fixture(scope="module")
+def reloading(tmp_path_factory):
+    root = write(tmp_path_factory.mktemp("reloading") / "my instance", order("old") | {"workflows/w.py": WRAPPER})
+    jr2 = Local(root, flags=["--reload"])
+    jr2.start()
+    yield jr2
+    jr2.close()
+
+
+def current(jr2):
+    return jr2.http.get("/assembly").json()["current"]["hash"]
+
+
+def save(jr2, files):
+    """Save the files, and wait until just they are served."""
+    hash = stage(write(jr2.root, files)).hash
+    eventually(lambda: current(jr2) == hash, lambda: jr2.log)
+
+
+def finish(jr2, run, event="approve"):
+    jr2.send(run, jr2.wait_gate(run)["gate"], event)
+    return jr2.wait_ended(run)["output"]
+
+
+def test_a_saved_change_is_published_and_a_broken_one_is_reported_at_its_line(reloading):
+    save(reloading, order("old"))
+    parked = reloading.start_run("order")
+    save(reloading, order("new"))
+    serving = current(reloading)
+
+    write(reloading.root, {"workflows/order.py": "import jr2_trio\n\njr2_trio.Machine(\n"})
+    eventually(lambda: "was never closed (workflows/order.py:3)" in reloading.log, lambda: reloading.log)
+    assert "Traceback" not in reloading.log
+    assert current(reloading) == serving
+    assert [finish(reloading, run) for run in (parked, reloading.start_run("order"))] == ["old tea", "new tea"]
+
+
+def test_check_names_the_runs_that_would_not_fit_and_writes_no_file(reloading):
+    save(reloading, order("old"))
+    run = reloading.start_run("order")
+    save(reloading, order("new", ORDER.replace('"waiting"', '"review"')))
+    files = {path for path in reloading.root.rglob("*") if ".jr2" not in path.parts}
+    done = reloading.cli("check")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert f'would not fit this code ({run[:8]}): order no longer has the state "waiting"' in done.stderr
+    assert "in order.review, its Gate accepts approve" in done.stderr
+    assert files == {path for path in reloading.root.rglob("*") if ".jr2" not in path.parts}
+
+    save(reloading, order("new", ORDER.replace('"waiting"', '"review", was="waiting"')))
+    assert json.loads(reloading.cli("resume", run[:8], "--upgrade").stdout)["value"] == "review"
+    assert finish(reloading, run) == "new tea"
+
+
+def test_check_refuses_a_type_error_at_its_line(reloading):
+    write(reloading.root, order("old", ORDER.replace("order.item", "order.itme")))
+    done = reloading.cli("check", cwd=reloading.root / "workflows")
+    assert done.returncode == 1
+    assert done.stderr == 'refusing: "Order" has no attribute "itme"  [attr-defined] (workflows/order.py:16)\n'
+
+
+def test_a_chart_is_checked_kept_run_and_removed_from_the_command_line(reloading):
+    save(reloading, order("old"))
+    text = json.dumps(chart("Zoë"))
+    refused = reloading.cli("chart", "check", "w", "-", stdin=text.replace('"gate"', '"shell"'))
+    assert refused.returncode == 1
+    assert 'states.ask.invoke.src: "shell" is not lent. It may be: gate' in refused.stderr
+
+    kept = json.loads(reloading.cli("chart", "put", "w/a", "-", stdin=text).stdout)
+    view = reloading.http.get("/workflows/w%2Fa").json()
+    assert view["chart"] == {"origin": "runtime", "hash": kept["hash"]}
+    assert list(view["input"]["properties"]) == ["said"]
+    assert view["openBodies"][0]["ceilings"]["wallClock"] == 600_000
+    assert '"ask"' in reloading.http.get("/workflows/w%2Fa/machine").text
+
+    run = reloading.start_run("w/a")
+    assert reloading.status(run)["chartHashes"] == [kept["hash"]]
+    assert reloading.cli("chart", "rm", "w/a").returncode == 0
+    assert finish(reloading, run, "yes") == "Zoë"
+
+
+def test_a_publish_is_turned_away_while_another_is_being_sent(reloading):
+    kit = reloading.http.get("/assembly").json()["kitVersion"]
+    headers = {"jr2-kit-version": kit, "jr2-assembly-hash": "0" * 12}
+    slow = {**headers, "host": "jr2", "authorization": f"Bearer {reloading.publish_token}", "content-length": 9}
+    head = "".join(f"{name}: {value}\r\n" for name, value in slow.items())
+    url = httpx.URL(reloading.url)
+    with reloading.client(reloading.publish_token) as client:
+
+        def publish():
+            return client.put("/assembly", content=b"junk", headers=headers).status_code
+
+        with socket.create_connection((url.host, url.port)) as sender:
+            sender.sendall(f"PUT /assembly HTTP/1.1\r\n{head}\r\n".encode())
+            eventually(lambda: publish() == 409)
+        eventually(lambda: publish() == 400)
