@@ -22,6 +22,7 @@ CANNOT_START = 127
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _RULE_PATH_BENEATH = 1
 _PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION_3 = 0x20080522
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE, _RESOLVE_UNIX = 1, 2, 4, 8, 1 << 14, 1 << 16
 _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _OF_A_FILE = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
@@ -129,12 +130,15 @@ def _remount_read_only(paths: list[str]) -> None:
                 file.write(text)
         for path in map(os.fsencode, paths):
             _call("mount", path, path, None, _MS_BIND | _MS_REC, None)
-            _call(
-                "mount", None, path, None, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | _MS_NOSUID | _MS_NODEV, None
-            )
+            _call("mount", None, path, None, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | _MS_NOSUID | _MS_NODEV, None)
     except OSError:
         pass
     os.chdir(cwd)
+
+
+def _drop_capabilities() -> None:
+    """Root's would let a process read its parent's environment, Landlock or not."""
+    _call("capset", struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 
 
 def _die_first_when_memory_runs_out() -> None:
@@ -153,6 +157,8 @@ def main(rules_json: str, *argv: str) -> int:
             if rules["remount"]:
                 _remount_read_only(rules["remount"])
             _restrict(rules["hidden"], rules["read_only"], rules["writable"])
+            if rules["required"]:
+                _drop_capabilities()
         except OSError as error:
             print(f"jr2: {argv[0]} was not run, because it cannot be confined: {error}", file=sys.stderr)
             return CANNOT_CONFINE

@@ -41,14 +41,14 @@ def is_present(cache: Path) -> bool:
 
 async def probe(remote: Remote) -> None:
     """Check that the remote can be read."""
-    await _git(["ls-remote", "--", remote.url, "HEAD"], PROBE_LIMIT, remote)
+    await _git(["ls-remote", *_source(remote), "HEAD"], PROBE_LIMIT, remote)
 
 
 async def clone(cache: Path, remote: Remote) -> None:
     await trio.to_thread.run_sync(_begin_clone, cache)
     settings = [f"--config={key}={value}" for key, value in _KEEP_EVERY_OBJECT.items()]
     options = ["--quiet", "--bare", "--no-local", "--template=", *settings]
-    await _git(["clone", *options, "--", remote.url, str(cache)], CLONE_LIMIT, remote)
+    await _git(["clone", *options, *_source(remote), str(cache)], CLONE_LIMIT, remote)
     _marker(cache).unlink()
 
 
@@ -57,8 +57,8 @@ async def fetch(cache: Path, remote: Remote, limit: float = FETCH_LIMIT) -> None
     at = f"--git-dir={cache}"
     await trio.to_thread.run_sync(_drop_locks, cache)
     refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-    await _git([at, "fetch", "--quiet", "--prune", "--no-write-fetch-head", "--", remote.url, *refs], limit, remote)
-    head = await _git(["ls-remote", "--symref", "--", remote.url, "HEAD"], limit, remote)
+    await _git([at, "fetch", "--quiet", "--prune", "--no-write-fetch-head", *_source(remote), *refs], limit, remote)
+    head = await _git(["ls-remote", "--symref", *_source(remote), "HEAD"], limit, remote)
     if head.startswith("ref: refs/heads/"):
         await _git([at, "symbolic-ref", "HEAD", head.split()[1]], limit)
 
@@ -68,6 +68,13 @@ async def repack_if_due(cache: Path) -> None:
     counts = dict(line.split(": ", 1) for line in (await _git([at, "count-objects", "-v"], 60)).splitlines())
     if int(counts["count"]) >= _LOOSE_OBJECTS or int(counts["packs"]) >= _PACKS:
         await _git([at, "repack", "-a", "-d", "-k", "-q"], CLONE_LIMIT)
+
+
+def _source(remote: Remote) -> list[str]:
+    # A local Repo may belong to another user. `upload-pack` runs none of a repository's own hooks or
+    # commands.
+    local = ["--upload-pack=git -c 'safe.directory=*' upload-pack"] if remote.url.startswith("/") else []
+    return [*local, "--", remote.url]
 
 
 def _marker(cache: Path) -> Path:

@@ -1,7 +1,6 @@
 """When a local Sandbox has room, processes and files, and when it has none."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -163,7 +162,7 @@ async def test_a_sandbox_that_is_deleted_from_outside_is_lost(tmp_path, origin):
     async with open_rig(tmp_path) as sandboxes:
         await ready(sandboxes, spec_of(app=origin))
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(trio.to_thread.run_sync, shutil.rmtree, tmp_path / "state/sandboxes/ws-one")
+            nursery.start_soon(upkeep.remove, folder_of(tmp_path / "state", "ws-one"))
             assert (await sandboxes.wait_lost("ws-one", no_wait)).reason == "Deleted"
         with pytest.raises(SandboxGone):
             async with sandboxes.open_harness("ws-one"):

@@ -1,6 +1,8 @@
 """The Repo cache, against real git servers on loopback."""
 
+import os
 import shutil
+import subprocess
 
 import pytest
 import trio
@@ -152,3 +154,12 @@ async def test_a_cache_recovers_from_a_killed_git_and_never_loses_an_object(tmp_
     await git_cache.repack_if_due(cache)
     assert git(cache, "count-objects").startswith("0 objects")
     assert (git(cache, "rev-parse", "main"), git(cache, "cat-file", "-t", first)) == (rewritten, "commit")
+
+
+async def test_a_local_repo_may_be_a_checkout_and_may_belong_to_another_user(tmp_path, origin):
+    git(tmp_path, "clone", origin, "checkout")
+    if os.getuid() == 0:
+        subprocess.run(["chown", "-R", "65534", tmp_path / "checkout"], check=True)  # noqa: ASYNC221
+    async with rig(tmp_path) as sandboxes:
+        repo = await provision(sandboxes, tmp_path / "checkout")
+        assert isinstance(await sandboxes.ask_fetch("ws-one", repo.identity), Fetched)

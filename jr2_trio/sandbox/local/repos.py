@@ -185,7 +185,7 @@ class RepoCaches:
             if record.last_error is None:
                 try:
                     await git_cache.repack_if_due(cache)
-                except GitFailed as error:
+                except (GitFailed, OSError) as error:
                     _logger.warning("the cache of %s was not repacked: %s", record.identity, error)
 
     async def _bring_up_to_date(self, cache: Path, record: RepoRecord, url: str, present: bool) -> None:

@@ -148,7 +148,7 @@ class LocalSandboxes:
 
     async def delete(self, name: str) -> None:
         folder = self._folder(name)
-        site = self._sites.get(name) or self._new_site(name, 0)
+        site = self._sites.setdefault(name, self._new_site(name, 0))
         await site.close()
         async with self._records_lock:
             rubbish = await _on_disk(folder.discard)
