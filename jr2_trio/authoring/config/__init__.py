@@ -4,6 +4,8 @@ A Config holds no secret. It names the environment variables that do, and they a
 used, so nothing that prints, publishes or stores a Config can leak one.
 """
 
+from jr2_harness.providers.catalog import Prices
+
 from .cluster import Cluster
 from .git import Git, GitCredential, GitIdentity, GitPush, GitSigning
 from .instance import Config
@@ -19,6 +21,7 @@ __all__ = [
     "GitIdentity",
     "GitPush",
     "GitSigning",
+    "Prices",
     "Provider",
     "Sandbox",
     "Secret",

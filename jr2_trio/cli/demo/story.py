@@ -113,7 +113,7 @@ async def _review(screen: Screen, client: Client, run: RunDetail) -> bool:
 
 def _refuse_if_ended(run: RunDetail, *, unless: str = "active") -> RunDetail:
     if run.status != unless:
-        why = run.output["reason"] if run.status == "failed" else run.fault or run.reason
+        why = (run.output or {}).get("reason") if run.status == "failed" else run.fault or run.reason
         raise Jr2Error(f"the run ended `{run.status}`: {why}")
     return run
 

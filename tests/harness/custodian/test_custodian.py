@@ -129,9 +129,7 @@ def start(nursery, tmp_path, monkeypatch, private_ca):
 
 
 def provider(server, api="anthropic-messages", scheme="http"):
-    return [
-        Provider(name="own", api=api, base_url=f"{scheme}://localhost:{server.port}/base", key="MODEL_KEY")
-    ]
+    return [Provider(name="own", api=api, base_url=f"{scheme}://localhost:{server.port}/base", key="MODEL_KEY")]
 
 
 async def test_a_pick_goes_on_under_the_sandbox_token_with_its_key(start, start_server):
@@ -169,9 +167,7 @@ async def test_an_absent_orchestrator_is_a_503(start):
 async def test_a_model_call_gets_the_real_key_and_loses_the_stand_in(start, start_server, api, header, value):
     model = await start_server(tls=True)
     custodian = await start(providers=provider(model, api, "https"))
-    assert (
-        await custodian.control.post("/models/own/v1/messages?beta=true", content=b"x" * 10**6)
-    ).text == "ok"
+    assert (await custodian.control.post("/models/own/v1/messages?beta=true", content=b"x" * 10**6)).text == "ok"
     [request] = model.requests
     assert (request.target, len(request.body)) == ("/base/v1/messages?beta=true", 10**6)
     assert request.headers[header] == value
@@ -294,9 +290,7 @@ async def as_agent(custodian, folder, *argv):
     # In a Sandbox, loopback is the Sandbox's own. Here it is where the index is, so it too goes by the proxy.
     env = {name: value for name, value in custodian.env.items() if name.lower() != "no_proxy"}
     env |= {"PATH": os.environ["PATH"], "HOME": str(folder), "PIP_CONFIG_FILE": os.devnull}
-    done = await trio.run_process(
-        argv, cwd=folder, env=env, capture_stdout=True, capture_stderr=True, check=False
-    )
+    done = await trio.run_process(argv, cwd=folder, env=env, capture_stdout=True, capture_stderr=True, check=False)
     assert done.returncode == 0, done.stderr.decode()
 
 
