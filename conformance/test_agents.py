@@ -99,12 +99,14 @@ def test_each_kind_of_pick_gets_its_own_answer(play):
         (Reply.pick("measure"), '"value": 42'),
         (Reply.pick("recall"), 'ran memory, which gave: {"year": 1987}'),
         (Reply.pick("bounce"), "came straight back"),
+        (Reply.pick("crash"), "Your Turn goes on."),
     ]
     run = play(*(line for line, _ in answers), FINISH)
     assert run.paused() == {"fault": "", "notes": ["kept"]}
     for result, (_, words) in zip(run.requests[-1].results, answers, strict=True):
         assert words in result
     assert len({json.dumps(request.body["tools"]) for request in run.requests}) == 1
+    assert "a private reason" not in json.dumps(run.requests[-1].body)
     assert "mcp__jr2__sign" in run.requests[0].tools
     assert "sign" not in run.requests[0].allowed
 
@@ -128,6 +130,15 @@ def test_an_answer_that_ended_the_turn_is_told_to_the_next_one(play):
     assert "You picked ask in your last Turn" in json.dumps(run.requests[1].body["messages"][-1])
 
 
+def test_work_that_an_outside_event_stopped_is_told_as_stopped(play):
+    run = play(Reply.pick("ask"), FINISH)
+    run.gate("tell")
+    run.send("interrupt")
+    run.send("again")
+    run.paused()
+    assert "was stopped before it finished" in json.dumps(run.requests[1].body["messages"][-1])
+
+
 def test_a_continued_turn_keeps_the_conversation_and_a_fresh_one_does_not(play, jr2):
     run = play(FINISH, FINISH, Reply.pick("sign", name="me"))
     run.send("again")
@@ -147,6 +158,15 @@ def test_a_model_that_stops_is_nudged_and_then_faults(play):
     assert run.paused()["fault"].startswith("no pick: worker stopped 3 times")
     assert "without a pick" in run.requests[2].prompt
     assert run.retries() == ["no-signal nudge"] * 2
+
+
+def test_a_model_with_no_pick_allowed_is_woken_once_there_is_one(play, jr2):
+    run = play(Reply.pick("lock"), "I wait.", FINISH)
+    eventually(lambda: "a pick to be allowed" in jr2.cli("status", run.id, "--tree").stdout)
+    assert run.requests[1].allowed == ()
+    run.send("unlock")
+    assert run.paused()["fault"] == ""
+    assert run.retries() == ["picks allowed again"]
 
 
 def test_the_number_of_nudges_is_the_agents_own(play):
@@ -212,8 +232,8 @@ def test_cancelling_keeps_what_was_said_and_spent(play, jr2):
     ("who", "each", "reason"),
     [
         ("terse", {"tokens": 100}, "token limit: the Turn used 300 tokens"),
-        ("cheap", {"usd": 0.1}, "cost limit: the Turn cost $0.3000"),
-        ("plain", {"usd": 0.4}, "budget: the run has cost $1.2000"),
+        ("cheap", {"usd": 0.01}, "cost limit: the Turn cost $0.0300"),
+        ("plain", {"usd": 0.04}, "budget: the run has cost $0.1200"),
     ],
 )
 def test_a_limit_stops_the_model_before_its_next_request(play, who, each, reason):
@@ -233,7 +253,7 @@ def test_the_step_of_a_pick_sees_the_usage_that_led_to_it(play):
 
 
 def test_turns_that_run_at_once_share_the_budget(play):
-    first, second, third = Hold(spending(0.6, n=1)), Hold(spending(0.6, n=2)), Hold(spending(0.1, n=3))
+    first, second, third = Hold(spending(0.06, n=1)), Hold(spending(0.06, n=2)), Hold(spending(0.01, n=3))
     run = play(first, second, third, Hold(FINISH), Hold(FINISH), workflow="limited", who="pair")
     run.reached(second)
     first.release()
@@ -241,7 +261,7 @@ def test_turns_that_run_at_once_share_the_budget(play):
     second.release()
     eventually(lambda: run.usage()["requests"] == 2)
     third.release()
-    assert run.paused()["fault"].startswith("budget: the run has cost $1.")
+    assert run.paused()["fault"].startswith("budget: the run has cost $0.1")
 
 
 def test_a_cost_limit_needs_a_price(play):
@@ -251,12 +271,12 @@ def test_a_cost_limit_needs_a_price(play):
 
 @pytest.mark.kills
 def test_spend_survives_a_restart(play, jr2):
-    run = play(spending(0.6, n=1), hold := Hold(spending(0.6, n=2)), workflow="limited", who="plain")
+    run = play(spending(0.06, n=1), hold := Hold(spending(0.06, n=2)), workflow="limited", who="plain")
     run.reached(hold)
     jr2.kill()
     hold.release()
     jr2.start()
-    assert run.paused()["fault"].startswith("budget: the run has cost $1.2000")
+    assert run.paused()["fault"].startswith("budget: the run has cost $0.1200")
     jr2.restart()
     run.send("again")
     assert run.paused()["fault"].startswith("budget")
@@ -309,6 +329,18 @@ def test_a_harness_that_dies_loses_the_turn_but_not_the_conversation(play, jr2):
 
 
 @pytest.mark.local
+def test_a_continued_conversation_that_the_harness_no_longer_has_is_begun_anew(play, jr2):
+    run = play(FINISH, FINISH)
+    run.paused()
+    for file in jr2.root.glob(".jr2/**/conversations/*.jsonl"):
+        file.unlink()
+    run.send("again")
+    assert run.paused()["fault"] == ""
+    assert run.requests[1].prompts == ("Again.",)
+    assert "Your earlier conversation is gone" in json.dumps(run.requests[1].body)
+
+
+@pytest.mark.local
 def test_a_harness_that_dies_while_a_pick_is_outstanding_loses_nothing(play, jr2):
     run = play(Reply.pick("ask"), FINISH)
     run.gate("tell")
@@ -316,7 +348,6 @@ def test_a_harness_that_dies_while_a_pick_is_outstanding_loses_nothing(play, jr2
     run.send("tell", text="Go on.")
     assert run.paused()["fault"] == ""
     last = run.requests[1].body["messages"][-1]["content"][0]["text"]
-    assert (
-        'You picked ask before a restart, and it was taken. The reply to your pick is tell: {"text": "Go on."}' in last
-    )
+    assert "You picked ask before a restart" in last
+    assert 'tell: {"text": "Go on."}' in last
     assert run.retries() == ["the Harness restarted"]

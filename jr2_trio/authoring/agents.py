@@ -131,9 +131,7 @@ class Agent(Slot):
             raise refusal(f"Agent {self.name} has no part {unknown[0]!r}. Its parts: {', '.join(present)}.")
         return type(self)(self.name, **(present | parts))
 
-    def definition(
-        self, *, model: str | None = None, thinking_level: ThinkingLevel | None = None
-    ) -> Definition:
+    def definition(self, *, model: str | None = None, thinking_level: ThinkingLevel | None = None) -> Definition:
         """What the Harness is sent for one Turn. Raises `ValueError` if that Turn's Dials are not usable."""
         chosen = self.model if model is None else model
         if chosen is OPEN:
@@ -186,6 +184,11 @@ def _checked_servers(who: str, servers: Sequence[Mcp], access: Access) -> tuple[
         raise refusal(
             f'{who}: with workspace="none", an MCP server\'s command has no Workspace to run in. Give the server '
             'a url, or the Agent workspace="read".'
+        )
+    if access == "none" and any(each.server.secret for each in servers):
+        raise refusal(
+            f'{who}: an MCP server\'s secret is held by a Workspace, and workspace="none" has none. Give the Agent '
+            'workspace="read", inside workspace(..., secrets=[...]).'
         )
     return tuple(servers)
 

@@ -35,6 +35,7 @@ def agent(**parts):
         ({"mcp": ["docs"]}, "mcp is a list such as"),
         ({"mcp": [Mcp("a", command=["x"])] * 2}, "one name"),
         ({"mcp": [Mcp("a", command=["x"])], "workspace": "none"}, "no Workspace to run in"),
+        ({"mcp": [Mcp("a", url="https://example.com", secret="KEY")], "workspace": "none"}, "held by a Workspace"),
     ],
 )
 def test_a_bad_agent_is_refused_at_the_users_line(parts, words):
@@ -68,9 +69,7 @@ def test_an_open_model_is_bound_on_a_copy():
 
 
 def test_a_turns_dials_override_the_definition_which_never_holds_the_description():
-    definition = agent(description="For people.", tools=[fetch_ticket]).definition(
-        model="a/b", thinking_level="low"
-    )
+    definition = agent(description="For people.", tools=[fetch_ticket]).definition(model="a/b", thinking_level="low")
     assert (definition.model, definition.thinking_level) == ("a/b", "low")
     assert definition.tools[0].description == "Reads a ticket."
     assert "For people" not in definition.model_dump_json()

@@ -39,11 +39,11 @@ AGENTS = [
     Agent("plain", model=MODEL, instructions="Work.", workspace="none", tools=[fetch_ticket]),
     Agent("hasty", model=MODEL, instructions="Work.", workspace="none", timeout="1s"),
     Agent("terse", model=MODEL, instructions="Work.", workspace="none", max_tokens=250),
-    Agent("cheap", model=MODEL, instructions="Work.", workspace="none", max_usd=0.25),
+    Agent("cheap", model=MODEL, instructions="Work.", workspace="none", max_usd=0.025),
     Agent("quiet", model=MODEL, instructions="Work.", workspace="none", nudges=0),
 ]
 
-machine = Machine("limited", context=Job, input=Job, budget_usd=1)
+machine = Machine("limited", context=Job, input=Job, budget_usd=0.1)
 choosing = machine.state("choosing")
 paused = machine.state("paused")
 paused.gate(meta=lambda job: {"fault": job.fault, "tokens": job.tokens})

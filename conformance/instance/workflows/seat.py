@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from jr2_trio import Agent, AgentFault, Event, Machine, answer, effect
+from jr2_trio import Agent, AgentFault, Event, Machine, answer, effect, in_state
 
 
 class Desk(BaseModel):
@@ -56,6 +56,14 @@ class Bounce(Event):
     """Enter a state that leaves at once."""
 
 
+class Lock(Event):
+    """Enter a mode in which no pick is allowed."""
+
+
+class Crash(Event):
+    """Run a Machine that fails."""
+
+
 class Finish(Event):
     """End the Turn."""
 
@@ -72,6 +80,14 @@ class Tell(Event):
 
 class Dismiss(Event):
     """The person's reply, which ends the Agent's Turn."""
+
+
+class Unlock(Event, audience="external"):
+    pass
+
+
+class Interrupt(Event, audience="external"):
+    pass
 
 
 class Again(Event):
@@ -93,6 +109,9 @@ expert = Agent("expert", model="anthropic/claude-haiku-4-5", instructions="Opine
 memory = Machine("memory")
 memory.final("known", output={"year": 1987})
 
+wreck = Machine("wreck")
+wreck.failure("wrecked", reason="a private reason")
+
 machine = Machine("seat", context=Desk, input=Desk)
 working = machine.state("working")
 idle = working.state("idle")
@@ -102,11 +121,19 @@ consulting = working.state("consulting")
 measuring = working.state("measuring")
 recalling = working.state("recalling")
 bouncing = working.state("bouncing")
+locked = working.state("locked")
+crashing = working.state("crashing")
 paused = machine.state("paused")
 signing = machine.state("signing")
 
 working.turn(worker, prompt=lambda desk: desk.prompt, model=lambda desk: desk.model, continues=True)
-working.on(Finish, to=paused)
+working.gate(accepts=[Unlock, Interrupt])
+working.on(Finish, to=paused, when=lambda desk, finish: not in_state(locked))
+working.on(Interrupt, to=paused)
+working.on(Unlock, to=idle)
+idle.on(Lock, to=locked)
+idle.on(Crash, to=crashing)
+crashing.invoke(wreck).on_error(to=idle)
 idle.on(Note, when=lambda desk, note: note.text != " ", do=lambda desk, note: desk.notes.append(note.text))
 idle.on(Count, do=lambda desk, count: answer(len(desk.notes)))
 idle.on(Focus, to=focused)

@@ -41,8 +41,10 @@ class Conversations:
         return bool(self._queues)
 
     def find(self, iid: str) -> Conversation | None:
-        file = self._file(iid)
-        return self._load(iid) if file.exists() else None
+        if (file := self._file(iid)).exists():
+            return self._load(iid)
+        self._loaded.pop(file, None)
+        return None
 
     async def admit(self, iid: str, admission: Admission) -> int:
         conversation = self.find(iid)
@@ -67,7 +69,6 @@ class Conversations:
         kept = {self._file(iid) for iid in (*live, *self._queues)}
         freed = [file for file in self._folder.iterdir() if file not in kept]
         for file in freed:
-            self._loaded.pop(file, None)
             file.unlink()
         return len(freed)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ def _print_lines(prefix: str, text: str) -> None:
     """Each line gets the prefix and loses its control characters, so that no text can pass for another's."""
     shown = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
     with suppress(OSError):  # a full disk or a closed pipe costs only the log
-        print("\n".join(f"{prefix} {line}" for line in shown.split("\n")), flush=True)
+        sys.stdout.buffer.write("".join(f"{prefix} {line}\n" for line in shown.split("\n")).encode())
+        sys.stdout.buffer.flush()
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from importlib import import_module
 
 import trio
 
+from jr2_harness.custodian.settings import stand_in
 from jr2_harness.tools.shell import Shell
 from jr2_harness.tools.tool import LONGEST_RESULT, Output, Tool, clipped
 from jr2_harness.tools.working import working_tools
@@ -51,6 +52,11 @@ async def _mcp_tools(
     from jr2_harness.tools.mcp_servers import McpSession, McpUnavailable, Reach
 
     environment = shell.confinement.environment() if shell else os.environ
+    if server.secret is not None and environment.get(server.secret) != stand_in(server.secret):
+        raise Failed(
+            "submission_failed",
+            f"the MCP server {server.name} needs the secret {server.secret}. List it in workspace(secrets=[...]).",
+        )
     session = McpSession(server, Reach(shell, proxy, environment.get("SSL_CERT_FILE")))
     try:
         specs = await nursery.start(session.hold)

@@ -154,7 +154,7 @@ class _Reader:
             before = self._draft.usage or Usage()
             self._draft.usage = Usage(
                 input=before.input if usage.input_tokens is None else usage.input_tokens,
-                output=usage.output_tokens or before.output,
+                output=before.output if usage.output_tokens is None else usage.output_tokens,
                 cache_read=usage.cache_read_input_tokens or before.cache_read,
                 cache_write=usage.cache_creation_input_tokens or before.cache_write,
             )

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from jr2_harness.harness.wire import JsonObject, ThinkingLevel, ToolSpec, Usage, Wire
 
 from .catalog import ModelProvider
+from .schemas import tool_name
 
 CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_IMAGE = 1600
@@ -124,7 +125,10 @@ class Draft:
     refusal: str = ""
 
     def add_call(self, call_id: str, name: str, arguments: str) -> None:
-        self.calls.append(Call(id=call_id, name=well_formed(name), arguments=well_formed(arguments)))
+        # A name that the model made up goes back in later requests, where providers check its characters.
+        self.calls.append(
+            Call(id=call_id, name=tool_name(well_formed(name) or "unnamed"), arguments=well_formed(arguments))
+        )
 
     def message(self, model: str) -> AssistantMessage:
         return AssistantMessage(

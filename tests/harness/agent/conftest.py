@@ -21,8 +21,8 @@ def mcp_listener():
 @pytest.fixture(scope="session")
 def beside(tmp_path_factory, shared_model, mcp_listener):
     seats = {}
-    egress = (f"127.0.0.1:{mcp_listener.getsockname()[1]}",)
-    with custodian(tmp_path_factory.mktemp("custodian"), shared_model, seats, egress) as settings:
+    mcp_port = mcp_listener.getsockname()[1]
+    with custodian(tmp_path_factory.mktemp("custodian"), shared_model, seats, mcp_port) as settings:
         yield settings, seats
 
 

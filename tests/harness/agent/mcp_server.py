@@ -1,4 +1,4 @@
-"""An MCP server on the official SDK: on stdio, or on HTTP at the listening descriptor given."""
+"""An MCP server on the official SDK: on stdio, or on HTTPS given a listening descriptor and a PEM file."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ import sys
 import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from starlette.responses import Response
 
 server = MCPServer("tickets")
 
@@ -30,6 +31,17 @@ def die() -> str:
     os._exit(1)
 
 
+def guarded(app):
+    async def check(scope, receive, send):
+        if scope["type"] == "http" and (b"authorization", b"Bearer the-real-bearer") not in scope["headers"]:
+            app_for_this = Response(status_code=401)
+        else:
+            app_for_this = app
+        await app_for_this(scope, receive, send)
+
+    return check
+
+
 if os.path.exists("more-tools"):
     server.tool(name="newer")(add)
 
@@ -40,6 +52,7 @@ if __name__ == "__main__":
 
         config = Config()
         config.bind = [f"fd://{sys.argv[1]}"]
-        anyio.run(serve, server.streamable_http_app(), config, backend="trio")
+        config.certfile = config.keyfile = sys.argv[2]
+        anyio.run(serve, guarded(server.streamable_http_app()), config, backend="trio")
     else:
         server.run()

@@ -17,6 +17,7 @@ import trio
 
 from jr2_harness.confine import Confinement
 from jr2_harness.custodian import settings as custody
+from jr2_harness.custodian.certificates import leaf_for, new_authority
 from jr2_harness.custodian.program import run_custodian
 from jr2_harness.harness.settings import Settings
 from jr2_harness.harness.wire import Page
@@ -24,6 +25,7 @@ from jr2_harness.providers.catalog import ModelProvider, Prices, standard_provid
 from jr2_harness.serving import Refusal, Routes, reply, serve
 from jr2_harness.serving.client import segment
 
+AUTHORITY = new_authority()
 MODELS = ["anthropic/claude-sonnet-4-5", "openai/gpt-5", "openai-responses/gpt-5"]
 PROVIDERS = standard_providers() | {
     "small": ModelProvider(api="openai-completions", context_window=12_000, prices=Prices(input=1e3, output=2e3)),
@@ -94,7 +96,7 @@ def orchestrator_routes(seats):
 
 
 @contextmanager
-def custodian(folder, model, seats, egress=()):
+def custodian(folder, model, seats, mcp_port):
     """Runs the Custodian and the Orchestrator's Agent routes on a thread."""
     models = {
         name: custody.ModelRoute(
@@ -105,7 +107,9 @@ def custodian(folder, model, seats, egress=()):
         for name, provider in PROVIDERS.items()
     }
     keys = dict.fromkeys(PROVIDERS.keys() - {"nokey"}, model.key) | {"badkey": "not-the-key"}
-    (folder / "values").write_text(custody.Values(model_keys=keys).model_dump_json())
+    leaves = {"localhost": leaf_for("localhost", AUTHORITY)}
+    values = custody.Values(model_keys=keys, held={"TICKETS": "the-real-bearer"}, leaves=leaves)
+    (folder / "values").write_text(values.model_dump_json())
     (folder / "token").write_text("sandbox-token")
     settings = custody.Settings(
         control=f"unix:{folder}/control.sock",
@@ -115,7 +119,8 @@ def custodian(folder, model, seats, egress=()):
         token_file=folder / "token",
         values=folder / "values",
         models=models,
-        egress=egress,
+        held=[custody.HeldSecret(name="TICKETS", hosts=[f"localhost:{mcp_port}"])],
+        roots=AUTHORITY.certificate,
     )
     ready, stop = threading.Event(), threading.Event()
 
@@ -145,9 +150,11 @@ class Harness:
             made.mkdir()
         self.log = folder / "log"
         self.process = None
+        (folder / "ca.pem").write_text(AUTHORITY.certificate)
+        held = {"TICKETS": custody.stand_in("TICKETS"), "SSL_CERT_FILE": str(folder / "ca.pem")}
         confinement = Confinement(
             work=str(self.work),
-            env={"PATH": os.environ["PATH"], "HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")},
+            env={"PATH": os.environ["PATH"], "HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")} | held,
             hidden=(str(self.private),),
         )
         settings = Settings(

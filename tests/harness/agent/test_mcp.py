@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from jr2_harness.custodian.certificates import leaf_for
 from jr2_harness.providers.schemas import tool_name
 from jr2_trio.testing.model import Reply
+from tests.harness.agent.rig import AUTHORITY
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 ADD = Reply.call("mcp__tickets__add", a=2, b=3)
@@ -32,18 +34,24 @@ def test_a_stdio_server_runs_confined_with_fixed_tools_and_may_die(talk, model):
     assert all("failed" in result or "stopped" in result for result in model.requests[3].results)
 
 
-def test_an_http_server_is_reached_through_the_custodian(talk, model, mcp_listener):
-    url = f"http://127.0.0.1:{mcp_listener.getsockname()[1]}/mcp"
-    with subprocess.Popen([*SERVER, str(mcp_listener.fileno())], pass_fds=[mcp_listener.fileno()]) as server:
+def test_an_http_server_gets_its_secret_from_the_custodian(talk, model, mcp_listener, tmp_path):
+    tickets = {"name": "tickets", "url": f"https://localhost:{mcp_listener.getsockname()[1]}/mcp"}
+    leaf = leaf_for("localhost", AUTHORITY)
+    (tmp_path / "pem").write_text(leaf.key + leaf.certificate)
+    argv = [*SERVER, str(mcp_listener.fileno()), tmp_path / "pem"]
+    with subprocess.Popen(argv, pass_fds=[mcp_listener.fileno()]) as server:
         try:
             model.add(ADD, "I stop.")
-            assert talk.run(workspace="none", mcp=[{"name": "tickets", "url": url, "tools": ["add"]}]).error is None
-            missing = talk.run(mcp=[{"name": "tickets", "url": url, "tools": ["sub"]}]).error
+            assert talk.run(mcp=[tickets | {"secret": "TICKETS", "tools": ["add"]}]).error is None
+            missing = talk.run(mcp=[tickets | {"secret": "TICKETS", "tools": ["sub"]}]).error
+            unsigned = talk.run(mcp=[tickets]).error
         finally:
             server.kill()
-    assert model.requests[0].tools == ("mcp__tickets__add", "mcp__jr2__finish", "mcp__jr2__check")
+    assert [name for name in model.requests[0].tools if "tickets" in name] == ["mcp__tickets__add"]
     assert model.requests[1].results == ("5",)
     assert "it has no tool sub. It has: add, die, read.file" in missing.message
+    assert "HTTP 40" in unsigned.message
+    assert "workspace(secrets=" in talk.run(mcp=[tickets | {"secret": "OTHER"}]).error.message
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,13 @@ def test_arguments_that_are_not_a_json_object_go_back_to_the_model(talk, model, 
     assert "must be one JSON object" in model.requests[1].results[0]
 
 
+def test_a_made_up_tool_name_is_not_sent_back_in_a_form_that_providers_refuse(talk, model):
+    model.add(Reply.call("multi_tool_use.parallel"), FINISH)
+    talk.run(model="openai/gpt-5")
+    assert "multi_tool_use.parallel" not in json.dumps(model.requests[1].body)
+    assert model.requests[1].results[0].startswith("There is no tool")
+
+
 def test_a_call_that_the_output_limit_cut_does_not_run(talk, model, wire):
     model.add(Reply(stop="length") + Reply.call("bash", command="echo whole") + Reply.pick("finish"), "Oh.")
     talk.run(model=wire)
