@@ -8,7 +8,7 @@ from cyclopts import App
 
 from .terminal import result, say
 
-app = App(help="Build the Kit image for others to use.")
+app = App(name="kit", help="Build the Kit image for others to use.")
 
 
 @app.command

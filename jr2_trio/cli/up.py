@@ -14,7 +14,7 @@ async def up(
     yes: Annotated[bool, Parameter(alias="-y")] = False,
     force: bool = False,
     skip_provider_preflight: bool = False,
-    timeout: Annotated[float, Parameter(validator=validators.Number(gt=0))] = 300,
+    timeout: Annotated[float, Parameter(validator=validators.Number(gt=0))] = 300,  # noqa: ASYNC109
     target: Target = ANYWHERE,
 ) -> None:
     """Deploy the Instance to the current kube context, and publish its code.

@@ -70,11 +70,10 @@ class SandboxWatch:
         """Return once `seen` may be out of date."""
         name = seen.metadata.name
         known = self.known(name)
-        if known is not None and known is not seen:
-            return await trio.lowlevel.checkpoint()
-        if known is None:
-            return await trio.sleep(_POLL)
-        await self._changed.setdefault(name, trio.Event()).wait()
+        if known is not seen:
+            await trio.sleep(0 if known else _POLL)
+        else:
+            await self._changed.setdefault(name, trio.Event()).wait()
 
     def _on_change(self, before: Sandbox | None, after: Sandbox | None) -> None:
         sandbox = after or before

@@ -139,14 +139,15 @@ class Up:
         """It costs a pod and some tokens, so it is repeated only when something that it tests has changed."""
         kube, models, say = self.kube, self.needs.models, self.dialogue.say
         if not models:
-            return None
+            return
         tested = [models, values.pod_settings.for_harness(), values.custodian(()), values.trust()]
         digest = hmac.new(values.signing_key, json.dumps(tested).encode(), "sha256").hexdigest()[:16]
         namespace = await kube.call("GET", kinds.NAMESPACE.path(None, self.namespace))
         if namespace["metadata"].get("annotations", {}).get(_PREFLIGHT_PASSED) == digest and not self.force:
-            return None
+            return
         if self.skip_preflight:
-            return say(f"warning: the provider preflight is skipped, so these are unchecked: {', '.join(models)}")
+            say(f"warning: the provider preflight is skipped, so these are unchecked: {', '.join(models)}")
+            return
         await check_providers(kube, values, images.harness, say)
         await kube.patch(
             kinds.NAMESPACE, None, self.namespace, {"metadata": {"annotations": {_PREFLIGHT_PASSED: digest}}}

@@ -1,0 +1,5 @@
+from jr2_trio import workspace
+
+from ._bench import Order, bench
+
+machine = workspace(bench("stock"), input=Order, repos={"app": lambda order: order.repo})

@@ -1,0 +1,142 @@
+"""The operator and the Orchestrator's watch, on Sandbox resources that the tests write themselves."""
+
+import contextlib
+import dataclasses
+
+import httpx
+import pytest
+import trio
+
+from conformance.orchestrators import PATIENCE, eventually
+from jr2_trio.cluster import names
+from jr2_trio.cluster.backend.sandboxes import ClusterSandboxes
+from jr2_trio.cluster.errors import ApiError
+from jr2_trio.cluster.kube import kinds
+from jr2_trio.cluster.kube.access import kubeconfig_access
+from jr2_trio.cluster.kube.api import open_kube
+from jr2_trio.cluster.kube.views import stamp, this_second
+from jr2_trio.cluster.resources import Sandbox
+
+NOWHERE = {"image": "unused", "nodeSelector": {"no-such": "node"}}
+
+
+@pytest.fixture
+def make_sandbox(jr2):
+    made = []
+
+    def make(name, metadata=None, **spec):
+        made.append(name)
+        jr2.admin.create(kinds.SANDBOX, "live", kinds.SANDBOX.new(name, metadata=metadata, spec=NOWHERE | spec))
+
+    yield make
+    for name in made:
+        jr2.admin.delete(kinds.SANDBOX, "live", name)
+
+
+def wait_reason(jr2, name, condition, reason):
+    def found():
+        verdict = Sandbox.model_validate(jr2.admin.get(kinds.SANDBOX, "live", name)).status.condition(condition)
+        return verdict.reason == reason and verdict
+
+    return eventually(found, f"{name} to be {reason}")
+
+
+def test_a_sandbox_that_no_node_fits_shows_the_schedulers_words(jr2, make_sandbox):
+    make_sandbox("unplaced")
+    assert "node affinity/selector" in wait_reason(jr2, "unplaced", "Scheduled", "Unschedulable").message
+
+
+def test_a_pod_that_the_cluster_refuses_shows_why(jr2, make_sandbox):
+    make_sandbox("refused", priorityClassName="absent")
+    assert "no PriorityClass with name absent" in wait_reason(jr2, "refused", "Scheduled", "PodRefused").message
+
+
+def test_a_sandbox_is_reaped_at_its_idle_timeout_unless_its_lease_is_later(jr2, make_sandbox):
+    later = stamp(this_second().replace(year=this_second().year + 4))
+    make_sandbox("leased", {"annotations": {names.KEEPALIVE: later}}, idleTimeout="1s")
+    make_sandbox("idle", {"annotations": {names.KEEPALIVE: "not a time"}}, idleTimeout="2s")
+    eventually(lambda: not jr2.admin.get(kinds.SANDBOX, "live", "idle"), "the idle one to go")
+    assert jr2.admin.get(kinds.SANDBOX, "live", "leased")
+
+
+def test_a_pod_deleted_while_the_operator_is_away_is_lost_and_not_made_again(jr2, make_sandbox):
+    make_sandbox("orphan")
+    wait_reason(jr2, "orphan", "Scheduled", "Unschedulable")
+    jr2.admin.stop(names.SYSTEM_NAMESPACE, names.OPERATOR)
+    jr2.admin.delete(kinds.POD, "live", "orphan")
+    jr2.admin.resume(names.SYSTEM_NAMESPACE, names.OPERATOR)
+    wait_reason(jr2, "orphan", "Lost", "PodDeleted")
+    assert jr2.admin.get(kinds.POD, "live", "orphan") is None
+
+
+class Wire:
+    """A TCP relay to the API server, which a test can cut."""
+
+    def __init__(self, server):
+        self.server, self.turned_away = httpx.URL(server), 0
+        self.is_cut, self.open = False, set()
+
+    async def relay(self, near):
+        if self.is_cut:
+            self.turned_away += 1
+            return
+
+        async def copy(source, sink):
+            with contextlib.suppress(trio.BrokenResourceError):
+                async for data in source:
+                    await sink.send_all(data)
+            nursery.cancel_scope.cancel()
+
+        async with (
+            await trio.open_tcp_stream(self.server.host, self.server.port or 443) as far,
+            trio.open_nursery() as nursery,
+        ):
+            self.open.add(nursery.cancel_scope)
+            nursery.start_soon(copy, near, far)
+            nursery.start_soon(copy, far, near)
+
+    async def cut(self):
+        """Return once the watch has tried in vain to come back."""
+        self.is_cut, before = True, self.turned_away
+        while self.open:
+            self.open.pop().cancel()
+        while self.turned_away < before + 2:  # noqa: ASYNC110
+            await trio.sleep(0.05)
+
+
+async def test_a_broken_watch_is_no_loss_and_misses_none(jr2, make_sandbox, nursery):
+    await trio.to_thread.run_sync(make_sandbox, "watched")
+    access = kubeconfig_access(None)
+    wire, losses = Wire(access.server), []
+    [listener] = await nursery.start(
+        lambda task_status: trio.serve_tcp(wire.relay, 0, host="127.0.0.1", task_status=task_status)
+    )
+    relayed = dataclasses.replace(
+        access,
+        server=f"https://127.0.0.1:{listener.socket.getsockname()[1]}",
+        server_name=access.server_name or wire.server.host,
+    )
+
+    async def watch():
+        losses.append(await sandboxes.wait_lost("watched", None))
+        watching.cancel_scope.cancel()
+
+    with trio.fail_after(PATIENCE):
+        async with open_kube(relayed) as kube, trio.open_nursery() as watching:
+            sandboxes = ClusterSandboxes(kube, "live", b"key", watching)
+            watching.start_soon(watch)
+            while not sandboxes._watch.known("watched"):  # noqa: ASYNC110
+                await trio.sleep(0.05)
+            await wire.cut()
+            await trio.to_thread.run_sync(jr2.admin.delete, kinds.SANDBOX, "live", "watched")
+            await wire.cut()
+            assert losses == []
+            wire.is_cut = False
+    assert [loss.reason for loss in losses] == ["Deleted"]
+
+
+async def test_a_watch_from_too_old_a_version_fails_inside_its_200(jr2):
+    async with open_kube(kubeconfig_access(None)) as kube:
+        with trio.fail_after(PATIENCE), pytest.raises(ApiError) as refusal:
+            await kube.watch(kinds.SANDBOX.path("live"), {"resourceVersion": "1"}, lambda event: None)
+    assert refusal.value.status == 410
