@@ -1,11 +1,11 @@
 """Wall time, and how it maps onto Trio's clock."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import NoReturn
 
 import trio
-import trio.testing
 
 WATCH_SECONDS = 30
 _TOLERANCE = 1.0
@@ -16,7 +16,8 @@ class Clock:
     """Deadlines are saved as wall time, since only that outlives a process. Trio's clock does the waiting."""
 
     def __init__(self, wall: Callable[[], float] | None = None) -> None:
-        self.is_virtual = isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock)
+        testing = sys.modules.get("trio.testing")  # importing it would import pytest
+        self.is_virtual = testing is not None and isinstance(trio.lowlevel.current_clock(), testing.MockClock)
         self.can_jump = wall is not None or not self.is_virtual
         self.now: Callable[[], float] = wall or (_virtual_now if self.is_virtual else time.time)
 

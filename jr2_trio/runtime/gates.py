@@ -28,7 +28,10 @@ def deliver(batch: Batch, gate_id: str, body: Mapping[str, Any], key: str | None
     if "sender" in body:
         raise BadRequest("jr2 sets `sender` itself. Leave it out.")
     if not isinstance(name, str) or name not in gate.names:
-        raise BadRequest(f'the Gate "{gate_id}" does not accept {name!r:.100}. It accepts: {", ".join(gate.names)}.')
+        problem = (
+            f"{name!r:.100} is not accepted" if isinstance(name, str) else 'the body needs "type", an event\'s name'
+        )
+        raise BadRequest(f'{problem}. The Gate "{gate_id}" accepts: {", ".join(gate.names)}.')
     try:
         event = gate.event(name, {field: value for field, value in body.items() if field != "type"})
     except Exception as error:  # the event's validators are user code

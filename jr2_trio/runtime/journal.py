@@ -21,7 +21,6 @@ from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import HistoryStep, Sender
 
 _TOO_LARGE = to_json({"omitted": f"over {limits.JOURNAL_VALUE_BYTES} bytes"})
-_PRUNE_EVERY = limits.JOURNAL_BYTES // 16
 
 
 def step_text(number: int, at: float, macrostep: Macrostep) -> bytes:
@@ -60,7 +59,8 @@ def append(save: Save, size: int, last_frame: int, steps: Sequence[bytes], frame
     frames_text = to_json(frames) if frames else b""
     upto = size + len(steps_text) + len(frames_text)
     save.journal(upto, last_frame, steps_text or None, frames_text or None)
-    if upto > limits.JOURNAL_BYTES and upto // _PRUNE_EVERY != size // _PRUNE_EVERY:
+    stride = limits.JOURNAL_BYTES // 16
+    if upto > limits.JOURNAL_BYTES and upto // stride != size // stride:
         save.prune_journal(upto - limits.JOURNAL_BYTES)
     return upto
 

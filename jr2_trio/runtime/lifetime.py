@@ -66,10 +66,15 @@ async def open_runtime(
                     yield orchestrator
                 except Exception as error:
                     raised = error
+                except BaseException:
+                    home.feeds.close()
+                    raise
                 finally:
                     home.stopping = True
-                await _drain(home)
-                home.feeds.close()
+                try:
+                    await _drain(home)
+                finally:
+                    home.feeds.close()
                 nursery.cancel_scope.cancel()
             writing.cancel_scope.cancel()
     if raised is not None:

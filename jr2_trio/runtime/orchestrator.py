@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import trio
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from jr2_trio.actors.host import Cause
-from jr2_trio.statechart.signals import Path
 from jr2_trio.store import reads
 from jr2_trio.store.records import RunRow, StoredRun
+from jr2_trio.store.writes import Save
 from jr2_trio.wire import limits
 from jr2_trio.wire.agents import ConversationEntry
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Unavailable
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, RequestError, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import (
     DispatchedBy,
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from jr2_trio.sandbox.port import Sandboxes
 
     from .agents import Agents
+
+log = logging.getLogger("jr2.runs")
 
 _RESUME_PATIENCE = 20
 _CONVERSATION_PAGE = 1000
@@ -115,7 +118,13 @@ class Orchestrator:
         if workflow is None:
             raise NotFound(f"there is no Workflow {name!r:.200}. There are: {', '.join(self.workflows) or 'none'}.")
         run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
-        given = workflow.door(input, instance_id)
+        try:
+            given = workflow.door(input, instance_id)
+        except RequestError:
+            raise
+        except (Exception, SystemExit) as error:  # the input model's validators are user code
+            log.exception("a validator of the input of %s raised", name)
+            raise BadRequest(f"checking the input of {name} raised {type(error).__name__}: {error}") from None
         identity = (home.store.new_run(), run_id, name, instance_id, home.clock.now(), workflow.fingerprint)
         run = home.host(StoredRun(RunRow(*identity, workflow.assembly, key, to_json(by) if by else None)), workflow)
         run.is_stored = False
@@ -290,17 +299,12 @@ class Orchestrator:
 
     async def assembly_holders(self) -> dict[str, dict[str, str]]:
         """By Assembly, the status of each run that is live or could be resumed."""
+        await self.home.store.save(Save(0))  # so that an upgrade whose save is in flight is counted
         holders: dict[str, dict[str, str]] = {}
         unsaved = [(r.row.assembly, r.row.id, r.row.status) for r in self.home.runs.values() if r.row.assembly]
         for assembly, run_id, status in [*await self.home.store.read(reads.assembly_holders), *unsaved]:
             holders.setdefault(assembly, {})[run_id] = status
         return holders
-
-    async def own_workflow(self, run_id: str) -> tuple[RunRow, dict[Path, str]]:
-        """The run's row, and the text of each Chart that it binds, by actor path."""
-        stored = await self._stored(run_id)
-        places = {path: from_json(place) for path, (place, _) in stored.machines.items()}
-        return stored.row, {path: place["binding"] for path, place in places.items() if "binding" in place}
 
     # Feeds
 

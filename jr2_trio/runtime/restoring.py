@@ -1,7 +1,7 @@
 """Fitting stored runs to code: at boot, and when someone resumes or upgrades one."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pydantic_core import from_json
 
@@ -40,8 +40,13 @@ def fit(stored: StoredRun, workflow: Workflow, now: float) -> Snapshot:
         raise ValueError(stored.damage)
     moment = Moment(stored.row.id, stored.row.instance_id, now, memos.usage_in(stored.memos))
     try:
-        return saved.restore(workflow.chart, stored.machines, stored.progress.serial, moment)
-    except (ValueError, LookupError, TypeError) as error:
+        try:
+            return saved.restore(workflow.chart, stored.machines, stored.progress.serial, moment)
+        except Misfit:
+            for _, context in stored.machines.values():
+                from_json(context)  # text that is not JSON is damage, and no fault of the code
+            raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"a row of it in the store is corrupt ({error!r})") from None
 
 
@@ -167,10 +172,11 @@ def _workflow_for(run: Run, upgrade: bool) -> Workflow:
     row, catalog = run.row, run.home.catalog
     if not upgrade:
         return catalog.held(row.assembly, row.workflow)
-    workflow = (catalog.current() or {}).get(row.workflow)
+    # A run of a named Chart has the Chart's text, so it needs only the wrapper.
+    workflow = (catalog.current() or {}).get(row.workflow.partition("/")[0])
     if workflow is None:
         raise DriftError(f'the current code has no Workflow "{row.workflow}".')
-    return workflow
+    return workflow if workflow.name == row.workflow else replace(workflow, name=row.workflow)
 
 
 def _changes(stored: StoredRun, snapshot: Snapshot | None) -> list[str]:

@@ -38,7 +38,7 @@ def stored_status(stored: StoredRun, stalled: str | None = None) -> RunStatus:
         bindings = [place["binding"] for place in places.values() if "binding" in place]
         value = places[()]["value"] if places else None
         return _status(stored, value, context, _stored_children(places), bindings, stalled or stored.damage)
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         bare = StoredRun(stored.row._replace(output=None, dispatched_by=None))
         return _status(bare, None, None, [], (), stalled or "a row of it in the store is corrupt")
 
