@@ -56,7 +56,10 @@ async def crash_everywhere(
 
     async def run_trial(point: str | None) -> list[str]:
         witness = Witness(workflows, effects or {})
-        with tempfile.TemporaryDirectory(prefix="jr2-crash-") as folder, witness.counting() as stand_ins:
+        with (
+            tempfile.TemporaryDirectory(prefix="jr2-crash-", ignore_cleanup_errors=True) as folder,
+            witness.counting() as stand_ins,
+        ):
             opener = partial(open_embedded, workflows, store=Path(folder, "runs.db"), effects=stand_ins, **options)
             lives = Lives(opener, witness, point)
             try:

@@ -1,0 +1,71 @@
+"""The examples with Agents, crashed at every point. Each pass starts real programs, so `make soak` runs these."""
+
+import runpy
+import uuid
+
+import pytest
+
+from conformance.instances import git, write_origin
+from jr2_trio import Config, Git, GitCredential
+from jr2_trio.testing import Reply, ScriptedModel, crash_everywhere
+from tests.needs import need_shared, need_tool
+
+pytestmark = pytest.mark.timeout(3600)
+
+PROJECT = {
+    ".gitignore": "__pycache__/\n",
+    "answer": "41\n",
+    "test_it.py": "import unittest\nclass It(unittest.TestCase):\n    def test(self): assert '42' in open('answer').read()\n",
+}
+
+
+@pytest.fixture
+def model(monkeypatch):
+    def respond(request):
+        if "classify" in request.allowed:
+            return Reply.pick("classify", label="bug")
+        if not request.results:
+            return Reply.call("bash", command="echo 42 >> answer && git commit --quiet --all --message Fix")
+        return Reply.pick("finish", summary="Fixed.")
+
+    with ScriptedModel(respond) as scripted:
+        for name, value in scripted.env.items():
+            monkeypatch.setenv(name, value)
+        yield scripted
+
+
+def example(name):
+    return runpy.run_path(need_shared(f"examples/{name}.py"))["machine"]
+
+
+def expect(value):
+    def check(trial):
+        assert trial.value == value
+
+    return check
+
+
+async def test_triage_asks_the_model_once_wherever_it_crashes(model):
+    async def sort(jr2):
+        model.requests.clear()
+        run = await jr2.start("triage", {"text": "It crashes."})
+        return (await run.wait()).output, len(model.requests)
+
+    trials = await crash_everywhere(example("triage"), sort, expect(({"label": "bug"}, 1)), patience=120)
+    print(len(trials) - 1, "crash points")
+
+
+async def test_fix_prompts_once_and_pushes_one_commit_wherever_it_crashes(model, tmp_path):
+    need_tool("bwrap")
+
+    async def fix(jr2):
+        model.requests.clear()
+        origin = write_origin(tmp_path / f"{uuid.uuid4().hex}.git", PROJECT)
+        run = await jr2.start("fix", {"repo": str(origin), "prompt": "Make the tests pass."})
+        await run.send((await run.wait_gate()).gate, {"type": "approve"})
+        branch = (await run.wait()).output["branch"]
+        return git(origin, "show", f"{branch}:answer"), len(model.requests)
+
+    config = Config(name="crash", git=Git(credentials=[GitCredential(match=str(tmp_path))]))
+    trials = await crash_everywhere({"fix": example("fix")}, fix, expect(("41\n42\n", 2)), config=config, patience=120)
+    print(len(trials) - 1, "crash points")
