@@ -1,7 +1,7 @@
 """`jr2 demo`: the main job from end to end, on real processes, in a folder that is then removed."""
 
 
-async def demo(*, model: str | None = None) -> int:
+async def demo(*, model: str | None = None) -> None:
     """Watch an Agent fix a repository, through a crash.
 
     It makes a small repository with a failing test, runs the fix Workflow on it, kills the Orchestrator partway
@@ -16,4 +16,4 @@ async def demo(*, model: str | None = None) -> int:
     """
     from .story import tell_story
 
-    return await tell_story(model)
+    await tell_story(model)

@@ -27,6 +27,7 @@ from .screen import Screen
 from .served import open_served
 
 _CALLS_BEFORE_THE_KILL = 2
+_SLOW_START_SECONDS = 8
 _SCRIPTED = "anthropic/scripted"
 _NEXT = "Next: `jr2 init my-agents` makes an Instance of your own."
 
@@ -40,7 +41,7 @@ class _Cast:
     after_the_kill: Callable[[], None] = lambda: None
 
 
-async def tell_story(model: str | None) -> int:
+async def tell_story(model: str | None) -> None:
     screen, no_isolation = Screen(), await _isolation_problem()
     with ExitStack() as stack:
         cast = _real(model, no_isolation) if model is not None else stack.enter_context(_scripted())
@@ -56,7 +57,6 @@ async def tell_story(model: str | None) -> int:
         if no_isolation:
             screen.note(f"Not isolated: the script's commands run as you, since {no_isolation}", "yellow", indent=0)
         await _play(screen, project, cast, ["--no-isolation"] if no_isolation else [])
-    return 0
 
 
 async def _play(screen: Screen, project: Project, cast: _Cast, flags: list[str]) -> None:
@@ -70,7 +70,11 @@ async def _play(screen: Screen, project: Project, cast: _Cast, flags: list[str])
         run_id = (await first.client.start("fix", dict(input), key=None)).run_id
         screen.note(f"`jr2 serve` is process {first.process.pid}. It has started run {short_id(run_id)}.")
         narrator = Narrator(screen, run_id, with_notes=cast.model != _SCRIPTED)
-        _refuse_if_ended(await narrator.tell_until(first.client, lambda: narrator.calls >= _CALLS_BEFORE_THE_KILL))
+        async with trio.open_nursery() as waiting:
+            waiting.start_soon(_explain_a_slow_start, screen, narrator)
+            run = await narrator.tell_until(first.client, lambda: narrator.calls >= _CALLS_BEFORE_THE_KILL)
+            waiting.cancel_scope.cancel()
+        _refuse_if_ended(run)
 
         screen.step("The Orchestrator is killed, in the middle of the run", "red")
         await first.kill()
@@ -97,6 +101,12 @@ async def _play(screen: Screen, project: Project, cast: _Cast, flags: list[str])
     requests = f", after {run.usage.requests} model requests" if run.usage else ""
     screen.note(f"The run is done{requests} and one crash.", "bold green", indent=0)
     screen.note(_NEXT, "", indent=0)
+
+
+async def _explain_a_slow_start(screen: Screen, narrator: Narrator) -> None:
+    await trio.sleep(_SLOW_START_SECONDS)
+    if not narrator.calls:
+        screen.note("Waiting for the Agent. The first Sandbox after an install is slow, while Python compiles.")
 
 
 async def _review(screen: Screen, client: Client, run: RunDetail) -> bool:
