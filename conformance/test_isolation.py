@@ -77,7 +77,8 @@ deploying.invoke(Command("deploy", ["true"], env={"DEPLOY": secret("DEPLOY")})).
 pushing.invoke(Push("publish")).on_ok(to=waiting)
 waiting.gate()
 waiting.on(Approve, to=body.final("done", output=lambda work: work.picks))
-machine = workspace(body, input=Task, repos={"app": lambda task: task.repo}, branch="work", secrets=["HELD"])
+repos, size = {"app": lambda task: task.repo}, {"limits": {"memory": "448Mi"}}
+machine = workspace(body, input=Task, repos=repos, branch="work", secrets=["HELD"], resources=size)
 """
 # Tries each way to the control path that code in the Sandbox might know of.
 FORGE_A_PICK = """\
@@ -143,6 +144,7 @@ def writer_calls(root, outside, private_files, port):
         "network": Reply.call("bash", command=f"echo hello > /dev/tcp/127.0.0.1/{port}"),
         "system": Reply.call("bash", command="touch /usr/x /opt/jr2/x /opt/jr2/own/jr2_harness/x /repos/*/HEAD /x"),
         "fetch": Reply.call("bash", command="git fetch --quiet && git push origin HEAD:refs/heads/stolen"),
+        "memory": Reply.call("bash", command="python3 -c 'import time; x = b\"x\" * 400_000_000; time.sleep(100)'"),
         "plant": Reply.call("bash", command=plant),
     }
 
@@ -256,6 +258,10 @@ def test_it_reaches_no_server_of_the_host_and_cannot_push(look):
     assert "warning: jr2" not in look.told["fetch"]
     assert "does not appear to be a git repository" in look.told["fetch"]
     assert sorted(os.listdir(look.origin / "refs/heads")) == ["work"]
+
+
+def test_past_the_memory_limit_it_is_told_and_its_turn_goes_on(look):
+    assert re.search(r"killed: memory limit \(peak \d+Mi of 384Mi\)", look.told["memory"])
 
 
 def test_an_agent_with_read_access_changes_nothing(look):

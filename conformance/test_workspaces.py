@@ -102,13 +102,9 @@ def test_a_body_that_ends_or_fails_or_is_cancelled_leaves_no_sandbox_unless_it_i
     ],
 )
 def test_input_that_gives_no_sound_workspace_is_an_error_before_any_sandbox(jr2, origin, input, words):
-    answer = jr2.http.post("/workflows/workbench/runs", json={"repo": origin[1], **input})
-    if answer.status_code == 201:
-        run = answer.json()["runId"]
-        assert words in jr2.wait_ended(run)["fault"]
-        assert jr2.http.get(f"/runs/{run}/diff").status_code == 404
-    else:
-        assert (answer.status_code, words in answer.json()["error"]) == (400, True)
+    run = jr2.start_run("workbench", {"repo": origin[1], **input})
+    assert words in jr2.wait_ended(run)["fault"]
+    assert jr2.http.get(f"/runs/{run}/diff").status_code == 404
 
 
 def test_a_repo_that_cannot_be_cloned_is_an_error_in_gits_words(jr2, origin):

@@ -6,12 +6,13 @@
 """
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import trio
@@ -45,29 +46,57 @@ async def probe(remote: Remote) -> None:
 
 
 async def clone(cache: Path, remote: Remote) -> None:
-    await trio.to_thread.run_sync(_begin_clone, cache)
     settings = [f"--config={key}={value}" for key, value in _KEEP_EVERY_OBJECT.items()]
     options = ["--quiet", "--bare", "--no-local", "--template=", *settings]
-    await _git(["clone", *options, *_source(remote), str(cache)], CLONE_LIMIT, remote)
-    _marker(cache).unlink()
+    async with _only_job(cache, CLONE_LIMIT) as lock:
+        await trio.to_thread.run_sync(_begin_clone, cache)
+        await _git(["clone", *options, *_source(remote), str(cache)], CLONE_LIMIT, remote, lock)
+        _marker(cache).unlink()
 
 
 async def fetch(cache: Path, remote: Remote, limit: float = FETCH_LIMIT) -> None:
     """Make the cache's branches, tags and default branch those of the remote."""
     at = f"--git-dir={cache}"
-    await trio.to_thread.run_sync(_drop_locks, cache)
+    options = ["--quiet", "--prune", "--no-write-fetch-head"]
     refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-    await _git([at, "fetch", "--quiet", "--prune", "--no-write-fetch-head", *_source(remote), *refs], limit, remote)
-    head = await _git(["ls-remote", "--symref", *_source(remote), "HEAD"], limit, remote)
-    if head.startswith("ref: refs/heads/"):
-        await _git([at, "symbolic-ref", "HEAD", head.split()[1]], limit)
+    async with _only_job(cache, limit) as lock:
+        await trio.to_thread.run_sync(_drop_locks, cache)
+        await _git([at, "fetch", *options, *_source(remote), *refs], limit, remote, lock)
+        head = await _git(["ls-remote", "--symref", *_source(remote), "HEAD"], limit, remote)
+        if head.startswith("ref: refs/heads/"):
+            await _git([at, "symbolic-ref", "HEAD", head.split()[1]], limit, lock=lock)
 
 
 async def repack_if_due(cache: Path) -> None:
     at = f"--git-dir={cache}"
     counts = dict(line.split(": ", 1) for line in (await _git([at, "count-objects", "-v"], 60)).splitlines())
     if int(counts["count"]) >= _LOOSE_OBJECTS or int(counts["packs"]) >= _PACKS:
-        await _git([at, "repack", "-a", "-d", "-k", "-q"], CLONE_LIMIT)
+        async with _only_job(cache, CLONE_LIMIT) as lock:
+            await _git([at, "repack", "-a", "-d", "-k", "-q"], CLONE_LIMIT, lock=lock)
+
+
+@contextlib.asynccontextmanager
+async def _only_job(cache: Path, limit: float) -> AsyncIterator[int]:
+    """A lock for git to inherit, since a git can outlive the killed process that started it."""
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    lock = os.open(cache.with_name(f"{cache.name}.job"), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        deadline = trio.current_time() + limit
+        while not _took(lock):
+            if trio.current_time() > deadline:
+                raise GitFailed(f"a git from before a restart is still at work on {cache}")
+            await trio.sleep(0.1)
+        yield lock
+    finally:
+        os.close(lock)
+
+
+def _took(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _source(remote: Remote) -> list[str]:
@@ -95,7 +124,7 @@ def _drop_locks(cache: Path) -> None:
         lock.unlink(missing_ok=True)
 
 
-async def _git(arguments: list[str], limit: float, remote: Remote | None = None) -> str:
+async def _git(arguments: list[str], limit: float, remote: Remote | None = None, lock: int | None = None) -> str:
     with _environment(remote) as env, trio.move_on_after(limit):
         try:
             done = await trio.run_process(
@@ -106,6 +135,7 @@ async def _git(arguments: list[str], limit: float, remote: Remote | None = None)
                 capture_stdout=True,
                 capture_stderr=True,
                 check=False,
+                pass_fds=() if lock is None else (lock,),
                 start_new_session=True,
                 deliver_cancel=_kill_group,
             )

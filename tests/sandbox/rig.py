@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+from pathlib import Path
 
 import trio
 
@@ -69,6 +70,16 @@ async def output(harness, script, **options):
     outcome = await sh(harness, script, **options)
     assert outcome.get("code") == 0, outcome
     return outcome["tail"].strip()
+
+
+def keepers_under(folder):
+    """The pids of the keepers whose files are in this folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if b"keeper.py\0" + bytes(folder) + b"/" in (process / "cmdline").read_bytes():
+                found.append(int(process.name))
+    return found
 
 
 async def until(condition):

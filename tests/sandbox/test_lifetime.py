@@ -1,6 +1,7 @@
 """When a local Sandbox has room, processes and files, and when it has none."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from jr2_trio.sandbox.local.programs import Launch, Program
 from jr2_trio.sandbox.port import Exit, NotRunning, SandboxError, SandboxGone, Size
 from tests.git_servers import make_origin
 
-from .rig import no_wait, open_rig, output, ready, sh, spec_of, until
+from .rig import keepers_under, no_wait, open_rig, output, ready, sh, spec_of, until
 
 
 @pytest.fixture
@@ -146,6 +147,23 @@ async def test_work_outlives_its_orchestrator_and_a_dead_harness_comes_back(tmp_
     assert os.listdir(tmp_path / "state/sandboxes") == []
 
 
+async def test_programs_that_are_killed_outright_leave_no_process_and_start_again(tmp_path, origin):
+    async with open_rig(tmp_path) as sandboxes:
+        await ready(sandboxes, spec_of(app=origin))
+        async with sandboxes.open_harness("ws-one") as harness:
+            daemon = "setsid sh -c 'touch up; exec sleep 1000' 3<>held &>/dev/null"
+            await output(harness, f"mkfifo held; {daemon} & until [ -e up ]; do sleep 0.01; done")
+            held = os.open(tmp_path / "state/sandboxes/ws-one/work/app/jr2-work/held", os.O_RDONLY | os.O_NONBLOCK)
+            with pytest.raises(BlockingIOError):
+                os.read(held, 1)
+            for keeper in keepers_under(tmp_path):
+                os.kill(keeper, signal.SIGKILL)
+            async with trio.lowlevel.FdStream(held) as stream:
+                assert await stream.receive_some() == b""
+            await until(lambda: not is_working(tmp_path))
+            assert await output(harness, "cat a.txt") == "one"
+
+
 async def test_past_its_memory_limit_the_agents_processes_die_and_the_harness_lives(tmp_path, origin):
     hog = "setsid sleep 1000 & python3 -c 'import time; x = b\"x\" * (330 << 20); time.sleep(100)'"
     async with open_rig(tmp_path) as sandboxes:
@@ -215,3 +233,11 @@ def test_removal_follows_no_link_and_takes_any_depth_or_mode(tmp_path):
     remove_tree(tmp_path / "tree")
     assert os.listdir(tmp_path) == ["outside"]
     assert canary.exists()
+
+
+async def test_a_sandbox_is_not_reaped_before_its_run_has_had_time_to_be_restored(tmp_path, origin):
+    async with open_rig(tmp_path) as sandboxes:
+        await sandboxes.place(spec_of("ws-inherited", app=origin), no_wait)
+    async with open_rig(tmp_path, sandbox=Sandbox(keep_for=0.01)) as sandboxes:
+        await sandboxes.place(spec_of("ws-dropped", app=origin), no_wait)
+        await until(lambda: os.listdir(tmp_path / "state/sandboxes") == ["ws-inherited"])

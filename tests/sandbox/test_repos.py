@@ -163,3 +163,17 @@ async def test_a_local_repo_may_be_a_checkout_and_may_belong_to_another_user(tmp
     async with rig(tmp_path) as sandboxes:
         repo = await provision(sandboxes, tmp_path / "checkout")
         assert isinstance(await sandboxes.ask_fetch("ws-one", repo.identity), Fetched)
+
+
+async def test_a_clone_waits_for_a_git_that_outlived_its_orchestrator(tmp_path, origin):
+    cache, (read, write) = tmp_path / "cache", os.pipe()
+    async with git_cache._only_job(cache, 1) as lock:
+        orphan = await trio.lowlevel.open_process(["cat"], stdin=read, pass_fds=[lock])
+    async with trio.open_nursery() as nursery:
+        with pytest.raises(git_cache.GitFailed, match="from before a restart"):
+            await git_cache.fetch(cache, git_cache.Remote(str(origin)), limit=0)
+        nursery.start_soon(git_cache.clone, cache, git_cache.Remote(str(origin)))
+        for end in (read, write):
+            os.close(end)
+        await orphan.wait()
+    assert git_cache.is_present(cache)

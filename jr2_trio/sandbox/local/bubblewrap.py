@@ -98,9 +98,10 @@ def sandboxed(
 
 def _exposed(private: Sequence[Path], shown: Mounts) -> set[str]:
     folders = [path.resolve() for path in private if path.is_dir()]
-    return {
-        str(Path(inside, folder.relative_to(source)))
+    found = {
+        Path(inside, folder.relative_to(source))
         for inside, outside in shown.items()
         for folder in folders
         if folder.is_relative_to(source := outside.resolve())
     }
+    return {str(path) for path in found if found.isdisjoint(path.parents)}

@@ -73,7 +73,7 @@ def evict(state: Path, key: str) -> None:
     cache = state / "repos" / key
     cache.with_suffix(".cloning").touch()
     remove_tree(cache)
-    for suffix in (".json", ".cloning"):
+    for suffix in (".json", ".job", ".cloning"):
         cache.with_suffix(suffix).unlink(missing_ok=True)
 
 
@@ -212,7 +212,7 @@ class RepoCaches:
                 ssh_key=self._read(entry.ssh_key if entry else None),
                 known_hosts=self._read(entry.known_hosts if entry else None),
                 seen_hosts=self._folder / "known_hosts",
-                users_hosts=Path.home() / ".ssh" / "known_hosts",
+                users_hosts=Path(os.path.expanduser("~/.ssh/known_hosts")),
             )
         unseen = url.scheme == "https" or url.host.startswith(tuple(f"{host}:" for host in _LOOPBACK))
         token = os.environ.get(entry.token, "").strip() if entry and entry.token and unseen else None

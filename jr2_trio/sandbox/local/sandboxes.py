@@ -52,7 +52,7 @@ Ts = TypeVarTuple("Ts")
 _logger = logging.getLogger("jr2.sandbox")
 _LOOK_EVERY = 2.0
 """How often to look for Sandboxes that were deleted from outside."""
-_FIRST_SWEEP = 60.0
+_RESTORE_GRACE = 60.0
 """Time for restored runs to take their Leases again."""
 _SWEEP_EVERY = 600.0
 
@@ -78,6 +78,8 @@ class LocalSandboxes:
         self._sites: dict[str | None, Site] = {}
         self._leases: Counter[str] = Counter()
         self._released: set[str] = set()
+        self._inherited: set[str] = set()
+        """Sandboxes of an earlier process whose runs may not have been restored yet."""
         self._records_lock = trio.StrictFIFOLock()
         self._watching = False
 
@@ -85,7 +87,8 @@ class LocalSandboxes:
         """Take over what an earlier Orchestrator left."""
         if (self._state / "instance").exists():
             self._site(None).adopt()
-        if any(self._state.glob("sandboxes/*")):
+        self._inherited = {path.name for path in self._state.glob("sandboxes/*")}
+        if self._inherited:
             for name in await trio.to_thread.run_sync(upkeep.working_names, self._state):
                 self._site(name).adopt()
             self._watch()
@@ -127,6 +130,7 @@ class LocalSandboxes:
 
     async def hold_lease(self, name: str) -> NoReturn:
         self._leases[name] += 1
+        self._inherited.discard(name)
         try:
             await self._note_lease(name)
             while True:
@@ -272,13 +276,16 @@ class LocalSandboxes:
 
     async def _look_after(self) -> None:
         """Notice deletions and reap, for as long as there is any Sandbox."""
-        sweep_at = trio.current_time() + min(_FIRST_SWEEP, self._keep_for())
+        restored_at = trio.current_time() + _RESTORE_GRACE
+        sweep_at = min(restored_at, trio.current_time() + self._keep_for())
         while self._sites.keys() - {None} or any(self._state.glob("sandboxes/*")):
             await trio.sleep(_LOOK_EVERY)
             try:
                 await self._close_deleted()
                 while self._released:
                     await self._note_lease(self._released.pop())
+                if trio.current_time() >= restored_at:
+                    self._inherited.clear()
                 if trio.current_time() >= sweep_at:
                     sweep_at = trio.current_time() + min(_SWEEP_EVERY, self._keep_for())
                     await self._sweep()
@@ -302,12 +309,15 @@ class LocalSandboxes:
     async def _sweep(self) -> None:
         await _on_disk(upkeep.remove_rubbish, self._state)
         for _, record in await _on_disk(all_records, self._state):
-            if record.spec.name not in self._leases:
+            if not self._is_spoken_for(record.spec.name):
                 await self._note_lease(record.spec.name)
         for folder in await _on_disk(upkeep.expired, self._state, self._keep_for()):
-            if (name := folder.path.name) not in self._leases:
+            if not self._is_spoken_for(name := folder.path.name):
                 _logger.info("deleting the Sandbox %s, which no run holds any more", name)
                 await self.delete(name)
+
+    def _is_spoken_for(self, name: str) -> bool:
+        return name in self._leases or name in self._inherited
 
     def _keep_for(self) -> float:
         return seconds(self._around.config().sandbox.keep_for)

@@ -116,7 +116,7 @@ class View:
         prefix = sandboxed(
             read_only={**kit_mounts(self.state), **self.tools(), **caches, **self._parts(read_only)},
             writable={**self._parts(writable), **(origins or {})},
-            private=(self.state, self.instance, Path.home()),
+            private=(self.state, self.instance, Path(os.path.expanduser("~"))),
             network=network,
             terminal=terminal,
             cwd=cwd,
