@@ -22,7 +22,7 @@ from jr2_trio.runtime.chart_workflows import workflow_for
 from jr2_trio.runtime.lifetime import open_runtime
 from jr2_trio.runtime.workflows import FixedCatalog
 from jr2_trio.server.keys import checked_token
-from jr2_trio.server.listening import listen_tcp, serve, url_of
+from jr2_trio.server.listening import listen_tcp, url_of
 from jr2_trio.server.local_back_end import LocalBackEnd
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.statechart.chart import Chart
@@ -73,6 +73,7 @@ class Embedded(Jr2):
         `await nursery.start(...)` returns the URL, which says what port 0 became.
         """
         from jr2_trio.server.calls import Site
+        from jr2_trio.server.connections import serve
         from jr2_trio.server.table import ROUTES
 
         site = Site(self._orchestrator, Tokens(instance=checked_token(token, "token")))

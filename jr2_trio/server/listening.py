@@ -1,29 +1,20 @@
-"""Sockets to listen on, and hypercorn on them.
+"""Sockets to listen on.
 
 A socket is bound apart from serving it, so that a port in use is known before any run is restored, and so
 that a request that comes during start-up waits instead of failing.
 """
 
 import errno
-import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import trio
 
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Jr2Error
 
-if TYPE_CHECKING:
-    from .calls import Site
-    from .routes import Route
-
 _BACKLOG = 1024
-_GRACE_SECONDS = 1
 
 
 def listen_tcp(host: str, port: int) -> socket.socket:
@@ -32,12 +23,10 @@ def listen_tcp(host: str, port: int) -> socket.socket:
         listener = socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise Jr2Error(
-                f"port {port} is in use on {host}. Stop what has it, or choose another port"
-            ) from None
+            raise Jr2Error(f"port {port} is in use on {host}. Stop what has it, or choose another port") from None
         raise Jr2Error(f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}") from None
     if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # Hypercorn shields its writes, so only the kernel can let go of a reader that stopped reading.
+        # The kernel then drops a reader that stopped reading, which no write would ever find out.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.STALLED_READER_SECONDS * 1000)
     return listener
 
@@ -68,33 +57,3 @@ def listen_unix(path: Path) -> Iterator[socket.socket]:
             yield listener
         finally:
             path.unlink(missing_ok=True)
-
-
-async def serve(
-    site: "Site",
-    routes: Sequence["Route"],
-    listener: socket.socket,
-    *,
-    until: Callable[[], Awaitable[None]] | None = None,
-    task_status: trio.TaskStatus[list[str]] = trio.TASK_STATUS_IGNORED,
-) -> None:
-    """Serve until cancelled, or until `until` returns; requests under way then get a moment to finish."""
-    import hypercorn.config
-    import hypercorn.trio
-
-    from .app import build_app
-
-    class Config(hypercorn.config.Config):
-        def create_sockets(self) -> hypercorn.config.Sockets:
-            return hypercorn.config.Sockets([], [listener], [])
-
-    config = Config()
-    config.backlog = _BACKLOG
-    config.graceful_timeout = _GRACE_SECONDS
-    config.include_server_header = False
-    config.keep_alive_max_requests = 1_000_000
-    config.errorlog = logging.Logger("jr2.http", logging.WARNING)
-    config.errorlog.parent = logging.getLogger("jr2")
-    await hypercorn.trio.serve(
-        build_app(site, routes), config, shutdown_trigger=until, task_status=task_status
-    )

@@ -15,7 +15,7 @@ from jr2_trio.sandbox.local import open_local_sandboxes
 from jr2_trio.sandbox.tokens import sandbox_of
 
 from .keys import signing_key
-from .listening import listen_unix, serve
+from .listening import listen_unix
 from .tokens import Tokens
 
 if TYPE_CHECKING:
@@ -69,9 +69,10 @@ class LocalBackEnd:
         await self._wanted.wait()
         await self._attached.wait()
         # In a thread, since this takes a third of a second and other runs must not wait for it.
-        await trio.to_thread.run_sync(import_module, f"{__package__}.app")
+        await trio.to_thread.run_sync(import_module, f"{__package__}.connections")
         from .agent_band import routes
         from .calls import Site
+        from .connections import serve
 
         with listen_unix(self._socket) as listener:
             self._serving.set()

@@ -87,7 +87,7 @@ class _Schemas:
     def __init__(self, routes: Sequence[Route]) -> None:
         uses = {(Refusal, "serialization"), *(use for route in routes for use in _uses(route))}
         self._by_use, definitions = TypeAdapter.json_schemas(
-            [(kind, mode, TypeAdapter(kind)) for kind, mode in sorted(uses, key=repr)],  # type: ignore[misc]
+            [(kind, mode, TypeAdapter(kind)) for kind, mode in sorted(uses, key=repr)],
             ref_template="#/components/schemas/{model}",
             schema_generator=_AsSent,
         )

@@ -10,7 +10,8 @@ import pytest
 import trio
 
 from jr2_trio.server.calls import Site
-from jr2_trio.server.listening import listen_tcp, listen_unix, serve, url_of
+from jr2_trio.server.connections import serve
+from jr2_trio.server.listening import listen_tcp, listen_unix, url_of
 from jr2_trio.server.routes import Band, Routes
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.wire import limits
@@ -166,17 +167,28 @@ async def test_a_feed_that_is_ended_before_shutdown_arrives_whole(bench):
     await bench.stopped.wait()
 
 
+async def stall_a_reader(bench):
+    stream = await bench.send_raw("GET /feed")
+    await read_until(stream, b"text/event-stream")
+    for _ in range(40):
+        bench.feeds[0].send_nowait(Frame("emit", "x" * 2**20))
+    assert (await bench.http.post("/things/a")).status_code == 200
+    return stream
+
+
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux")
-async def test_a_reader_that_stopped_reading_slows_nobody_and_does_not_block_shutdown(bench):
+async def test_a_reader_that_stopped_reading_slows_nobody_and_is_dropped(bench):
     option = (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT)
-    with socket.fromfd(bench.listener.fileno(), socket.AF_INET, socket.SOCK_STREAM) as listener:
-        assert listener.getsockopt(*option) == limits.STALLED_READER_SECONDS * 1000
-        listener.setsockopt(*option, 300)
-    async with await bench.send_raw("GET /feed") as stream:
-        await read_until(stream, b"text/event-stream")
-        for _ in range(40):
-            bench.feeds[0].send_nowait(Frame("emit", "x" * 2**20))
-        assert (await bench.http.post("/things/a")).status_code == 200
+    assert bench.listener.getsockopt(*option) == limits.STALLED_READER_SECONDS * 1000
+    bench.listener.setsockopt(*option, 300)
+    async with await stall_a_reader(bench):
+        await wait_until(lambda: bench.feeds[0].statistics().open_receive_channels == 0)
+
+
+async def test_a_reader_that_stopped_reading_does_not_block_shutdown(bench):
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        bench.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
+    async with await stall_a_reader(bench):
         bench.stop.set()
         await bench.stopped.wait()
 
@@ -199,6 +211,14 @@ async def test_a_websocket_or_a_strange_target_is_refused_and_logs_nothing(bench
         async with await bench.send_raw(line, *headers) as stream:
             assert (await read_until(stream, b"\r\n")).startswith(b"HTTP/1.1 4"), line
     assert not caplog.text
+
+
+async def test_a_request_that_breaks_hypercorns_parser_ends_only_its_own_connection(bench):
+    upgrade = ("connection: upgrade", "upgrade: h2c", "http2-settings: A")
+    async with await bench.send_raw("GET /feed", *upgrade) as stream:
+        async for _ in stream:
+            pass
+    assert (await bench.http.post("/things/a")).status_code == 200
 
 
 async def test_a_unix_socket_is_private_fits_a_long_path_and_is_removed(tmp_path, nursery):

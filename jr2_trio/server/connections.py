@@ -1,0 +1,87 @@
+"""Accepting connections, with hypercorn's protocol on each.
+
+This stands in for `hypercorn.trio.serve`, under which one malformed request can raise through the whole server,
+and one reader that stopped reading can hold up its end, since writes are shielded.
+"""
+
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, cast
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
+
+from .app import build_app
+from .calls import Site
+from .routes import Route
+
+log = logging.getLogger("jr2.server")
+
+_GRACE_SECONDS = 1
+# Longer than clients and proxies keep a connection, so that none reuses one just as it closes.
+_IDLE_SECONDS = 75
+
+
+async def serve(
+    site: Site,
+    routes: Sequence[Route],
+    listener: socket.socket,
+    *,
+    until: Callable[[], Awaitable[None]] = trio.sleep_forever,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serve until cancelled, or until `until` returns; requests under way then get a moment to finish."""
+    connections = _Connections(ASGIWrapper(build_app(site, routes)))
+    listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
+    async with trio.open_nursery() as handlers:
+        try:
+            async with trio.open_nursery() as accepting:
+                accepting.start_soon(
+                    lambda: trio.serve_listeners(connections.handle, listeners, handler_nursery=handlers)
+                )
+                task_status.started()
+                await until()
+                accepting.cancel_scope.cancel()
+            with trio.move_on_after(_GRACE_SECONDS):
+                await connections.wait_finished()
+        finally:
+            connections.cut()
+            handlers.cancel_scope.cancel()
+
+
+class _Connections:
+    def __init__(self, app: ASGIWrapper) -> None:
+        self._app = app
+        self._context = WorkerContext(max_requests=None)
+        self._config = Config()
+        self._config.errorlog = log
+        self._config.include_server_header = False
+        self._config.keep_alive_timeout = _IDLE_SECONDS
+        self._config.keep_alive_max_requests = 2**31
+        self._open: set[trio.SocketStream] = set()
+        self._one_closed = trio.lowlevel.ParkingLot()
+
+    async def handle(self, stream: trio.SocketStream) -> None:
+        self._open.add(stream)
+        try:
+            await TCPServer(self._app, self._config, self._context, ConnectionState({}), cast(Any, stream)).run()
+        except* Exception as group:
+            log.debug("a connection was dropped", exc_info=group)
+        finally:
+            self._open.remove(stream)
+            self._one_closed.unpark_all()
+
+    async def wait_finished(self) -> None:
+        """Close each connection once it is idle, and return when none is left."""
+        await self._context.terminated.set()
+        while self._open:
+            await self._one_closed.park()
+
+    def cut(self) -> None:
+        for stream in self._open:
+            stream.socket.close()
