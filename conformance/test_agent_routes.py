@@ -1,10 +1,14 @@
 """The routes that a Harness calls, driven here with the Instance token while the model is held."""
 
+import base64
+import hmac
+
 import pytest
 
 from jr2_trio.testing.model import Hold
 
 from .orchestrators import PATIENCE, segment
+from .reference import ROUTES
 
 
 @pytest.fixture
@@ -55,7 +59,21 @@ def test_an_unknown_agent_is_a_404(jr2):
 
 def test_a_fetch_needs_an_identity_that_the_sandbox_mounts(jr2):
     assert jr2.http.post("/sandboxes/ws-nothing/fetch", json={}).status_code == 400
-    assert (
-        jr2.http.post("/sandboxes/ws-nothing/fetch", json={"identity": "example.invalid/a"}).status_code
-        == 404
-    )
+    assert jr2.http.post("/sandboxes/ws-nothing/fetch", json={"identity": "example.invalid/a"}).status_code == 404
+
+
+@pytest.mark.local
+def test_a_sandbox_token_reaches_only_its_own_agents_and_no_run(jr2, turn):
+    def token_of(name):
+        key = (jr2.root / ".jr2" / "signing-key").read_bytes()
+        return f"{name}.{base64.urlsafe_b64encode(hmac.digest(key, name.encode(), 'sha256')).decode().rstrip('=')}"
+
+    run, agent = turn
+    with jr2.client(token_of("jr2-instance-harness")) as own, jr2.client(token_of("ws-other")) as other:
+        assert own.get(f"{agent}/surface").status_code == 200
+        assert other.get(f"{agent}/surface").status_code == 403
+        assert other.post(f"{agent}/events", json={"type": "ask"}).status_code == 403
+        assert other.post("/sandboxes/ws-third/fetch", json={}).status_code == 403
+        for route in (route for route, (band, _) in ROUTES.items() if band in ("instance", "publish")):
+            method, path = route.replace(":runId", run).split()
+            assert own.request(method, path).status_code == 403, route

@@ -22,8 +22,9 @@ def errors(done):
 
 
 def test_run_prints_only_the_last_status_on_stdout_and_names_its_orchestrator(jr2):
-    done = jr2.cli("run", "echo", "--input", "@-", stdin='{"text": "é\\u001b[2J\\u009b", "times": 2}')
+    done = jr2.cli("run", "echo", "--input", "@-", stdin='{"text": "é\\u001b[2J\\u009b", "times": 2, "tmies": 3}')
     assert done.returncode == 0, done.stderr
+    assert "warning: echo has no input 'tmies'" in done.stderr
     assert json.loads(done.stdout)["output"] == {"text": "é\x1b[2J\x9b" * 2}
     assert not {"\x1b", "\x9b"} & set(done.stdout + done.stderr)
     assert done.stderr.startswith("orchestrator: ")
@@ -62,7 +63,7 @@ def test_following_outlasts_a_kill_of_the_orchestrator_and_repeats_nothing(jr2):
         jr2.send(run, "waiting", "approve")
         stderr, stdout = following.stderr.read(), following.stdout.read()
         assert following.wait() == 0
-    assert (stderr.count("before"), stderr.count("after")) == (0, 1)
+    assert (stderr.count('"before"'), stderr.count('"after"')) == (0, 1)
     assert json.loads(stdout.splitlines()[-1])["status"] == "done"
 
 
@@ -137,3 +138,12 @@ def test_init_makes_an_instance(jr2, tmp_path):
     made = jr2.cli("init", "fresh", cwd=tmp_path)
     assert (made.returncode, made.stdout) == (0, "")
     assert (tmp_path / "fresh" / "jr2_config.py").exists()
+
+
+def test_an_ambiguous_prefix_is_an_error_that_lists_its_runs(jr2):
+    by_prefix = {}
+    while (run := jr2.start_run("anything"))[:4] not in by_prefix:
+        by_prefix[run[:4]] = run
+    done = jr2.cli("send", run[:4], "--event", "CANCEL")
+    assert (done.returncode, "ambiguous" in errors(done)[0]) == (1, True)
+    assert {run, by_prefix[run[:4]]} <= set(done.stderr.split())

@@ -8,6 +8,8 @@ from .orchestrators import clean_environment
 from .reference import ROUTES
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+# Feeds never end, a cancel would end the run that the rest are aimed at, and it cannot write an archive.
+LEFT_OUT = "^(observe_workflow|observe_run|watch_run|cancel_run|publish_assembly|read_openapi)$"
 
 
 def test_the_document_has_every_route_of_the_reference_in_its_band(jr2):
@@ -33,7 +35,7 @@ def test_schemathesis_finds_no_answer_that_the_document_does_not_allow(jr2, tmp_
         "--seed": "1",
         "--generation-database": "none",
         "--suppress-health-check": "all",
-        "--exclude-operation-id-regex": "^(observe_workflow|observe_run|watch_run|cancel_run|publish_assembly|read_openapi)$",
+        "--exclude-operation-id-regex": LEFT_OUT,
     }
     program = "from schemathesis.cli import schemathesis; schemathesis()"
     command = [sys.executable, "-c", program, "run", f"{jr2.url}/openapi.json"]

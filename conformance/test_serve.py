@@ -47,7 +47,8 @@ ASKS = """\
 
     machine = Machine("asks")
     asking = machine.state("asking")
-    asking.turn(Agent("helper", model="anthropic/claude-haiku-4-5", instructions="Help.", workspace="none"), prompt="Go")
+    agent = Agent("helper", model="anthropic/claude-haiku-4-5", instructions="Help.", workspace="none")
+    asking.turn(agent, prompt="Go.")
     asking.on(Done, to=machine.final("done"))
     asking.on(AgentFault, to=machine.failure("faulted", reason="the Agent faulted"))
 """

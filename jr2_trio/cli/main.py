@@ -24,10 +24,7 @@ VERBS = {
         ("check", "check:check", "Check the Instance's types and Machines; write nothing."),
         ("serve", "serve:serve", "Run the Instance's Orchestrator on this machine."),
         ("demo", "demo:demo", "Watch an Agent fix a repository, through a crash."),
-        ("draw", "draw:draw", "Draw a Workflow."),
-        ("console", "console:console", "Open the Console in a browser."),
         ("chart", "chart:app", "Check, keep and remove Charts."),
-        ("backup", "backup:backup", "Copy the Instance's state while it runs."),
     ),
     "Runs": (
         ("run", "run:run", "Start a run and follow it to its end."),
@@ -36,7 +33,6 @@ VERBS = {
         ("logs", "logs:logs", "Show what a run is doing, or what its Agents said."),
         ("send", "send:send", "Answer a Gate, or cancel a run."),
         ("resume", "resume:resume", "Continue a stopped run, or move one to the current code."),
-        ("history", "history:history", "Show every step that a run took."),
     ),
     "Workspaces": (
         ("ls", "workspaces:ls", "List Workspaces."),
@@ -66,8 +62,9 @@ def build_app(described: Collection[str] = ()) -> App:
     app = App(
         name="jr2",
         help="A durable orchestrator for LLM agents. `jr2 COMMAND --help` says more about each command.",
-        help_format="plaintext",
-        help_formatter="plain",
+        # Markdown and panels read better, but take too long to import for the list of verbs.
+        help_format="markdown" if described else "plaintext",
+        help_formatter="default" if described else "plain",
         version_flags=(),
         default_parameter=Parameter(negative=()),
     )

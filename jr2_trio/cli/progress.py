@@ -63,7 +63,7 @@ class Progress:
 
     async def _read_feed(self, send: trio.MemorySendChannel[Frame]) -> None:
         frames = Frames(self._client, self._run_id, 0, may_return=True)
-        frames.on_away = lambda: say("The Orchestrator went away. The run is saved; waiting for its return.")
+        frames.on_away = lambda: say(f"The Orchestrator went away. The run is saved; waiting for {self._client.url}")
         async with send, frames:
             async for frame in frames:
                 await send.send(frame)

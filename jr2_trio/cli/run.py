@@ -2,12 +2,14 @@
 
 import shlex
 import uuid
+from contextlib import suppress
 
-from jr2_trio.client import Client, NoAnswer
+from jr2_trio.client import Client, NoAnswer, segment
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key
-from jr2_trio.wire.errors import Jr2Error
+from jr2_trio.wire.errors import Jr2Error, RequestError
 from jr2_trio.wire.runs import Started
+from jr2_trio.wire.workflows import WorkflowView
 
 from .payloads import Input, read_input
 from .progress import Progress
@@ -43,6 +45,7 @@ async def run(
     async with open_target(target) as client:
         started = await _start(client, workflow, payload, read_key(key) or str(uuid.uuid4()))
         say(f"run {started.run_id}" + (" was already started with this key" if started.existing else ""))
+        await _warn_of_unread_fields(client, workflow, payload)
         if detach:
             result(started)
             return 0
@@ -61,3 +64,12 @@ async def _start(client: Client, workflow: str, payload: dict[str, Json], key: s
         return await client.start(workflow, payload, key=key)
     except NoAnswer as error:
         raise Jr2Error(f"{error}. The run may have started; to be sure of one run, repeat with --key {key}") from None
+
+
+async def _warn_of_unread_fields(client: Client, workflow: str, payload: dict[str, Json]) -> None:
+    """An input model drops the fields that it lacks, so a misspelt optional one would pass in silence."""
+    with suppress(RequestError):
+        schema = (await client.read(WorkflowView, f"/workflows/{segment(workflow)}")).input if payload else None
+        if schema and "properties" in schema and not schema.get("additionalProperties"):
+            for name in sorted(payload.keys() - schema["properties"]):
+                say(f"warning: {workflow} has no input {name!r}. It takes: {', '.join(schema['properties'])}")

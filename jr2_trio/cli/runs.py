@@ -51,6 +51,8 @@ async def runs(
     result(listed)
     if listed:
         say(table([("RUN", "WORKFLOW", "STATUS", "STARTED", "STATE"), *map(_row, listed)]))
+    elif workflow or since:
+        say("No runs match." + (" --all lists ended ones too." if wanted == "active" else ""))
     else:
         say("No live runs; --all lists ended ones too." if wanted == "active" else "No runs.")
     if len(found) > len(listed):

@@ -68,7 +68,7 @@ async def send(
     if after.status == "active":
         say(f"sent {event}; run {short_id(run_id)} is in {place_of(after)}")
         return
-    ended = f"sent {event}; run {short_id(run_id)} ended " + "\n".join(ending_of(after, flags_of(target)))
+    ended = f"sent {event}; run {short_id(run_id)} " + "\n".join(ending_of(after, flags_of(target)))
     if after.status == "error":
         raise Jr2Error(ended)
     say(ended)

@@ -39,8 +39,8 @@ def _leaves(value: Json) -> list[str]:
 
 def ending_of(run: RunStatus, flags: Sequence[str]) -> Iterator[str]:
     """How a run ended and, where something can be done about it, the command that does it."""
-    why = run.output.get("reason") if run.status == "failed" else run.fault or run.reason
-    yield f"{run.status}: {one_line(str(why), 2000)}" if why else run.status
+    why = (run.output or {}).get("reason") if run.status == "failed" else run.fault or run.reason
+    yield f"ended {run.status}" + (f": {one_line(str(why), 2000)}" if why else "")
     if run.status in ("error", "drifted"):
         resume = shlex.join(["jr2", "resume", short_id(run.run_id), "--upgrade", *flags])
         yield f"Once the code is mended and published, continue with: {resume}"
