@@ -21,9 +21,7 @@ def routes():
     async def order(request):
         if request.params["id"] == "taken":
             raise Refusal(409, "that id is taken", by="me")
-        return reply(
-            {"id": request.params["id"], "order": request.parsed(Order), **request.query}, status=202
-        )
+        return reply({"id": request.params["id"], "order": request.parsed(Order), **request.query}, status=202)
 
     @routes.get("/healthz", guarded=False)
     async def health(request):

@@ -220,9 +220,7 @@ async def test_signed_copies_keep_the_author_and_the_branch_moves_onto_them(sign
     outcome = await site.push(sign=True)
     shape = ("log", "-2", "--format=%T %an %ad %B", "work")
     assert git(site.origin, *shape) == git(site.worktree, *shape)
-    assert git(site.origin, "log", "--format=%G? %cn", "work").splitlines() == ["G Release Bot"] * 2 + [
-        "N Ann Author"
-    ]
+    assert git(site.origin, "log", "--format=%G? %cn", "work").splitlines() == ["G Release Bot"] * 2 + ["N Ann Author"]
     site.commit("later")
     (site.worktree / "a").write_text("staged")
     git(site.worktree, "add", "a")
@@ -296,9 +294,7 @@ async def test_gpg_signs(site, tmp_path_factory):
     home = tmp_path_factory.mktemp("g")
     gpg = [need_tool("gpg"), "--homedir", str(home), "--batch", "--passphrase", ""]
     try:
-        await trio.run_process(
-            [*gpg, "--quick-generate-key", "bot@example.com", "ed25519"], capture_stderr=True
-        )
+        await trio.run_process([*gpg, "--quick-generate-key", "bot@example.com", "ed25519"], capture_stderr=True)
         await trio.run_process([*gpg, "--armor", "--output", site.root / "key.asc", "--export-secret-keys"])
         site.entry = GitCredential(match=str(site.root), sign=GitSigning(gpg_key="key.asc", **BOT))
         site.commit("a")
@@ -327,9 +323,7 @@ def test_a_push_that_the_config_does_not_allow_is_refused_with_the_fix(url, opti
     assert push_refusal(Push("publish"), "https://git.test/a", config) is None
 
 
-@pytest.mark.parametrize(
-    "given", [{"sha": "abc123", "message": "m"}, {"sha": "a" * 40, "message": " \n"}, None]
-)
+@pytest.mark.parametrize("given", [{"sha": "abc123", "message": "m"}, {"sha": "a" * 40, "message": " \n"}, None])
 def test_a_short_sha_or_a_blank_message_is_a_defect(given):
     with pytest.raises(ValueError, match=r"sha|message"):
         Push("publish", pin=True, squash=True).encode_input(given)
