@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint test-model test-cluster soak bench
+.PHONY: demo test lint docs test-model test-cluster soak bench
 
 demo: $(READY)
 	@$(BIN)/jr2 demo
@@ -15,6 +15,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python -m tests.references
 
 test-model: $(READY)
 	$(BIN)/pytest -m model
