@@ -94,6 +94,18 @@ def test_a_chart_is_checked_kept_run_and_removed_from_the_command_line(reloading
     assert finish(reloading, run, "yes") == "Zoë"
 
 
+def test_up_with_a_url_publishes_another_folder_and_needs_the_publish_token(reloading, tmp_path):
+    elsewhere = write(tmp_path, order("remote"))
+
+    def up(token):
+        return reloading.cli("up", "--url", reloading.url, cwd=elsewhere, env={"JR2_PUBLISH_TOKEN": token})
+
+    save(reloading, order("old"))
+    assert "set JR2_PUBLISH_TOKEN" in up(reloading.token).stderr
+    assert f"assembly {stage(elsewhere).hash} is current: order" in up(reloading.publish_token).stderr
+    assert finish(reloading, reloading.start_run("order")) == "remote tea"
+
+
 def test_a_publish_is_turned_away_while_another_is_being_sent(reloading):
     kit = reloading.http.get("/assembly").json()["kitVersion"]
     headers = {"jr2-kit-version": kit, "jr2-assembly-hash": "0" * 12}

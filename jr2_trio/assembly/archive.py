@@ -43,10 +43,11 @@ def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Entry:
         raise BadEntry(member.name, f"has the pax key {min(unknown)!r}; only path and linkpath are read")
     if member.offset_data - member.offset > tarfile.BLOCKSIZE and not member.pax_headers:
         raise BadEntry(member.name, "has a GNU header; write the archive in the pax format")
-    try:
-        tarfile.data_filter(member, _NOWHERE)
-    except tarfile.FilterError:
-        raise BadEntry(member.name, "leads out of the Assembly") from None
+    if hasattr(tarfile, "data_filter"):  # new in Python 3.11.4; `Tree` refuses the same entries without it
+        try:
+            tarfile.data_filter(member, _NOWHERE)
+        except tarfile.FilterError:
+            raise BadEntry(member.name, "leads out of the Assembly") from None
     if kind is Kind.LINK:
         return Entry(member.name, kind, os.fsencode(member.linkname))
     content = archive.extractfile(member)

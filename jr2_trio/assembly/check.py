@@ -10,6 +10,7 @@ from typing import Any
 from jr2_trio.analysis.budgets import budget_refusals
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.analysis.effect_secrets import secret_refusals, secret_warnings
+from jr2_trio.analysis.providers import provider_refusals
 from jr2_trio.authoring.config import Config
 from jr2_trio.charts.binding import attach
 from jr2_trio.charts.door import ChartRefusal
@@ -19,6 +20,7 @@ from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import LoadError
 
 from .dispatches import check_dispatches
+from .instance import own_files
 from .loading import chart_files, load_config, load_workflows
 from .package import Package
 
@@ -60,6 +62,16 @@ def check_workflows(charts: Mapping[str, Chart], config: Config) -> list[str]:
     _check_machines(checked)
     _check_against_config(checked, kept=())
     return checked.warnings
+
+
+def unstaged_warnings(package: Package) -> list[str]:
+    """For an Instance that was checked in place: the files that it used, and that a publish would not bring."""
+    staged = {path for path, _ in own_files(package.root)}
+    return [
+        f"{file} is used, but is left out of the Assembly. To publish it, list it after a ! in .jr2ignore."
+        for file in (*package.imported(), *map(str, chart_files(package.root)))
+        if file not in staged
+    ]
 
 
 def _check_machines(checked: Checked) -> None:
@@ -104,6 +116,7 @@ def _check_against_config(checked: Checked, kept: Collection[str] | None) -> Non
     _refuse(secret_refusals(charts.values(), config))
     checked.warnings += secret_warnings(charts.values(), config)
     _refuse(workspace_refusals(charts, config))
+    _refuse(line for chart in charts.values() for line in provider_refusals(chart, config))
     _refuse(line for chart in charts.values() for line in budget_refusals(chart, config))
 
 

@@ -52,6 +52,12 @@ class Package:
             )
         return LoadError(self._shorten(f"{type(error).__name__}: {_message(error)} ({where})"))
 
+    def imported(self) -> list[str]:
+        """The relative path of each file that has been imported."""
+        modules = (module for name, module in list(sys.modules.items()) if name.startswith(f"{self.name}."))
+        files = (getattr(module, "__file__", None) for module in modules)
+        return [str(Path(file).relative_to(self.root)) for file in files if file]
+
     def close(self) -> None:
         """Forget every module, so that the code goes once the last of its objects has."""
         if self not in sys.meta_path:
@@ -77,7 +83,9 @@ class Package:
         if place.is_dir():
             return _folder_spec(fullname, place)
         # Left to them, the standard finders would cache this folder for the life of the process.
-        raise ModuleNotFoundError(f"the Instance has no {'/'.join(parts)}.py", name=fullname)
+        raise ModuleNotFoundError(
+            f"the Instance has no {'/'.join(parts)}.py, or its .gitignore or .jr2ignore leaves that out", name=fullname
+        )
 
     def _where(self, error: BaseException) -> str | None:
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]

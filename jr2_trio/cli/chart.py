@@ -2,8 +2,9 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from jr2_trio.client import segment
 from jr2_trio.wire.errors import Jr2Error
@@ -11,11 +12,13 @@ from jr2_trio.wire.errors import Jr2Error
 from .target import ANYWHERE, Target, open_target
 from .terminal import UsageError, result, say
 
+ChartFile = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+
 app = App(name="chart", help="Check, keep and remove Charts.")
 
 
 @app.command
-def check(wrapper: str, file: Path, /) -> None:
+def check(wrapper: str, file: ChartFile, /) -> None:
     """Say whether a Workflow of this Instance admits a Chart. It needs no Orchestrator.
 
     The Chart's hash goes to stdout as JSON. A refused Chart exits 1, with one line for each fault.
@@ -50,7 +53,7 @@ def check(wrapper: str, file: Path, /) -> None:
 
 
 @app.command
-async def put(name: str, file: Path, /, *, target: Target = ANYWHERE) -> None:
+async def put(name: str, file: ChartFile, /, *, target: Target = ANYWHERE) -> None:
     """Keep a Chart in the Orchestrator, as a Workflow that `jr2 run` can start.
 
     Live runs of the Chart that it replaces keep their own text.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from jr2_trio.assembly.check import Checked, check_package
+from jr2_trio.assembly.check import Checked, check_package, unstaged_warnings
 from jr2_trio.assembly.instance import find_instance
 from jr2_trio.assembly.loading import workflow_files
 from jr2_trio.assembly.package import Package
@@ -56,12 +56,13 @@ def check_instance(root: Path) -> Checked:
     if errors := type_errors(root, list(workflow_files(root).values())):
         raise LoadError(*errors)
     # Never closed: the caller goes on to use the Machines, whose code may import more.
-    checked = check_package(Package(root, "check"))
+    package = Package(root, "check")
+    checked = check_package(package)
     for name, chart in checked.charts.items():
         say(name)
         for line in dict.fromkeys(line for member in chart.family() for line in _abilities(member)):
             say(f"  {line}")
-    for warning in checked.warnings:
+    for warning in (*checked.warnings, *unstaged_warnings(package)):
         say(f"warning: {warning}")
     return checked
 

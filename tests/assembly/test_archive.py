@@ -112,7 +112,7 @@ FOLDER = member("d", tarfile.DIRTYPE)
         ([member("a", tarfile.FIFOTYPE)], "a", "is not a folder"),
         ([member("a", pax_headers={"mtime": "1.5"})], "a", "pax key 'mtime'"),
         ([member("/a")], "/a", "is an absolute path"),
-        ([member("../a")], "../a", "leads out"),
+        ([member("../a")], "../a", "leads out|segment"),
         ([FOLDER, member("d/../a")], "d/../a", "segment"),
         ([member("./a")], "./a", "segment"),
         ([FOLDER, member("d//a")], "d//a", "segment"),
@@ -125,7 +125,10 @@ FOLDER = member("d", tarfile.DIRTYPE)
         ([FOLDER, link("d/up", ".."), link("e", "d/up/..")], "e", "leads out"),
     ],
 )
-def test_an_archive_with_a_bad_entry_is_refused_by_its_name(members, entry, why):
+@pytest.mark.parametrize("has_filter", [True, False])
+def test_an_archive_with_a_bad_entry_is_refused_by_its_name(monkeypatch, members, entry, why, has_filter):
+    if not has_filter:
+        monkeypatch.delattr(tarfile, "data_filter", raising=False)
     with pytest.raises(BadEntry, match=why) as error:
         unpack(archive_of(members))
     assert error.value.path == entry

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from jr2_trio import LoadError
-from jr2_trio.assembly.check import check_package
+from jr2_trio.assembly.check import check_package, unstaged_warnings
 from jr2_trio.assembly.package import Package
 
 from .instances import DONE, WRAPPER, write
@@ -84,7 +84,7 @@ def test_an_absolute_import_of_a_sibling_is_refused_with_the_line_to_write(
         ({"workflows/a.py": "raise SystemExit(3)"}, "SystemExit: 3 (workflows/a.py:1)"),
         (
             {"workflows/a.py": "from ._gone import x"},
-            "the Instance has no workflows/_gone.py (workflows/a.py:1)",
+            "the Instance has no workflows/_gone.py, or its .gitignore",
         ),
         ({"workflows/a.py": "import not_installed_anywhere"}, "list it in the Instance's dependencies"),
         ({"workflows/a.py": f"{DONE}machine.state('done')"}, "(workflows/a.py:5)"),
@@ -99,6 +99,14 @@ def test_an_absolute_import_of_a_sibling_is_refused_with_the_line_to_write(
 def test_code_that_does_not_load_gives_one_line_in_the_instances_own_terms(tmp_path, files, expected):
     [problem] = problems(tmp_path, files)
     assert expected in problem
+
+
+def test_code_that_would_be_left_out_of_the_assembly_is_warned_of(tmp_path):
+    write(tmp_path, {"workflows/a.py": f"from ..lib import names\n{DONE}", "lib/names.py": "", ".gitignore": "lib/"})
+    with closing(Package(tmp_path, "test")) as package:
+        check_package(package)
+        [warning] = unstaged_warnings(package)
+    assert warning.startswith("lib/names.py is used, but is left out of the Assembly")
 
 
 def test_every_broken_workflow_is_reported_at_once(tmp_path):
