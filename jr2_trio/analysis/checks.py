@@ -29,8 +29,7 @@ def check_chart(chart: Chart) -> Findings:
     found += [(body, finding) for body in _workspace_bodies(chart) for finding in check_workspace_body(body)]
     found += [(chart, finding) for finding in check_open_parts(chart)]
     lines = {
-        f"{member.id}: {finding.problem}"
-        + (f" ({finding.origin})" if finding.origin else ""): finding.refuses
+        f"{member.id}: {finding.problem}" + (f" ({finding.origin})" if finding.origin else ""): finding.refuses
         for member, finding in found
     }
     return Findings(

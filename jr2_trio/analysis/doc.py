@@ -55,9 +55,7 @@ class _Body:
                 for trigger, transition in triggers(chart)
             ],
             events=[
-                MachineEventDoc(
-                    name=name, description=event.description, audience=event.audience, input=event.schema()
-                )
+                MachineEventDoc(name=name, description=event.description, audience=event.audience, input=event.schema())
                 for name, event in chart.events.items()
                 if "." not in name
             ],

@@ -26,9 +26,7 @@ def check_open_parts(chart: Chart) -> Iterator[Finding]:
             )
 
 
-def _slots(
-    chart: Chart, actors: tuple[str, ...], above: tuple[Chart, ...]
-) -> Iterator[tuple[tuple[str, ...], Slot]]:
+def _slots(chart: Chart, actors: tuple[str, ...], above: tuple[Chart, ...]) -> Iterator[tuple[tuple[str, ...], Slot]]:
     """Each slot, with the keys of `actors=` that lead to it. A wrapper or an Open body needs no key."""
     wrapper = chart.source.wrapper if isinstance(chart.source, Machine) else None
     for invoke in {invoke.src: invoke for invoke in chart.invokes()}.values():

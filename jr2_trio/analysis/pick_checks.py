@@ -59,11 +59,7 @@ def _reads(function: Callable[..., object], fields: list[str]) -> list[str]:
         # From Python 3.13, one instruction may load two variables.
         loaded = load.argval if isinstance(load.argval, tuple) else (load.argval,)
         if "LOAD_FAST" in load.opname and event in loaded:
-            if (
-                loaded[-1] != event
-                or use.opname != "LOAD_ATTR"
-                or use.argval not in (*fields, "sender", "type")
-            ):
+            if loaded[-1] != event or use.opname != "LOAD_ATTR" or use.argval not in (*fields, "sender", "type"):
                 return fields
             read.append(use.argval)
     return read

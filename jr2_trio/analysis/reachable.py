@@ -46,7 +46,7 @@ def _with_defaults(state: Node) -> Iterator[Node]:
     yield state
     if state.kind is NodeKind.HISTORY:
         assert state.parent is not None
-        below = [target for target in state.default if target.kind is not NodeKind.HISTORY] or [state.parent]
+        below = list(state.default) or [state.parent]
     elif state.kind is NodeKind.PARALLEL:
         below = state.regions()
     else:

@@ -102,6 +102,4 @@ def _is_left_at_once(state: Node) -> bool:
         if state.parent.parent is None:
             return True
         routes = state.parent.on_done
-    return is_failure(state) or any(
-        t.guard is None and t.targets and not t.targets[0].within(state) for t in routes
-    )
+    return is_failure(state) or any(t.guard is None and t.targets and not t.targets[0].within(state) for t in routes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import permutations
 
-from jr2_trio.statechart.chart import ANY_EVENT, Chart, Invoke, InvokeKind, Node
+from jr2_trio.statechart.chart import ANY_EVENT, Chart, Invoke, InvokeKind, Node, NodeKind
 from jr2_trio.statechart.parties import PARTIES, seat_of
 
 from .findings import Finding, refuse, warn
@@ -14,13 +14,14 @@ def check_seats(chart: Chart) -> Iterator[Finding]:
     for party in parties:
         yield from _check_has_events(chart, party)
         yield from _check_one_meaning(chart, party)
+    yield from _check_regions(chart, parties)
     for upper, lower in permutations(parties, 2):
         if lower.state.within(upper.state) and upper.kind is InvokeKind.GATE:
             yield from _check_gate_above(chart, upper, lower)
 
 
 def _who(party: Invoke) -> str:
-    return f'the Gate of "{party.state.key}"' if party.kind is InvokeKind.GATE else party.src
+    return f'the Gate of "{party.state.keys or party.state.key}"' if party.kind is InvokeKind.GATE else party.src
 
 
 def _in_order(writings: Iterable[tuple[Node, str]]) -> list[tuple[Node, str]]:
@@ -40,8 +41,7 @@ def _check_has_events(chart: Chart, party: Invoke) -> Iterator[Finding]:
     for name in party.accepts or ():
         if not any(name in state.on or ANY_EVENT in state.on for state in seat.reach):
             yield warn(
-                f"{_who(party)} accepts {name}, which no state in its reach handles. Handle it on that "
-                "state.",
+                f"{_who(party)} accepts {name}, which no state in its reach handles. Handle it on that state.",
                 party.origin,
             )
 
@@ -50,11 +50,7 @@ def _check_one_meaning(chart: Chart, party: Invoke) -> Iterator[Finding]:
     owned = seat_of(chart, party).writings
     for lower, name in _in_order(owned):
         for upper in lower.lineage():
-            if (
-                upper is not lower
-                and (upper, name) in owned
-                and _targets(upper, name) != _targets(lower, name)
-            ):
+            if upper is not lower and (upper, name) in owned and _targets(upper, name) != _targets(lower, name):
                 yield warn(
                     f'{name} from {_who(party)} leads one way in "{lower.key}" and another in "{upper.key}". '
                     "Use two events, so that each has one meaning.",
@@ -64,6 +60,32 @@ def _check_one_meaning(chart: Chart, party: Invoke) -> Iterator[Finding]:
 
 def _targets(state: Node, name: str) -> set[Node]:
     return {target for transition in state.on[name] for target in transition.targets}
+
+
+def _check_regions(chart: Chart, parties: list[Invoke]) -> Iterator[Finding]:
+    """An event goes to every region, and is refused if any takes it that its sender does not own."""
+    if not any(state.kind is NodeKind.PARALLEL for state in chart.nodes):
+        return
+    unguarded: dict[str, list[Node]] = {}
+    for state in chart.nodes:
+        for name, writing in state.on.items():
+            if writing[-1].guard is None:
+                unguarded.setdefault(name, []).append(state)
+    for party in parties:
+        seat = seat_of(chart, party)
+        beside = {
+            state
+            for state in chart.nodes
+            if state not in seat.reach and not state.within(party.state) and state.can_be_active_with(party.state)
+        }
+        for name in party.accepts or seat.names:
+            if rival := next((state for state in unguarded.get(name, ()) if state in beside), None):
+                yield warn(
+                    f'{name} from {_who(party)} is refused while "{rival.keys}" is active in another region, since '
+                    "that takes it too. Use two events, or guard that route on its own party: "
+                    'when=lambda context, event: event.sender.id == "<its state\'s keys, or its Agent>".',
+                    rival.on[name][-1].origin,
+                )
 
 
 def _check_gate_above(chart: Chart, gate: Invoke, lower: Invoke) -> Iterator[Finding]:

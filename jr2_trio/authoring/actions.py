@@ -68,9 +68,7 @@ def send_parent(event: Event) -> None:
     step = acting("send_parent")
     payload = payload_of(event, "send_parent")
     if not step.path:
-        raise LookupError(
-            "this Machine is the run's root, so it has no parent. Use emit() to tell the outside."
-        )
+        raise LookupError("this Machine is the run's root, so it has no parent. Use emit() to tell the outside.")
     step.deferred.append(Deliver(step.path[:-1], event.type, payload))
 
 
@@ -83,9 +81,7 @@ def spawn(machine: Machine[Any, Any, Any], *, id: str | None = None, input: obje
     """Start a child that lives until it ends, is stopped, or this Machine ends. Returns its id."""
     step = acting("spawn")
     chart = step.actor.chart
-    declared = (
-        i for i, draft in zip(chart.spawns, chart.source._spawns, strict=True) if draft.slot is machine
-    )
+    declared = (i for i, draft in zip(chart.spawns, chart.source._spawns, strict=True) if draft.slot is machine)
     invoke = next(declared, None)
     if invoke is None:
         raise LookupError(f"{chart.id} may not spawn {machine!r}. Declare it with machine.spawns(...).")
@@ -133,6 +129,4 @@ def current_child() -> str:
 def current_run() -> CurrentRun:
     """The run that is stepping."""
     moment = reading("current_run").shared.moment
-    return CurrentRun(
-        moment.run_id, moment.instance_id, datetime.fromtimestamp(moment.now, UTC), moment.usage
-    )
+    return CurrentRun(moment.run_id, moment.instance_id, datetime.fromtimestamp(moment.now, UTC), moment.usage)

@@ -21,14 +21,13 @@ from jr2_trio.statechart.chart import (
 from jr2_trio.wire.errors import LoadError
 
 from .context import ModelContext, NoContext, fields_for
-from .drafts import InvokeDraft, RouteDraft, StateDraft
+from .drafts import PAYLOADS, InvokeDraft, RouteDraft, StateDraft
 from .durations import seconds
 from .events import Event, FromEvent, event_type, foreign_event
 from .machine import Machine
 from .states import State, event_class
 from .values import as_json, parsed
 
-_WITH_PAYLOAD = (Route.EVENT, Route.OK, Route.OUTCOME, Route.FAILURE, Route.ERROR)
 _ARGUMENT_TYPES: Mapping[str, tuple[type, str]] = {
     "gate": (str, "a Gate's id must be text"),
     "meta": (dict, "a Gate's meta must be a dict or a model"),
@@ -115,8 +114,10 @@ class _Compiler:
 
     def connect(self, draft: StateDraft, node: Node) -> None:
         node.default = self.targets(draft.default, draft.origin)
+        if draft.initial and node.kind is NodeKind.HISTORY and not draft.default:
+            self.refuse(f'"{node.key}" is initial, so at first it has nowhere to go. Give it default=.', draft.origin)
         for target in node.default:
-            if node.parent is None or not target.within(node.parent) or target is node:
+            if node.parent is None or not target.within(node.parent) or target.kind is NodeKind.HISTORY:
                 self.refuse(f'the default of "{node.key}" must be a state inside its parent.', draft.origin)
         delays: dict[object, Delay] = {}
         for route in draft.routes:
@@ -132,9 +133,7 @@ class _Compiler:
             else:
                 node.on_done += (transition,)
                 if not node.children or node.parent is None:
-                    self.refuse(
-                        f'on_done can never fire on "{node.key}". Use an Invocation\'s on_ok.', route.origin
-                    )
+                    self.refuse(f'on_done can never fire on "{node.key}". Use an Invocation\'s on_ok.', route.origin)
         node.delays = tuple(delays.values())
         gates = [invoke for invoke in draft.invokes if invoke.kind is InvokeKind.GATE]
         for invoke in draft.invokes:
@@ -161,22 +160,16 @@ class _Compiler:
     def targets(self, drafts: Sequence[StateDraft], origin: str) -> tuple[Node, ...]:
         for draft in drafts:
             if draft not in self.nodes:
-                self.refuse(
-                    f'"{draft.key}" is a state of another Machine. Run that one with invoke().', origin
-                )
+                self.refuse(f'"{draft.key}" is a state of another Machine. Run that one with invoke().', origin)
         targets = tuple(self.nodes[draft] for draft in drafts if draft in self.nodes)
         for one, other in combinations(targets, 2):
             if not one.can_be_active_with(other):
-                self.refuse(
-                    f'"{one.key}" and "{other.key}" cannot both be active. Target one of them.', origin
-                )
+                self.refuse(f'"{one.key}" and "{other.key}" cannot both be active. Target one of them.', origin)
         return targets
 
-    def transition(
-        self, source: Node, route: RouteDraft, value: Callable[[Any], object] | None = None
-    ) -> Transition:
+    def transition(self, source: Node, route: RouteDraft, value: Callable[[Any], object] | None = None) -> Transition:
         def adapt(function: Callable[..., object]) -> Callable[[Any, Any], object]:
-            if route.route not in _WITH_PAYLOAD:
+            if route.route not in PAYLOADS:
                 return _on_context(function)
             return function if value is None else _on_value(function, value)
 
@@ -216,9 +209,7 @@ class _Compiler:
         arguments = draft.arguments
         invoke.computes_accepts = callable(arguments.get("accepts"))
         if "accepts" in arguments and not invoke.computes_accepts:
-            invoke.accepts = tuple(
-                event_class(event, "accepts").__event_name__ for event in arguments["accepts"]
-            )
+            invoke.accepts = tuple(event_class(event, "accepts").__event_name__ for event in arguments["accepts"])
 
         def give(context: Any, payload: object) -> JsonValue:
             values = {name: value(context) if callable(value) else value for name, value in arguments.items()}
@@ -251,18 +242,14 @@ class _Compiler:
                 if invoke.kind is InvokeKind.MACHINE:
                     namesakes = children.setdefault(invoke.id, [])
                     if any(node.can_be_active_with(other.state) for other in namesakes):
-                        self.refuse(
-                            f'two children named "{invoke.id}" can run at once. Give one id=.', invoke.origin
-                        )
+                        self.refuse(f'two children named "{invoke.id}" can run at once. Give one id=.', invoke.origin)
                     namesakes.append(invoke)
 
     def check_accepts(self, node: Node, gate: InvokeDraft) -> None:
         has_wildcard = any(ANY_EVENT in state.on for state in self.nodes.values())
         for event in gate.arguments["accepts"]:
             if event.__event_name__ not in self.events and not has_wildcard:
-                self.refuse(
-                    f'the Gate of "{node.key}" accepts {event.__name__}, which no state handles.', gate.origin
-                )
+                self.refuse(f'the Gate of "{node.key}" accepts {event.__name__}, which no state handles.', gate.origin)
             self.learn(event, gate.origin)
 
 
@@ -270,9 +257,7 @@ def _on_context(function: Callable[[Any], object]) -> Callable[[Any, Any], objec
     return lambda context, payload: function(context)
 
 
-def _on_value(
-    function: Callable[[Any, Any], object], value: Callable[[Any], object]
-) -> Callable[[Any, Any], object]:
+def _on_value(function: Callable[[Any, Any], object], value: Callable[[Any], object]) -> Callable[[Any, Any], object]:
     return lambda context, outcome: function(context, value(outcome))
 
 

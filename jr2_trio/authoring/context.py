@@ -6,7 +6,9 @@ from typing import Any, get_args
 from pydantic import BaseModel, JsonValue, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic_core import PydanticSerializationError
 
-from .values import as_json, explain, parsed
+from jr2_trio.wire.bodies import explain
+
+from .values import as_json, parsed
 
 INSTANCE_ID = "instanceId"
 """The key that the host adds to a run's input. A model gets it by declaring `instance_id`."""
@@ -39,9 +41,7 @@ class ModelContext:
         if self._init is not None:
             context = self._init(given)
             if not isinstance(context, self._model):
-                raise TypeError(
-                    f"init must return a {self._model.__name__}; it returned {type(context).__name__}."
-                )
+                raise TypeError(f"init must return a {self._model.__name__}; it returned {type(context).__name__}.")
             return context
         if isinstance(given, BaseModel):
             given = as_json({**_instance_id(input), **given.__dict__})
@@ -51,17 +51,14 @@ class ModelContext:
             return parsed(self._model, fields_for(self._model, given or {}))
         except ValueError as error:
             raise ValueError(
-                f"the input does not fill {self._model.__name__} ({error}). Give those fields defaults, or "
-                "use init=."
+                f"the input does not fill {self._model.__name__} ({error}). Give those fields defaults, or use init=."
             ) from None
 
     def load(self, text: bytes) -> BaseModel:
         try:
             context: BaseModel = self._validate(text, by_alias=False, by_name=True)
         except ValidationError as error:
-            raise ValueError(
-                f"{self._model.__name__} cannot be read back from JSON: {explain(error)}"
-            ) from None
+            raise ValueError(f"{self._model.__name__} cannot be read back from JSON: {explain(error)}") from None
         return context
 
     def dump(self, context: BaseModel) -> bytes:
@@ -88,7 +85,7 @@ class ModelContext:
 
 def fields_for(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
     """The part of `data` that the model has fields for."""
-    data = {**_instance_id(data), **data}
+    data = {**data, **_instance_id(data)}
     if model.model_config.get("extra") == "allow":
         return data
     names = {*model.model_fields, *(field.alias for field in model.model_fields.values())}

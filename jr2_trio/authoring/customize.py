@@ -62,9 +62,7 @@ def _key_of(slot: object) -> str | None:
 
 def _changed(name: str, slot: Any, parts: Mapping[str, Any]) -> Any:
     if isinstance(slot, OpenBody):
-        return slot.lending(
-            lambda lent: _changed(lent.id if isinstance(lent, Machine) else lent.name, lent, parts)
-        )
+        return slot.lending(lambda lent: _changed(lent.id if isinstance(lent, Machine) else lent.name, lent, parts))
     options = parts.get(_key_of(slot) or "", {}).get(name)
     if options is None:
         return slot
@@ -89,6 +87,4 @@ def _check(who: str, slots: Mapping[str, Any], parts: Mapping[str, Any]) -> None
         real = [name for name, slot in named if _key_of(slot) == key]
         for name in given:
             if name not in real:
-                raise refusal(
-                    f"customize: {who} has no {_BY_SLOT[key]} {name!r}. It has: {', '.join(real) or 'none'}."
-                )
+                raise refusal(f"customize: {who} has no {_BY_SLOT[key]} {name!r}. It has: {', '.join(real) or 'none'}.")

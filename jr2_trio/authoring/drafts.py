@@ -11,6 +11,15 @@ from jr2_trio.statechart.chart import InvokeKind, NodeKind, Route
 from .events import Event
 from .origins import caller, refusal
 
+PAYLOADS = {
+    Route.EVENT: ("event",),
+    Route.OK: ("value",),
+    Route.OUTCOME: ("outcome",),
+    Route.FAILURE: ("failure",),
+    Route.ERROR: ("error",),
+}
+"""What guards and actions receive after the context, on the routes where they receive more."""
+
 
 @dataclass(eq=False)
 class RouteDraft:

@@ -30,16 +30,12 @@ class Event(BaseModel):
     __event_name__: ClassVar[str] = ANY_EVENT
     __event_audience__: ClassVar[Audience | None] = None
 
-    def __init_subclass__(
-        cls, *, name: str | None = None, audience: Audience | None = None, **rest: Any
-    ) -> None:
+    def __init_subclass__(cls, *, name: str | None = None, audience: Audience | None = None, **rest: Any) -> None:
         super().__init_subclass__(**rest)
         if name is None:
             name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
         if cls.__module__ != __name__ and not re.fullmatch(r"[A-Za-z0-9_-]+", name):
-            raise refusal(
-                f"{cls.__name__}: {name!r} cannot name an event. Give name= in letters, digits, _ and -."
-            )
+            raise refusal(f"{cls.__name__}: {name!r} cannot name an event. Give name= in letters, digits, _ and -.")
         if audience is not None and audience not in get_args(Audience):
             raise refusal(f'{cls.__name__}: audience is "agent", "external" or "any"; got {audience!r}.')
         for field in {"type", "sender"} & inspect.get_annotations(cls).keys():
@@ -106,9 +102,7 @@ def event_type(cls: type[Event]) -> EventType:
         return event
 
     description = inspect.cleandoc(cls.__doc__) if cls.__doc__ else None
-    return EventType(
-        cls.__event_name__, description, cls.__event_audience__, cache(cls.model_json_schema), parse, cls
-    )
+    return EventType(cls.__event_name__, description, cls.__event_audience__, cache(cls.model_json_schema), parse, cls)
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,7 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
             raise refusal(f"spawns() takes a Machine; got {child!r}.")
         invoke = InvokeDraft(InvokeKind.MACHINE, actor_id(name or child.id), child)
         if any(other.src == invoke.src or other.slot is child for other in self._spawns):
-            raise refusal(
-                f"{self.id} spawns {invoke.src} already. Declare it once, and keep what that returns."
-            )
+            raise refusal(f"{self.id} spawns {invoke.src} already. Declare it once, and keep what that returns.")
         self._spawns.append(invoke)
         return Invocation(self._draft, invoke)
 

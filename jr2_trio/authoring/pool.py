@@ -120,9 +120,7 @@ def pool(
     stops no other worker; at the end the pool fails too, unless `failures="report"`. Its defect ends the
     pool, unless `defects="report"` counts it as a Failure. With `on_drained="wait"` the pool never ends.
     """
-    return Pool(
-        worker, source, items, item_id, item_input, input, cap, on_drained, failures, defects, id
-    ).machine()
+    return Pool(worker, source, items, item_id, item_input, input, cap, on_drained, failures, defects, id).machine()
 
 
 @dataclass(frozen=True)
@@ -161,9 +159,7 @@ class Pool:
             if getattr(self, option) not in ("fail", "report"):
                 raise refusal(f'pool: {option} is "fail" or "report"; got {getattr(self, option)!r}.')
         if self.on_drained == "wait" and not (self.source and (self.source.poll_every or self.source.wake)):
-            raise refusal(
-                'pool: on_drained="wait" needs a Source with poll_every= or wake=, to find more work.'
-            )
+            raise refusal('pool: on_drained="wait" needs a Source with poll_every= or wake=, to find more work.')
 
     def rebuilt(self, inner: Machine[Any, Any, Any]) -> Machine[Any, Any, Any]:
         return replace(self, inner=inner).machine()

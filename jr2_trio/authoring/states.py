@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from jr2_trio.statechart.chart import InvokeKind, NodeKind, Route
 from jr2_trio.statechart.signals import Failure, Fault
 
-from .drafts import InvokeDraft, RouteDraft, StateDraft
+from .drafts import PAYLOADS, InvokeDraft, RouteDraft, StateDraft
 from .durations import Duration, seconds
 from .events import Event, FromEvent
 from .origins import refusal
@@ -44,7 +44,7 @@ class _Handle:
 
     def _add(self, action: Callable[..., object]) -> None:
         self._state.check_unfrozen()
-        self._route.actions.append(synchronous(action, "an action"))
+        self._route.actions.append(_handler(action, "an action", self._route.route))
 
 
 class Decorator(_Handle, Generic[C]):
@@ -189,10 +189,16 @@ class State(Generic[C]):
         return child
 
     def history(
-        self, key: str, *, deep: bool = False, default: Targets[C] = None, was: str | Sequence[str] = ()
+        self,
+        key: str,
+        *,
+        deep: bool = False,
+        default: Targets[C] = None,
+        initial: bool = False,
+        was: str | Sequence[str] = (),
     ) -> State[C]:
         """A target that returns to where this state was last left; the first time, to `default`."""
-        child = self._child(key, NodeKind.HISTORY, False, None, (), was)
+        child = self._child(key, NodeKind.HISTORY, initial, None, (), was)
         child._draft.deep, child._draft.default = deep, _targets(default)
         return child
 
@@ -210,9 +216,7 @@ class State(Generic[C]):
             raise refusal(f"{key!r} cannot be a state's key. Use letters, digits, _ and -.")
         for sibling in parent.children:
             if sibling.key == key:
-                raise refusal(
-                    f'"{parent.key}" has a state "{key}" already, from {sibling.origin}. Rename one.'
-                )
+                raise refusal(f'"{parent.key}" has a state "{key}" already, from {sibling.origin}. Rename one.')
             if initial and sibling.initial:
                 raise refusal(f'"{sibling.key}" and "{key}" both say initial=True. Keep one.')
         child = StateDraft(key, kind, parent, initial=initial, description=description)
@@ -250,7 +254,7 @@ class State(Generic[C]):
         """Once this state has been active for `delay`, restarts included."""
         route = _route(Route.AFTER, to, when, do, reenter, description)
         try:
-            route.delay = synchronous(delay, "a delay") if callable(delay) else seconds(delay)
+            route.delay = _handler(delay, "a delay") if callable(delay) else seconds(delay)
         except ValueError as error:
             raise refusal(str(error)) from None
         return Decorator(self._draft, self._add_route(route))
@@ -265,9 +269,7 @@ class State(Generic[C]):
         description: str | None = None,
     ) -> Decorator[C]:
         """As soon as the guard holds, with no event."""
-        return Decorator(
-            self._draft, self._add_route(_route(Route.ALWAYS, to, when, do, reenter, description))
-        )
+        return Decorator(self._draft, self._add_route(_route(Route.ALWAYS, to, when, do, reenter, description)))
 
     def on_done(
         self,
@@ -284,13 +286,13 @@ class State(Generic[C]):
     def on_entry(self, action: Callable[[C], R]) -> Callable[[C], R]:
         """Run the action whenever this state is entered."""
         self._draft.check_unfrozen()
-        self._draft.entry.append(synchronous(action, "an action"))
+        self._draft.entry.append(_handler(action, "an action"))
         return action
 
     def on_exit(self, action: Callable[[C], R]) -> Callable[[C], R]:
         """Run the action whenever this state is left."""
         self._draft.check_unfrozen()
-        self._draft.exit.append(synchronous(action, "an action"))
+        self._draft.exit.append(_handler(action, "an action"))
         return action
 
     def _add_route(self, route: RouteDraft) -> RouteDraft:
@@ -303,18 +305,13 @@ class State(Generic[C]):
         self,
         *,
         id: Callable[[C], str] | str | None = None,
-        meta: Callable[[C], Mapping[str, object] | BaseModel]
-        | Mapping[str, object]
-        | BaseModel
-        | None = None,
+        meta: Callable[[C], Mapping[str, object] | BaseModel] | Mapping[str, object] | BaseModel | None = None,
         accepts: Callable[[C], Sequence[type[Event]]] | Sequence[type[Event]] | None = None,
     ) -> None:
         """Let people and other systems send events while this state is active. `meta` is shown to them."""
         if isinstance(accepts, type):
             raise refusal(f"accepts takes a list: accepts=[{accepts.__name__}].")
-        self._run(
-            InvokeDraft(InvokeKind.GATE, "gate", arguments=_arguments(gate=id, meta=meta, accepts=accepts))
-        )
+        self._run(InvokeDraft(InvokeKind.GATE, "gate", arguments=_arguments(gate=id, meta=meta, accepts=accepts)))
 
     def turn(
         self,
@@ -328,9 +325,7 @@ class State(Generic[C]):
     ) -> None:
         """Give the Agent a Turn, in which it picks from the events that this state handles."""
         if not isinstance(agent, Slot) or agent.kind != "agent":
-            raise refusal(
-                f'turn() takes an Agent("name", ...); got {agent!r}. Effects and Machines use invoke().'
-            )
+            raise refusal(f'turn() takes an Agent("name", ...); got {agent!r}. Effects and Machines use invoke().')
         arguments = _arguments(prompt=prompt, cwd=cwd, model=model, thinkingLevel=thinking_level)
         arguments |= _arguments(**{"continue": continues or None})
         self._run(InvokeDraft(InvokeKind.TURN, agent.name, agent, arguments=arguments))
@@ -344,12 +339,8 @@ class State(Generic[C]):
         self, slot: Machine[Any, Any, OkT], *, input: Input[C] = None, id: str | None = None
     ) -> Invocation[C, OkT, OkT]: ...
     @overload
-    def invoke(
-        self, slot: Slot, *, input: Input[C] = None, id: str | None = None
-    ) -> Invocation[C, Any, Any]: ...
-    def invoke(
-        self, slot: object, *, input: Input[C] = None, id: str | None = None
-    ) -> Invocation[C, Any, Any]:
+    def invoke(self, slot: Slot, *, input: Input[C] = None, id: str | None = None) -> Invocation[C, Any, Any]: ...
+    def invoke(self, slot: object, *, input: Input[C] = None, id: str | None = None) -> Invocation[C, Any, Any]:
         """Run an Effect, a child Machine or an Open body until it ends or this state is left."""
         if id is not None:
             actor_id(id)
@@ -388,6 +379,18 @@ def synchronous(function: P, role: str) -> P:
     return function
 
 
+def _handler(function: P, role: str, route: Route = Route.ALWAYS) -> P:
+    """Refuses now what would otherwise be a TypeError on the day that the route is first taken."""
+    synchronous(function, role)
+    parameters = ("context", *PAYLOADS.get(route, ()))
+    if inspect.isfunction(function):
+        try:
+            inspect.signature(function, follow_wrapped=False).bind(*parameters)
+        except TypeError:
+            raise refusal(f"here {role} takes ({', '.join(parameters)}), and {function.__name__} does not.") from None
+    return function
+
+
 def event_class(event: object, call: str) -> type[Event]:
     if not (isinstance(event, type) and issubclass(event, Event)):
         raise refusal(f"{call} takes a subclass of Event, as in `class Approve(Event)`; got {event!r}.")
@@ -403,8 +406,8 @@ def actor_id(id: str) -> str:
 def _route(
     route: Route, to: Targets[Any], when: Any, do: Any, reenter: bool | None, description: str | None
 ) -> RouteDraft:
-    actions = [synchronous(action, "an action") for action in (do if isinstance(do, list | tuple) else [do])]
-    guard = None if when is None else synchronous(when, "a guard")
+    actions = [_handler(action, "an action", route) for action in (do if isinstance(do, list | tuple) else [do])]
+    guard = None if when is None else _handler(when, "a guard", route)
     return RouteDraft(route, _targets(to), guard, actions, reenter, description)
 
 
@@ -412,14 +415,12 @@ def _targets(to: Targets[Any]) -> tuple[StateDraft, ...]:
     states = () if to is None else to if isinstance(to, list | tuple) else (to,)
     drafts = tuple(state._draft for state in states if isinstance(state, State))
     if len(drafts) != len(states):
-        raise refusal(
-            f"a target is a state object, as `machine.state(...)` returns, and not its name; got {to!r}."
-        )
+        raise refusal(f"a target is a state object, as `machine.state(...)` returns, and not its name; got {to!r}.")
     return drafts
 
 
 def _value(value: P, role: str) -> P:
-    return synchronous(value, role) if callable(value) else value
+    return _handler(value, role) if callable(value) and not isinstance(value, FromEvent) else value
 
 
 def _arguments(**given: object) -> dict[str, object]:

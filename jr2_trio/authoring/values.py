@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
+from jr2_trio.wire.bodies import explain
+
 M = TypeVar("M", bound=BaseModel)
-_MOST_PROBLEMS = 10
 
 
 def as_json(value: object) -> Any:
@@ -25,13 +26,3 @@ def parsed(model: type[M], data: object) -> M:
     except ValidationError as error:
         raise ValueError(explain(error)) from None
     return parsed
-
-
-def explain(error: ValidationError) -> str:
-    """One line that names fields and quotes no value, since a value may be a secret."""
-    problems = [
-        f"{'.'.join(map(str, problem['loc'])) or 'the value'}: {problem['msg']}"
-        for problem in error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
-    ]
-    more = error.error_count() - len(problems)
-    return "; ".join(problems) + (f"; and {more} more" if more else "")

@@ -123,19 +123,18 @@ class Configuration:
             for marker in state.children
             if marker.kind is NodeKind.HISTORY
         }
-        entering = _EntrySet({**history, **remembered})
+        entering = _EntrySet({**history, **remembered}, self.states.difference(exits))
         for transition in taken:
-            entering.add_transition(transition)
-        return _enter(self.chart, self.states.difference(exits), entering, tuple(taken), exits, remembered)
+            # The domain that was exited. xstate works it out again from the new history, and can lose states.
+            entering.add_transition(transition, _domain(transition, history))
+        return _enter(self.chart, entering, tuple(taken), exits, remembered)
 
     def _to_remember(self, state: Node, marker: Node) -> tuple[Node, ...]:
         if marker.deep:
             return tuple(leaf for leaf in self.leaves if leaf.within(state))
         return tuple(self._active_below(state))
 
-    def _remove_conflicts(
-        self, enabled: Sequence[Transition], history: History
-    ) -> dict[Transition, set[Node]]:
+    def _remove_conflicts(self, enabled: Sequence[Transition], history: History) -> dict[Transition, set[Node]]:
         """Of two transitions that exit one state, the deeper wins, or else the earlier."""
         kept: dict[Transition, set[Node]] = {}
         for transition in enabled:
@@ -157,9 +156,9 @@ class Configuration:
 def initial_plan(chart: Chart) -> Plan:
     plan: Plan | None = chart.cache.get(initial_plan)
     if plan is None:
-        entering = _EntrySet({})
+        entering = _EntrySet({}, frozenset())
         entering.add(chart.root)
-        plan = chart.cache[initial_plan] = _enter(chart, frozenset(), entering, (), (), {})
+        plan = chart.cache[initial_plan] = _enter(chart, entering, (), (), {})
     return plan
 
 
@@ -206,12 +205,12 @@ def _domain(transition: Transition, history: History) -> Node | None:
 
 
 class _EntrySet:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, staying: frozenset[Node]) -> None:
         self.history = history
+        self.staying = staying
         self.states: set[Node] = set()
 
-    def add_transition(self, transition: Transition) -> None:
-        domain = _domain(transition, self.history)
+    def add_transition(self, transition: Transition, domain: Node | None) -> None:
         for target in transition.targets:
             if target is domain and target is transition.source:
                 self._add_below(target)
@@ -249,26 +248,25 @@ class _EntrySet:
     def _fill_regions(self, state: Node) -> None:
         if state.kind is NodeKind.PARALLEL:
             for region in state.regions():
-                if not any(entered.within(region) for entered in self.states):
+                if region not in self.staying and not any(entered.within(region) for entered in self.states):
                     self.add(region)
 
 
 def _enter(
     chart: Chart,
-    staying: frozenset[Node],
     entering: _EntrySet,
     transitions: tuple[Transition, ...],
     exits: tuple[Node, ...],
     remembered: History,
 ) -> Plan:
-    active = set(staying)
+    active = set(entering.staying)
     entries: list[Entry] = []
     completed: set[Node] = set()
     for state in _in_order(entering.states):
         active.add(state)
         completes = _completions(state, active, completed) if state.kind is NodeKind.FINAL else ()
         completed.update(completes)
-        entries.append(Entry(state, state not in staying, completes))
+        entries.append(Entry(state, state not in entering.staying, completes))
     actions = tuple(action for transition in transitions for action in transition.actions)
     after = Configuration.of(chart, active)
     return Plan(transitions, exits, actions, tuple(entries), remembered, after, chart.root in completed)

@@ -93,6 +93,8 @@ class Macrostep:
         self._acted = True
         self._microstep(initial_plan(self.actor.chart))
         self._stabilise()
+        # As in xstate, a new Machine starts all its children before it sends anything.
+        self.deferred.sort(key=lambda work: not isinstance(work, StartChild))
 
     def take(self, signal: Signal) -> None:
         self.signal = signal
@@ -126,9 +128,7 @@ class Macrostep:
         if self.payload is None:
             known = chart.events.get(event.name)
             self.payload = (
-                known.parse(event.data, event.sender)
-                if known
-                else chart.foreign_event(event.name, event.data)
+                known.parse(event.data, event.sender) if known else chart.foreign_event(event.name, event.data)
             )
         transitions = self.actor.active.select(event.name, self.passes)
         if not transitions and event.name in (AGENT_FAULT, WORKSPACE_LOST):
@@ -274,9 +274,7 @@ class Macrostep:
     def _start_state(self, state: Node) -> None:
         self.state = state
         for delay in state.delays:
-            self.arm(
-                delay.seconds(self.context) if callable(delay.seconds) else delay.seconds, After(state, delay)
-            )
+            self.arm(delay.seconds(self.context) if callable(delay.seconds) else delay.seconds, After(state, delay))
         for invoke in state.invokes:
             self.start(invoke)
 
@@ -308,9 +306,7 @@ class Macrostep:
         actor = self.actor
         if state.delays:
             timers = actor.timers.values()
-            self._drop_timers(
-                [t.serial for t in timers if isinstance(t.what, After) and t.what.state is state]
-            )
+            self._drop_timers([t.serial for t in timers if isinstance(t.what, After) and t.what.state is state])
         if actor.invocations:
             actor.invocations = {s: i for s, i in actor.invocations.items() if i.invoke.state is not state}
         for invoke in state.invokes:

@@ -35,13 +35,9 @@ def seat_of(chart: Chart, party: Invoke) -> Seat:
     seat: Seat | None = chart.cache.get(party)
     if seat is None:
         reach = frozenset((*party.state.lineage(), *_modes(party.state)))
-        writings = frozenset(
-            (state, name) for state in reach for name in state.on if _owns(chart, party, state, name)
-        )
+        writings = frozenset((state, name) for state in reach for name in state.on if _owns(chart, party, state, name))
         owned = {name for _, name in writings}
-        seat = chart.cache[party] = Seat(
-            reach, writings, tuple(name for name in chart.events if name in owned)
-        )
+        seat = chart.cache[party] = Seat(reach, writings, tuple(name for name in chart.events if name in owned))
     return seat
 
 
@@ -118,9 +114,7 @@ class Party:
             chosen = self.actor.active.select(event.name, passes)
         finally:
             STEPPING.reset(token)
-        return any(t.targets or t.actions for t in chosen) and all(
-            self._may_take(t, event.name) for t in chosen
-        )
+        return any(t.targets or t.actions for t in chosen) and all(self._may_take(t, event.name) for t in chosen)
 
     def _may_take(self, transition: Transition, name: str) -> bool:
         seat = seat_of(self.actor.chart, self.invocation.invoke)
@@ -131,9 +125,7 @@ class Party:
     def movable(self, moment: Moment) -> list[str]:
         """The names that would move something now, whatever the payload."""
         sender, events = self.sender, self.actor.chart.events
-        blind = (
-            Deliver(self.path, name, {}, sender, _Blind(events[name].source, sender)) for name in self.names
-        )
+        blind = (Deliver(self.path, name, {}, sender, _Blind(events[name].source, sender)) for name in self.names)
         return [event.name for event in blind if self.would_move(event, moment)]
 
     def at_rest(self) -> bool:

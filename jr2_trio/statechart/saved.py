@@ -145,9 +145,7 @@ def _state(chart: Chart, keys: str) -> Node:
     state = _find(chart, keys)
     if state is None:
         old = keys.rpartition(".")[2]
-        raise Misfit(
-            f'{chart.id} no longer has the state "{keys}". If it was renamed, give the new one was="{old}".'
-        )
+        raise Misfit(f'{chart.id} no longer has the state "{keys}". If it was renamed, give the new one was="{old}".')
     return state
 
 
@@ -174,9 +172,7 @@ def _invocations(chart: Chart, saved: Any) -> Iterator[Invocation]:
 def _timers(chart: Chart, saved: Any) -> Iterator[Timer]:
     for serial, deadline, seconds, what in saved:
         if "event" in what:
-            yield Timer(
-                serial, deadline, seconds, Delayed(what["event"], what["data"], what["to"], what["id"])
-            )
+            yield Timer(serial, deadline, seconds, Delayed(what["event"], what["data"], what["to"], what["id"]))
             continue
         state = _state(chart, what["state"])
         for delay in state.delays:

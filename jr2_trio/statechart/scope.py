@@ -23,7 +23,5 @@ def acting(call: str) -> Macrostep:
     """The step whose action is running."""
     step = reading(call)
     if not step.in_action:
-        raise RuntimeError(
-            f"{call}() works only inside an action; guards and inputs only read. Move it to do=."
-        )
+        raise RuntimeError(f"{call}() works only inside an action; guards and inputs only read. Move it to do=.")
     return step

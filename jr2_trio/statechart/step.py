@@ -132,9 +132,7 @@ class _Tree:
         self._macrosteps.append(macrostep)
         self._touched.add(path)
         if len(self._macrosteps) > MOST_MACROSTEPS:
-            endless = (
-                f"Machines sent each other {MOST_MACROSTEPS} events without coming to rest. Break the loop."
-            )
+            endless = f"Machines sent each other {MOST_MACROSTEPS} events without coming to rest. Break the loop."
             raise Defective(macrostep.fault(Broken(endless)))
         token = STEPPING.set(macrostep)
         try:

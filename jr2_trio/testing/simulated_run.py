@@ -68,9 +68,7 @@ class SimulatedRun:
             return
         saved = save(self.snapshot)
         try:
-            self.snapshot = restore(
-                chart or self.snapshot.root.chart, saved, self.snapshot.serial, self.moment
-            )
+            self.snapshot = restore(chart or self.snapshot.root.chart, saved, self.snapshot.serial, self.moment)
         except Misfit as misfit:
             raise DriftError(f"the saved run no longer fits: {misfit}") from None
         self.root.actor = self.snapshot.root

@@ -16,10 +16,11 @@ from jr2_trio.authoring.function import Function
 from jr2_trio.authoring.machine import Machine
 from jr2_trio.authoring.slots import EffectSlot, Slot
 from jr2_trio.authoring.values import as_json
-from jr2_trio.authoring.workspace import WorkspaceHandles
+from jr2_trio.authoring.workspace import BODY, WorkspaceHandles
+from jr2_trio.authoring.workspace_options import WorkspaceOptions
 from jr2_trio.charts.binding import attach
 from jr2_trio.outcomes import Outcome, Returned
-from jr2_trio.statechart.chart import ANY_EVENT, Chart, InvokeKind
+from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import PARTIES, Party
 from jr2_trio.statechart.signals import Deliver, Done, Failure, Fault, Path, Settle
 from jr2_trio.statechart.snapshot import Actor, Invocation
@@ -159,7 +160,7 @@ class Simulation(Generic[C]):
         """Send an event, and return whether it moved anything.
 
         It goes through the open Gate or the Agent that may send it, and `by` says which, as a Gate's id or an
-        Agent. If none may, it goes with no sender to this Machine, or to the one below that handles it.
+        Agent. If none may, it goes with no sender to this Machine, or to its body if it is a `workspace()`.
         """
         data = payload_of(event, "send")
         name, actor = event.type, self._tracked.actor
@@ -177,7 +178,7 @@ class Simulation(Generic[C]):
             if len(moving) > 1:
                 _only([sent.path for sent in moving], name)
             return bool(moving) and self._run.take(moving[0])
-        return by is None and self._run.take(Deliver(self._handler(name), name, data))
+        return by is None and self._run.take(Deliver(self._inside_workspaces(actor), name, data))
 
     def advance(self, duration: Duration) -> None:
         """Move the clock on, firing each timer of the run when its time comes."""
@@ -228,28 +229,19 @@ class Simulation(Generic[C]):
         others = ", ".join(map(_name_of, parties)) or "none"
         raise LookupError(f'{self!r} has no open Gate or Turn "{name}". It has: {others}.')
 
-    def _handler(self, name: str) -> Path:
-        """The topmost Machine that is in a state with a route for the event."""
-        found: list[Path] = []
-        for path, actor in self._machines():
-            if any(name in state.on or ANY_EVENT in state.on for state in actor.active.states):
-                if path == self._path:
-                    return path
-                if not found or path[: len(found[-1])] != found[-1]:
-                    found.append(path)
-        return _only(found, name) if found else self._path
+    def _inside_workspaces(self, actor: Actor) -> Path:
+        path = self._path
+        while isinstance(getattr(actor.chart.source, "wrapper", None), WorkspaceOptions) and BODY in actor.children:
+            path, actor = (*path, BODY), actor.children[BODY]
+        return path
 
     def _running(self, slot: Runnable) -> Iterator[tuple[Path, str | None, Invocation | Actor]]:
         name = _slot_name(slot)
         for path, actor in self._machines():
             if not isinstance(slot, Machine):
-                yield from (
-                    (path, None, each) for each in actor.invocations.values() if each.invoke.src == name
-                )
+                yield from ((path, None, each) for each in actor.invocations.values() if each.invoke.src == name)
             for id, child in actor.children.items():
-                if name == (
-                    child.chart.id if isinstance(slot, Machine) else child.invoke and child.invoke.src
-                ):
+                if name == (child.chart.id if isinstance(slot, Machine) else child.invoke and child.invoke.src):
                     yield path, id, child
 
     def _the_one(self, slot: Runnable) -> tuple[Path, str | None, Invocation | Actor]:
