@@ -2,6 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeAlias
 
+from pydantic import JsonValue
 from typing_extensions import TypeVar
 
 from jr2_harness.outcomes import (
@@ -19,6 +20,10 @@ from jr2_harness.outcomes import (
 )
 
 __all__ = [
+    "CeilingHit",
+    "ChartDone",
+    "ChartOutcome",
+    "ChartRefused",
     "CommandOutcome",
     "DispatchOutcome",
     "DispatchRefused",
@@ -43,6 +48,7 @@ __all__ = [
 ]
 
 ValueT = TypeVar("ValueT", default=Any)
+CeilingName: TypeAlias = Literal["turns", "wallClock", "transitions", "fanOut", "size"]
 
 
 class Started(Outcome):
@@ -113,6 +119,42 @@ class Raised(Outcome):
         return f"raised {self.error}: {self.message}" if self.message else f"raised {self.error}"
 
 
+class ChartDone(Outcome):
+    """The Chart reached a final state."""
+
+    outcome: Literal["done"] = "done"
+    output: JsonValue = None
+
+    @property
+    def ok(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return "the Chart is done"
+
+
+class ChartRefused(Outcome):
+    """The Chart was not admitted, or referred to something absent. `report` has one line for each fault."""
+
+    outcome: Literal["refused"] = "refused"
+    report: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(["the Chart was refused:", *self.report])
+
+
+class CeilingHit(Outcome):
+    """The Chart was stopped at one of its ceilings."""
+
+    outcome: Literal["ceiling"] = "ceiling"
+    ceiling: CeilingName
+    detail: str
+
+    def __str__(self) -> str:
+        return f"the Chart hit its {self.ceiling} ceiling: {self.detail}"
+
+
+ChartOutcome: TypeAlias = ChartDone | ChartRefused | CeilingHit
 CommandOutcome: TypeAlias = Exited | TimedOut | Killed | Unknown
 HttpOutcome: TypeAlias = Response | Unreachable | Refused | Unknown
 PushOutcome: TypeAlias = Pushed | Rejected | Diverged | Unknown

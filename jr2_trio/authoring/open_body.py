@@ -5,12 +5,12 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, get_args, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias, get_args, get_type_hints
 
 from pydantic import BaseModel, Field, JsonValue, PydanticUserError, WithJsonSchema, create_model
 
 from jr2_harness.harness.wire import Access
-from jr2_trio.outcomes import Outcome
+from jr2_trio.outcomes import CeilingHit, ChartDone, ChartOutcome, ChartRefused
 from jr2_trio.wire.limits import CHART_BYTES
 
 from .agents import Agent, model_problem
@@ -29,48 +29,8 @@ ChartText: TypeAlias = Annotated[
 ]
 """The type of a field that holds a Chart: in a Machine's input, in its context, or in an Agent's pick."""
 
-CeilingName: TypeAlias = Literal["turns", "wallClock", "transitions", "fanOut", "size"]
-
 _LONGEST_WALL_CLOCK = (2**31 - 1) / 1000
 _BUILT_IN_SLOTS = ("gate", "fail")
-
-
-class ChartDone(Outcome):
-    """The Chart reached a final state."""
-
-    outcome: Literal["done"] = "done"
-    output: JsonValue = None
-
-    @property
-    def ok(self) -> bool:
-        return True
-
-    def __str__(self) -> str:
-        return "the Chart is done"
-
-
-class ChartRefused(Outcome):
-    """The Chart was not admitted, or referred to something absent. `report` has one line for each fault."""
-
-    outcome: Literal["refused"] = "refused"
-    report: list[str]
-
-    def __str__(self) -> str:
-        return "\n".join(["the Chart was refused:", *self.report])
-
-
-class CeilingHit(Outcome):
-    """The Chart was stopped at one of its ceilings."""
-
-    outcome: Literal["ceiling"] = "ceiling"
-    ceiling: CeilingName
-    detail: str
-
-    def __str__(self) -> str:
-        return f"the Chart hit its {self.ceiling} ceiling: {self.detail}"
-
-
-ChartOutcome: TypeAlias = ChartDone | ChartRefused | CeilingHit
 _OUTCOMES: dict[str, type[ChartOutcome]] = {"done": ChartDone, "refused": ChartRefused, "ceiling": CeilingHit}
 
 

@@ -8,7 +8,7 @@ from typing import Any, Final, NoReturn
 from pydantic import BaseModel, JsonValue
 from pydantic_core import from_json, to_json
 
-from jr2_trio.authoring.open_body import CeilingHit, CeilingName, ChartRefused
+from jr2_trio.outcomes import CeilingHit, CeilingName, ChartRefused
 from jr2_trio.statechart.chart import Ended
 from jr2_trio.statechart.signals import Failure, Fault
 from jr2_trio.wire.limits import CHART_DATA_BYTES, JSON_DEPTH, MIB
