@@ -8,6 +8,7 @@
   cancelled, or it sends one `agent.fault` and waits to be.
 """
 
+import logging
 import math
 import secrets
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ from .harness_link import Link, NoConversation, Refused, heard_in
 from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
 from .turn_limits import Limits, TurnFault
 from .workspace import enclosing_workspace
+
+log = logging.getLogger("jr2.agents")
 
 _MOST_READMISSIONS = 8
 _LOSS_NOTICE = 10
@@ -338,6 +341,9 @@ class _Turn:
             if not reason.startswith("Turn lost (Harness restarted"):
                 host.remember(continued_key(at.base), {"epoch": epoch + 1, "iid": None})
                 host.remember(notices_key(at.base), [_conversation_new(reason)])
+        # A Machine may route the fault and drop its reason, so that is also said here.
+        log.warning("run %s: the Turn of %s faulted: %r", host.run_id, self.agent.name, reason)
+        host.show("agent-fault", {"agent": self.agent.name, "reason": reason})
         host.send(AGENT_FAULT, {"instanceId": at.iid, "reason": reason})
 
 

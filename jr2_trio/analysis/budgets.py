@@ -10,7 +10,7 @@ def price_problem(model: str, config: Config) -> str | None:
     from jr2_harness.prices import has_price  # its price table is slow to load, and few Machines need it
 
     provider = config.all_providers().get(model.partition("/")[0])
-    if has_price(model, provider and provider.for_harness()):
+    if has_price(model, provider.for_harness() if provider else None):
         return None
     return (
         f"the price of {model} is not known, so a cost limit cannot hold. "
