@@ -79,6 +79,12 @@ async def instance_secret(kube: Kube, namespace: str) -> dict[str, bytes]:
     return secret_values(secret)
 
 
+async def pods_of(kube: Kube, namespace: str, workload: str) -> list[Pod]:
+    """Those that have not ended."""
+    listed = await kube.items(POD, namespace, labelSelector=f"{names.APP_LABEL}={workload}")
+    return [pod for pod in map(Pod.model_validate, listed) if not pod.ended]
+
+
 def version_of(deployment: Object | None) -> str | None:
     return deployment["metadata"].get("labels", {}).get(names.VERSION_LABEL) if deployment else None
 
@@ -92,8 +98,8 @@ def within_patience() -> Iterator[None]:
 
 
 async def _orchestrator_pod(kube: Kube, namespace: str) -> str:
-    for item in await kube.items(POD, namespace, labelSelector=f"{names.APP_LABEL}={names.ORCHESTRATOR}"):
-        if (pod := Pod.model_validate(item)).ready:
+    for pod in await pods_of(kube, namespace, names.ORCHESTRATOR):
+        if pod.ready:
             return pod.metadata.name
     raise ClusterUnreachable(
         f'cannot reach the Orchestrator: no pod of it is ready in namespace "{namespace}". '

@@ -22,10 +22,11 @@ SLOW = 600
 _PASSED_ON = ("KUBECONFIG", "JR2_BUILDER")
 
 
-def cluster_settings(**more):
-    """The arguments of the tests' `Cluster(...)`. A loaded machine is slow to start pods."""
+def cluster_section(**more):
+    """The tests' `Cluster(...)`, as source. A loaded machine is slow to start pods."""
     settings = {"registry": os.environ.get("JR2_TEST_REGISTRY"), "base_image": os.environ.get("JR2_TEST_BASE_IMAGE")}
-    return settings | {"start_timeout": "5m"} | more
+    settings |= {"start_timeout": "5m", **more}
+    return f"Cluster({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
 
 
 class Admin:
@@ -144,7 +145,7 @@ class Conformance(Deployment):
             config.write(
                 "\nfrom jr2_trio import Cluster, Sandbox\n\n"
                 "config = config.model_copy(update={\n"
-                f"    'cluster': Cluster(**{cluster_settings()!r}),\n"
+                f"    'cluster': {cluster_section()},\n"
                 "    'sandbox': Sandbox(resources={'limits': {'memory': '1Gi', 'cpu': '500m'}}),\n"
                 f"    'git': Git(credentials=[GitCredential(match={git.match!r}, token='GIT_TOKEN')]),\n"
                 f"    'ca_bundle': {str(git.ca_bundle)!r},\n"

@@ -8,6 +8,7 @@ from pydantic import Field
 from .section import Period, Section, Variable
 
 _Ref = Annotated[str, Field(pattern=r"^[a-z0-9][A-Za-z0-9._:/@-]*[A-Za-z0-9]$")]
+_Bytes = Annotated[str, Field(pattern=r"^[1-9][0-9]*[MGT]i$")]
 
 
 class Cluster(Section):
@@ -23,9 +24,12 @@ class Cluster(Section):
     """Existing PriorityClasses to use in place of jr2's."""
     manage_operator: bool = True
     """False if someone else installs the operator and its resource definitions."""
-    storage: Annotated[str, Field(pattern=r"^[1-9][0-9]*[MGT]i$")] = "1Gi"
+    memory: _Bytes = "1Gi"
+    """The Orchestrator's memory, reserved and limited."""
+    storage: _Bytes = "1Gi"
     """The size of the Orchestrator's volume."""
     storage_class: str | None = None
+    """The class of its volumes; the cluster's default if not given."""
     start_timeout: Period = "2m"
     """How long a Sandbox's pod may take to start once it has a node, pulling its images included."""
     variables: Sequence[Variable] = ()

@@ -81,7 +81,7 @@ def _orchestrator(needs: Needs, namespace: str, image: str) -> list[Object]:
         env=[*programs.TRUST_VARIABLES, *variables(HOME="/tmp", JR2_IMAGE_HASH=image.rpartition(":")[2])],
         envFrom=[{"secretRef": {"name": name}} for name in (ORCHESTRATOR_ENV, names.INSTANCE_SECRET)],
         ports=[{"name": "http", "containerPort": port}],
-        resources=sized("500m", "1Gi"),
+        resources=sized("500m", needs.config.cluster.memory),
         volumeMounts=[mount("state", "/var/lib/jr2"), mount("tmp", "/tmp"), programs.TRUST_MOUNT],
         # A stall of 30 s only takes it out of its Service. A restart is an outage, so that takes five minutes.
         readinessProbe=health_probe(port, period=2, failures=15),

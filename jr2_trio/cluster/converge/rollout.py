@@ -7,9 +7,10 @@ import trio
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.converge.diagnosis import diagnose
+from jr2_trio.cluster.deployed import pods_of
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
-from jr2_trio.cluster.kube.kinds import DAEMON_SET, POD, Object, known_kind
+from jr2_trio.cluster.kube.kinds import DAEMON_SET, Object, known_kind
 from jr2_trio.cluster.kube.views import Pod
 
 _POLL = 0.5
@@ -62,8 +63,7 @@ async def wait_rolled_out(kube: Kube, body: Object, limit: float, say: Callable[
             live = await kube.get(kind, namespace, name)
             if live is None:
                 raise ClusterError(f"{kind.name} {name} was deleted while it rolled out. Run `jr2 up` again.")
-            listed = await kube.items(POD, namespace, labelSelector=f"{names.APP_LABEL}={name}")
-            pods = [pod for pod in map(Pod.model_validate, listed) if not pod.ended]
+            pods = await pods_of(kube, namespace, name)
             current = [pod for pod in pods if pod.metadata.annotations.get(names.REVISION) == revision]
             if _is_done(live, pods, current):
                 return _verify_images(name, template, current)

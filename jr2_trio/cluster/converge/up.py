@@ -15,6 +15,7 @@ from jr2_trio.cluster import names
 from jr2_trio.cluster.blueprint import priority_class
 from jr2_trio.cluster.converge import fitness
 from jr2_trio.cluster.converge.applying import Applier, labelled, with_revision
+from jr2_trio.cluster.converge.diagnosis import diagnose
 from jr2_trio.cluster.converge.dialogue import Dialogue
 from jr2_trio.cluster.converge.down import instance_of
 from jr2_trio.cluster.converge.imaging import prepare_images
@@ -26,7 +27,7 @@ from jr2_trio.cluster.converge.rollout import wait_rolled_out
 from jr2_trio.cluster.converge.system import operator_objects, priority_classes
 from jr2_trio.cluster.converge.user_manifests import user_manifests
 from jr2_trio.cluster.converge.values import Values, mint_tokens
-from jr2_trio.cluster.deployed import open_orchestrator_url, version_of, within_patience
+from jr2_trio.cluster.deployed import open_orchestrator_url, pods_of, version_of, within_patience
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.images.delivery import Delivery, choose_platforms, kind_cluster
 from jr2_trio.cluster.images.map import ImageMap, read_image_map
@@ -37,9 +38,14 @@ from jr2_trio.cluster.kube.kinds import Object
 from jr2_trio.cluster.kube.secrets import secret, secret_values
 from jr2_trio.cluster.sweep import sweep_images
 from jr2_trio.sandbox.specs import size_of
+from jr2_trio.wire.errors import Jr2Error, Refused
 
 _OURS = f"{names.MANAGED_BY}={names.BY_UP}"
 _PREFLIGHT_PASSED = "jr2.dev/preflight-passed"
+_REFUSED_IN_THE_POD = (
+    "The code passed its check here and not in the Orchestrator's pod, which has only the packages in "
+    "pyproject.toml's dependencies and the variables in Cluster(variables=[...])."
+)
 _WORKLOADS = (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.DAEMON_SET)
 _PRUNED = (*_WORKLOADS, kinds.SERVICE, kinds.SECRET, kinds.ROLE_BINDING, kinds.ROLE, kinds.SERVICE_ACCOUNT)
 
@@ -95,8 +101,7 @@ class Up:
         if before and before.orchestrator not in (before.harness, images.orchestrator):
             say("the Orchestrator was restarted on a new image, with the Instance's dependencies")
 
-        async with open_orchestrator_url(kube, self.namespace) as url:
-            await self.publish(url, values.stored[names.INSTANCE_SECRET]["JR2_PUBLISH_TOKEN"].decode())
+        await self._publish(values)
         if before != images:
             await self._list_outdated_sandboxes(images)
             await sweep_images(kube, say, kept_on_nodes=[*before.by_role().values()] if before else [])
@@ -158,6 +163,20 @@ class Up:
         if newer := is_newer(installed, metadata.version(KIT)):
             self.dialogue.say(f"the operator is version {installed}, newer than this jr2, and is left as it is")
         return shared_objects(self.needs, images, operator=self.needs.config.cluster.manage_operator and not newer)
+
+    async def _publish(self, values: Values) -> None:
+        kube, namespace = self.kube, self.namespace
+        try:
+            async with open_orchestrator_url(kube, namespace) as url:
+                await self.publish(url, values.stored[names.INSTANCE_SECRET]["JR2_PUBLISH_TOKEN"].decode())
+        except Refused:
+            self.dialogue.say(_REFUSED_IN_THE_POD)
+            raise
+        except Jr2Error as error:
+            evidence = await diagnose(
+                kube, namespace, names.ORCHESTRATOR, await pods_of(kube, namespace, names.ORCHESTRATOR)
+            )
+            raise ClusterError(f"The Assembly was not published: {error}\n{evidence}") from None
 
     async def _prune(self, wanted: Iterable[Object]) -> None:
         """Delete what an earlier `up` made and this one did not, but for Secrets that live Sandboxes mount."""

@@ -111,7 +111,7 @@ class Values:
         return objects + list(self._push_secrets(clones))
 
     def _clone_credential(self, entry: GitCredential | None) -> dict[str, str]:
-        values = {}
+        values: dict[str, str] = {}
         if entry and entry.token and (token := os.environ.get(entry.token, "").strip()):
             values |= {"username": entry.username, "password": token}
         if key := self._ssh_key(entry):

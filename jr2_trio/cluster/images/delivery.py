@@ -4,13 +4,14 @@ import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.images.builder import Builder, find_builder, run_tool
 from jr2_trio.cluster.images.recipes import Recipe
 
 PLATFORMS = ("linux/amd64", "linux/arm64")
-USUAL_PLATFORM = PLATFORMS[0]
+USUAL_PLATFORM: Final = "linux/amd64"
 """What to build for when there is no cluster to ask."""
 
 

@@ -4,6 +4,7 @@ import os
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from jr2_trio.cluster.errors import ClusterUnreachable
@@ -40,18 +41,16 @@ def pod_access() -> Access:
 
 def kubeconfig_access(context: str | None) -> Access:
     """As a kubeconfig context, by default the current one. This blocks while an exec plugin runs."""
-    import yaml
-    from kubernetes import client, config
-
+    config = import_module("kubernetes.config")  # It is slow to import, and no pod has it.
     path = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    loaded = client.Configuration()
+    loaded = import_module("kubernetes.client").Configuration()
     try:
         name = context or config.list_kube_config_contexts(path)[1]["name"]
         config.load_kube_config(path, name, loaded)
         tls = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
         if loaded.cert_file:
             tls.load_cert_chain(loaded.cert_file, loaded.key_file)
-    except (config.ConfigException, yaml.YAMLError, OSError, ValueError) as error:
+    except Exception as error:  # The library checks no shapes, so a malformed file can raise anything.
         raise ClusterUnreachable(
             f"cannot reach the cluster: {path} gives no usable context ({error}). "
             "Set KUBECONFIG, or name a context with --context."

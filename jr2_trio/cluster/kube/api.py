@@ -1,6 +1,7 @@
 """Requests to the API server. Every failure is a `ClusterError`."""
 
 import json
+import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
@@ -90,14 +91,17 @@ class Kube:
         """Hand on each event until the server ends the watch. An `ERROR` event is raised."""
         query = {**query, "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
         async with self._open("GET", path, query=query, patience=WATCH_SECONDS + 30) as response:
-            rest = b""
+            rest, failure = b"", None
             # Split bytes, not text: `aiter_lines` also breaks at U+2028, which JSON strings may hold.
             async for chunk in response.aiter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for event in map(json.loads, lines):
                     if event["type"] == "ERROR":
-                        raise ApiError(event["object"]["code"], event["object"]["message"], f"watch {path}")
-                    on_event(event)
+                        failure = event["object"]  # The server ends the stream next.
+                    else:
+                        on_event(event)
+        if failure:
+            raise ApiError(failure["code"], failure["message"], f"watch {path}")
 
     async def call(
         self,
@@ -169,8 +173,19 @@ class Kube:
                 if response.status_code != 401:
                     break
         except httpx.TransportError as error:
-            raise self.unreachable(str(error) or type(error).__name__) from None
+            raise self.unreachable(_first_cause(error)) from None
         raise ApiError(response.status_code, refusal_reason(response.content), f"{_VERBS[method]} {path}")
+
+
+def _first_cause(error: BaseException) -> str:
+    """httpx wraps a failure of TLS or of the connection in errors that say nothing."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
+        if isinstance(error, trio.Cancelled):
+            return "it timed out"
+        if isinstance(error, ssl.SSLError):
+            break
+    return str(error) or type(error).__name__
 
 
 def refusal_reason(body: bytes) -> str:

@@ -20,7 +20,7 @@ from conformance.orchestrators import HOST, eventually
 from jr2_trio.cluster.images.recipes import DEFAULT_BASE
 from jr2_trio.cluster.kube import kinds
 from jr2_trio.testing.model import Reply, ScriptedModel
-from tests.cluster.deployment import Deployment, cluster_settings
+from tests.cluster.deployment import Deployment, cluster_section
 from tests.git_servers import https_git, ssh_git
 from tests.needs import need_shared
 
@@ -99,7 +99,6 @@ def instance_files(world):
         "jr2_config.py": f"""\
             from jr2_trio import Cluster, Config, Git, GitCredential, Sandbox, Secret
 
-            settings: dict = {cluster_settings(variables=["SSH_REPO", "API_URL"])!r}  # type: ignore[type-arg, unused-ignore]
             config = Config(
                 name="live",
                 git=Git(credentials=[GitCredential(match={world.git.match!r}, token="GIT_TOKEN")]),
@@ -110,7 +109,7 @@ def instance_files(world):
                 ],
                 ca_bundle="roots.pem",
                 sandbox=Sandbox(resources={{"limits": {{"memory": "1Gi", "cpu": 1}}}}),
-                cluster=Cluster(**settings),
+                cluster={cluster_section(variables=["SSH_REPO", "API_URL"])},
             )
         """,
         "pyproject.toml": f"""\

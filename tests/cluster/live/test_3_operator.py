@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from functools import partial
 
 import httpx
 import pytest
@@ -108,9 +109,7 @@ async def test_a_broken_watch_is_no_loss_and_misses_none(jr2, make_sandbox, nurs
     await trio.to_thread.run_sync(make_sandbox, "watched")
     access = kubeconfig_access(None)
     wire, losses = Wire(access.server), []
-    [listener] = await nursery.start(
-        lambda task_status: trio.serve_tcp(wire.relay, 0, host="127.0.0.1", task_status=task_status)
-    )
+    [listener] = await nursery.start(partial(trio.serve_tcp, wire.relay, 0, host="127.0.0.1"))
     relayed = dataclasses.replace(
         access,
         server=f"https://127.0.0.1:{listener.socket.getsockname()[1]}",
