@@ -146,13 +146,12 @@ class SandboxInfo:
 class Connection:
     """The way to one program.
 
-    `http` has the base url, no timeout and, for a Harness, the bearer. `key` is an Effector's signing key,
-    and `address` is what that Effector knows itself by. A program that dies is started again.
+    `http` has the base url, no timeout and, for a Harness, the bearer. `key` is an Effector's signing key.
+    A program that dies is started again.
     """
 
     http: httpx.AsyncClient
     key: str = ""
-    address: str = ""
 
 
 class Sandboxes(Protocol):
