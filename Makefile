@@ -26,6 +26,7 @@ test-cluster: $(READY)
 	$(BIN)/python -m tests.cluster.suite
 
 soak: $(READY)
+	$(BIN)/pytest tests/soak/crash_examples.py
 	$(BIN)/python -m tests.soak
 
 bench: $(READY)

@@ -13,6 +13,7 @@ An actor is `async def run(host, slot) -> JsonValue`, a task inside its state's 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
@@ -153,6 +154,9 @@ class Host(Protocol):
 
     def send(self, name: str, payload: Row, *, to: tuple[str, ...] = ()) -> None:
         """Send one of jr2's own events to the invoking Machine, or to the descendant of it at `to`."""
+
+    def uninterrupted(self) -> AbstractContextManager[None]:
+        """A short stretch that a shutdown waits for, such as between recording a send and making it."""
 
     def waits_on(self, what: str) -> None:
         """Say, for `jr2 status --tree`, what this task is waiting for."""

@@ -130,12 +130,13 @@ class Batch:
         self, status: Status, cause: Cause | None, *, output: bytes | None = None, problem: str | None = None
     ) -> None:
         """With a cause, all that the run was doing is ended; without, it is let go, to be resumed."""
+        problem = problem and problem[: limits.FAULT_LENGTH].encode(errors="replace").decode()
         self.row = self.row._replace(status=status, ended_at=self.moment.now, output=output, problem=problem)
         self.ended_by = cause
 
     def fail(self, fault: Fault, trigger: object = None) -> None:
         self.fault = fault
-        self.end("error", None, problem=fault.message[: limits.FAULT_LENGTH].encode(errors="replace").decode())
+        self.end("error", None, problem=fault.message)
         self.note("jr2.error", self.row.problem)
         self._keep(trigger)
 

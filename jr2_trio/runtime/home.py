@@ -43,8 +43,10 @@ class Home:
         """Why each run that is active in the store could not be restored."""
         self.busy: set[Run] = set()
         """The runs with mail, or a save in flight."""
+        self.sweeping: set[str] = set()
+        """The runs whose deletion is being saved."""
         self.stopping = False
-        self._being_read: dict[str, list[list[Run]]] = {}
+        self._being_read: dict[str, list[list[str]]] = {}
         self._nursery = nursery
         self._context = contextvars.copy_context()
         self._rested: trio.Event | None = None
@@ -58,28 +60,34 @@ class Home:
     def release(self, run: Run) -> None:
         if self.runs.get(run.row.id) is run:
             del self.runs[run.row.id]
-            for released in self._being_read.get(run.row.id, ()):
-                released.append(run)
+            self.rows_changed(run.row.id)
         self.rest(run)
 
+    def rows_changed(self, run_id: str) -> None:
+        for changes in self._being_read.get(run_id, ()):
+            changes.append(run_id)
+
     @contextmanager
-    def noticing_release(self, run_id: str) -> Iterator[list[Run]]:
-        """A run that was hosted and released during a read of its rows may have changed them since."""
-        released: list[Run] = []
-        self._being_read.setdefault(run_id, []).append(released)
+    def noticing_changes(self, run_id: str) -> Iterator[list[str]]:
+        """What was read of a run is stale if, meanwhile, it was hosted and released, or swept."""
+        changes: list[str] = []
+        self._being_read.setdefault(run_id, []).append(changes)
         try:
-            yield released
+            yield changes
         finally:
-            if others := [each for each in self._being_read.pop(run_id) if each is not released]:
+            if others := [each for each in self._being_read.pop(run_id) if each is not changes]:
                 self._being_read[run_id] = others
 
     def rest(self, run: Run) -> None:
         self.busy.discard(run)
+        self.recheck()
+
+    def recheck(self) -> None:
         if self._rested is not None:
             self._rested.set()
 
     async def wait_rested(self) -> None:
-        """Return when next a run has nothing left to save."""
+        """Return when next a run has nothing left to save, or an actor has made its send."""
         self._rested = trio.Event()
         await self._rested.wait()
 

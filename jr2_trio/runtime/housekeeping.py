@@ -38,8 +38,14 @@ async def sweep(home: Home) -> None:
             if run_id not in home.runs
         ]:
             save = Save(0)
-            for run, _ in expired:
+            for run, run_id in expired:
                 save.forget(run)
-            await home.store.save(save)
+                home.sweeping.add(run_id)
+            try:
+                await home.store.save(save)
+            finally:
+                for _, run_id in expired:
+                    home.rows_changed(run_id)
+                home.sweeping.clear()
     except StoreError as error:
         log.warning("ended runs were not swept, since %s", error)

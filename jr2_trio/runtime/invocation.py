@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -30,6 +31,7 @@ class Running:
 
     catch_up: Callable[[], Awaitable[None]] | None = None
     task: trio.lowlevel.Task | None = None
+    _is_sending = False
 
     def __init__(self, run: Run, path: Path, entry: LedgerRow, slot: Slot, input: Any) -> None:
         self._run, self.path, self.entry, self.slot, self.input = run, path, entry, slot, input
@@ -61,8 +63,19 @@ class Running:
 
     @property
     def is_calling(self) -> bool:
-        """Whether this is an `@effect` in mid-call, which stopping would leave with an unknown outcome."""
-        return self.slot.kind == "function" and self.row.get("due", 0) <= self._run.home.clock.now()
+        """Whether stopping this now would leave its outcome unknown."""
+        if self.slot.kind == "function":
+            return bool(self.row.get("due", 0) <= self._run.home.clock.now())
+        return self._is_sending
+
+    @contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        self._is_sending = True
+        try:
+            yield
+        finally:
+            self._is_sending = False
+            self._run.home.recheck()
 
     def settle(self, batch: Batch, result: Done | Fault) -> None:
         batch.settle(self.path, self.entry, result)

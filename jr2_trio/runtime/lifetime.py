@@ -97,6 +97,7 @@ async def _start_upkeep(home: Home, nursery: trio.Nursery) -> None:
 async def _drain(home: Home) -> None:
     """Give the `@effect`s that are being called time to end, and save all that is in hand."""
     with trio.move_on_after(GRACE_SECONDS):
+        await trio.lowlevel.checkpoint()  # a run that was hosted a moment ago has yet to look at its mail
         await _while(home, lambda run: run.tasks.is_calling)
     with trio.move_on_after(_DUTY_GRACE_SECONDS):  # the rest are done at the next start
         await _while(home, lambda run: bool(run.duties))

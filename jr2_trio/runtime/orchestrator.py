@@ -193,15 +193,15 @@ class Orchestrator:
         """With no checkpoint between this and its use, the answer is current."""
         home = self.home
         while run_id not in home.runs:
-            with home.noticing_release(run_id) as released:
+            with home.noticing_changes(run_id) as changes:
                 stored = await self._stored(run_id)
-            if run_id not in home.runs and not released:
+            if run_id not in home.runs and not changes:
                 return stored
         return home.runs[run_id]
 
     async def _stored(self, run_id: str) -> StoredRun:
         stored = await self.home.store.read(reads.by_id, run_id)
-        if stored is None:
+        if stored is None or run_id in self.home.sweeping:
             raise NotFound(f"there is no run {run_id!r:.100}. An ended run is kept only for a time.")
         return stored
 
@@ -260,7 +260,9 @@ class Orchestrator:
     def _observations(self, workflow: str) -> list[RunObservation]:
         return [views.live_status(run, with_context=False).observed() for run in self._live(workflow)]
 
-    async def gates(self, *, workflow: str | None = None, meta: Mapping[str, Any] | None = None) -> list[OpenGate]:
+    async def gates(
+        self, *, workflow: str | None = None, meta: Mapping[str, Any] | None = None, limit: int | None = None
+    ) -> list[OpenGate]:
         """The open Gates, oldest run first, whose `meta` has all of these items."""
         found = []
         for count, run in enumerate(self._live(workflow), 1):
@@ -269,6 +271,8 @@ class Orchestrator:
                 if all(key in has and has[key] == value for key, value in (meta or {}).items()):
                     view = views.gate_view(gate, run.moment())
                     found.append(OpenGate(**view.__dict__, run_id=run.row.id, workflow=run.row.workflow))
+                    if len(found) == limit:
+                        return found
             if count % _VIEWS_AT_ONCE == 0:
                 await trio.lowlevel.checkpoint()
         return found

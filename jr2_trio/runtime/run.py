@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import trio
@@ -112,8 +113,8 @@ class Run:
         return request.answer
 
     def _rouse(self) -> None:
-        self.home.busy.add(self)
         if self._wake is not None:
+            self.home.busy.add(self)
             self._wake.set()
 
     async def wait_saved(self) -> None:
@@ -130,6 +131,7 @@ class Run:
                 self.tasks.plant(nursery)
                 while True:
                     if self._reports or self._due or self._requests:
+                        self.home.busy.add(self)
                         requests = self._requests[:REQUESTS_PER_SAVE]
                         del self._requests[:REQUESTS_PER_SAVE]
                         await self._take(requests)
@@ -154,10 +156,7 @@ class Run:
         try:
             batch, save = self._apply(reports, due, requests)
         except Exception as error:  # a value that cannot be saved, or a fault of jr2's own
-            batch = Batch(self)
-            if self.row.status == "active":
-                batch.fail(Fault(f"its step could not be saved: {type(error).__name__}: {error}", error))
-            save = save_of(batch, starts_work=False)
+            batch, save = self._salvage(reports, error)
             for request in requests:
                 request.refusal = RequestError(f"run {self.row.id} hit a defect, and did not take this: {error}")
         if save.rows:
@@ -189,6 +188,24 @@ class Run:
             except RequestError as refusal:
                 request.refusal = refusal
         return batch, save_of(batch, starts_work=not self.home.stopping)
+
+    def _salvage(self, reports: list[Report], error: Exception) -> tuple[Batch, Save]:
+        """End the run `error`, keeping each report that can be saved, so that no outcome in hand is lost."""
+
+        def failed_with(*kept: Report) -> tuple[Batch, Save]:
+            batch = Batch(self)
+            if self.row.status == "active":
+                batch.fail(Fault(f"its step could not be saved: {type(error).__name__}: {error}", error))
+            for report in kept:
+                report(batch)
+            return batch, save_of(batch, starts_work=False)
+
+        sound = []
+        for report in reports:
+            with suppress(Exception):
+                failed_with(report)
+                sound.append(report)
+        return failed_with(*sound)
 
     async def _save(self, save: Save) -> None:
         probe = self.home.probe
