@@ -60,7 +60,7 @@ def send_to(child_id: str, event: Event, *, after: Duration | None = None, id: s
 
 
 def _is_invoked_by_entering(step: Macrostep, child_id: str) -> bool:
-    return step.state is not None and any(invoke.id == child_id for invoke in step.state.invokes)
+    return step.entering is not None and any(invoke.id == child_id for invoke in step.entering.invokes)
 
 
 def send_parent(event: Event) -> None:
@@ -91,7 +91,7 @@ def spawn(machine: Machine[Any, Any, Any], *, id: str | None = None, input: obje
         raise ValueError(f"a child's id is printable text of 1 to {_LONGEST_ID} characters; got {id!r:.300}.")
     if step.has_child(id):
         raise ValueError(f'a child with the id "{id}" is live already. Stop it first, or use another id.')
-    step.deferred.append(StartChild(id, invoke, as_json(input)))
+    step.start_child(StartChild(id, invoke, as_json(input)))
     return id
 
 

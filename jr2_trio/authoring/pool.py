@@ -165,7 +165,7 @@ class Pool:
         return replace(self, inner=inner).machine()
 
     def machine(self) -> Machine[PoolContext, Any, Any]:
-        output: Any = PoolOutput.__class_getitem__(self.inner.output_model or Any)  # type: ignore[arg-type]
+        output: Any = PoolOutput.__class_getitem__(self.inner.output_model or Any)
         machine = Machine(self.id, context=PoolContext, input=self.input, output=output, init=self._begin)
         machine.wrapper = self
         choosing, saturated, parked = map(machine.state, ("choosing", "saturated", "parked"))

@@ -28,7 +28,7 @@ class Broken(Exception):
     """A defect whose message says it all."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class StartChild:
     id: str
     invoke: Invoke
@@ -75,6 +75,8 @@ class Macrostep:
     """The class and the payload of each event given to `emit`."""
     state: Node | None = None
     """The state whose code is running."""
+    entering: Node | None = None
+    """The state whose entry actions are running. Its children are about to start."""
     _context: Any = _UNLOADED
     _acted = False
     _raised: deque[tuple[str | Node, object]] | None = None
@@ -85,6 +87,7 @@ class Macrostep:
         self.actor = actor
         self.plans: list[Plan] = []
         self.deferred: list[Deferred] = []
+        self._child_changes: dict[str, StartChild | None] = {}
         self.payload: object = None
         self.began_at = shared.serial
 
@@ -241,7 +244,9 @@ class Macrostep:
         for entry in plan.entries:
             state = entry.state
             if state.entry:
+                self.entering = state
                 self._act(state, state.entry)
+                self.entering = None
             if entry.fresh and (state.invokes or state.delays):
                 self._start_state(state)
             for completed in entry.completes:
@@ -285,7 +290,7 @@ class Macrostep:
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             fault = self.fault(error, f"the input of {invoke.src}: ")
         if invoke.kind is InvokeKind.MACHINE:
-            self.deferred.append(StartChild(invoke.id, invoke, input, fault))
+            self.start_child(StartChild(invoke.id, invoke, input, fault))
             return
         serial = self.shared.next_serial()
         self.actor.invocations = {**self.actor.invocations, serial: Invocation(serial, invoke, input)}
@@ -332,17 +337,33 @@ class Macrostep:
         self._drop_timers([t.serial for t in timers if isinstance(t.what, Delayed) and t.what.id == id])
 
     def has_child(self, id: str) -> bool:
-        for work in reversed(self.deferred):
-            if isinstance(work, StartChild | StopChild) and work.id == id:
-                return isinstance(work, StartChild)
+        if id in self._child_changes:
+            return self._child_changes[id] is not None
         return id in self.actor.children
 
+    def start_child(self, start: StartChild) -> None:
+        self._child_changes[start.id] = start
+        self.deferred.append(start)
+
     def stop_child(self, id: str) -> None:
-        for index, work in enumerate(self.deferred):
-            if isinstance(work, StartChild) and work.id == id:
+        start, self._child_changes[id] = self._child_changes.get(id), None
+        if start is None:
+            self.deferred.append(StopChild(id))
+            return
+        # It never starts, and its mail must not reach a successor with the same id.
+        self.deferred.remove(start)
+        for index, work in reversed(list(enumerate(self.deferred))):
+            if work == StopChild(id):
+                break
+            if isinstance(work, Deliver) and work.path == (*self.path, id):
                 del self.deferred[index]
-                return
-        self.deferred.append(StopChild(id))
+
+    def break_down(self, error: BaseException) -> None:
+        """End the Machine with a defect. Even if a parent catches it, nothing of this macrostep goes out."""
+        self.ending = self.fault(error)
+        self.deferred.clear()
+        del self.shared.emitted[len(self.shared.emitted) - len(self.emits) :]
+        self.emits = ()
 
     def fault(self, error: BaseException, doing: str = "") -> Fault:
         """A defect of this Machine, saying where it was."""

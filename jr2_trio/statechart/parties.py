@@ -133,8 +133,9 @@ class Party:
         actor, state = self.actor, self.invocation.invoke.state
         if not state.children:
             return True
-        invokes = (running.invoke for running in (*actor.invocations.values(), *actor.children.values()))
-        if any(invoke is not None and invoke.state.within(state) for invoke in invokes):
+        invokes = [running.invoke for running in actor.invocations.values()]
+        invokes += [child.invoke for child in actor.children.values() if child.invoke is not None]
+        if any(invoke.state.within(state) for invoke in invokes):
             return False
         for timer in actor.timers.values():
             what = timer.what

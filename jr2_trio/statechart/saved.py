@@ -6,7 +6,7 @@ Each live Machine is saved as two JSON texts: its context, and its *place*:
      "by": [state keys, slot, n],                 how its parent runs it; the state is null for a spawn
      "history": {state keys: [state keys]},
      "invocations": [[serial, state keys, slot, n, input]],
-     "timers": [[serial, deadline, seconds, {"state", "key"} or {"event", "data", "to", "id"}]],
+     "timers": [[serial, deadline, seconds, {"state", "key", "targets"} or {"event", "data", "to", "id"}]],
      "binding": Chart text, "spent": [turns, microsteps]}
 
 `n` tells apart several invokes of one slot on one state. Empty fields are left out.
@@ -18,7 +18,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from .chart import Chart, Invoke, InvokeKind, Node, NodeKind, Spent
+from .chart import Chart, Delay, Invoke, InvokeKind, Node, NodeKind, Spent
 from .configuration import Configuration
 from .macrostep import Macrostep, Shared
 from .scope import STEPPING
@@ -66,7 +66,7 @@ def _address(invoke: Invoke) -> tuple[str, str, int]:
 
 def _purpose(what: After | Delayed) -> dict[str, Any]:
     if isinstance(what, After):
-        return {"state": what.state.keys, "key": what.delay.key}
+        return {"state": what.state.keys, "key": what.delay.key, "targets": [t.keys for t in _targets(what.delay)]}
     return {"event": what.name, "data": what.data, "to": what.to, "id": what.id}
 
 
@@ -170,14 +170,29 @@ def _invocations(chart: Chart, saved: Any) -> Iterator[Invocation]:
 
 
 def _timers(chart: Chart, saved: Any) -> Iterator[Timer]:
+    delays = _match_delays(chart, {serial: what for serial, _, _, what in saved if "key" in what})
     for serial, deadline, seconds, what in saved:
         if "event" in what:
             yield Timer(serial, deadline, seconds, Delayed(what["event"], what["data"], what["to"], what["id"]))
-            continue
-        state = _state(chart, what["state"])
-        for delay in state.delays:
-            if delay.key == what["key"]:
-                yield Timer(serial, deadline, seconds, After(state, delay))
+        elif serial in delays:
+            yield Timer(serial, deadline, seconds, After(_state(chart, what["state"]), delays[serial]))
+
+
+def _match_delays(chart: Chart, timers: Mapping[int, Mapping[str, Any]]) -> dict[int, Delay]:
+    """A key may be only a position, and removing a reminder must not hand its deadline to an expiry."""
+    matched: dict[int, Delay] = {}
+    for by_key, by_targets in ((True, True), (False, True), (True, False)):
+        for serial, what in timers.items():
+            targets = [_find(chart, keys) for keys in what.get("targets", ())]
+            for delay in _state(chart, what["state"]).delays:
+                fits = (not by_key or delay.key == what["key"]) and (not by_targets or _targets(delay) == targets)
+                if fits and serial not in matched and delay not in matched.values():
+                    matched[serial] = delay
+    return matched
+
+
+def _targets(delay: Delay) -> list[Node]:
+    return [target for transition in delay.transitions for target in transition.targets]
 
 
 def _open_new_gates(macrostep: Macrostep) -> None:

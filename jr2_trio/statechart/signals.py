@@ -23,7 +23,7 @@ class Failure:
         return self.reason
 
     def as_output(self) -> JsonValue:
-        return {"reason": self.reason} | ({} if self.detail is None else {"detail": self.detail})
+        return {"reason": self.reason} if self.detail is None else {"reason": self.reason, "detail": self.detail}
 
 
 @dataclass(frozen=True, slots=True)

@@ -148,8 +148,7 @@ class _Tree:
             macrostep.ending = Done(ended.output)
             macrostep.deferred.clear()
         except (Exception, SystemExit) as error:
-            macrostep.ending = macrostep.fault(error)
-            macrostep.deferred.clear()
+            macrostep.break_down(error)
         finally:
             STEPPING.reset(token)
         if macrostep.turns or actor.chart.ceilings:
@@ -208,8 +207,10 @@ class _Tree:
         early: list[Signal] = []  # mail for a child that has yet to start
         for work in macrostep.deferred:
             if self._to_change(path) is not actor:
-                return
-            if isinstance(work, StopChild):
+                # What it sent has got it stopped. The rest of its mail to its parent is on the way already.
+                if isinstance(work, Deliver) and work.path == path[:-1]:
+                    self.run(work.path, work)
+            elif isinstance(work, StopChild):
                 if work.id in actor.children:
                     self._remove_child(path, actor, work.id)
             elif isinstance(work, StartChild):

@@ -131,14 +131,14 @@ class SimulatedRun:
         self.moment.now = until
 
     def _next_due(self, until: float) -> tuple[float, Signal] | None:
-        first: tuple[float, int, Path] | None = None
+        first: tuple[float, int, float, Path] | None = None
         for path, actor in self.snapshot.root.walk():
             for running in actor.invocations.values():
                 slot = running.invoke.slot
                 if running.invoke.kind is InvokeKind.SERVICE and slot.settles:
                     return self.moment.now, Settle(path, running.serial, Done(slot.simulated(running.input)))
             for timer in actor.timers.values():
-                due = (round(timer.deadline, 5), timer.serial, path)
+                due = (round(timer.deadline, 5), timer.serial, timer.deadline, path)
                 if timer.deadline <= until + _ROUNDING and (first is None or due < first):
                     first = due
-        return first and (first[0], Fire(first[2], first[1]))
+        return first and (first[2], Fire(first[3], first[1]))

@@ -41,7 +41,7 @@ def simulate(machine: Machine[C, Any, Any], input: object = None) -> "Simulation
     """
     chart = _loaded(machine)
     fields = root_input(machine, input, INSTANCE_ID)
-    handles = machine.context_model and machine.context_model.model_fields.get("workspace")
+    handles = machine.context_model.model_fields.get("workspace") if machine.context_model else None
     if handles and handles.annotation is WorkspaceHandles:
         fields.setdefault("workspace", as_json(_HANDLES))
     run = SimulatedRun(chart, fields)
@@ -206,7 +206,7 @@ class Simulation(Generic[C]):
         A running `@effect` settles `unknown` unless it is idempotent. All else goes on, as it would in its
         own process. Raises `DriftError` if the run does not fit, and leaves it as it was.
         """
-        self._run.restart(machine and _loaded(machine))
+        self._run.restart(_loaded(machine) if machine else None)
 
     # Looking below
 

@@ -38,7 +38,7 @@ def oracle():
 def test_random_charts_do_what_xstate_does_with_or_without_restarts(oracle, first):
     cases = [case(seed) for seed in range(first, min(first + BATCH, CHARTS))]
     lines = "".join(json.dumps(each) + "\n" for each in cases)
-    answers = subprocess.run(oracle, input=lines, stdout=subprocess.PIPE, text=True, check=True, timeout=150).stdout
+    answers = subprocess.run(oracle, input=lines, stdout=subprocess.PIPE, text=True, check=True).stdout
     for each, answer in zip(cases, answers.splitlines(), strict=True):
         machine = Builder(each["machine"]).machine
         for restarts in (False, True):

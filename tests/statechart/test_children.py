@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from jr2_trio import Event, Machine, current_child, send_parent, send_to, spawn, stop
+from jr2_trio import Event, Machine, current_child, emit, send_parent, send_to, spawn, stop
 from jr2_trio.testing import simulate
 
 
@@ -67,6 +67,14 @@ def test_an_uncaught_failure_is_the_runs_output():
     sim = parent()
     sim.child("worker").send(GiveUp())
     assert sim.output == {"reason": "too hard", "detail": {"tries": 2}}
+
+
+def test_what_a_child_emitted_on_its_way_to_a_caught_defect_is_dropped():
+    child, machine = Machine("child"), Machine("m")
+    child.on_entry(lambda _: (emit(Crash()), 1 / 0))
+    machine.on_entry(lambda _: emit(Hello()))
+    machine.invoke(child).on_error(do=lambda *_: emit(Finish()))
+    assert simulate(machine).emitted == [Hello(), Finish()]
 
 
 def test_a_failure_with_no_reason_is_a_defect():

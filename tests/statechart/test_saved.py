@@ -44,6 +44,24 @@ def test_a_rename_without_was_is_refused_with_the_fix_and_the_run_goes_on():
     assert sim.send(Go())
 
 
+@pytest.mark.parametrize(("before", "after"), [(True, False), (False, True)])
+def test_adding_or_removing_a_reminder_does_not_move_the_expiry(before, after):
+    def build(reminds):
+        machine = Machine("m")
+        waiting = machine.state("waiting")
+        if reminds:
+            waiting.after("1d", do=lambda _: None)
+        waiting.after("7d", to=machine.final("expired"))
+        return machine
+
+    sim = simulate(build(before))
+    sim.restart(build(after))
+    sim.advance("6d")
+    assert sim.value == "waiting"
+    sim.advance("1d")
+    assert sim.value == "expired"
+
+
 def test_history_follows_a_rename():
     def build(key, **was):
         machine = Machine("m")

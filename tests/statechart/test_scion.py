@@ -47,7 +47,7 @@ class Scxml:
         for transition in element.findall("transition"):
             options = {
                 "to": self.targets(transition),
-                "when": lambda *_, condition=transition.get("cond"): condition != "false",
+                "when": (lambda *_: False) if transition.get("cond") == "false" else None,
                 "do": self.action(transition),
                 "reenter": transition.get("type") != "internal",
             }

@@ -14,16 +14,20 @@ def case(seed, *, inner_history=False):
     """With `inner_history`, a state may target the history of one that it is in. xstate can lose states then."""
     dice = random.Random(seed)
     script = [dice.choice(EVENTS) if dice.random() < 0.75 else dice.randint(5, 120) for _ in range(14)]
-    return {"seed": seed, "machine": _Generator(dice, "m", 0, inner_history).machine(), "script": script}
+    return {
+        "seed": seed,
+        "machine": _Generator(dice, "m", 0, inner_history, dice.sample(range(1, 512), 511)).machine(),
+        "script": script,
+    }
 
 
 class _Generator:
-    def __init__(self, dice, name, depth, inner_history):
+    def __init__(self, dice, name, depth, inner_history, offsets):
         self.inner_history = inner_history
         self.dice, self.name, self.depth = dice, name, depth
         self.states, self.parents, self.logged, self.invoked = [], {}, 0, []
         # Timers of different Machines that are due at one instant may fire in either order, so none are.
-        self.offset = dice.randint(1, 63) / 64
+        self.offsets, self.offset = offsets, offsets.pop() / 512
 
     def chance(self, probability):
         return self.dice.random() < probability
@@ -42,7 +46,7 @@ class _Generator:
 
     def child(self):
         return _Generator(
-            self.dice, f"{self.name}-{self.dice.getrandbits(20)}", self.depth + 1, self.inner_history
+            self.dice, f"{self.name}-{self.dice.getrandbits(20)}", self.depth + 1, self.inner_history, self.offsets
         ).machine()
 
     def state(self, parent, kind, level):
@@ -128,7 +132,8 @@ class _Generator:
             event, timer = self.dice.choice(EVENTS), self.dice.choice("xy")
             choices = [["raise", event], ["raise", event], ["cancel", timer]]
             choices += [["delay", event, timer, self.dice.randrange(10, 100, 10) + self.offset]]
-            choices += [["parent", event]] * (2 * (self.depth > 0))
+            # A child that gets itself stopped goes on starting its own children in xstate, and not in jr2.
+            choices += [["parent", event]] * (3 * (self.depth > 0 and not self.invoked))
             choices += [["send", event, child] for child in self.invoked]
             choices += [["spawn"], ["stop"], ["tell", event]] * (self.spawned is not None)
             actions.append(self.dice.choice(choices))

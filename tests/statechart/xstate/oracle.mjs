@@ -3,7 +3,7 @@
 import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
 
-const { and, createActor, createMachine, enqueueActions, stateIn } = createRequire(`${process.argv[2]}/`)("xstate");
+const { and, assign, createActor, createMachine, enqueueActions, stateIn } = createRequire(`${process.argv[2]}/`)("xstate");
 const FUEL = 25;
 const MOST_ACTIONS = 150;
 console.warn = () => {};
@@ -55,6 +55,8 @@ function build(spec, log) {
   const isEvent = ({ event }) => !event.type.startsWith("xstate.");
   // In jr2 the end of a child that has been stopped meanwhile moves nothing.
   const isLive = ({ context, event }) => context.live.includes(event.actorId);
+  const isCurrent = ({ context, event }) => event.output === context.entries[event.actorId];
+  const countEntry = (id) => assign({ entries: ({ context: { entries } }) => ({ ...entries, [id]: (entries[id] ?? 0) + 1 }) });
 
   function state(s) {
     if (s.type === "history") {
@@ -66,19 +68,28 @@ function build(spec, log) {
       type: s.type,
       initial: s.initial,
       states: Object.fromEntries(s.states.map((below) => [below.id, state(below)])),
-      entry: [...(child ? [note((live) => [...live, child])] : []), ...s.entry.map(action)],
+      entry: [...(child ? [countEntry(child), note((live) => [...live, child])] : []), ...s.entry.map(action)],
       exit: [...s.exit.map(action), ...(child ? [note((live) => live.filter((other) => other !== child))] : [])],
       on: Object.fromEntries(Object.entries(s.on ?? {}).map(([name, list]) => [name, transitions(list, isEvent)])),
       always: s.always?.length ? transitions(s.always) : undefined,
       after: Object.fromEntries((s.after ?? []).map(([delay, list]) => [delay, transitions(list)])),
       onDone: s.done?.length ? transitions(s.done) : undefined,
-      invoke: child && { id: child, src: build(s.invoke.machine, log), onDone: transitions(s.invoke.done) },
+      invoke: child && {
+        id: child,
+        src: build(s.invoke.machine, log),
+        input: ({ context }) => context.entries[child],
+        onDone: transitions(s.invoke.done, isCurrent),
+      },
     };
   }
 
   const root = state(spec.root);
   if (spawned) root.on["xstate.done.actor.w.*"] = transitions(spec.spawns.done, isLive);
-  return createMachine({ ...root, context: { count: 0, fuel: FUEL, spawned: 0, live: [] } });
+  return createMachine({
+    ...root,
+    context: ({ input }) => ({ count: 0, fuel: FUEL, spawned: 0, live: [], entries: {}, entry: input }),
+    output: ({ context }) => context.entry,
+  });
 }
 
 class Clock {
