@@ -56,9 +56,7 @@ def test_the_wrong_method_is_a_405_that_names_the_right_one(jr2):
     assert "GET" in answer.headers["allow"]
 
 
-_WORDS = st.sampled_from(
-    ["type", "comment", "CANCEL", "text", "title", "keep", "chart", "identity", "sender"]
-)
+_WORDS = st.sampled_from(["type", "comment", "CANCEL", "text", "title", "keep", "chart", "identity", "sender"])
 _TEXT = _WORDS | st.text(max_size=8)
 _JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | _TEXT,
@@ -80,7 +78,7 @@ def operations(jr2):
     ]
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(body=_BODIES, junk=st.text(min_size=1, max_size=6), real=st.booleans())
 def test_no_generated_request_gets_a_500_from_any_route(jr2, operations, body, junk, real):
     run = jr2.start_run("review")

@@ -8,11 +8,12 @@ from tests.needs import need_shared
 from .instances import git
 from .orchestrators import PATIENCE
 
-# The test command keeps a tally of its runs, says when it has begun, and lasts long enough to catch.
+# The test command keeps a tally of its runs, says when it has begun, and lasts until it is let go.
 PROJECT = {
     ".gitignore": "__pycache__/\n",
     "calc.py": "def add(a, b):\n    return a - b\n",
     "test_calc.py": """\
+        import os
         import time
         import unittest
 
@@ -24,7 +25,8 @@ PROJECT = {
                 with open("times-tested", "a") as tally:
                     tally.write("tested\\n")
                 print("the tests have begun", flush=True)
-                time.sleep(2)
+                while not os.path.exists("go"):
+                    time.sleep(0.05)
                 self.assertEqual(add(2, 3), 5)
     """,
 }
@@ -48,6 +50,9 @@ def test_a_fix_reaches_the_origin_through_a_kill_in_the_turn_in_the_tests_and_at
         assert any("the tests have begun" in frame.data for frame in frames), jr2.status(run)
         jr2.kill()
     jr2.start()
+    assert jr2.status(run)["children"][0]["value"] == "testing"
+    let_go = jr2.cli("ssh", run, "--", "sh", "-c", 'cd "$(dirname "$(find /work -name times-tested)")" && touch go')
+    assert let_go.returncode == 0, let_go.stderr
 
     gate = jr2.wait_gate(run)
     jr2.restart()

@@ -61,4 +61,5 @@ def load_dotenv() -> None:
         if binding.key is not None and binding.value is not None:
             values[binding.key] = binding.value
     for name, value in values.items():
-        os.environ.setdefault(name, value)
+        # As UTF-8 bytes, whatever the locale.
+        os.environ.setdefault(os.fsdecode(name.encode()), os.fsdecode(value.encode()))

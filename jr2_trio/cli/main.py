@@ -44,7 +44,7 @@ VERBS = {
         ("up", "up:up", "Deploy the Instance, or publish its code."),
         ("down", "down:down", "Remove the Instance from the cluster."),
         ("build", "build:build", "Build the images and write the manifests; apply nothing."),
-        ("kit", "kit:app", "Mirror the Kit's images."),
+        ("kit", "kit:app", "Build the Kit image for others to use."),
     ),
     "Other": (
         ("version", "version:version", "Show the versions here and on the Orchestrator."),

@@ -7,6 +7,7 @@ and one reader that stopped reading can hold up its end, since writes are shield
 import logging
 import socket
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import trio
@@ -41,9 +42,8 @@ async def serve(
     async with trio.open_nursery() as handlers:
         try:
             async with trio.open_nursery() as accepting:
-                accepting.start_soon(
-                    lambda: trio.serve_listeners(connections.handle, listeners, handler_nursery=handlers)
-                )
+                accept = partial(trio.serve_listeners, handler_nursery=handlers)
+                accepting.start_soon(accept, connections.handle, listeners)
                 task_status.started()
                 await until()
                 accepting.cancel_scope.cancel()
