@@ -194,3 +194,24 @@ async def test_a_feed_resumes_with_no_gap_and_no_repeat_even_after_a_restart(tmp
     async with until_killed(machine, tmp_path) as jr2, jr2.run(run.id).watch(after=last) as frames:
         await read(frames, 1000)
     assert numbers == list(range(1000))
+
+
+async def test_a_migration_that_fails_on_an_odd_file_name_drifts_its_run_and_stops_no_other(tmp_path):
+    def version(number):
+        machine = Machine("case", context=Log, version=number)
+        waiting = machine.state("waiting")
+        waiting.gate()
+        waiting.on(Approve, to=machine.final("done"))
+        return machine
+
+    new = version(2)
+
+    @new.migration(from_version=1)
+    def read_a_file(context):
+        raise OSError("no file \udcff")
+
+    async with until_killed(version(1), tmp_path) as jr2:
+        run = await jr2.start("case")
+    async with until_killed(new, tmp_path, on_drift="hold") as jr2:
+        await jr2.start("case")
+        assert (await jr2.run(run.id).wait()).status == "drifted"

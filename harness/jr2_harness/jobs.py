@@ -4,7 +4,7 @@ The Harness keeps its commands this way, and the Effector its Effects. Both have
 
     POST   /jobs/{id}           202 started; 200 the id is known, so nothing is started; 503 stopping
     GET    /jobs/{id}?after=N   200 a `Progress`, once there is news or after `LONG_POLL`; 404 unknown id
-    DELETE /jobs/{id}           200 asked to stop; 404 the id was unknown, and now can never start
+    DELETE /jobs/{id}           200 stop if you can, nobody is waiting; 404 the id was unknown, and now can never start
 
 An id starts at most once in a process's life. Nothing is kept on disk: an id that a new process does not know
 may have run in the old one, and it is the caller who decides what follows from that.
@@ -123,7 +123,7 @@ class Jobs:
 
     @property
     def busy(self) -> bool:
-        """Whether some job is running, or has an outcome that nobody has read."""
+        """Whether some job is running, or has an outcome that is wanted and unread."""
         return bool(self._owed)
 
     async def drain(self) -> None:
@@ -153,7 +153,7 @@ class Jobs:
             log.exception("job %s failed", id)
             outcome = Unknown(reason=f"jr2 hit an internal {type(error).__name__} while running it").wire()
         job.settle(outcome)
-        self._unread[id] = trio.current_time()
+        self._ended(id, read=job.stop.is_set())
 
     async def _follow(self, request: Request) -> Reply:
         """Without `after`, output is no news. With -1, it tells at once where the output ends."""
@@ -169,23 +169,29 @@ class Jobs:
             await job.wait_news(after)
         progress = job.progress(after)
         if id in self._owed and job.outcome is not None:
-            # The outcome stays a while: the reader may die before it has saved it.
-            self._unread.pop(id, None)
-            self._read[id] = trio.current_time()
-            job.output = Output()
-            self._release(id)
+            self._ended(id, read=True)
         return reply(progress)
 
     async def _stop(self, request: Request) -> Reply:
         id = request.params["id"]
         if id in self._jobs:
             self._jobs[id].stop.set()
+            if id in self._owed and self._jobs[id].outcome is not None:
+                self._ended(id, read=True)
             return reply(Progress())
         # A stop can overtake its start.
         self._jobs[id] = Job()
         self._jobs[id].settle(Unknown(reason="it was stopped before it began here").wire())
         self._unread[id] = trio.current_time()
         raise Refusal(404, "no such job")
+
+    def _ended(self, id: str, *, read: bool) -> None:
+        """An outcome that was read stays a while, since the reader may die before it has saved it."""
+        self._unread.pop(id, None)
+        (self._read if read else self._unread)[id] = trio.current_time()
+        if read:
+            self._jobs[id].output = Output()
+            self._release(id)
 
     def _release(self, id: str) -> None:
         self._owed.discard(id)

@@ -29,6 +29,8 @@ from .remote import OutOfReach, Place, open_job, oversize
 
 POLL_EVERY = 5.0
 _UNAVAILABLE_PAUSE = 0.5
+_AFTER_THE_KEY = (400, 404, 409, 422)
+"""Refusals that come only if the key has started no run. A 401, say, tells nothing of an earlier send."""
 _SHORTEST_REQUEST, _LONGEST_REQUEST = 5.0, 30.0
 
 
@@ -130,7 +132,7 @@ class _Foreign:
                 return Unreachable(reason=answer["reason"])
             if status < 300 and isinstance(body.get("runId"), str):
                 return Started(run=body["runId"])
-            if 300 <= status < 500:
+            if 300 <= status < 500 and (not in_doubt or status in _AFTER_THE_KEY):
                 return _refused(status, body)
             if trio.current_time() >= self._deadline:
                 return Unknown(reason=f"{self._origin} did not confirm the start: {_gist(answer)}")
@@ -166,6 +168,7 @@ class _Foreign:
         try:
             async with open_job(self._host.services, Place("Effector", None), str(uuid.uuid4())) as job:
                 await job.start(order)
+                await job.stop()  # It goes on, but nobody will come back for it if this task is cancelled.
                 return await job.outcome() or Unknown(reason="the Effector restarted").wire()
         except OutOfReach as error:
             return Unknown(reason=str(error)).wire()

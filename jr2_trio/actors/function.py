@@ -1,4 +1,4 @@
-"""The actor of an `@effect`. Its row, `{attempt, due}`, is written only when a call is to be tried again."""
+"""The actor of an `@effect`. Beyond the intent, it writes a row only when a call is to be made later."""
 
 import logging
 import math
@@ -10,6 +10,7 @@ import trio
 from pydantic import JsonValue, ValidationError
 
 from jr2_harness.scrub import Scrubber
+from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.function import CURRENT, CurrentEffect, Function, Misuse
 from jr2_trio.outcomes import Raised, TimedOut, Unknown
 from jr2_trio.wire.bodies import explain
@@ -27,9 +28,9 @@ _threads: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("jr2
 
 
 async def run(host: Host, slot: Function[Any]) -> JsonValue:
-    if host.resumed and not slot.idempotent:
+    if host.resumed and not slot.idempotent and not host.row.get("uncalled"):
         return Unknown(reason="the Orchestrator stopped while it was being called").wire()
-    secrets = _secrets(host, slot) if slot.secrets else {}
+    secrets = await _secrets(host, slot) if slot.secrets else {}
     # A thread that was abandoned at its timeout keeps this until it ends, so no retry overlaps it.
     one_thread = None if slot.is_async else trio.CapacityLimiter(1)
     show(host, slot.name, "started", slot.name)
@@ -75,6 +76,10 @@ async def _attempt(
         raise Defect(f"{slot.name}: {error}") from None
     except Exception as error:
         return _raised(host, slot, error, Scrubber(secrets))
+    except (trio.Cancelled, KeyboardInterrupt, SystemExit, GeneratorExit, BaseExceptionGroup):
+        raise
+    except BaseException as error:  # such as another event loop's cancellation, which must not end every run
+        raise Defect(f"{slot.name} raised {type(error).__name__}, which is not an Exception") from None
     finally:
         CURRENT.reset(token)
     if not finished:
@@ -113,14 +118,21 @@ def _raised(
     return Raised(error=type(error).__name__, message=message).wire(), error
 
 
-def _secrets(host: Host, slot: Function[Any]) -> dict[str, str]:
-    values = {}
-    for name in slot.secrets:
-        entry = host.services.config().secret(name)
-        if entry is None:
-            raise Defect(f'{slot.name}: the Config has no secret {name}. Add Secret(name="{name}") to its secrets.')
-        try:
-            values[name] = entry.read()
-        except LoadError as error:
-            raise Defect(f"{slot.name}: {error}") from None
+async def _secrets(host: Host, slot: Function[Any]) -> dict[str, str]:
+    """A missing value is a defect. The row then says that no call was made, so that a resume can make it."""
+    config = host.services.config()
+    try:
+        values = {name: _value(config, name) for name in slot.secrets}
+    except LoadError as error:
+        await host.record({**host.row, "uncalled": True})
+        raise Defect(f"{slot.name}: {error}") from None
+    if host.row.get("uncalled"):
+        await host.record({**host.row, "uncalled": False})
     return values
+
+
+def _value(config: Config, name: str) -> str:
+    entry = config.secret(name)
+    if entry is None:
+        raise LoadError(f'the Config lists no secret {name}. Add Secret(name="{name}") to its secrets.')
+    return entry.read()

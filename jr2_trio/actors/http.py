@@ -11,8 +11,10 @@ from jr2_trio.outcomes import Refused
 
 from .frames import show
 from .host import Defect, Host
-from .remote import Place, oversize, see_through
+from .remote import Place, end, oversize, see_through
 from .workspace import enclosing_workspace
+
+__all__ = ["end", "run"]
 
 
 async def run(host: Host, slot: Http[Any]) -> JsonValue:

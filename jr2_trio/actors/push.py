@@ -19,8 +19,10 @@ from jr2_trio.sandbox.pushing import push_refusal
 
 from .frames import show
 from .host import Defect, Host
-from .remote import OutOfReach, Place, open_job, oversize, see_through
+from .remote import OutOfReach, Place, end, open_job, oversize, see_through
 from .workspace import Workspace, enclosing_workspace
+
+__all__ = ["end", "run"]
 
 _MOST_PAIRS = 20
 _LONGEST_ARGUMENT = 100_000

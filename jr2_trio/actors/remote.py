@@ -24,7 +24,7 @@ from jr2_harness.serving.routes import MAX_BODY
 from jr2_trio.outcomes import Unknown
 from jr2_trio.sandbox.port import Connection, SandboxError, SandboxGone
 
-from .host import Defect, Duty, Host, Services
+from .host import Cause, Defect, Duty, Host, Row, Services
 
 PATIENCE = 60.0
 """How long a program may fail to answer before its work is given up."""
@@ -124,6 +124,18 @@ async def open_job(services: Services, place: Place, id: str, *, start: bool = T
         yield RemoteJob(connection, place, id)
 
 
+def _letting_go(host: Host, place: Place) -> Duty:
+    """For work that goes on when its state exits. Untold, the Effector would stay up to hand over its outcome."""
+    return Duty(f"job/{host.id}", {"sandbox": place.sandbox, "id": host.id})
+
+
+async def end(services: Services, data: Row, cause: Cause) -> None:
+    """Tell the Effector that nobody is waiting for a job."""
+    with suppress(SandboxError, OutOfReach):
+        async with open_job(services, Place("Effector", data["sandbox"]), data["id"], start=False) as job:
+            await job.stop()
+
+
 def oversize(order: BaseModel) -> str | None:
     """Why this order cannot be sent, if it is too large."""
     size = len(order.model_dump_json().encode())
@@ -141,14 +153,14 @@ async def see_through(
 ) -> dict[str, Any]:
     """Start `order` under the invocation's id, or find it again after a restart, and return its outcome.
 
-    It adds `sent` and `pinned` to the row, and keeps the row's other fields.
+    It adds `sent` and `pinned` to the row, and keeps the row's other fields. Without `on_exit` the duty is
+    to let go, so the actor's module must offer this module's `end`.
     """
     try:
         async with open_job(host.services, place, host.id) as job:
             after = -1 if host.row.get("sent") else 0
             if not host.row.get("sent"):
-                await host.record({**host.row, "sent": True}, on_exit=on_exit)
-                await job.start(order)
+                await _begin(host, job, order, on_exit or _letting_go(host, place))
             for _ in range(_MOST_STARTS):
                 if (outcome := await _follow(host, job, after, on_output)) is not None:
                     return outcome
@@ -168,6 +180,16 @@ async def see_through(
     except OutOfReach as error:
         reason = str(error)
     return Unknown(reason=reason).wire()
+
+
+async def _begin(host: Host, job: RemoteJob, order: BaseModel, on_exit: Duty) -> None:
+    with host.uninterrupted():  # A shutdown between the row and the start would leave it unknown.
+        await host.record({**host.row, "sent": True}, on_exit=on_exit)
+        try:
+            await job.start(order)
+        except (Defect, SandboxError):
+            await host.record({**host.row, "sent": False})  # It never arrived, so a resumed run may send it.
+            raise
 
 
 async def _follow(

@@ -150,6 +150,20 @@ async def test_a_secret_reaches_the_function_and_no_outcome_log_or_store(tmp_pat
     assert not any(canary.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
+async def test_a_call_that_lacked_its_secret_is_made_when_the_run_is_resumed(tmp_path, monkeypatch):
+    @effect(secrets=["LATE_KEY"])
+    async def use() -> int:
+        return len(current_effect().secret("LATE_KEY"))
+
+    config = Config(name="test", secrets=[Secret(name="LATE_KEY")])
+    async with until_killed(running(use), tmp_path, config=config) as jr2:
+        run = await jr2.start("one")
+        assert "LATE_KEY is not set" in (await run.wait()).fault
+        monkeypatch.setenv("LATE_KEY", "0123456789")
+        await run.resume()
+        assert (await run.wait()).output == {"outcome": "returned", "value": 10}
+
+
 async def missing_dep() -> None:
     current_effect().dep(threading.Event)
 
@@ -177,6 +191,10 @@ async def half_a_character() -> str:
 async def wrong_input(count: int) -> None: ...
 
 
+def cancelled_elsewhere() -> None:
+    raise type("CancelledError", (BaseException,), {})
+
+
 async def exits() -> None:
     raise SystemExit(3)
 
@@ -192,6 +210,7 @@ async def exits() -> None:
         (half_a_character, "does not fit its annotation"),
         (wrong_input, "does not fit count"),
         (exits, "SystemExit"),
+        (cancelled_elsewhere, "raised CancelledError"),
     ],
 )
 async def test_a_defect_ends_the_run_with_its_cause(tmp_path, function, cause):
