@@ -15,7 +15,13 @@ pytestmark = pytest.mark.timeout(3600)
 PROJECT = {
     ".gitignore": "__pycache__/\n",
     "answer": "41\n",
-    "test_it.py": "import unittest\nclass It(unittest.TestCase):\n    def test(self): assert '42' in open('answer').read()\n",
+    "test_it.py": """\
+        import unittest
+
+        class It(unittest.TestCase):
+            def test(self):
+                assert "42" in open("answer").read()
+    """,
 }
 
 
@@ -40,6 +46,7 @@ def example(name):
 
 def expect(value):
     def check(trial):
+        print(trial.point, flush=True)
         assert trial.value == value
 
     return check
@@ -51,8 +58,7 @@ async def test_triage_asks_the_model_once_wherever_it_crashes(model):
         run = await jr2.start("triage", {"text": "It crashes."})
         return (await run.wait()).output, len(model.requests)
 
-    trials = await crash_everywhere(example("triage"), sort, expect(({"label": "bug"}, 1)), patience=120)
-    print(len(trials) - 1, "crash points")
+    await crash_everywhere(example("triage"), sort, expect(({"label": "bug"}, 1)), patience=120)
 
 
 async def test_fix_prompts_once_and_pushes_one_commit_wherever_it_crashes(model, tmp_path):
@@ -67,5 +73,4 @@ async def test_fix_prompts_once_and_pushes_one_commit_wherever_it_crashes(model,
         return git(origin, "show", f"{branch}:answer"), len(model.requests)
 
     config = Config(name="crash", git=Git(credentials=[GitCredential(match=str(tmp_path))]))
-    trials = await crash_everywhere({"fix": example("fix")}, fix, expect(("41\n42\n", 2)), config=config, patience=120)
-    print(len(trials) - 1, "crash points")
+    await crash_everywhere({"fix": example("fix")}, fix, expect(("41\n42\n", 2)), config=config, patience=120)
