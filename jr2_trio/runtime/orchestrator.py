@@ -229,7 +229,9 @@ class Orchestrator:
         while (run := await self._find(run_id)).row.status == "active":
             self.home.refuse_if_stopping()
             if isinstance(run, Run):
-                await run.wait_saved()
+                await run.wait_ended()
+                if run.row.status != "active" and run.snapshot is not None:
+                    return views.live_status(run)
             else:  # it is waiting to be restored
                 await trio.sleep(1)
         return self._view(await self._readable(run_id))

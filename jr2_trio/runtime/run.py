@@ -53,7 +53,7 @@ class _Request(Generic[T]):
 
 class Run:
     __slots__ = (
-        "_due", "_reports", "_requests", "_saved", "_wake", "duties", "home", "is_stored", "ledger", "memos",
+        "_due", "_ended", "_reports", "_requests", "_saved", "_wake", "duties", "home", "is_stored", "ledger", "memos",
         "progress", "row", "snapshot", "tasks", "workflow",
     )  # fmt: skip
 
@@ -69,6 +69,7 @@ class Run:
         self._requests: list[_Request[Any]] = []
         self._wake: trio.Event | None = None
         self._saved: trio.Event | None = None
+        self._ended: trio.Event | None = None
 
     @property
     def root(self) -> Actor | None:
@@ -122,6 +123,12 @@ class Run:
             self._saved = trio.Event()
         await self._saved.wait()
 
+    async def wait_ended(self) -> None:
+        """Return once the run is saved as anything but active, or its task ends."""
+        if self._ended is None:
+            self._ended = trio.Event()
+        await self._ended.wait()
+
     # The task
 
     async def main(self) -> None:
@@ -148,7 +155,7 @@ class Run:
         finally:
             self.home.release(self)
             _refuse(requests + self._requests, "the Orchestrator stopped. Ask again once it is back.")
-            self._announce_save()
+            self._announce_save(is_last=True)
 
     async def _take(self, requests: list[_Request[Any]]) -> None:
         reports, self._reports = self._reports, []
@@ -172,7 +179,7 @@ class Run:
         for request in requests:
             request.done.set()
         self.home.show(self, batch)
-        self._announce_save()
+        self._announce_save(is_last=self.row.status != "active")
 
     def _apply(
         self, reports: list[Report], due: list[tuple[float, int, Fire]], requests: list[_Request[Any]]
@@ -234,7 +241,10 @@ class Run:
         for then in batch.afterwards:
             then()
 
-    def _announce_save(self) -> None:
+    def _announce_save(self, *, is_last: bool) -> None:
+        if is_last and self._ended is not None:
+            self._ended.set()
+            self._ended = None
         if self._saved is not None:
             self._saved.set()
             self._saved = None
