@@ -44,7 +44,7 @@ class Library:
         record = self._folder.record(hash) if hash else None
         return Assembly(record, await self._check(record.hash, kept=None)) if record else None
 
-    async def load(self, tree: Tree, kept: Collection[str]) -> Assembly:
+    async def load(self, tree: Tree, kept: Collection[str] | None) -> Assembly:
         """Write, import and check the tree, which is not current yet. Raises `LoadError` or `StoreError`."""
         try:
             await trio.to_thread.run_sync(self._folder.add_tree, tree)

@@ -32,7 +32,7 @@ class Package:
         names = (f"jr2_assembly_{label}" + (f"_{n}" if n else "") for n in count())
         self.name = next(name for name in names if name not in sys.modules)
         sys.modules[self.name] = module_from_spec(_folder_spec(self.name, root))
-        sys.meta_path.insert(0, self)
+        sys.meta_path = [self, *sys.meta_path]  # a new list, since an import in another thread may be walking the old
 
     def load(self, path: str) -> ModuleType:
         """Import the file at this relative path. Raises `LoadError`, which gives the user's file and line."""
@@ -62,7 +62,7 @@ class Package:
         """Forget every module, so that the code goes once the last of its objects has."""
         if self not in sys.meta_path:
             return
-        sys.meta_path.remove(self)
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
         for name in list(sys.modules):
             if name.partition(".")[0] == self.name:
                 del sys.modules[name]

@@ -181,7 +181,10 @@ def _guard_name(text: Any) -> str:
 
 
 def _lent_call(lent: LentFunction, params: Text, origin: str) -> Callable[[Data, object], object]:
+    size = len(to_json(params))
+
     def call(data: Data, event: object) -> object:
+        data.handle(size)
         try:
             checked = lent.params.model_validate_json(to_json(Resolver(data, event, origin).value(params)))
         except ValidationError as error:

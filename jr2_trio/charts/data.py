@@ -11,12 +11,14 @@ from pydantic_core import from_json, to_json
 from jr2_trio.outcomes import CeilingHit, CeilingName, ChartRefused
 from jr2_trio.statechart.chart import Ended
 from jr2_trio.statechart.signals import Failure, Fault
-from jr2_trio.wire.limits import CHART_DATA_BYTES, JSON_DEPTH, MIB
+from jr2_trio.wire.limits import CHART_DATA_BYTES, CHART_STEP_BYTES, JSON_DEPTH, MIB
 
 from .references import PLACEHOLDER, Path, Reference, whole_reference
 from .text import is_number
 
 ABSENT: Final = object()
+_OVERHEAD_BYTES = 512  # so that many small copies count as the work that they are
+_BYTES_PER_ITEM = 16  # likewise for the items of a list or an object
 
 
 def refuse(*report: str) -> NoReturn:
@@ -35,8 +37,16 @@ class Data:
     input: dict[str, Any]
     most_bytes: int
     """No less than the size of `context`, which is measured only when this passes the limit."""
+    handled: int = 0
+    """Bytes copied or measured in this step, which holds up every other run while it lasts."""
+
+    def handle(self, size: int) -> None:
+        self.handled += size + _OVERHEAD_BYTES
+        if self.handled > CHART_STEP_BYTES:
+            hit_ceiling("size", f"it would have copied over {CHART_STEP_BYTES // MIB} MiB in one step")
 
     def grew(self, by: int) -> None:
+        self.handle(by)
         self.most_bytes += by
         if self.most_bytes > CHART_DATA_BYTES:
             self.measure()
@@ -44,6 +54,7 @@ class Data:
     def measure(self) -> None:
         self.most_bytes = len(to_json(self.context))
         _check_size(self.most_bytes, "its context")
+        self.handle(self.most_bytes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +108,7 @@ class Resolver:
         if value is ABSENT:
             refuse(f"(run time): {self._origin}: {reference} is absent")
         encoded = to_json(value)
+        self._data.handle(len(encoded) + _BYTES_PER_ITEM * sum(map(encoded.count, b",[{")))
         self._bytes += len(encoded)
         _check_size(self._bytes, f"the value at {self._origin}")
         return encoded
@@ -141,6 +153,7 @@ def apply(action: Mapping[str, Any], data: Data, payload: Any, origin: str) -> N
     old = value_at(data.context, path)
     match action["type"]:
         case "clear":
+            data.handle(0)
             if old is not ABSENT:
                 parent = value_at(data.context, path[:-1])
                 del parent[int(path[-1]) if isinstance(parent, list) else path[-1]]
@@ -157,6 +170,7 @@ def apply(action: Mapping[str, Any], data: Data, payload: Any, origin: str) -> N
             if kind == "append":
                 earlier = [] if old is ABSENT else old if isinstance(old, list) else [old]
                 new = [*earlier, added]
+                data.handle(len(earlier))
                 added = [added] if isinstance(old, list) else new
     if len(path) + _depth(added) > JSON_DEPTH:
         hit_ceiling("size", f"its context nests deeper than {JSON_DEPTH} levels")

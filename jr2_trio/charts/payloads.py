@@ -14,14 +14,15 @@ from .validation import plain_validator, schema_faults, validator_of
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
+_LONGEST_LIST = 100  # each is gone through for every item of a payload
 _TYPE = {"type": "string", "enum": ["object", "array", "string", "number", "integer", "boolean", "null"]}
 _SCHEMA = {"$ref": "#/$defs/Schema"}
 KEYWORDS: dict[str, Any] = {
     "type": {"anyOf": [_TYPE, {"type": "array", "items": _TYPE, "minItems": 1, "maxItems": 7}]},
     "properties": {"type": "object", "additionalProperties": _SCHEMA},
-    "required": {"type": "array", "items": {"type": "string"}},
+    "required": {"type": "array", "items": {"type": "string"}, "maxItems": _LONGEST_LIST},
     "items": _SCHEMA,
-    "enum": {"type": "array", "minItems": 1},
+    "enum": {"type": "array", "minItems": 1, "maxItems": _LONGEST_LIST},
     "const": {},
     "additionalProperties": {"anyOf": [{"type": "boolean"}, _SCHEMA]},
     **{keyword: {"type": "string"} for keyword in ("description", "title")},

@@ -46,7 +46,7 @@ def check(*, state: Path | None = None) -> None:
     address = live_address(root)
     store = (state or (Path(address.state) if address else root / ".jr2")) / STORE_FILE
     if state or store.exists():
-        for line in _fit_of_runs(store, checked):
+        for line in fit_of_runs(store, checked):
             say(line)
     say(f"ok: {', '.join([*checked.charts, *checked.file_charts]) or 'no Workflows'}")
 
@@ -85,7 +85,7 @@ def _abilities(chart: Chart) -> Iterator[str]:
             yield f"in {invoke.state.id}, {who} {', '.join(invoke.accepts or seat_of(chart, invoke).names)}"
 
 
-def _fit_of_runs(store: Path, checked: Checked) -> Iterator[str]:
+def fit_of_runs(store: Path, checked: Checked) -> Iterator[str]:
     try:
         runs = _live_runs(store)
     except sqlite3.Error as error:

@@ -142,7 +142,8 @@ class Publisher:
                 self._serve(assembly, named)
                 self._published.set()
                 await self._orchestrator.restore_waiting()
-                return await self.outcome(collected=await self._collect())
+                collected = await self._collect()
+            return await self.outcome(collected=collected)
 
     async def outcome(self, *, collected: list[str] | None = None, unchanged: bool | None = None) -> Published:
         view = await self.view()

@@ -2,12 +2,16 @@ import gc
 import shutil
 import sys
 import weakref
+from contextlib import closing
 
 import pytest
 import trio
 
 from jr2_trio import LoadError
+from jr2_trio.assembly.check import check_package
 from jr2_trio.assembly.instance import stage
+from jr2_trio.assembly.package import Package
+from jr2_trio.cli.check import fit_of_runs
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused
 from tests.needs import ROOT
 
@@ -245,6 +249,18 @@ async def test_publishing_again_and_again_keeps_no_old_code(state, root):
         gc.collect()
         assert [model for model in models if model() is not None] == []
         assert sizes[1] == sizes[-1]
+
+
+async def test_the_runs_of_a_closed_store_are_checked_with_no_file_written(state, root):
+    async with serving(state, root) as (jr2, _):
+        run = await start(jr2)
+    files = set(state.rglob("*"))
+    with closing(Package(write(root, order("new", RENAMED)), "test")) as package:
+        warning, summary = fit_of_runs(state / "store.db", check_package(package))
+    assert f"live runs of order would not fit this code ({run[:8]})" in warning
+    assert "@machine.migration(from_version=1)" in warning
+    assert summary.startswith("live runs: 0 of 1 would fit")
+    assert set(state.rglob("*")) == files
 
 
 # Named Charts

@@ -114,6 +114,7 @@ REFUSALS = [
     ({f"{PAYLOAD}.type": "string"}, f"{PAYLOAD}: ", 'must have "type": "object"'),
     ({f"{PAYLOAD}.properties.type": {}}, f"{PAYLOAD}.properties.type: ", "rename this field"),
     ({f"{PAYLOAD}.properties.sender": {}}, f"{PAYLOAD}.properties.sender: ", "rename this field"),
+    ({f"{PAYLOAD}.properties.cause.enum": list(range(101))}, f"{PAYLOAD}.properties.cause.enum: ", "maxItems: 100"),
     # Agents
     ({"agents.page": agent()}, "agents.page: ", "that name is lent or built in"),
     ({"agents.own": agent(model="openai/o9")}, "agents.own.model: ", f"Allowed are: {MODEL}"),

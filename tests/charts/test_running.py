@@ -210,8 +210,9 @@ def test_past_the_fan_out_ceiling_nothing_starts():
         acting(*[action("append", "b", "{{context.a}}")] * 90, context={"a": "x" * 50_000}),
         acting(*[action("set", "a", ["{{context.a}}"])] * 70, context={"a": 1}),
         acting(context={"a": "x" * 50_000}, output="{{context.a}}" * 100),
+        acting(*[action("set", "b", "{{context.a}}")] * 400, context={"a": "x" * 50_000}),
     ],
-    ids=["doubling", "appending", "nesting", "output"],
+    ids=["doubling", "appending", "nesting", "output", "copying"],
 )
 def test_data_that_grows_without_bound_hits_the_size_ceiling(text):
     assert run(text).output["ceiling"] == "size"
