@@ -4,6 +4,7 @@ An image is kept if any Instance on the cluster names it. If those names cannot 
 """
 
 import json
+import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from datetime import UTC, datetime
 from jr2_trio.cluster import names
 from jr2_trio.cluster.deployed import within_patience
 from jr2_trio.cluster.errors import ClusterError
-from jr2_trio.cluster.images.builder import Builder, find_builder, run_tool
+from jr2_trio.cluster.images.builder import TOOLS, Builder, find_builder, run_tool
 from jr2_trio.cluster.images.delivery import kind_cluster
 from jr2_trio.cluster.images.map import ImageMap
 from jr2_trio.cluster.images.recipes import BUILT_REF
@@ -41,6 +42,8 @@ async def collect_garbage(context: str | None, *, repo_ttl: float, dry_run: bool
 
 async def sweep_images(kube: Kube, say: Say, *, dry_run: bool = False, kept_on_nodes: Collection[str] = ()) -> bool:
     """Returns False, after a warning, if the sweep could not be finished."""
+    if not any(map(shutil.which, TOOLS)):  # Then this machine has built nothing.
+        return True
     try:
         roots = await _roots(kube)
         builder = await find_builder()

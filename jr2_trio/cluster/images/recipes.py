@@ -17,7 +17,6 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 import jr2_harness
-import jr2_trio
 from jr2_trio.cluster import names
 from jr2_trio.cluster.containers import KIT_USER
 from jr2_trio.cluster.images.pins import KIT, installed_versions, kit_requirements
@@ -71,9 +70,9 @@ def kit_recipe(scratch: Path, base: str | None) -> Recipe:
     context = scratch / "kit"
     _write_requirements(context, kit_requirements())
     shutil.copy(Path(__file__).with_name("link_runtime.py"), context)
-    for package in (jr2_trio, jr2_harness):
+    for package in (Path(__file__).parents[2], Path(jr2_harness.__file__).parent):
         ignored = shutil.ignore_patterns("__pycache__", "_bundled")
-        shutil.copytree(package.__path__[0], context / "src" / package.__name__, ignore=ignored)
+        shutil.copytree(package, context / "src" / package.name, ignore=ignored)
     version = metadata.version(KIT)
     about = context / "src" / f"jr2_trio-{version}.dist-info"
     about.mkdir()
