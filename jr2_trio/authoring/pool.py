@@ -1,9 +1,11 @@
 """`pool`: one worker Machine for each item of a list or a Source, at most `cap` at once.
 
 The pool is an ordinary Machine. Its context is read only when it hands out an item or a worker ends, never
-for a worker's own steps. A standing pool keeps no results, so its context does not grow.
+for a worker's own steps. A standing pool keeps no results, so its context does not grow. One that ends holds its
+waiting items and older results in pages of JSON text, which are far cheaper to save than as many objects.
 """
 
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Literal
@@ -29,6 +31,7 @@ InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 
 FINISHED_KEPT = 100
+_PAGE = 100
 _LONGEST_PAUSE = 60
 
 
@@ -82,12 +85,14 @@ class PoolContext(BaseModel):
     cap: int
     input: Any = None
     pending: list[Any] = []
-    """The `[id, input]` of each listed item that has yet to start, last first."""
+    """The `[id, input]` of the listed items that start next, last first."""
+    pending_pages: list[str] = []
     active: list[str] = []
     finished: list[str] = []
     started: int = 0
     failed: int = 0
     items: dict[str, Any] = {}
+    item_pages: list[str] = []
     failures: dict[str, Any] = {}
     open: int = 0
     stale: bool = False
@@ -97,7 +102,9 @@ class PoolContext(BaseModel):
 
     def output(self) -> dict[str, Any]:
         status = "deadlocked" if self.open else "drained"
-        return {"status": status, "items": self.items, "failures": self.failures}
+        pages = [*map(json.loads, self.item_pages), self.items]
+        items = {id: output for page in pages for id, output in page.items() if id not in self.failures}
+        return {"status": status, "items": items, "failures": self.failures}
 
 
 def pool(
@@ -242,7 +249,9 @@ class Pool:
             if id in pending:
                 raise ValueError(f'two items have the id "{id}". Give item_id= one that tells them apart.')
             pending[id] = self.item_input(item, input) if self.item_input else item
-        return PoolContext(cap=cap, pending=as_json([*reversed(pending.items())]))
+        listed = as_json([*reversed(pending.items())])
+        pages = [json.dumps(listed[first : first + _PAGE]) for first in range(0, len(listed), _PAGE)]
+        return PoolContext(cap=cap, pending_pages=pages)
 
     def _id_of(self, item: Any, position: int) -> str:
         id = self.item_id(item) if self.item_id else item if isinstance(item, str | int) else position
@@ -261,7 +270,8 @@ class Pool:
         self._start(pool, self._id_of(item, pool.started), input)
 
     def _start_pending(self, pool: PoolContext) -> None:
-        while pool.pending and not is_full(pool):
+        while (pool.pending or pool.pending_pages) and not is_full(pool):
+            pool.pending = pool.pending or json.loads(pool.pending_pages.pop())
             self._start(pool, *pool.pending.pop())
 
     def _start(self, pool: PoolContext, id: str, input: object) -> None:
@@ -272,6 +282,9 @@ class Pool:
         id = _note_end(pool)
         if self.on_drained == "final":
             pool.items[id] = as_json(output)
+        if len(pool.items) >= _PAGE:
+            pool.item_pages.append(json.dumps(pool.items))
+            pool.items = {}
 
     def _note_failure(self, pool: PoolContext, error: Failure | Fault) -> None:
         id = _note_end(pool)
@@ -334,11 +347,10 @@ def _note_end(pool: PoolContext) -> str:
     id = current_child()
     pool.active.remove(id)
     pool.finished = [*pool.finished[1 - FINISHED_KEPT :], id]
-    pool.items.pop(id, None)
     pool.failures.pop(id, None)
     pool.stale = True
     return id
 
 
 def _count_failures(pool: PoolContext) -> str:
-    return f"{len(pool.failures)} of {len(pool.failures) + len(pool.items)} items failed"
+    return f"{len(pool.failures)} of {len(pool.failures) + len(pool.output()['items'])} items failed"

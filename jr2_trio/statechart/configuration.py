@@ -211,6 +211,8 @@ class _EntrySet:
         self.states: set[Node] = set()
 
     def add_transition(self, transition: Transition, domain: Node | None) -> None:
+        if domain is not None and domain not in self.staying:
+            return  # it exits nothing, so it had no conflict with the transition that has taken its state away
         for target in transition.targets:
             if target is domain and target is transition.source:
                 self._add_below(target)

@@ -65,6 +65,14 @@ def test_listed_items_run_in_order_under_the_cap_and_through_restarts():
     assert sim.output == {"status": "drained", "items": {"a": "A", "b": "B", "c": "C"}, "failures": {}}
 
 
+def test_a_long_list_keeps_its_order_and_every_result():
+    ids = [f"n{number}" for number in range(250)]
+    sim = listed(ids, failures="report")
+    for id in ids:
+        sim.child(id).send(GiveUp() if id == "n7" else Finish())
+    assert list(sim.output["items"].items()) == [(id, id.upper()) for id in ids if id != "n7"]
+
+
 def test_an_empty_list_is_drained_at_once():
     assert listed("").output == {"status": "drained", "items": {}, "failures": {}}
 
@@ -175,3 +183,25 @@ def test_a_standing_pools_context_stops_growing():
 def test_a_pool_that_could_not_work_is_refused(write, problem):
     with pytest.raises(LoadError, match=problem):
         write()
+
+
+async def test_an_orchestrator_drains_a_source_through_a_restart_and_never_passes_the_cap(open_jr2):
+    @effect(idempotent=True)
+    async def find(poll: Source.Poll) -> Job | None:
+        return next((Job(id=id) for id in "abc" if id not in poll.active + poll.finished), None)
+
+    job = Machine("job", context=Job)
+    waiting = job.state("waiting")
+    waiting.gate()
+    waiting.on(Finish, to=job.final("done", output=lambda job: job.id))
+    machine = pool(job, source=Source(find), item_id=lambda job: job.id)
+    async with open_jr2(machine) as jr2:
+        run_id = (await jr2.start("pool")).id
+    for id in "abc":
+        async with open_jr2(machine) as jr2:
+            run = jr2.run(run_id)
+            await run.wait_gate()
+            assert [gate.gate for gate in (await run.status()).gates] == [f"{id}.waiting"]
+            await run.send(f"{id}.waiting", Finish())
+    async with open_jr2(machine) as jr2:
+        assert (await jr2.run(run_id).wait()).output["items"] == {"a": "a", "b": "b", "c": "c"}

@@ -1,9 +1,12 @@
-"""What a pool costs as it grows, in the pure step: `python tests/benchmarks/pool_size.py`."""
+"""What a pool costs as it grows: `python tests/benchmarks/pool_size.py`."""
 
 import resource
+import tempfile
 import time
 
-from jr2_trio import Event, Machine, Source, effect, pool
+import trio
+
+from jr2_trio import Event, Machine, Source, effect, open_orchestrator, pool
 from jr2_trio.testing import simulate
 
 
@@ -19,19 +22,41 @@ working.on(Work, to=working)
 working.on(Finish, to=worker.final("done", output="finished"))
 
 
-@effect(idempotent=True)
-def next_job() -> dict[str, int] | None: ...
+instant = Machine("job")
+instant.final("done", output="finished")
 
 
-def standing(items):
-    sim = simulate(pool(worker, source=Source(next_job, poll_every=1), on_drained="wait"))
-    for number in range(items):
+def tell_peak(where, number, items):
+    if number in (1000, items):
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(f"standing pool {where}, {number:,} items: peak memory {peak:.1f} MiB", flush=True)
+
+
+def standing_simulated(items):
+    @effect(idempotent=True)
+    def next_job() -> dict[str, int]: ...
+
+    sim = simulate(pool(instant, source=Source(next_job, poll_every=60), on_drained="wait"))
+    for number in range(1, items + 1):
         sim.settle(next_job, {"number": number})
-        sim.child(str(number)).send(Finish())
-        if number + 1 in (1000, items):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            size = len(sim.context.model_dump_json())
-            print(f"standing pool, {number + 1:,} items: context {size:,} bytes, peak memory {peak:.1f} MiB")
+        tell_peak("in the step", number, items)
+    assert sim.context.started == items
+
+
+async def standing_for_real(items):
+    numbers, drained = iter(range(1, items + 1)), trio.Event()
+
+    @effect(idempotent=True)
+    async def next_job() -> dict[str, int] | None:
+        number = next(numbers, None)
+        tell_peak("in an Orchestrator", number, items)
+        return drained.set() if number is None else {"number": number}
+
+    machine = pool(instant, source=Source(next_job, poll_every=60), on_drained="wait")
+    with tempfile.TemporaryDirectory() as folder:
+        async with open_orchestrator({"pool": machine}, store=f"{folder}/runs.db") as jr2:
+            await jr2.start("pool")
+            await drained.wait()
 
 
 def listed(items):
@@ -47,6 +72,8 @@ def listed(items):
 
 
 if __name__ == "__main__":
-    standing(100_000)
+    # Smallest first, since a peak never comes down.
+    standing_simulated(100_000)
+    trio.run(standing_for_real, 10_000)
     for items in (100, 1000, 10_000):
         listed(items)
