@@ -1,5 +1,6 @@
 """Which module runs each kind of slot. They load on first use: most programs need few of them."""
 
+from functools import cache
 from importlib import import_module
 from typing import Any, Protocol, cast
 
@@ -24,5 +25,6 @@ class ActorModule(Protocol):
         """Only a module whose actors leave a `Duty` has this."""
 
 
+@cache
 def actor_module(kind: str) -> ActorModule:
     return cast(ActorModule, import_module(f"{__package__}.{_MODULES[kind]}"))

@@ -47,6 +47,7 @@ class Batch:
         self.before = run.root
         """The Machines that the actors and the stored rows now match."""
         self.moment = run.moment()
+        self.may_hold = run.holds_picks
         self.touched: set[Path] = set()
         self.ledger: dict[int, LedgerRow] = {}
         self.duties: dict[int, DutyRow | None] = {}
@@ -102,7 +103,7 @@ class Batch:
             self.end("done", Cause.EXIT, output=to_json(taken.ending.output))
         elif isinstance(taken.ending, Failure):
             self.end("failed", Cause.EXIT, output=to_json(taken.ending.as_output()))
-        if self.run.memos or self.memos:
+        if self.may_hold:
             picks.follow(self, taken)
 
     def _next_step(self) -> int:
@@ -216,6 +217,7 @@ class Batch:
     def remember(self, key: str, value: object) -> None:
         if value is not None or self.recall(key) is not None:
             self.memos[key] = value
+            self.may_hold |= key.startswith(memos.HOLD)
             self.status_changed |= key.startswith(memos.IN_STATUS)
 
     def keep_receipt(self, key: str, receipt: object) -> None:

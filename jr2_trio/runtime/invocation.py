@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -32,6 +33,7 @@ class Running:
     catch_up: Callable[[], Awaitable[None]] | None = None
     task: trio.lowlevel.Task | None = None
     _is_sending = False
+    _result: Done | Fault
 
     def __init__(self, run: Run, path: Path, entry: LedgerRow, slot: Slot, input: Any) -> None:
         self._run, self.path, self.entry, self.slot, self.input = run, path, entry, slot, input
@@ -59,7 +61,11 @@ class Running:
                 result = _fault(slot, errors)
             if probe is not None:
                 probe("after-call", run.row.id, self)
-            run.report(lambda batch: self.settle(batch, result))
+            self._result, self.task = result, None
+            run.report(self._report_result)
+
+    def _report_result(self, batch: Batch) -> None:
+        self.settle(batch, self._result)
 
     @property
     def is_calling(self) -> bool:
@@ -131,7 +137,7 @@ class Running:
         self._run.report(lambda batch: batch.remember(key, value))
 
     def show(self, name: str, data: Row) -> None:
-        self._run.report(lambda batch: batch.show(name, data))
+        self._run.report(methodcaller("show", name, data))
 
     def send(self, name: str, payload: Row, *, to: tuple[str, ...] = ()) -> None:
         def send(batch: Batch) -> None:

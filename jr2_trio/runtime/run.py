@@ -11,7 +11,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Report = Callable[[Batch], object]
+_Due = tuple[float, int, Fire]
+"""A deadline, and a serial to break ties."""
 log = logging.getLogger("jr2.runs")
 
 REQUESTS_PER_SAVE = 128
@@ -53,8 +55,8 @@ class _Request(Generic[T]):
 
 class Run:
     __slots__ = (
-        "_due", "_ended", "_reports", "_requests", "_saved", "_wake", "duties", "home", "is_stored", "ledger", "memos",
-        "progress", "row", "snapshot", "tasks", "workflow",
+        "_due", "_ended", "_reports", "_requests", "_saved", "_wake", "duties", "holds_picks", "home", "is_stored",
+        "ledger", "memos", "progress", "row", "snapshot", "tasks", "workflow",
     )  # fmt: skip
 
     def __init__(self, home: Home, stored: StoredRun, workflow: Workflow | None, snapshot: Snapshot | None) -> None:
@@ -63,9 +65,10 @@ class Run:
         self.ledger, self.duties, self.memos = stored.ledger, stored.duties, stored.memos
         self.workflow, self.snapshot = workflow, snapshot
         self.is_stored = True
+        self.holds_picks = bool(self.memos and memos.under(self.memos, memos.HOLD))
         self.tasks = Tasks(self)
         self._reports: list[Report] = []
-        self._due: list[tuple[float, int, Fire]] = []
+        self._due: list[_Due] = []
         self._requests: list[_Request[Any]] = []
         self._wake: trio.Event | None = None
         self._saved: trio.Event | None = None
@@ -132,17 +135,18 @@ class Run:
     # The task
 
     async def main(self) -> None:
-        requests: list[_Request[Any]] = []
+        requests: Sequence[_Request[Any]] = ()
         try:
             async with trio.open_nursery() as nursery:
                 self.tasks.plant(nursery)
                 while True:
                     if self._reports or self._due or self._requests:
                         self.home.busy.add(self)
-                        requests = self._requests[:REQUESTS_PER_SAVE]
-                        del self._requests[:REQUESTS_PER_SAVE]
+                        if self._requests:
+                            requests = self._requests[:REQUESTS_PER_SAVE]
+                            del self._requests[:REQUESTS_PER_SAVE]
                         await self._take(requests)
-                        requests = []
+                        requests = ()
                     elif self.is_live or self.duties:
                         self.home.rest(self)
                         self._wake = trio.Event()
@@ -154,27 +158,34 @@ class Run:
                 nursery.cancel_scope.cancel()
         finally:
             self.home.release(self)
-            _refuse(requests + self._requests, "the Orchestrator stopped. Ask again once it is back.")
+            _refuse([*requests, *self._requests], "the Orchestrator stopped. Ask again once it is back.")
             self._announce_save(is_last=True)
 
-    async def _take(self, requests: list[_Request[Any]]) -> None:
+    async def _take(self, requests: Sequence[_Request[Any]]) -> None:
         reports, self._reports = self._reports, []
-        due, self._due = sorted(self._due, key=lambda timer: timer[:2]) if self._due else [], []
+        due: Sequence[_Due] = ()
+        if self._due:
+            due, self._due = sorted(self._due, key=lambda timer: timer[:2]), []
         try:
             batch, save = self._apply(reports, due, requests)
         except Exception as error:  # a value that cannot be saved, or a fault of jr2's own
             batch, save = self._salvage(reports, error)
             for request in requests:
                 request.refusal = RequestError(f"run {self.row.id} hit a defect, and did not take this: {error}")
+        probe = self.home.probe
         if save.rows:
+            if probe is not None:
+                probe("before-save", self.row.id, None)
             try:
-                await self._save(save)
+                await self.home.store.save(save)
             except StoreError as error:
                 _refuse(requests, f"nothing was done, since {error}")
                 self._reports[:0], self._due[:0] = reports, due
                 if reports or due:
                     await trio.sleep(RETRY_SECONDS)
                 return
+            if probe is not None:
+                probe("after-save", self.row.id, None)
         self._adopt(batch)
         for request in requests:
             request.done.set()
@@ -182,7 +193,7 @@ class Run:
         self._announce_save(is_last=self.row.status != "active")
 
     def _apply(
-        self, reports: list[Report], due: list[tuple[float, int, Fire]], requests: list[_Request[Any]]
+        self, reports: list[Report], due: Sequence[_Due], requests: Sequence[_Request[Any]]
     ) -> tuple[Batch, Save]:
         batch = Batch(self)
         for report in reports:
@@ -214,25 +225,19 @@ class Run:
                 sound.append(report)
         return failed_with(*sound)
 
-    async def _save(self, save: Save) -> None:
-        probe = self.home.probe
-        if probe is not None:
-            probe("before-save", self.row.id, None)
-        await self.home.store.save(save)
-        if probe is not None:
-            probe("after-save", self.row.id, None)
-
     def _adopt(self, batch: Batch) -> None:
-        self.row, self.workflow, self.snapshot, self.progress = (
-            batch.row,
-            batch.workflow,
-            batch.snapshot,
-            batch.progress,
-        )
+        self.row, self.progress = batch.row, batch.progress
+        self.workflow, self.snapshot = batch.workflow, batch.snapshot
         self.is_stored = True
-        _merge(self.ledger, {serial: row if row.state == "intent" else None for serial, row in batch.ledger.items()})
-        _merge(self.duties, batch.duties)
-        _merge(self.memos, batch.memos)
+        for serial, row in batch.ledger.items():
+            if row.state == "intent":
+                self.ledger[serial] = row
+            else:
+                self.ledger.pop(serial, None)
+        if batch.duties or batch.memos:
+            _merge(self.duties, batch.duties)
+            _merge(self.memos, batch.memos)
+            self.holds_picks = batch.may_hold and bool(memos.under(self.memos, memos.HOLD))
         if batch.fault is not None:
             log.error(
                 "run %s of %s hit a defect: %s", self.row.id, self.row.workflow, batch.fault, exc_info=batch.fault.cause
@@ -258,7 +263,7 @@ def _merge(saved: dict[Any, Any], changes: dict[Any, Any]) -> None:
             saved[key] = value
 
 
-def _refuse(requests: list[_Request[Any]], why: str) -> None:
+def _refuse(requests: Sequence[_Request[Any]], why: str) -> None:
     for request in requests:
         request.refusal = Unavailable(why)
         request.done.set()

@@ -52,61 +52,71 @@ _ROWS_AT_ONCE = (512, 64, 8, 1)
 class Save:
     """One run's changes, which land together or not at all. It writes each row at most once."""
 
-    __slots__ = ("rows", "run")
+    __slots__ = ("rows", "run", "statements")
 
     def __init__(self, run: int) -> None:
         self.run = run
-        self.rows: list[tuple[Statement, tuple[object, ...]]] = []
+        # Two lists, since the garbage collector soon stops tracking a tuple of plain values, and never a pair.
+        self.statements: list[Statement] = []
+        self.rows: list[tuple[object, ...]] = []
+
+    def _add(self, statement: Statement, row: tuple[object, ...]) -> None:
+        self.statements.append(statement)
+        self.rows.append(row)
 
     def run_row(self, row: RunRow) -> None:
-        self.rows.append((_RUN, row))
+        self._add(_RUN, row)
 
     def progress(self, progress: Progress) -> None:
-        self.rows.append((_PROGRESS, (self.run, *progress)))
+        self._add(_PROGRESS, (self.run, *progress))
 
     def machine(self, path: Path, place: bytes, context: bytes) -> None:
-        self.rows.append((_MACHINE, (self.run, to_json(path), place, context)))
+        self._add(_MACHINE, (self.run, to_json(path), place, context))
 
     def drop_machine(self, path: Path) -> None:
-        self.rows.append((_DROP_MACHINE, (self.run, to_json(path))))
+        self._add(_DROP_MACHINE, (self.run, to_json(path)))
 
     def ledger(self, row: LedgerRow) -> None:
         data, duty = row.row and to_json(row.row), row.duty and to_json(row.duty)
         values = (row.serial, row.kind, row.slot, row.began, row.state, data or None, duty, row.call, row.outcome)
-        self.rows.append((_LEDGER, (self.run, *values)))
+        self._add(_LEDGER, (self.run, *values))
 
     def drop_ledger(self, serial: int) -> None:
-        self.rows.append((_DROP_LEDGER, (self.run, serial)))
+        self._add(_DROP_LEDGER, (self.run, serial))
 
     def duty(self, duty: DutyRow) -> None:
-        self.rows.append((_DUTY, (self.run, duty.serial, duty.kind, duty.key, to_json(duty.data), duty.cause)))
+        self._add(_DUTY, (self.run, duty.serial, duty.kind, duty.key, to_json(duty.data), duty.cause))
 
     def drop_duty(self, serial: int) -> None:
-        self.rows.append((_DROP_DUTY, (self.run, serial)))
+        self._add(_DROP_DUTY, (self.run, serial))
 
     def memo(self, key: str, value: object) -> None:
         """None forgets it."""
-        self.rows.append((_DROP_MEMO, (self.run, key)) if value is None else (_MEMO, (self.run, key, to_json(value))))
+        if value is None:
+            self._add(_DROP_MEMO, (self.run, key))
+        else:
+            self._add(_MEMO, (self.run, key, to_json(value)))
 
     def journal(self, upto: int, last_frame: int, steps: bytes | None, frames: bytes | None) -> None:
         """`upto` counts all the bytes that the run has ever journalled, these included."""
-        self.rows.append((_JOURNAL, (self.run, upto, last_frame, steps, frames)))
+        self._add(_JOURNAL, (self.run, upto, last_frame, steps, frames))
 
     def prune_journal(self, upto: int) -> None:
-        self.rows.append((_PRUNE_JOURNAL, (self.run, upto)))
+        self._add(_PRUNE_JOURNAL, (self.run, upto))
 
     def said(self, number: int, entry: Mapping[str, Any]) -> None:
-        self.rows.append((_SAID, (self.run, number, to_json(entry))))
+        self._add(_SAID, (self.run, number, to_json(entry)))
 
     def forget(self, run: int) -> None:
         """Delete a whole run, which need not be this one."""
-        self.rows += [(statement, (run,)) for statement in _FORGET]
+        for statement in _FORGET:
+            self._add(statement, (run,))
 
 
 def commit(db: sqlite3.Connection, saves: Iterable[Save]) -> None:
     grouped: dict[Statement, list[tuple[object, ...]]] = {}
     for save in saves:
-        for statement, values in save.rows:
+        for statement, values in zip(save.statements, save.rows, strict=True):
             grouped.setdefault(statement, []).append(values)
     with db:
         db.execute("BEGIN IMMEDIATE")
