@@ -57,7 +57,8 @@ class Link:
 
 
 def heard_in(agent: str, records: Sequence[wire.Record]) -> Heard:
-    used = [record.usage for record in records if isinstance(record, wire.Used)]
+    requests = [record for record in records if isinstance(record, wire.Used)]
+    used = [request.usage for request in requests]
     usage = Usage(
         input=sum(each.input for each in used),
         output=sum(each.output for each in used),
@@ -67,7 +68,8 @@ def heard_in(agent: str, records: Sequence[wire.Record]) -> Heard:
         requests=len(used),
     )
     entries = ((record, _entry(record)) for record in records)
-    return Heard([{"at": instant(record.at), "agent": agent, **entry} for record, entry in entries if entry], usage)
+    said = [{"at": instant(record.at), "agent": agent, **entry} for record, entry in entries if entry]
+    return Heard(said, usage, requests)
 
 
 def _entry(record: wire.Record) -> Row | None:

@@ -24,6 +24,7 @@ from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.signals import Usage
 
 if TYPE_CHECKING:
+    from jr2_harness.harness.wire import Used
     from jr2_trio.authoring.config import Config
     from jr2_trio.sandbox.port import Sandboxes
     from jr2_trio.wire.runs import DispatchedBy, RunStatus, Started
@@ -73,6 +74,8 @@ class Heard:
 
     entries: Sequence[Row]
     usage: Usage
+    used: Sequence[Used] = ()
+    """Each model request."""
 
 
 class Runs(Protocol):

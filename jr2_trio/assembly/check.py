@@ -22,6 +22,7 @@ from jr2_trio.wire.errors import LoadError
 from .dispatches import check_dispatches
 from .instance import own_files
 from .loading import chart_files, load_config, load_workflows
+from .operations import operations_refusals, operations_warnings
 from .package import Package
 
 _KIT_PACKAGES = ("jr2_trio", "jr2_harness")
@@ -115,6 +116,8 @@ def _check_against_config(checked: Checked, kept: Collection[str] | None) -> Non
     checked.warnings += dispatches.warnings
     _refuse(secret_refusals(charts.values(), config))
     checked.warnings += secret_warnings(charts.values(), config)
+    _refuse(operations_refusals(charts, config))
+    checked.warnings += operations_warnings(config)
     _refuse(workspace_refusals(charts, config))
     _refuse(line for chart in charts.values() for line in provider_refusals(chart, config))
     _refuse(line for chart in charts.values() for line in budget_refusals(chart, config))

@@ -5,10 +5,12 @@ used, so nothing that prints, publishes or stores a Config can leak one.
 """
 
 from jr2_harness.providers.catalog import Prices
+from jr2_trio.authoring.deliveries import Delivery
 
 from .cluster import Cluster
 from .git import Git, GitCredential, GitIdentity, GitPush, GitSigning
 from .instance import Config
+from .operations import RunLimit, Schedule, Webhook
 from .providers import Provider
 from .sandbox import Sandbox
 from .secrets import Secret
@@ -16,6 +18,7 @@ from .secrets import Secret
 __all__ = [
     "Cluster",
     "Config",
+    "Delivery",
     "Git",
     "GitCredential",
     "GitIdentity",
@@ -23,6 +26,9 @@ __all__ = [
     "GitSigning",
     "Prices",
     "Provider",
+    "RunLimit",
     "Sandbox",
+    "Schedule",
     "Secret",
+    "Webhook",
 ]

@@ -11,6 +11,7 @@ from jr2_harness.custodian.rules import egress_entry
 
 from .cluster import Cluster
 from .git import Git
+from .operations import RunLimit, Schedule, Webhook
 from .providers import Provider, built_in_providers
 from .sandbox import Sandbox
 from .secrets import SHORTEST, Secret, refuse_reserved
@@ -38,6 +39,14 @@ class Config(Section):
     """Variables for Agents and their commands. These are not secret."""
     retention: Period = "7d"
     """How long an ended run is kept."""
+    run_limits: Sequence[RunLimit] = ()
+    """How many runs of a Workflow may be live at once."""
+    schedules: Sequence[Schedule] = ()
+    """Runs that start by the clock."""
+    webhooks: Sequence[Webhook] = ()
+    """Signed requests that start runs or answer Gates."""
+    metrics: bool = False
+    """Whether to count what runs do, and serve `GET /metrics`."""
     sandbox: Sandbox = Sandbox()
     """Defaults and limits for every Sandbox."""
     cluster: Cluster = Cluster()
@@ -54,6 +63,8 @@ class Config(Section):
     def _names_are_distinct(self) -> Self:
         refuse_repeats("the secret", (secret.name for secret in self.secrets))
         refuse_repeats("the provider", (provider.name for provider in self.providers))
+        refuse_repeats("the schedule", (schedule.name for schedule in self.schedules))
+        refuse_repeats("the webhook", (webhook.name for webhook in self.webhooks))
         return self
 
     @model_validator(mode="after")
@@ -82,6 +93,7 @@ class Config(Section):
         names = {
             *("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
             *(secret.variable for secret in self.secrets),
+            *(webhook.secret for webhook in self.webhooks),
             *(provider.key for provider in self.providers),
             *(token for entry in self.git.credentials for token in (entry.token, entry.push_token)),
         }
