@@ -74,12 +74,12 @@ class Embedded(Jr2):
         """
         from jr2_trio.server.calls import Site
         from jr2_trio.server.connections import serve
-        from jr2_trio.server.table import ROUTES
+        from jr2_trio.server.table import SERVED
 
         site = Site(self._orchestrator, Tokens(instance=checked_token(token, "token")))
         with listen_tcp(host, port) as listener:
             task_status.started(url_of(listener))
-            await serve(site, ROUTES, listener, until=self._closed.wait)
+            await serve(site, SERVED, listener, until=self._closed.wait)
 
 
 def open_orchestrator(

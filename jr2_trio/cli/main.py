@@ -24,6 +24,7 @@ VERBS = {
         ("check", "check:check", "Check the Instance's types and Machines; write nothing."),
         ("serve", "serve:serve", "Run the Instance's Orchestrator on this machine."),
         ("demo", "demo:demo", "Watch an Agent fix a repository, through a crash."),
+        ("draw", "draw:draw", "Draw a Workflow's Machine, as SVG or Mermaid."),
         ("chart", "chart:app", "Check, keep and remove Charts."),
     ),
     "Runs": (
@@ -31,6 +32,7 @@ VERBS = {
         ("runs", "runs:runs", "List runs."),
         ("status", "status:status", "Show one run, or the Instance's Repos."),
         ("logs", "logs:logs", "Show what a run is doing, or what its Agents said."),
+        ("console", "console:console", "Open the Console in a browser."),
         ("send", "send:send", "Answer a Gate, or cancel a run."),
         ("resume", "resume:resume", "Continue a stopped run, or move one to the current code."),
     ),

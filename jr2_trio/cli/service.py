@@ -22,7 +22,7 @@ from jr2_trio.server.connections import serve
 from jr2_trio.server.keys import checked_token, minted, signing_key
 from jr2_trio.server.listening import url_of
 from jr2_trio.server.local_back_end import LocalBackEnd
-from jr2_trio.server.table import ROUTES
+from jr2_trio.server.table import SERVED
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.wire.errors import Jr2Error
 from jr2_trio.wire.limits import OPEN_FEEDS
@@ -66,7 +66,7 @@ class Service:
             if self._local is not None:
                 self._local.attach(orchestrator)
             site = Site(orchestrator, tokens, publisher, os.environ.get("JR2_IMAGE_HASH"))
-            await http.start(partial(serve, site, ROUTES, self._listener, until=self._drained.wait))
+            await http.start(partial(serve, site, SERVED, self._listener, until=self._drained.wait))
             gc.freeze()
             if reload and self._root:
                 from .reload import publish_changes

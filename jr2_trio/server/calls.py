@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import trio
@@ -16,6 +16,7 @@ from jr2_trio.wire.bodies import read_key, read_object
 from jr2_trio.wire.errors import BadRequest, TooLarge
 from jr2_trio.wire.frames import Frame
 
+from .console.diagrams import Diagrams
 from .exchange import Exchange
 from .feeds import Feed
 from .routes import Field, Route
@@ -38,6 +39,7 @@ class Site:
     image_hash: str | None = None
     openapi: dict[str, Json] | None = None
     """Made when it is first asked for."""
+    diagrams: Diagrams = field(default_factory=Diagrams)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,7 @@ class Call:
 
     def query(self) -> dict[str, str]:
         """The query. A name that the route does not declare is refused: a misspelt filter would mislead."""
-        known = [field.name for field in self.route.query]
+        known = [each.name for each in self.route.query]
         try:
             given = self.request.args.to_dict()
         except UnicodeDecodeError:

@@ -209,14 +209,21 @@ async def read_diff(call: Call, run_id: str) -> WorktreeDiff:
 
 @routes.add(
     "GET /gates",
-    query=[_WORKFLOW, Field("meta", "A JSON object. Only Gates whose `meta` has each of its items.")],
+    query=[
+        _WORKFLOW,
+        Field("meta", "A JSON object. Only Gates whose `meta` has each of its items."),
+        Field("limit", "At most this many.", Annotated[int, pydantic.Field(ge=1)]),
+    ],
     answers={200: list[OpenGate]},
 )
 async def list_gates(call: Call) -> list[OpenGate]:
-    """The open Gates of all runs."""
+    """The open Gates of all runs, oldest run first."""
     query = call.query()
     meta = read_object(query["meta"].encode(), "meta") if "meta" in query else None
-    return await call.orchestrator.gates(workflow=query.get("workflow"), meta=meta)
+    limit = _number(query["limit"], "limit") if "limit" in query else None
+    if limit == 0:
+        raise BadRequest("limit must be at least 1")
+    return await call.orchestrator.gates(workflow=query.get("workflow"), meta=meta, limit=limit)
 
 
 @routes.add("GET /repos", answers={200: Repos})

@@ -4,8 +4,9 @@ from importlib import metadata
 
 from jr2_trio.wire.base import Json
 
-from . import agent_band, assembly, instance_band, open_band, workflows
+from . import agent_band, assembly, history, instance_band, open_band, workflows
 from .calls import Call
+from .console import routes as console
 from .openapi import openapi_document
 from .routes import Band, Route, Routes
 
@@ -26,5 +27,9 @@ ROUTES: tuple[Route, ...] = (
     *_own,
     *agent_band.routes,
     *instance_band.routes,
+    *history.routes,
     *assembly.routes,
 )
+
+SERVED: tuple[Route, ...] = (*ROUTES, *console.routes)
+"""With the Console's own routes, which are no part of the API."""

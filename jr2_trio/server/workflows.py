@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pydantic_core import from_json
+from quart import Response
 
 from jr2_trio.analysis.doc import machine_doc
 from jr2_trio.assembly.named_charts import Named
@@ -20,6 +21,7 @@ from jr2_trio.wire.runs import Started
 from jr2_trio.wire.workflows import ChartKept, WorkflowListing, WorkflowView
 
 from .calls import IDEMPOTENCY_KEY, Call
+from .console.page import page, wants_page
 from .instance_band import DISPATCHED_BY, start_run
 from .routes import Band, Routes
 
@@ -37,8 +39,10 @@ async def list_workflows(call: Call) -> list[WorkflowListing]:
 
 
 @_open.add("GET /workflows/{name}", answers={200: WorkflowView}, refusals=[NotFound, Conflict])
-async def read_workflow(call: Call, name: str) -> WorkflowView:
-    """A Workflow, and the schema of its input."""
+async def read_workflow(call: Call, name: str) -> WorkflowView | Response:
+    """A Workflow, and the schema of its input. A browser gets the Console."""
+    if wants_page(call.request.accept_mimetypes):
+        return page()
     return workflow_view(_workflow(call, name), _named(call, name))
 
 
