@@ -6,7 +6,7 @@ on disk, the run adopts that view, starts and stops what the batch says, answers
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,8 @@ from . import journal, memos, picks
 from .workflows import Workflow
 
 if TYPE_CHECKING:
+    from jr2_harness.harness.wire import Used
+
     from .run import Run
 
 LEDGERED = (InvokeKind.EFFECT, InvokeKind.TURN, InvokeKind.SERVICE)
@@ -38,6 +40,8 @@ class Batch:
     """The snapshot was read afresh, so every task starts anew."""
     status_changed = False
     changed_row = False
+    used: Sequence[Used] = ()
+    """The model requests that were heard of."""
     fault: Fault | None = None
     ended_by: Cause | None = None
 
@@ -232,6 +236,7 @@ class Batch:
     def hear(self, heard: Heard) -> None:
         self.said += heard.entries
         if heard.usage.requests:
+            self.used = [*self.used, *heard.used]
             self.moment.usage = memos.added(self.moment.usage, heard.usage)
             self.remember(memos.USAGE, memos.saved_usage(self.moment.usage))
 

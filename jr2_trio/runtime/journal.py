@@ -27,7 +27,8 @@ def step_text(number: int, at: float, macrostep: Macrostep) -> bytes:
     event, payload, sender = _cause(macrostep)
     left = [state.keys for plan in macrostep.plans for state in plan.exits if state.keys]
     entered = [entry.state.keys for plan in macrostep.plans for entry in plan.entries if entry.state.keys]
-    context = _kept(macrostep.actor.context) if macrostep.context_changed else b"null"
+    has_news = macrostep.context_changed or macrostep.signal is None
+    context = _kept(macrostep.actor.context) if has_news else b"null"
     before, after = to_json((number, at, macrostep.path, event)), to_json((sender, left, entered))
     return b"%s,%s,%s,%s]" % (before[:-1], _kept(to_json(payload)), after[1:-1], context)
 
