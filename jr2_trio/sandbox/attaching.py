@@ -21,9 +21,7 @@ def attach_request(
     """`upload_pack` starts that program, and `custodian` is the address of the egress listener."""
 
     def fetch_url(cache: str, identity: str) -> str:
-        words = [
-            word.replace("%", "%%").replace(" ", "% ") for word in (*upload_pack, custodian, cache, identity)
-        ]
+        words = [word.replace("%", "%%").replace(" ", "% ") for word in (*upload_pack, custodian, cache, identity)]
         return "ext::" + " ".join([*words[:-1], "%S", words[-1]])
 
     return {
@@ -43,12 +41,10 @@ def attach_request(
     }
 
 
-def diff_request(
-    spec: SandboxSpec, attached: Attached, slot: str | None, *, work: str = "/work"
-) -> DiffRequest:
+def diff_request(spec: SandboxSpec, attached: Attached, slot: str | None, *, work: str = "/work") -> DiffRequest:
     slots = [binding.slot for binding in spec.repos]
     if slot is None and len(slots) > 1:
-        raise BadRequest(f"the Workspace has several Repo Slots; name one of: {', '.join(slots)}")
+        raise BadRequest(f"the Workspace has several Repo Slots; name one of: {', '.join(slots)}", slots=slots)
     slot = slot or slots[0]
     if slot not in slots:
         raise NotFound(f"the Workspace has no Repo Slot {slot!r}; it has: {', '.join(slots)}")
