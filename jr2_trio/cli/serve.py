@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
@@ -21,6 +21,7 @@ async def serve(
     state: Path | None = None,
     reload: bool = False,
     no_isolation: bool = False,
+    log_format: Annotated[Literal["text", "json"], Parameter(env_var="JR2_LOG_FORMAT")] = "text",
     in_cluster: Annotated[bool, Parameter(show=False)] = False,
 ) -> None:
     """Run the Instance's Orchestrator on this machine.
@@ -41,12 +42,19 @@ async def serve(
         Publish again whenever a file is saved. Live runs keep the code that they started with.
     no_isolation
         Run Workspaces without bubblewrap, so that Agents can read and change all that you can.
+    log_format
+        With json, each line on stderr is a JSON object, which names the run that it is about.
     """
+    if log_format == "json":
+        from .json_logs import log_as_json
+
+        log_as_json()
+    else:
+        _log_to_stderr()
     root = None if in_cluster else find_instance()
     state = (state or (root or Path()) / ".jr2").resolve()
     if root and (other := live_address(root)) and Path(other.state) == state:
         raise Jr2Error(f"another `jr2 serve` (pid {other.pid}) already serves this Instance, at {other.url}")
-    _log_to_stderr()
     if no_isolation:
         say("warning: --no-isolation: Agents and their commands can read and change all that you can")
     # The port is taken before the slow imports, so that a client that comes meanwhile waits instead of failing.

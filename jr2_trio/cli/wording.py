@@ -24,6 +24,8 @@ def brief(value: Json, width: int = 160) -> str:
 
 def place_of(machine: RunStatus | RunChild) -> str:
     """The active states, and those of the child Machines: `running [body: review]`."""
+    if isinstance(machine, RunStatus) and machine.queued:
+        return "(queued)"
     states = ", ".join(_leaves(machine.value))
     children = [f"{one_line(child.id)}: {place_of(child)}" for child in machine.children[:_CHILDREN_SHOWN]]
     if more := len(machine.children) - len(children):

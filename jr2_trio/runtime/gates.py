@@ -1,14 +1,16 @@
 """Delivering an event to an open Gate."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.parties import Party, parties
 from jr2_trio.statechart.snapshot import Actor
+from jr2_trio.store.records import RunRow
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
 
-from . import memos
+from . import memos, views
 from .batch import Batch
 
 _MOST_LISTED = 10
@@ -23,7 +25,7 @@ def deliver(batch: Batch, gate_id: str, body: Mapping[str, Any], key: str | None
         return
     gate = _find(batch.root, gate_id) if batch.root else None
     if gate is None:
-        raise not_open(batch.row.id, batch.row.status, batch.root, gate_id)
+        raise not_open(batch.row, batch.root, gate_id)
     name = body.get("type")
     if "sender" in body:
         raise BadRequest("jr2 sets `sender` itself. Leave it out.")
@@ -45,6 +47,20 @@ def deliver(batch: Batch, gate_id: str, body: Mapping[str, Any], key: str | None
     batch.step(event)
 
 
+def deliver_by_meta(batch: Batch, meta: Mapping[str, Any], body: Mapping[str, Any], key: str) -> bool:
+    """Deliver to each of the run's Gates that has those items and takes the event. Returns whether one ever did."""
+    if batch.recall(memos.RECEIPT + key):
+        return True
+    gates = parties(batch.root, InvokeKind.GATE) if batch.root else ()
+    is_taken = False
+    for gate_id in [gate.gate for gate in gates if body["type"] in gate.names and views.has_meta(gate, meta)]:
+        with suppress(Conflict, NotFound):  # its guards refuse, or the send before this one closed it
+            deliver(batch, gate_id, body, None)
+            if not is_taken:
+                batch.keep_receipt(key, is_taken := True)
+    return is_taken
+
+
 def _find(root: Actor, gate_id: str) -> Party | None:
     """A default id spells its Machine's path, so that among many children only one is looked at."""
     path: tuple[str, ...] = ()
@@ -61,9 +77,9 @@ def _find(root: Actor, gate_id: str) -> Party | None:
     return None
 
 
-def not_open(run_id: str, status: str, root: Actor | None, gate_id: str) -> NotFound:
+def not_open(row: RunRow, root: Actor | None, gate_id: str) -> NotFound:
     if root is None:
-        return NotFound(f"run {run_id} is {status}, so it has no open Gate.")
+        return NotFound(f"run {row.id} is {views.standing(row)}, so it has no open Gate.")
     ids = [gate.gate for gate in parties(root, InvokeKind.GATE)]
     listed = ", ".join(ids[:_MOST_LISTED]) + (", ..." if len(ids) > _MOST_LISTED else "")
-    return NotFound(f"run {run_id} has no open Gate {gate_id!r:.200}. Open now: {listed or 'none'}.")
+    return NotFound(f"run {row.id} has no open Gate {gate_id!r:.200}. Open now: {listed or 'none'}.")

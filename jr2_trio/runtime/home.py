@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import trio
 
 from jr2_trio.actors.host import Services
 from jr2_trio.statechart.snapshot import Snapshot
+from jr2_trio.store import reads
 from jr2_trio.store.database import Store
 from jr2_trio.store.records import StoredRun
-from jr2_trio.wire.errors import Unavailable
+from jr2_trio.wire.errors import NotFound, Unavailable
 from jr2_trio.wire.frames import Frame
 
 from .batch import Batch
 from .clock import Clock
 from .feeds import Feeds
 from .invocation import Running
+from .queueing import RunQueue
 from .run import Run
+from .telemetry import Telemetry
 from .views import live_status
 from .workflows import Catalog, Workflow
 
@@ -50,17 +53,51 @@ class Home:
         self._nursery = nursery
         self._context = contextvars.copy_context()
         self._rested: trio.Event | None = None
+        self.queue, self.telemetry = RunQueue(self), Telemetry(self)
+        self.reconfigured = trio.Event()
+        """Set, and replaced, at each publish."""
+
+    def follow_config(self) -> None:
+        self.queue.recount()
+        self.telemetry.follow_config()
+        self.reconfigured.set()
+        self.reconfigured = trio.Event()
+
+    def start_soon(self, work: Callable[..., Awaitable[object]], *args: Any, name: str) -> None:
+        """The task outlives the request that starts it, so it must not keep that request's context variables."""
+        self._context.run(self._nursery.start_soon, work, *args, name=name)
 
     def host(self, stored: StoredRun, workflow: Workflow | None = None, snapshot: Snapshot | None = None) -> Run:
         run = self.runs[stored.row.id] = Run(self, stored, workflow, snapshot)
-        # A run outlives the request that started it, so it must not keep that request's context variables.
-        self._context.run(lambda: self._nursery.start_soon(run.main, name=stored.row.id))
+        self.start_soon(run.main, name=stored.row.id)
         return run
+
+    def hosting(self, run: Run | StoredRun) -> Run:
+        self.refuse_if_stopping()
+        return run if isinstance(run, Run) else self.host(run)
+
+    async def find(self, run_id: str) -> Run | StoredRun:
+        """With no checkpoint between this and its use, the answer is current."""
+        while run_id not in self.runs:
+            with self._noticing_changes(run_id) as changes:
+                stored = await self.stored(run_id)
+            if run_id not in self.runs and not changes:
+                return stored
+        return self.runs[run_id]
+
+    async def stored(self, run_id: str) -> StoredRun:
+        stored = await self.store.read(reads.by_id, run_id)
+        if stored is None or run_id in self.sweeping:
+            raise NotFound(f"there is no run {run_id!r:.100}. An ended run is kept only for a time.")
+        return stored
 
     def release(self, run: Run) -> None:
         if self.runs.get(run.row.id) is run:
             del self.runs[run.row.id]
             self.rows_changed(run.row.id)
+            # A task that ends with duties left was cancelled, as all are when the Orchestrator goes.
+            if not run.is_stored or (run.row.status != "active" and not run.duties):
+                self.queue.leave(run.row.id)
         self.rest(run)
 
     def rows_changed(self, run_id: str) -> None:
@@ -68,7 +105,7 @@ class Home:
             changes.append(run_id)
 
     @contextmanager
-    def noticing_changes(self, run_id: str) -> Iterator[list[str]]:
+    def _noticing_changes(self, run_id: str) -> Iterator[list[str]]:
         """What was read of a run is stale if, meanwhile, it was hosted and released, or swept."""
         changes: list[str] = []
         self._being_read.setdefault(run_id, []).append(changes)
@@ -98,6 +135,8 @@ class Home:
     def show(self, run: Run, batch: Batch) -> None:
         """Give a saved batch's frames to whoever watches the run or its Workflow."""
         row, last = run.row, run.progress.frames
+        if self.telemetry.observers:
+            self.telemetry.saved(batch)
         if readers := self.feeds.of_run.get(row.id):
             first = last - batch.status_changed - len(batch.frames) + 1
             frames = [Frame(name, data, number) for number, (name, data) in enumerate(batch.frames, first)]
@@ -121,7 +160,7 @@ def _observed(run: Run, batch: Batch) -> list[Frame]:
         for name, data in batch.frames
         if (fields := {"emit": ("type",), "retry": ("child", "attempt")}.get(name))
     ]
-    if batch.status_changed and (run.is_live or batch.changed_row):
+    if batch.status_changed and (run.is_live or batch.changed_row) and not run.row.is_queued:
         frames.append(Frame("status", live_status(run, with_context=False).observed().model_dump(mode="json")))
         if not run.is_live:
             frames.append(Frame("gone", {"runId": run_id}))

@@ -1,4 +1,4 @@
-"""Deleting what is no longer needed: ended runs, and the Instance Harness's finished conversations."""
+"""Deleting what is no longer needed: ended runs, old marks, and the Instance Harness's finished conversations."""
 
 import logging
 from typing import NoReturn
@@ -7,7 +7,7 @@ import trio
 
 from jr2_trio.actors.conversations import free_all_but, kept_conversations
 from jr2_trio.authoring.durations import seconds
-from jr2_trio.store import reads
+from jr2_trio.store import marks, reads
 from jr2_trio.store.writes import Save
 from jr2_trio.wire.errors import StoreError
 
@@ -47,5 +47,7 @@ async def sweep(home: Home) -> None:
                 for _, run_id in expired:
                     home.rows_changed(run_id)
                 home.sweeping.clear()
+        if await home.store.read(marks.any_expired, home.clock.now()):
+            await home.store.save(marks.expire(home.clock.now()))
     except StoreError as error:
         log.warning("ended runs were not swept, since %s", error)

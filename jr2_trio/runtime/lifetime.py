@@ -20,6 +20,7 @@ from .housekeeping import keep_house, sweep
 from .orchestrator import Orchestrator
 from .restoring import restore
 from .run import Run
+from .schedules import Scheduler
 from .watchdog import watching_the_loop
 from .workflows import Catalog
 
@@ -59,10 +60,12 @@ async def open_runtime(
                 orchestrator = Orchestrator(home)
                 home.services = Services(clock.now, catalog.config, sandboxes, orchestrator, deps, swaps or {})
                 try:
-                    unfinished = await opened.read(reads.unfinished)
+                    unfinished, queued = await opened.read(reads.unfinished), await opened.read(reads.queued)
                     orchestrator.restored = restore(home, unfinished, raise_on_drift=on_drift == "raise")
-                    del unfinished
-                    await _start_upkeep(home, nursery)
+                    stalled = [stored for stored in unfinished if stored.row.id in home.stalled]
+                    home.queue.restore(stalled, queued)
+                    del unfinished, stalled, queued
+                    await _start_upkeep(orchestrator, nursery)
                     yield orchestrator
                 except Exception as error:
                     raised = error
@@ -71,8 +74,10 @@ async def open_runtime(
                     raise
                 finally:
                     home.stopping = True
+                    home.queue.close()
                 try:
                     await _drain(home)
+                    await home.telemetry.flush()
                 finally:
                     home.feeds.close()
                 nursery.cancel_scope.cancel()
@@ -81,7 +86,9 @@ async def open_runtime(
         raise raised
 
 
-async def _start_upkeep(home: Home, nursery: trio.Nursery) -> None:
+async def _start_upkeep(orchestrator: Orchestrator, nursery: trio.Nursery) -> None:
+    home = orchestrator.home
+
     def rearm() -> None:
         for run in home.runs.values():
             run.tasks.rearm()
@@ -92,6 +99,9 @@ async def _start_upkeep(home: Home, nursery: trio.Nursery) -> None:
         await sweep(home)
     else:
         nursery.start_soon(keep_house, home, name="jr2 housekeeping")
+    scheduler = Scheduler(orchestrator)
+    await scheduler.restore()
+    nursery.start_soon(scheduler.run, name="jr2 schedules")
 
 
 async def _drain(home: Home) -> None:

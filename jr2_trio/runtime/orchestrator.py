@@ -6,6 +6,7 @@ import logging
 import uuid
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -94,11 +95,15 @@ class Orchestrator:
     ) -> Started:
         """Return once the run is saved. A key that has started a run answers with that run."""
         if dispatched_by is not None:
-            key = f"dispatch:{_checked(dispatched_by.effect)}"
-        elif key is not None:
-            key = f"key:{_checked(key)}"
-        else:
-            return await self._start(workflow, input, None, None)
+            return await self.start_once(workflow, input, f"dispatch:{_checked(dispatched_by.effect)}", dispatched_by)
+        if key is not None:
+            return await self.start_once(workflow, input, f"key:{_checked(key)}")
+        return await self._start(workflow, input, None, None)
+
+    async def start_once(
+        self, workflow: str, input: Mapping[str, Any], key: str, by: DispatchedBy | None = None
+    ) -> Started:
+        """`key` begins with the kind of caller, so that no kind can take another's."""
         while key in self._starting:
             await self._starting[key].wait()
         started = self._starting[key] = trio.Event()
@@ -106,7 +111,7 @@ class Orchestrator:
             if (earlier := await self.home.store.read(reads.by_start_key, key)) is not None:
                 return _existing(earlier, workflow)
             with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
-                return await self._start(workflow, input, key, dispatched_by)
+                return await self._start(workflow, input, key, by)
         finally:
             del self._starting[key]
             started.set()
@@ -126,21 +131,22 @@ class Orchestrator:
             log.exception("a validator of the input of %s raised", name)
             raise BadRequest(f"checking the input of {name} raised {type(error).__name__}: {error}") from None
         identity = (home.store.new_run(), run_id, name, instance_id, home.clock.now(), workflow.fingerprint)
-        run = home.host(StoredRun(RunRow(*identity, workflow.assembly, key, to_json(by) if by else None)), workflow)
+        row = home.queue.enter(RunRow(*identity, workflow.assembly, key, to_json(by) if by else None), given)
+        run = home.host(StoredRun(row), workflow)
         run.is_stored = False
-        await run.ask(lambda batch: batch.begin(given))
+        await run.ask(lambda batch: home.queue.begin(batch, given))
         return Started(run_id=run_id, instance_id=instance_id)
 
     async def send(self, run_id: str, gate: str, body: Mapping[str, Any], *, key: str | None = None) -> None:
         if key is not None:
             _checked(key)
-        run = await self._find(run_id)
+        run = await self.home.find(run_id)
         if isinstance(run, Run):
             await run.ask(lambda batch: gates.deliver(batch, gate, body, key))
         elif run_id in self.home.stalled:
             raise Unavailable(f"run {run_id} takes no event, since {self.home.stalled[run_id]}")
         elif key is None or memos.RECEIPT + gates.receipt_key(key) not in run.memos:
-            raise gates.not_open(run_id, run.row.status, None, gate)
+            raise gates.not_open(run.row, None, gate)
 
     async def cancel(self, run_id: str, *, keep: bool = False) -> None:
         """A run that is unknown or has ended stays as it is."""
@@ -152,21 +158,23 @@ class Orchestrator:
                 batch.afterwards.append(lambda: self._unstall(run_id))
 
         try:
-            run = await self._find(run_id)
+            run = await self.home.find(run_id)
         except NotFound:
             return
         if run.row.status in ("active", "drifted"):
-            await self._hosting(run).ask(cancel)
+            await self.home.hosting(run).ask(cancel)
 
     async def resume(self, run_id: str, *, upgrade: bool = False, dry_run: bool = False) -> ResumeReport:
+        def resume(stored: StoredRun, batch: Batch) -> ResumeReport:
+            self.home.queue.reenter(batch.run, dry_run=dry_run)
+            return restoring.resume(batch, stored, upgrade=upgrade, dry_run=dry_run)
+
         with trio.move_on_after(_RESUME_PATIENCE):
             while True:
-                stored = await self._stored(run_id)
-                run = self._hosting(await self._find(run_id))
+                stored = await self.home.stored(run_id)
+                run = self.home.hosting(await self.home.find(run_id))
                 try:
-                    report = await run.ask(
-                        lambda batch: restoring.resume(batch, stored, upgrade=upgrade, dry_run=dry_run)  # noqa: B023
-                    )
+                    report = await run.ask(partial(resume, stored))
                 except restoring.Busy:
                     if run.tasks.is_calling:
                         await run.wait_saved()
@@ -180,8 +188,9 @@ class Orchestrator:
         self.home.stalled.pop(run_id, None)
 
     async def restore_waiting(self) -> restoring.Restored:
-        """Try again to restore the runs that could not be, as after a publish."""
+        """After a publish: follow the new Config, and try again to restore the runs that could not be."""
         home = self.home
+        home.follow_config()
         waiting = await home.store.read(reads.by_ids, list(home.stalled))
         waiting = [stored for stored in waiting if stored.row.id in home.stalled and stored.row.id not in home.runs]
         self.restored = restoring.restore(home, waiting)
@@ -189,34 +198,15 @@ class Orchestrator:
 
     # Reading runs
 
-    async def _find(self, run_id: str) -> Run | StoredRun:
-        """With no checkpoint between this and its use, the answer is current."""
-        home = self.home
-        while run_id not in home.runs:
-            with home.noticing_changes(run_id) as changes:
-                stored = await self._stored(run_id)
-            if run_id not in home.runs and not changes:
-                return stored
-        return home.runs[run_id]
-
-    async def _stored(self, run_id: str) -> StoredRun:
-        stored = await self.home.store.read(reads.by_id, run_id)
-        if stored is None or run_id in self.home.sweeping:
-            raise NotFound(f"there is no run {run_id!r:.100}. An ended run is kept only for a time.")
-        return stored
-
-    def _hosting(self, run: Run | StoredRun) -> Run:
-        self.home.refuse_if_stopping()
-        return run if isinstance(run, Run) else self.home.host(run)
-
     def _view(self, run: Run | StoredRun) -> RunStatus:
         if isinstance(run, Run):
             return views.live_status(run)
         return views.stored_status(run, self.home.stalled.get(run.row.id))
 
     async def _readable(self, run_id: str) -> Run | StoredRun:
-        run = await self._find(run_id)
-        return await self._stored(run_id) if isinstance(run, Run) and run.snapshot is None else run
+        run = await self.home.find(run_id)
+        is_unread = isinstance(run, Run) and run.snapshot is None and not run.row.is_queued
+        return await self.home.stored(run_id) if is_unread else run
 
     async def status(self, run_id: str) -> RunDetail:
         run = await self._readable(run_id)
@@ -226,12 +216,14 @@ class Orchestrator:
 
     async def wait_ended(self, run_id: str) -> RunStatus:
         """Return once the run is anything but active."""
-        while (run := await self._find(run_id)).row.status == "active":
+        while (run := await self.home.find(run_id)).row.status == "active":
             self.home.refuse_if_stopping()
             if isinstance(run, Run):
                 await run.wait_ended()
                 if run.row.status != "active" and run.snapshot is not None:
                     return views.live_status(run)
+            elif run.row.is_queued:
+                await self.home.queue.wait_called(run_id)
             else:  # it is waiting to be restored
                 await trio.sleep(1)
         return self._view(await self._readable(run_id))
@@ -269,8 +261,7 @@ class Orchestrator:
         found = []
         for count, run in enumerate(self._live(workflow), 1):
             for gate in views.open_gates(run):
-                has = views.gate_meta(gate) or {}
-                if all(key in has and has[key] == value for key, value in (meta or {}).items()):
+                if views.has_meta(gate, meta or {}):
                     view = views.gate_view(gate, run.moment())
                     found.append(OpenGate(**view.__dict__, run_id=run.row.id, workflow=run.row.workflow))
                     if len(found) == limit:
@@ -286,18 +277,18 @@ class Orchestrator:
         return Resolved(prefix=prefix, run_ids=ids[: limits.PREFIX_MATCHES], truncated=len(ids) > limits.PREFIX_MATCHES)
 
     async def tree(self, run_id: str) -> TaskNode:
-        run = await self._find(run_id)
+        run = await self.home.find(run_id)
         if not isinstance(run, Run):
-            raise NotFound(f"run {run_id} is {run.row.status} and has no tasks.")
+            raise NotFound(f"run {run_id} is {views.standing(run.row)} and has no tasks.")
         await trio.lowlevel.checkpoint()  # a run that was restored a moment ago has yet to open its nursery
         return run.tasks.read()
 
-    async def history(self, run_id: str) -> list[HistoryStep]:
-        run = await self._find(run_id)
-        return [journal.history_step(step) for step in await self.home.store.read(reads.steps, run.row.run)]
+    async def history(self, run_id: str, *, after: int = 0) -> list[HistoryStep]:
+        run = await self.home.find(run_id)
+        return [journal.history_step(step) for step in await self.home.store.read(reads.steps, run.row.run, after)]
 
     async def conversation(self, run_id: str, *, after: int = 0) -> list[ConversationEntry]:
-        run = await self._find(run_id)
+        run = await self.home.find(run_id)
         entries = await self.home.store.read(reads.conversation, run.row.run, after, _CONVERSATION_PAGE)
         return [ConversationEntry(number=number, **entry) for number, entry in entries]
 
@@ -322,7 +313,7 @@ class Orchestrator:
         feeds = self.home.feeds
         run = await self._readable(run_id)
         with feeds.subscribed(feeds.of_run, run_id) as reader:
-            last, is_live = run.progress.frames, isinstance(run, Run) and run.is_live
+            last, is_live = run.progress.frames, run.row.is_queued or (isinstance(run, Run) and run.is_live)
             opening = [Frame("status", self._view(run).model_dump(mode="json"), last)]
             if not is_live and run.row.status == "active":
                 opening.append(Frame("gone", {"runId": run_id}))

@@ -12,7 +12,7 @@ from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.parties import Party, parties
 from jr2_trio.statechart.signals import Moment, Path
 from jr2_trio.statechart.snapshot import Actor
-from jr2_trio.store.records import StoredRun
+from jr2_trio.store.records import RunRow, StoredRun
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus
 
@@ -89,6 +89,7 @@ def _status(
         held=[RunHeld(agent=hold["agent"], pick=hold["pick"], since=hold["since"]) for hold in holds],
         started_at=instant(row.started_at),
         ended_at=None if row.ended_at is None else instant(row.ended_at),
+        queued=row.is_queued or None,
         output=row.output and from_json(row.output),
         fault=row.problem if row.status == "error" else None,
         reason=reason or (row.problem if row.status != "error" else None),
@@ -101,6 +102,10 @@ def _status(
     )
 
 
+def standing(row: RunRow) -> str:
+    return "queued" if row.is_queued else row.status
+
+
 def open_gates(run: Run) -> list[Party]:
     return list(parties(run.root, InvokeKind.GATE)) if run.root and run.is_live else []
 
@@ -108,6 +113,11 @@ def open_gates(run: Run) -> list[Party]:
 def gate_meta(gate: Party) -> dict[str, Any] | None:
     meta: dict[str, Any] | None = (gate.invocation.input or {}).get("meta")
     return meta
+
+
+def has_meta(gate: Party, items: Mapping[str, Any]) -> bool:
+    has = gate_meta(gate) or {}
+    return all(key in has and has[key] == value for key, value in items.items())
 
 
 def gate_view(gate: Party, moment: Moment) -> GateView:

@@ -30,4 +30,4 @@ class _Wanted(Wire):
 async def read_history(call: Call, run_id: str) -> list[HistoryStep]:
     """The steps that a run's journal still holds, oldest first."""
     wanted = read_model(_Wanted, call.query(), "the query")
-    return [step for step in await call.orchestrator.history(run_id) if step.step > wanted.after]
+    return await call.orchestrator.history(run_id, after=wanted.after)

@@ -4,7 +4,7 @@ from importlib import metadata
 
 from jr2_trio.wire.base import Json
 
-from . import agent_band, assembly, history, instance_band, open_band, workflows
+from . import agent_band, assembly, history, instance_band, open_band, operations, workflows
 from .calls import Call
 from .console import routes as console
 from .openapi import openapi_document
@@ -29,6 +29,8 @@ ROUTES: tuple[Route, ...] = (
     *instance_band.routes,
     *history.routes,
     *assembly.routes,
+    *operations.signed,
+    *operations.guarded,
 )
 
 SERVED: tuple[Route, ...] = (*ROUTES, *console.routes)

@@ -23,7 +23,12 @@ def last_run(db: sqlite3.Connection) -> int:
 def unfinished(db: sqlite3.Connection) -> list[StoredRun]:
     """The runs that are live, or that have duties left."""
     live = "run IN (SELECT run FROM runs WHERE status = 'active' UNION SELECT run FROM duties)"
-    return _load(db, f"{live} ORDER BY run", ())
+    return _load(db, f"{live} AND (pending IS NULL OR status != 'active') ORDER BY run", ())
+
+
+def queued(db: sqlite3.Connection) -> list[StoredRun]:
+    """In the order of their starts."""
+    return _load(db, "pending IS NOT NULL AND +status = 'active' ORDER BY run", ())
 
 
 def by_id(db: sqlite3.Connection, run_id: str) -> StoredRun | None:
@@ -86,9 +91,15 @@ def frames_after(db: sqlite3.Connection, run: int, frame_id: int) -> tuple[list[
     return [frame for text in reversed(texts) for frame in from_json(text) if frame[0] > frame_id], whole
 
 
-def steps(db: sqlite3.Connection, run: int) -> list[Any]:
-    query = "SELECT steps FROM journal WHERE run = ? AND steps IS NOT NULL ORDER BY upto"
-    return [step for (text,) in db.execute(query, (run,)) for step in from_json(text)]
+def steps(db: sqlite3.Connection, run: int, after: int = 0) -> list[Any]:
+    """The saved steps after that one, oldest first."""
+    saves = []
+    query = "SELECT steps FROM journal WHERE run = ? AND steps IS NOT NULL ORDER BY upto DESC"
+    for (text,) in db.execute(query, (run,)):
+        saves.append(from_json(text))
+        if saves[-1][0][0] <= after:
+            break
+    return [step for save in reversed(saves) for step in save if step[0] > after]
 
 
 def conversation(db: sqlite3.Connection, run: int, after: int, limit: int) -> list[tuple[int, Any]]:

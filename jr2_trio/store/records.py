@@ -26,7 +26,11 @@ class RunRow(NamedTuple):
     problem: str | None = None
     """The fault of an `error` run, or the reason of a `drifted` one."""
     pending: bytes | None = None
-    """What an `error` run was given and could not take, for when it is resumed."""
+    """What an `error` run was given and could not take, for when it is resumed; or a queued run's start."""
+
+    @property
+    def is_queued(self) -> bool:
+        return self.pending is not None and self.status == "active"
 
 
 class Progress(NamedTuple):

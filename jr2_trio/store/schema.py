@@ -32,6 +32,7 @@ MIGRATIONS = (
     CREATE INDEX runs_by_status ON runs (status, run);
     CREATE INDEX runs_by_workflow ON runs (workflow, run);
     CREATE INDEX runs_by_end ON runs (ended_at) WHERE ended_at IS NOT NULL;
+    CREATE INDEX runs_queued ON runs (run) WHERE pending IS NOT NULL;
 
     CREATE TABLE progress (
         run INTEGER PRIMARY KEY,
@@ -91,6 +92,15 @@ MIGRATIONS = (
         entry TEXT NOT NULL,
         PRIMARY KEY (run, number)
     ) WITHOUT ROWID;
+
+    CREATE TABLE marks (
+        kind TEXT NOT NULL,
+        key TEXT NOT NULL,
+        expires REAL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (kind, key)
+    ) WITHOUT ROWID;
+    CREATE INDEX marks_by_expiry ON marks (expires) WHERE expires IS NOT NULL;
     """,
 )
 

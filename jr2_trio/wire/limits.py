@@ -18,11 +18,19 @@ CONTEXT_BYTES = 16 * MIB  # one Machine's context, as JSON
 CHILDREN = 10_000  # live child Machines
 QUEUED_EVENTS = 10_000  # requests that wait for their step
 
+# Starting runs.
+QUEUED_RUNS = 10_000  # of one Workflow
+MISSED_FIRINGS = 100  # the most that a schedule makes up for
+WEBHOOK_SECONDS = 5  # for a webhook's function
+WEBHOOK_ACTS = 100  # starts and sends for one delivery
+WEBHOOK_MEMORY_DAYS = 30  # for how long a redelivery is known
+
 # Feeds.
 OPEN_FEEDS = 10_000
 FEED_PING_SECONDS = 15
 STALLED_READER_SECONDS = 10  # a connection that takes no data for this long is closed
 FEED_LAG_FRAMES = 64  # a reader with this many unread from before the previous ping is dropped
+UNPACED_MACHINES = 50  # a run with more shows only its latest status, at intervals
 
 # Assemblies.
 ASSEMBLY_BYTES = 64 * MIB  # the files' contents together

@@ -97,7 +97,10 @@ class RunObservation(Wire):
 
 
 class RunStatus(Wire):
-    """A run's whole state. `fault` goes with `error`, `reason` with `drifted` and `lost`."""
+    """A run's whole state. `fault` goes with `error`, `reason` with `drifted` and `lost`.
+
+    A `queued` run is `active`, and waits for its first step under a limit on live runs.
+    """
 
     run_id: str
     workflow: str
@@ -110,6 +113,7 @@ class RunStatus(Wire):
     held: list[RunHeld]
     started_at: Instant
     ended_at: Maybe[Instant] = None
+    queued: Maybe[Literal[True]] = None
     output: Maybe[Json] = None
     fault: Maybe[str] = None
     reason: Maybe[str] = None

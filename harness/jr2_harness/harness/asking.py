@@ -78,11 +78,12 @@ class Asker:
     async def _try(self, request: Request) -> Draft:
         self.check_allowance()
         draft = self.draft = Draft()
+        began = trio.current_time()
         try:
             await self._adapters.stream(request, draft)
         finally:
             if draft.begun:
-                self._count(request, draft)
+                self._count(request, draft, trio.current_time() - began)
         if draft.stop == "overflow":
             raise ProviderFailure(Trouble.OVERFLOW, "the reply reached the end of the context window")
         if draft.stop == "refusal":
@@ -100,7 +101,7 @@ class Asker:
         if usd is not None and self._usd >= usd:
             raise Failed("allowance_spent", f"${self._usd:.4f} was spent, where ${max(usd, 0):.4f} was left")
 
-    def _count(self, request: Request, draft: Draft) -> None:
+    def _count(self, request: Request, draft: Draft, seconds: float) -> None:
         usage = draft.usage
         if usage is None or draft.stop is None:
             # A cut request is billed too, and a server that reports no usage must not be a way past the
@@ -112,7 +113,7 @@ class Asker:
         usd = prices.cost(request.model, usage, request.provider)
         self._tokens += usage.tokens
         self._usd += usd or 0
-        self._reporter.used(request.model, usage.model_copy(update={"usd": usd}))
+        self._reporter.used(request.model, usage.model_copy(update={"usd": usd}), seconds)
 
     def _step_down(self, request: Request, failure: ProviderFailure) -> None:
         self._level = _NEAREST_LEVEL.get(request.level, "off")

@@ -50,8 +50,8 @@ class Reporter:
         self._record(Answered(submission_id=self.submission_id, at=time.time(), name=pick, text=kept, error=error))
         self.print(f"{pick} {'error' if error else 'answer'}", text)
 
-    def used(self, model: str, usage: Usage) -> None:
-        self._record(Used(submission_id=self.submission_id, at=time.time(), model=model, usage=usage))
+    def used(self, model: str, usage: Usage, seconds: float) -> None:
+        self._record(Used(submission_id=self.submission_id, at=time.time(), model=model, usage=usage, seconds=seconds))
 
     def noted(self, text: str, *, label: str = "note") -> None:
         self._record(Noted(submission_id=self.submission_id, at=time.time(), text=text))

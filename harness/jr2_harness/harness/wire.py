@@ -205,6 +205,8 @@ class Used(_Record):
     type: Literal["usage"] = "usage"
     model: str
     usage: Usage
+    seconds: float = 0
+    """How long it took."""
 
 
 class Noted(_Record):

@@ -40,7 +40,7 @@ class Schedule(Section):
     """Minute, hour, day, month and weekday, as in Debian's cron. A sixth field, in front, is the second."""
     workflow: str
     """What to start."""
-    input: Mapping[str, Any] | Callable[[datetime], object] = {}
+    input: Mapping[str, Any] | Callable[[datetime], object] = {}  # noqa: RUF012
     """The run's input, or a function that makes it from the firing's time."""
     timezone: str = "UTC"
     """An IANA name, such as `Europe/Paris`."""

@@ -1,0 +1,107 @@
+"""`jr2 backup`. It takes no lock, so the Orchestrator never waits for it."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from jr2_trio.assembly.folder import AssemblyFolder
+from jr2_trio.assembly.instance import STATE_MARKER, find_instance
+from jr2_trio.assembly.tree import sync
+from jr2_trio.runtime.publishing import STORE_FILE
+from jr2_trio.store import reads
+from jr2_trio.store.schema import APPLICATION_ID
+from jr2_trio.wire.errors import Jr2Error
+
+from .address import live_address
+from .terminal import say
+
+_TRIES = 3
+
+
+def backup(folder: Path, /, *, state: Path | None = None) -> None:
+    """Copy the Orchestrator's state, even while it runs.
+
+    The copy has the store as it was at one instant, the code that its runs need, and the kept Charts. It has no
+    tokens and no Workspaces. It is itself a state folder: to restore, stop the Orchestrator, and put it in place
+    of `.jr2`.
+
+    Parameters
+    ----------
+    folder
+        The folder to make. It appears only once it is whole.
+    state
+        The folder that was given to `jr2 serve --state`, or the store file of a program that embeds jr2.
+    """
+    if state is None:
+        root = find_instance()
+        state = Path(address.state) if (address := live_address(root)) else root / ".jr2"
+    store = state if state.is_file() else state / STORE_FILE
+    if not store.is_file():
+        raise Jr2Error(f"there is no store at {store}. Name the Orchestrator's state folder with --state")
+    if os.path.lexists(folder):
+        raise Jr2Error(f"{folder} exists already. Name a new folder; a backup overwrites nothing")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    for tries_left in reversed(range(_TRIES)):
+        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.partial-", dir=folder.parent) as scratch:
+            copy = Path(scratch, "state")
+            (copy / STATE_MARKER).parent.mkdir(parents=True)
+            (copy / STATE_MARKER).touch()
+            copy.chmod(0o700)
+            runs, held = _copy_store(store, copy / store.name)
+            missing = set() if state.is_file() else _copy_code(state, copy, held)
+            if missing and tries_left:  # a publish has collected one since the store was copied
+                continue
+            _put_in_place(copy, folder)
+            break
+    for hash in sorted(missing):
+        say(f"warning: the Assembly {hash} is missing from {state}, so its runs would be restored as drifted")
+    say(f"Copied {runs:,} {'run' if runs == 1 else 'runs'} to {folder}")
+
+
+def _copy_store(store: Path, copy: Path) -> tuple[int, set[str]]:
+    """How many runs the copy has, and the Assemblies that they hold."""
+    copy.touch(0o600)
+    try:
+        with closing(sqlite3.connect(f"{store.resolve().as_uri()}?mode=ro", uri=True)) as live:
+            if live.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+                raise Jr2Error(f"{store} is not a jr2 store")
+            live.execute("VACUUM INTO ?", (str(copy),))
+        with closing(sqlite3.connect(copy)) as db:
+            (runs,) = db.execute("SELECT count(*) FROM runs").fetchone()
+            return runs, {assembly for assembly, _, _ in reads.assembly_holders(db)}
+    except sqlite3.Error as error:
+        raise Jr2Error(f"{store} cannot be copied: {error}. No backup was made") from None
+
+
+def _copy_code(state: Path, copy: Path, held: set[str]) -> set[str]:
+    """Returns the Assemblies that are not there."""
+    source, target = AssemblyFolder(state), AssemblyFolder(copy)
+    current, missing = source.current(), set()
+    for hash in sorted({*held, *filter(None, [current])}, key=lambda hash: hash == current):
+        try:
+            shutil.copytree(source.tree(hash), target.tree(hash), symlinks=True)
+        except OSError:
+            if source.record(hash) is not None:
+                raise
+        # A record is deleted before its tree, so one that is still there means that the whole tree was.
+        if (record := source.record(hash)) is None:
+            missing.add(hash)
+        else:
+            target.make_current(record)
+    for chart in state.glob("charts/*/[!.]*"):
+        kept = copy / chart.relative_to(state)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(chart, kept)
+    return missing
+
+
+def _put_in_place(copy: Path, folder: Path) -> None:
+    for path in (*copy.rglob("*"), copy):
+        if not path.is_symlink():
+            sync(path)
+    copy.rename(folder)
+    sync(folder.parent)

@@ -1,0 +1,158 @@
+"""Firing the Config's schedules.
+
+A firing starts its run under a key made of the schedule's name and the firing's time, and only then moves the
+schedule's saved mark past that time. A kill between the two repeats the start, which finds the same run.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import trio
+
+from jr2_trio.authoring.values import as_json
+from jr2_trio.store import marks
+from jr2_trio.store.database import RETRY_SECONDS
+from jr2_trio.wire import limits
+from jr2_trio.wire.errors import NotFound, RequestError, StoreError, Unavailable
+
+from .clock import WATCH_SECONDS
+
+if TYPE_CHECKING:
+    from jr2_trio.authoring.config import Schedule
+
+    from .orchestrator import Orchestrator
+
+log = logging.getLogger("jr2.schedules")
+
+_KIND = "schedule"
+_MISSED_AFTER_SECONDS = 60
+_SHORTEST_SLEEP = 0.001
+
+
+class _Mark(NamedTuple):
+    times: str
+    """The cron and the zone. When they change, no firing of the new ones counts as missed."""
+    upto: float
+    run: str | None
+    """The last run that it started."""
+
+
+class Scheduler:
+    def __init__(self, orchestrator: Orchestrator) -> None:
+        self._orchestrator, self._home = orchestrator, orchestrator.home
+        self._marks: dict[str, _Mark] = {}
+
+    async def restore(self) -> None:
+        saved = await self._home.store.read(marks.read_all, _KIND)
+        self._marks = {name: _Mark(*mark) for name, mark in saved.items()}
+
+    async def run(self) -> None:
+        home = self._home
+        while not home.stopping:
+            reconfigured = home.reconfigured
+            try:
+                wait = await self._fire_due() - home.clock.now()
+            except (Unavailable, StoreError):  # no mark has moved past what was not done
+                wait = RETRY_SECONDS
+            if wait < math.inf and home.clock.can_jump:
+                wait = min(wait, WATCH_SECONDS)
+            with trio.move_on_after(max(wait, _SHORTEST_SLEEP)):
+                await reconfigured.wait()
+
+    async def _fire_due(self) -> float:
+        """Returns the time of the next firing."""
+        home = self._home
+        if home.catalog.current() is None:
+            return math.inf
+        schedules = {schedule.name: schedule for schedule in home.catalog.config().schedules}
+        for name in self._marks.keys() - schedules.keys():
+            await home.store.save(marks.drop(_KIND, name))
+            del self._marks[name]
+        for schedule in schedules.values():
+            await self._catch_up(schedule)
+        return min(
+            (next(schedule.firings(self._marks[name].upto), math.inf) for name, schedule in schedules.items()),
+            default=math.inf,
+        )
+
+    async def _catch_up(self, schedule: Schedule) -> None:
+        now, times = self._home.clock.now(), f"{schedule.cron} {schedule.timezone}"
+        mark = self._marks.get(schedule.name)
+        if mark is None or mark.times != times:
+            await self._keep(schedule, _Mark(times, now, mark.run if mark else None))
+            return
+        due = _latest_firings(schedule, mark.upto, now)
+        wanted = _wanted(schedule, due, now)
+        if len(wanted) < len(due):
+            since = schedule.local(mark.upto).isoformat(timespec="seconds")
+            log.warning("schedule %s: not making up for firings that were missed since %s", schedule.name, since)
+        for firing in wanted:
+            mark = _Mark(times, firing, await self._fire(schedule, firing, mark.run) or mark.run)
+            await self._keep(schedule, mark)
+        if due and not wanted:
+            await self._keep(schedule, mark._replace(upto=due[-1]))
+
+    async def _keep(self, schedule: Schedule, mark: _Mark) -> None:
+        await self._home.store.save(marks.put(_KIND, schedule.name, mark))
+        self._marks[schedule.name] = mark
+
+    async def _fire(self, schedule: Schedule, firing: float, last: str | None) -> str | None:
+        """The run that it started, if any."""
+        at = f"schedule {schedule.name}, at {schedule.local(firing).isoformat()}"
+        is_overlapping = last is not None and schedule.overlap != "allow" and await self._is_active(last)
+        if is_overlapping and schedule.overlap == "skip":
+            log.info("%s: skipped, since run %s is still active", at, last, extra={"run": last})
+            return None
+        try:
+            input = _input(schedule, firing)
+        except (Exception, SystemExit):
+            log.exception("%s: no run was started, since its input could not be made", at)
+            return None
+        try:
+            if last is not None and is_overlapping:
+                await self._orchestrator.cancel(last)
+            key = f"schedule:{schedule.name}:{firing:.0f}"
+            run_id = (await self._orchestrator.start_once(schedule.workflow, input, key)).run_id
+        except Unavailable:
+            raise
+        except RequestError as error:
+            log.error("%s: no run was started: %s", at, error)
+            return None
+        log.info("%s: started run %s", at, run_id, extra={"run": run_id})
+        return run_id
+
+    async def _is_active(self, run_id: str) -> bool:
+        try:
+            return (await self._home.find(run_id)).row.status == "active"
+        except NotFound:
+            return False
+
+
+def _input(schedule: Schedule, firing: float) -> Mapping[str, Any]:
+    input = as_json(schedule.input(schedule.local(firing)) if callable(schedule.input) else schedule.input)
+    if not isinstance(input, dict):
+        raise TypeError(f"a run's input is a model or a dict; got {input!r:.100}")
+    return input
+
+
+def _latest_firings(schedule: Schedule, after: float, now: float) -> list[float]:
+    """Looks back further and further, so that a long absence does not mean walking through all of it."""
+    reach = 60
+    while True:
+        since = max(after, now - reach)
+        found = list(takewhile(lambda firing: firing <= now, schedule.firings(since)))
+        if since == after or len(found) >= limits.MISSED_FIRINGS:
+            return found[-limits.MISSED_FIRINGS :]
+        reach *= 2
+
+
+def _wanted(schedule: Schedule, due: list[float], now: float) -> list[float]:
+    if schedule.missed == "all":
+        return due
+    on_time = [firing for firing in due if now - firing <= _MISSED_AFTER_SECONDS]
+    return on_time or (due[-1:] if schedule.missed == "latest" else [])

@@ -1,0 +1,75 @@
+"""Telling metrics, traces and the log what each save did. One that is not asked for is not imported."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import TYPE_CHECKING
+
+import trio
+
+from .activity import ActivityLog
+from .observer import Observer
+
+if TYPE_CHECKING:
+    from jr2_trio.runtime.batch import Batch
+    from jr2_trio.runtime.home import Home
+    from jr2_trio.store.records import RunRow
+
+    from .metrics import Metrics
+    from .spans import Spans
+
+log = logging.getLogger("jr2.telemetry")
+
+_FLUSH_SECONDS = 3
+
+
+class Telemetry:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._spans = _configured_spans()
+        self._activity = ActivityLog.if_wanted()
+        self.metrics: Metrics | None = None
+        self.observers: list[Observer] = []
+        self.follow_config()
+
+    def follow_config(self) -> None:
+        if not self._home.catalog.config().metrics:
+            self.metrics = None
+        elif self.metrics is None:
+            from .metrics import Metrics
+
+            self.metrics = Metrics(self._home)
+        self.observers = [each for each in (self.metrics, self._spans, self._activity) if each is not None]
+
+    def started(self, run: RunRow) -> None:
+        for observer in self.observers:
+            observer.run_started(run)
+
+    def saved(self, batch: Batch) -> None:
+        for observer in self.observers:
+            try:
+                observer.saved(batch)
+            except Exception:  # this is the run's own task, which must outlive any fault of an onlooker
+                log.exception("%s missed a save", type(observer).__name__)
+
+    async def flush(self) -> None:
+        if self._spans is not None:
+            with trio.move_on_after(_FLUSH_SECONDS):
+                await trio.to_thread.run_sync(self._spans.close, abandon_on_cancel=True)
+
+
+def _configured_spans() -> Spans | None:
+    if not (os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")):
+        return None
+    if os.environ.get("OTEL_TRACES_EXPORTER") == "none":
+        return None
+    try:
+        from .spans import Spans
+
+        return Spans()
+    except ImportError:
+        log.warning("an OTLP endpoint is set, but no spans will be sent. Install jr2-trio[otel].")
+    except Exception as error:
+        log.warning("no spans will be sent. Check the OTEL_ variables: %s", error)
+    return None

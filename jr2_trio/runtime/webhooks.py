@@ -1,0 +1,87 @@
+"""Doing what a webhook's function asks, once.
+
+Each start and send is saved under a key made of the delivery's identity and its place in the list. The delivery is
+marked as taken only when all are done, so a redelivery finishes one that was cut short and repeats no part of it.
+"""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+import trio
+
+from jr2_trio.authoring.deliveries import Delivery, Send, Start
+from jr2_trio.store import marks
+from jr2_trio.wire import limits
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, RequestError
+from jr2_trio.wire.webhooks import Delivered
+
+from . import gates
+
+if TYPE_CHECKING:
+    from jr2_trio.authoring.config import Webhook
+
+    from .orchestrator import Orchestrator
+
+log = logging.getLogger("jr2.webhooks")
+
+_KIND = "delivery"
+
+
+async def take(orchestrator: Orchestrator, webhook: Webhook, identity: str, delivery: Delivery) -> Delivered:
+    home, key = orchestrator.home, f"{webhook.name}:{identity}"
+    home.refuse_if_stopping()
+    if (earlier := await home.store.read(marks.read, _KIND, key)) is not None:
+        return Delivered(**earlier, repeated=True)
+    started, answered, problems = [], [], []
+    for place, act in enumerate(await _acts(webhook, delivery)):
+        own_key = f"webhook:{key}:{place}"
+        try:
+            if isinstance(act, Start):
+                started.append((await orchestrator.start_once(act.workflow, act.input, own_key)).run_id)
+            else:
+                answered += await _send(orchestrator, act, own_key)
+        except (BadRequest, NotFound, Conflict, Refused) as error:
+            problems.append(str(error))
+    if problems:
+        log.error("webhook %s: %s", webhook.name, "; ".join(problems))
+        raise Refused("some of what the webhook's function asked for was refused", report=problems)
+    delivered = Delivered(started=started, answered=list(dict.fromkeys(answered)))
+    if delivery.acts:  # most deliveries are of no interest, and leave no row
+        expires = home.clock.now() + limits.WEBHOOK_MEMORY_DAYS * 86400
+        await home.store.save(marks.put(_KIND, key, delivered, expires))
+    return delivered
+
+
+async def _acts(webhook: Webhook, delivery: Delivery) -> list[Start | Send]:
+    """The function runs in a thread, so that one which blocks holds up no run."""
+    try:
+        with trio.fail_after(limits.WEBHOOK_SECONDS):
+            # With a limiter of its own, a thread that never ends takes no place from the @effects' threads.
+            await trio.to_thread.run_sync(
+                webhook.handle, delivery, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+            )
+    except trio.TooSlowError:
+        log.error("webhook %s: its function ran for over %s s", webhook.name, limits.WEBHOOK_SECONDS)
+    except (Exception, SystemExit):
+        log.exception("webhook %s: its function raised", webhook.name)
+    else:
+        return delivery.acts
+    raise RequestError("the webhook's function failed, so nothing was done; see the Orchestrator's log")
+
+
+async def _send(orchestrator: Orchestrator, send: Send, key: str) -> list[str]:
+    """The runs that took the event. One whose Gate finds fault with it does not keep it from the others."""
+    home, answered, refusal = orchestrator.home, [], None
+    matching = await orchestrator.gates(workflow=send.workflow, meta=send.meta)
+    for run_id in dict.fromkeys(gate.run_id for gate in matching):
+        run = home.runs.get(run_id)
+        try:
+            if run and await run.ask(lambda batch: gates.deliver_by_meta(batch, send.meta, send.event, key)):
+                answered.append(run_id)
+        except BadRequest as error:
+            refusal = error
+    if refusal is not None:
+        raise refusal
+    return answered

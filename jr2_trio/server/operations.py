@@ -1,0 +1,63 @@
+"""The routes that the Config turns on: webhooks and metrics."""
+
+import hashlib
+import logging
+
+from quart_trio.wrappers import TrioResponse
+
+from jr2_trio.authoring.deliveries import Delivery
+from jr2_trio.runtime import webhooks
+from jr2_trio.wire.base import Json
+from jr2_trio.wire.bodies import read_object
+from jr2_trio.wire.errors import BadRequest, LoadError, NotFound, Refused, TooMany, Unauthorized, Unavailable
+from jr2_trio.wire.webhooks import Delivered
+
+from . import signatures
+from .calls import Call
+from .routes import Band, Media, Routes
+
+log = logging.getLogger("jr2.webhooks")
+
+signed = Routes(Band.OPEN)
+guarded = Routes(Band.INSTANCE)
+
+
+@signed.add(
+    "POST /webhooks/{name}",
+    body=dict[str, Json],
+    answers={200: Delivered},
+    refusals=[Unauthorized, NotFound, Refused, TooMany, Unavailable],
+)
+async def take_delivery(call: Call, name: str) -> Delivered:
+    """A delivery for one of the Config's webhooks. Its signature stands in for a token."""
+    home, headers = call.orchestrator.home, call.request.headers
+    if home.catalog.current() is None:
+        raise Unavailable("there is no Assembly yet")
+    webhook = next((each for each in home.catalog.config().webhooks if each.name == name), None)
+    if webhook is None:
+        raise NotFound("there is no such webhook")
+    try:
+        key = webhook.key()
+    except LoadError as error:
+        log.error("%s", error)
+        raise Unavailable("the webhook has no usable secret; see the Orchestrator's log") from None
+    body = await call.body()
+    if webhook.scheme == "github":
+        identity = signatures.github(key, headers, body)
+    else:
+        identity = signatures.standard(key, headers, body, home.clock.now())
+    if body.startswith(b"payload="):
+        raise BadRequest("the body is a form; set the webhook's content type to application/json")
+    payload = read_object(body, "the body")
+    event = headers.get("X-GitHub-Event", "") if webhook.scheme == "github" else str(payload.get("type", ""))
+    digest = hashlib.sha256(identity).hexdigest()[:32]
+    return await webhooks.take(call.orchestrator, webhook, digest, Delivery(event, payload))
+
+
+@guarded.add("GET /metrics", answers={200: Media("text/plain", "Prometheus's text format")}, refusals=[NotFound])
+async def read_metrics(call: Call) -> TrioResponse:
+    """Counts of what the runs do, if the Config asks for them."""
+    metrics = call.orchestrator.home.telemetry.metrics
+    if metrics is None:
+        raise NotFound("metrics are off; turn them on with Config(metrics=True)")
+    return TrioResponse(metrics.text(), content_type="text/plain; version=0.0.4; charset=utf-8")

@@ -1,0 +1,13 @@
+"""What a webhook's sender is told."""
+
+from typing import Literal
+
+from .base import Maybe, Wire
+
+
+class Delivered(Wire):
+    """The runs that a delivery started, and those whose Gates it answered. A `repeated` one did nothing more."""
+
+    started: list[str]
+    answered: list[str]
+    repeated: Maybe[Literal[True]] = None
