@@ -2,12 +2,14 @@
 
 import runpy
 import uuid
+from contextlib import suppress
 
 import pytest
 
 from conformance.instances import git, write_origin
 from jr2_trio import Config, Git, GitCredential
 from jr2_trio.testing import Reply, ScriptedModel, crash_everywhere
+from jr2_trio.wire.errors import Conflict
 from tests.needs import need_shared, need_tool
 
 pytestmark = pytest.mark.timeout(3600)
@@ -61,16 +63,20 @@ async def test_triage_asks_the_model_once_wherever_it_crashes(model):
     await crash_everywhere(example("triage"), sort, expect(({"label": "bug"}, 1)), patience=120)
 
 
-async def test_fix_prompts_once_and_pushes_one_commit_wherever_it_crashes(model, tmp_path):
+async def test_fix_repeats_no_prompt_and_pushes_its_work_wherever_it_crashes(model, tmp_path):
     need_tool("bwrap")
 
     async def fix(jr2):
         model.requests.clear()
         origin = write_origin(tmp_path / f"{uuid.uuid4().hex}.git", PROJECT)
         run = await jr2.start("fix", {"repo": str(origin), "prompt": "Make the tests pass."})
-        await run.send((await run.wait_gate()).gate, {"type": "approve"})
+        with suppress(Conflict):  # A push that ends unknown comes back to the Gate.
+            while True:
+                await run.send((await run.wait_gate()).gate, {"type": "approve"})
         branch = (await run.wait()).output["branch"]
-        return git(origin, "show", f"{branch}:answer"), len(model.requests)
+        # Tests that end unknown go back to the Agent, which is one more Turn: two requests and a commit.
+        again = sum("unknown" in prompt for prompt in model.requests[-1].prompts)
+        return git(origin, "show", f"{branch}:answer").count("42") - again, len(model.requests) - 2 * again
 
     config = Config(name="crash", git=Git(credentials=[GitCredential(match=str(tmp_path))]))
-    await crash_everywhere({"fix": example("fix")}, fix, expect(("41\n42\n", 2)), config=config, patience=120)
+    await crash_everywhere({"fix": example("fix")}, fix, expect((1, 2)), config=config, patience=120)
