@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+RUNNABLE := .venv/.runnable
 READY := .venv/.ready
 
 .PHONY: demo test lint docs test-model test-cluster soak bench
 
-demo: $(READY)
+demo: $(RUNNABLE)
 	@$(BIN)/jr2 demo
 
 test: $(READY)
@@ -32,7 +34,13 @@ soak: $(READY)
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+$(RUNNABLE): pyproject.toml constraints.txt
+	@echo "Installing jr2 into .venv. This happens once, and takes about a minute." >&2
+	@$(PYTHON) -m venv .venv
+	@$(INSTALL) -e .
+	@touch $@
+
+$(READY): $(RUNNABLE)
+	@echo "Installing the development tools into .venv." >&2
+	@$(INSTALL) -e '.[dev]'
 	@touch $@

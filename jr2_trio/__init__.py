@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from .authoring.http import Http, basic, bearer, file
     from .authoring.machine import Machine
     from .authoring.open_body import ChartText, OpenBody
-    from .authoring.pool import Source, pool
+    from .authoring.pool import PoolOutput, Source, pool
     from .authoring.push import Push
     from .authoring.secrets import secret
     from .authoring.slots import OPEN
@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from .authoring.workspace import WorkspaceHandles, workspace
     from .client import connect
     from .embed import open_orchestrator
+    from .handles import Jr2, Run
     from .statechart.signals import Failure, Fault
     from .wire.errors import Jr2Error, LoadError, RequestError
 
@@ -76,16 +77,19 @@ __all__ = [
     "GitPush",
     "GitSigning",
     "Http",
+    "Jr2",
     "Jr2Error",
     "LoadError",
     "Machine",
     "Mcp",
     "OpenBody",
+    "PoolOutput",
     "Prices",
     "Provider",
     "Push",
     "RequestError",
     "Retry",
+    "Run",
     "RunLimit",
     "Sandbox",
     "Schedule",
@@ -161,13 +165,14 @@ _HOMES = {
     "authoring.http": ("Http", "basic", "bearer", "file"),
     "authoring.machine": ("Machine",),
     "authoring.open_body": ("ChartText", "OpenBody"),
-    "authoring.pool": ("Source", "pool"),
+    "authoring.pool": ("PoolOutput", "Source", "pool"),
     "authoring.push": ("Push",),
     "authoring.secrets": ("secret",),
     "authoring.slots": ("OPEN",),
     "authoring.states": ("State",),
     "authoring.workspace": ("WorkspaceHandles", "workspace"),
     "client": ("connect",),
+    "handles": ("Jr2", "Run"),
     "embed": ("open_orchestrator",),
     "statechart.signals": ("Failure", "Fault"),
     "wire.errors": ("Jr2Error", "LoadError", "RequestError"),
