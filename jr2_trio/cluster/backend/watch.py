@@ -77,5 +77,5 @@ class SandboxWatch:
 
     def _on_change(self, before: Sandbox | None, after: Sandbox | None) -> None:
         sandbox = after or before
-        if sandbox and (changed := self._changed.pop(sandbox.metadata.name, None)):
-            changed.set()
+        if sandbox and sandbox.metadata.name in self._changed:
+            self._changed.pop(sandbox.metadata.name).set()

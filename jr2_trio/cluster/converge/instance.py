@@ -14,13 +14,12 @@ from jr2_trio.cluster.containers import (
     variables,
 )
 from jr2_trio.cluster.converge.needs import Needs
-from jr2_trio.cluster.converge.parts import READ, account, rule, service, workload
+from jr2_trio.cluster.converge.parts import READ, account, rule, service, sole_deployment, workload
 from jr2_trio.cluster.converge.values import ORCHESTRATOR_ENV
 from jr2_trio.cluster.images.map import ImageMap
 from jr2_trio.cluster.images.recipes import KIT_PYTHON
 from jr2_trio.cluster.kube.kinds import (
     DAEMON_SET,
-    DEPLOYMENT,
     GROUP,
     NETWORK_POLICY,
     STATEFUL_SET,
@@ -99,8 +98,7 @@ def _orchestrator(needs: Needs, namespace: str, image: str) -> list[Object]:
         *account(names.ORCHESTRATOR, namespace, _ORCHESTRATOR_RULES),
         VOLUME_CLAIM.new(STATE_CLAIM, spec=_claim(needs, needs.config.cluster.storage)),
         service(names.ORCHESTRATOR, port),
-        # The store has one writer, so the old pod ends before the new one starts.
-        workload(DEPLOYMENT, names.ORCHESTRATOR, pod, replicas=1, strategy={"type": "Recreate"}),
+        sole_deployment(names.ORCHESTRATOR, pod),
     ]
 
 
@@ -113,7 +111,7 @@ def _cache_agent(needs: Needs, namespace: str, image: str) -> list[Object]:
         rule("", ["pods"], READ),
         rule("", ["secrets"], ["get"], *git_secrets),
     )
-    node = {"name": "JR2_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    node = {"name": "JR2_NODE", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "spec.nodeName"}}}
     container = kit_container(
         "cache",
         image,
@@ -187,5 +185,5 @@ def _instance_effector(needs: Needs, image: str) -> list[Object]:
     }
     return [
         service(name, names.EFFECTOR_PORT),
-        workload(DEPLOYMENT, name, pod, replicas=1, strategy={"type": "Recreate"}),
+        sole_deployment(name, pod),
     ]

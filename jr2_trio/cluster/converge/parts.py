@@ -7,6 +7,7 @@ from jr2_trio.cluster.containers import KIT_USER, stated
 from jr2_trio.cluster.kube.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
+    DEPLOYMENT,
     ROLE,
     ROLE_BINDING,
     SERVICE,
@@ -45,6 +46,17 @@ def workload(kind: Kind, name: str, pod: Object, *, annotations: Object | None =
     }
     template = {"metadata": stated({"labels": labels, "annotations": annotations}), "spec": stated(defaults | pod)}
     return kind.new(name, spec={"selector": {"matchLabels": labels}, "template": template, **spec})
+
+
+def sole_deployment(name: str, pod: Object) -> Object:
+    """One pod, whose successor starts only once it has gone.
+
+    `Recreate` sees to that in a rollout. But a pod that is deleted is replaced at once, and on a full node the
+    newcomer would preempt a Sandbox for the room that the old one is about to give up.
+    """
+    apart = {"labelSelector": {"matchLabels": {names.APP_LABEL: name}}, "topologyKey": "kubernetes.io/hostname"}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    return workload(DEPLOYMENT, name, pod | {"affinity": affinity}, replicas=1, strategy={"type": "Recreate"})
 
 
 def service(name: str, port: int) -> Object:

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.containers import health_probe, kit_container, sized
-from jr2_trio.cluster.converge.parts import READ, account, rule, workload
+from jr2_trio.cluster.converge.parts import READ, account, rule, sole_deployment
 from jr2_trio.cluster.images.recipes import KIT_PYTHON
-from jr2_trio.cluster.kube.kinds import DEPLOYMENT, GROUP, NAMESPACE, PRIORITY_CLASS, Object
+from jr2_trio.cluster.kube.kinds import GROUP, NAMESPACE, PRIORITY_CLASS, Object
 from jr2_trio.cluster.operator.definitions import definitions
 
 _RULES = (
@@ -50,5 +50,5 @@ def operator_objects(image: str, priority: str) -> list[Object]:
         NAMESPACE.new(names.SYSTEM_NAMESPACE),
         *definitions(),
         *account(names.OPERATOR, names.SYSTEM_NAMESPACE, _RULES, everywhere=True),
-        workload(DEPLOYMENT, names.OPERATOR, pod, replicas=1, strategy={"type": "Recreate"}),
+        sole_deployment(names.OPERATOR, pod),
     ]

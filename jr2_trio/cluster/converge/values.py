@@ -99,6 +99,7 @@ class Values:
     def _orchestrator_env(self) -> dict[str, str]:
         config, named = self.needs.config, function_secrets(self.needs.charts.values())
         listed = {name: os.environ[name] for name in config.cluster.variables if name in os.environ}
+        listed |= {hook.secret: hook.read() for hook in config.webhooks}
         return listed | {each.variable: each.read() for each in config.secrets if each.name in named}
 
     def for_git(self) -> list[Object]:
