@@ -62,7 +62,7 @@ class Running:
             if probe is not None:
                 probe("after-call", run.row.id, self)
             self._result, self.task = result, None
-            run.report(self._report_result)
+            run.report_end(self._report_result)
 
     def _report_result(self, batch: Batch) -> None:
         self.settle(batch, self._result)

@@ -41,6 +41,7 @@ _Due = tuple[float, int, Fire]
 log = logging.getLogger("jr2.runs")
 
 REQUESTS_PER_SAVE = 128
+REPORTS_PER_SAVE = 128
 
 
 class _Request(Generic[T]):
@@ -98,6 +99,12 @@ class Run:
     def report(self, report: Report) -> None:
         self._reports.append(report)
         self._rouse()
+
+    def report_end(self, report: Report) -> None:
+        """An actor's last report. Only after one may a crowded mailbox be cut, so an actor's reports stay together."""
+        self.report(report)
+        if len(self._reports) > REPORTS_PER_SAVE:
+            self._reports.append(_may_cut)
 
     def fire(self, deadline: float, signal: Fire) -> None:
         self._due.append((deadline, signal.serial, signal))
@@ -163,6 +170,11 @@ class Run:
 
     async def _take(self, requests: Sequence[_Request[Any]]) -> None:
         reports, self._reports = self._reports, []
+        if len(reports) > REPORTS_PER_SAVE and not requests and not self._due:
+            # The actors that one save starts all run in one turn of the loop, which every other run waits for.
+            with suppress(ValueError):
+                cut = reports.index(_may_cut, REPORTS_PER_SAVE)
+                reports, self._reports = reports[:cut], reports[cut + 1 :]
         due: Sequence[_Due] = ()
         if self._due:
             due, self._due = sorted(self._due, key=lambda timer: timer[:2]), []
@@ -253,6 +265,10 @@ class Run:
         if self._saved is not None:
             self._saved.set()
             self._saved = None
+
+
+def _may_cut(batch: Batch) -> None:
+    """Marks a place in the mailbox."""
 
 
 def _merge(saved: dict[Any, Any], changes: dict[Any, Any]) -> None:
