@@ -4,19 +4,25 @@ A verb is a function, plain or async, in its own module, which is imported only 
 return an exit code, and reports a failure by raising a Jr2Error.
 """
 
-import difflib
-import inspect
+from __future__ import annotations
+
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from types import ModuleType
-
-from cyclopts import App, CycloptsError, Group, Parameter
+from typing import TYPE_CHECKING
 
 from jr2_trio.wire.errors import Jr2Error, LoadError
 
 from .environment import load_dotenv
 from .terminal import UsageError, say
+
+if TYPE_CHECKING:
+    from cyclopts import App
+
+ABOUT = "A durable orchestrator for LLM agents. `jr2 COMMAND --help` says more about each command."
 
 VERBS = {
     "Instance": (
@@ -60,17 +66,16 @@ NAMES = [name for verbs in VERBS.values() for name, _, _ in verbs]
 # A new Instance owes nothing to the one above it, and `version` reports a broken `.env` as a line.
 _WITHOUT_DOTENV = ("init", "version", "completion")
 
+# At Python's own thresholds, collections take a tenth of a command's start, and stall a server's runs often.
+_GC_THRESHOLDS = (50_000, 20, 100)
+
 
 def build_app(described: Collection[str] = ()) -> App:
     """The verbs in `described` get their whole docstring as help; the rest, a line that imports nothing."""
+    from cyclopts import App, Group, Parameter
+
     app = App(
-        name="jr2",
-        help="A durable orchestrator for LLM agents. `jr2 COMMAND --help` says more about each command.",
-        # Markdown and panels read better, but take too long to import for the list of verbs.
-        help_format="markdown" if described else "plaintext",
-        help_formatter="default" if described else "plain",
-        version_flags=(),
-        default_parameter=Parameter(negative=()),
+        name="jr2", help=ABOUT, help_format="markdown", version_flags=(), default_parameter=Parameter(negative=())
     )
     app["--help"].show = False
     for position, (title, verbs) in enumerate(VERBS.items()):
@@ -81,14 +86,26 @@ def build_app(described: Collection[str] = ()) -> App:
     return app
 
 
+def _overview() -> str:
+    """Written here, since importing cyclopts would take most of the time of `jr2 --help`."""
+    groups = (
+        "\n".join([f"{title}:", *(f"  {name}: {summary}" for name, _, summary in verbs)])
+        for title, verbs in VERBS.items()
+    )
+    return "\n\n".join(["Usage: jr2 COMMAND", ABOUT, *groups])
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     tokens = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:  # the process is ours
+        gc.set_threshold(*_GC_THRESHOLDS)
+        atexit.register(gc.freeze)  # or Python would walk every object once more before it ends
     # Importing httpx also imports its own command line, with click and pygments: a tenth of `jr2 status`.
     sys.modules.setdefault("httpx._main", ModuleType("httpx._main"))
     code = 0
     try:
         code = _run(["version", "--local"] if tokens == ["--version"] else tokens)
-    except* (CycloptsError, UsageError) as group:
+    except* UsageError as group:
         for error in _leaves(group):
             say(f"error: {error}")
         say(f"See `{' '.join(['jr2', *_verb(tokens), '--help'])}`.")
@@ -107,14 +124,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(tokens: list[str]) -> int:
-    if tokens and not _verb(tokens) and tokens[0] not in ("--help", "-h"):
+    if not tokens or tokens[0] in ("--help", "-h"):
+        print(_overview(), flush=True)
+        return 0
+    if not _verb(tokens):
+        import difflib
+
         # Cyclopts would import every verb to make its own guess.
         guesses = difflib.get_close_matches(tokens[0], NAMES, n=1)
         hint = f" Did you mean {guesses[0]!r}?" if guesses else " The command comes first, then its flags."
         raise UsageError(f"there is no command {tokens[0]!r}.{hint}")
+    return _run_verb(tokens)
+
+
+def _run_verb(tokens: list[str]) -> int:
+    import inspect
+
+    from cyclopts import CycloptsError
+
     app = build_app(described=_verb(tokens))
-    verb, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
-    if verb != app.help_print and _verb(tokens) and tokens[0] not in _WITHOUT_DOTENV:
+    try:
+        verb, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        raise UsageError(str(error)) from None
+    if verb != app.help_print and tokens[0] not in _WITHOUT_DOTENV:
         load_dotenv()
     if inspect.iscoroutinefunction(verb):
         import trio

@@ -30,9 +30,6 @@ from jr2_trio.wire.limits import OPEN_FEEDS
 from .address import Address, record_address
 from .terminal import say
 
-# A full collection walks every parked run, and stalls them all while it does.
-_GC_THRESHOLDS = (50_000, 20, 100)
-
 
 class Service:
     """`root` is the Instance's folder. In a pod there is none, and the Sandboxes are the cluster's."""
@@ -60,7 +57,8 @@ class Service:
                 process.cancel_scope.cancel()
 
     async def _host(self, tokens: Tokens, http: trio.Nursery, *, reload: bool) -> None:
-        gc.set_threshold(*_GC_THRESHOLDS)
+        # What a boot makes is there to stay, so the collector is kept from walking it, both now and later.
+        gc.disable()
         runtime = open_published(self._state, self._open_sandboxes, instance=self._root)
         async with runtime as (orchestrator, publisher), trio.open_nursery() as reloading:
             if self._local is not None:
@@ -68,6 +66,7 @@ class Service:
             site = Site(orchestrator, tokens, publisher, os.environ.get("JR2_IMAGE_HASH"))
             await http.start(partial(serve, site, SERVED, self._listener, until=self._drained.wait))
             gc.freeze()
+            gc.enable()
             if reload and self._root:
                 from .reload import publish_changes
 

@@ -38,7 +38,7 @@ def test_each_verb_has_help_that_runs_nothing(verb, instance, capsys):
 def test_help_imports_nothing_heavy():
     program = (
         "import sys; from jr2_trio.cli.main import main; main(['--help']); "
-        "sys.exit(', '.join({'trio', 'httpx', 'pydantic', 'quart'} & sys.modules.keys()) or 0)"
+        "sys.exit(', '.join({'trio', 'httpx', 'pydantic', 'quart', 'cyclopts'} & sys.modules.keys()) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
