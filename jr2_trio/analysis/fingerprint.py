@@ -26,7 +26,9 @@ def _machine(chart: Chart, above: tuple[Chart, ...]) -> object:
         return above.index(chart)
     above = (*above, chart)
     transitions = sorted((t.source.id, trigger.event, _targets(t)) for trigger, t in triggers(chart))
-    return chart.id, _state(chart.root, above), [_invoke(i, above) for i in chart.spawns], transitions
+    # A run must not skip some steps of a rule's bookkeeping and then be trusted, so rules are part of the shape.
+    rules = sorted((rule.slot, rule.event) for rule in chart.rules)
+    return chart.id, _state(chart.root, above), [_invoke(i, above) for i in chart.spawns], transitions, *rules
 
 
 def _state(state: Node, above: tuple[Chart, ...]) -> object:

@@ -37,7 +37,7 @@ def _of_state(state: Node) -> Iterator[Trigger]:
     yield Trigger("always", "", "always", state.always)
     yield Trigger("done", f"xstate.done.state.{state.id}", "done", state.on_done)
     for position, delay in enumerate(state.delays):
-        yield Trigger("after", f"xstate.after.{position}.{state.id}", _after(delay), delay.transitions)
+        yield Trigger("after", f"xstate.after.{position}.{state.id}", delay_label(delay), delay.transitions)
     for invoke in state.invokes:
         yield from _of_invoke(invoke)
 
@@ -47,7 +47,7 @@ def _of_invoke(invoke: Invoke) -> Iterator[Trigger]:
     yield Trigger("error", f"xstate.error.actor.{invoke.id}", invoke.id, invoke.on_error)
 
 
-def _after(delay: Delay) -> str:
+def delay_label(delay: Delay) -> str:
     if callable(delay.seconds):
         return "after a delay"
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):

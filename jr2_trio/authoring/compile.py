@@ -76,6 +76,7 @@ class _Compiler:
         root = self.node(machine._draft, None)
         chart = Chart(machine.id, root, context, self.events, foreign_event, source=machine)
         chart.version, chart.migrations = machine.version, machine._migrations
+        chart.rules = machine._rules
         chart.cache[State] = self.nodes
         for draft, node in self.nodes.items():
             self.connect(draft, node)

@@ -44,7 +44,9 @@ def _customized(machine: Any, parts: Mapping[str, Any]) -> Any:
     if (wrapper := getattr(machine, "wrapper", None)) is not None:
         own = {key: value for key, value in parts.items() if key in wrapper.parts}
         rest = {key: value for key, value in parts.items() if key not in own}
-        return wrapper.rebuilt(_customized(wrapper.inner, rest) if rest else wrapper.inner, **own)
+        rebuilt = wrapper.rebuilt(_customized(wrapper.inner, rest) if rest else wrapper.inner, **own)
+        rebuilt._rules = machine._rules
+        return rebuilt
     is_machine = isinstance(machine, Machine)
     slots = machine._slots() if is_machine else {machine.name: machine}
     _check(machine.id if is_machine else machine.name, slots, parts)

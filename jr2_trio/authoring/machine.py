@@ -7,11 +7,14 @@ from typing import Any, Generic, Self
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from jr2_trio.statechart.chart import Chart, InvokeKind, NodeKind
+from jr2_trio.statechart.chart import Chart, InvokeKind, NodeKind, Rule
 
 from .context import unsaveable_fields
 from .drafts import InvokeDraft, StateDraft
+from .events import Event
 from .origins import refusal
+from .rules import rule_of
+from .slots import Slot
 from .states import Invocation, State, actor_id, synchronous
 
 C = TypeVar("C", default=None)
@@ -63,6 +66,7 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
         self._init = init and synchronous(init, "init")
         self._spawns: list[InvokeDraft] = []
         self._migrations: dict[int, Callable[[dict[str, Any]], object]] = {}
+        self._rules: tuple[Rule, ...] = ()
         self._replaced: Mapping[str, Any] = {}
         self._chart: Chart | None = None
 
@@ -78,6 +82,16 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
             raise refusal(f"{self.id} spawns {invoke.src} already. Declare it once, and keep what that returns.")
         self._spawns.append(invoke)
         return Invocation(self._draft, invoke)
+
+    def require(self, slot: Slot | str, *, after: type[Event]) -> None:
+        """Let `slot` start only after a Gate has delivered `after`, with no Turn and no other start in between.
+
+        The rule covers this Machine and all below it. It is proved when the Machine is loaded, and enforced at
+        each step. `slot` is an Effect, an Agent or an Open body, or the name of one.
+        """
+        if not self._replaced or self._chart is not None:  # what `customize` returns may gain rules of its own
+            self._draft.check_unfrozen()
+        self._rules = tuple(dict.fromkeys((*self._rules, rule_of(slot, after))))
 
     def migration(self, *, from_version: int) -> Callable[[Migration], Migration]:
         """Decorates a function that rewrites a saved context, a dict, in place, for the next version."""

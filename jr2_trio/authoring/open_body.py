@@ -11,13 +11,16 @@ from pydantic import BaseModel, Field, JsonValue, PydanticUserError, WithJsonSch
 
 from jr2_harness.harness.wire import Access
 from jr2_trio.outcomes import CeilingHit, ChartDone, ChartOutcome, ChartRefused
+from jr2_trio.statechart.chart import Rule
 from jr2_trio.wire.limits import CHART_BYTES
 
 from .agents import Agent, model_problem
 from .durations import Duration, seconds
 from .effects import Effect, input_fields
+from .events import Event
 from .origins import refusal
-from .slots import EffectSlot
+from .rules import rule_of
+from .slots import EffectSlot, Slot
 
 if TYPE_CHECKING:
     from .machine import Machine
@@ -100,6 +103,8 @@ class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
         self.actions = self._functions("actions", actions, taken=("set", "append", "increment", "clear"))
         self.delays = {key: self._seconds(f"delay {key}", delay) for key, delay in (delays or {}).items()}
         self._check_names("delays", self.delays)
+        self.rules: tuple[Rule, ...] = ()
+        self.frozen = False
         self.gate = gate
         self.fail = fail
         self.models = tuple(self._listed("models", models, str))
@@ -121,8 +126,15 @@ class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
         if size > CHART_BYTES:
             raise refusal(f"{name}: size is at most {CHART_BYTES} bytes; got {size}.")
 
+    def require(self, slot: Slot | str, *, after: type[Event]) -> None:
+        """Admit only Charts in which `slot` is proved to start only after a Gate has delivered `after`."""
+        if self.frozen:
+            raise refusal(f"{self.name} is already in use. Call require() before you register, simulate or customize.")
+        self.rules = tuple(dict.fromkeys((*self.rules, rule_of(slot, after))))
+
     def lending(self, swap: Callable[[Any], Any]) -> Self:
         """A copy that lends `swap(part)` in place of each Agent, Effect and Machine."""
+        self.frozen = True
         body = copy.copy(self)
         body.agents = {name: swap(agent) for name, agent in self.agents.items()}
         body.effects = {name: swap(effect) for name, effect in self.effects.items()}
@@ -157,6 +169,7 @@ class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
                 "gate": self.gate,
                 "fail": self.fail,
             },
+            "requires": [{"slot": rule.slot, "after": rule.event} for rule in self.rules],
             "allows": {"models": [*self.models], "workspace": self.workspace},
             "ceilings": {
                 "turns": ceilings.turns,

@@ -33,6 +33,7 @@ class BodyBinder:
         self.wrapper: str | None = None
         """The Workflow whose own body this is, under which a short name is looked up."""
         self._body = body
+        body.frozen = True
         self._chart = lru_cache(_CHARTS_KEPT)(lambda text: readmit(json.loads(text), body))
 
     def bind(self, input: Any) -> tuple[str, JsonValue]:
@@ -98,7 +99,7 @@ def _lent_parts(body: OpenBody) -> Chart:
             root.children.append(state)
     if root.children:
         root.kind, root.initial = NodeKind.COMPOUND, root.children[0]
-    return Chart(body.name, root, DataCodec(b"{}"), source=body)
+    return Chart(body.name, root, DataCodec(b"{}"), source=body, rules=body.rules)
 
 
 def _narrowed(event: EventType, body: OpenBody) -> EventType:

@@ -24,8 +24,13 @@ Mend them all and send the whole Chart again."""
 
 def briefing(body: OpenBody) -> str:
     ceilings = body.ceilings
+    rules = "".join(
+        f'\n\nIt is refused unless, on every path, {rule}: an event named "{rule.event}", handled in a state that '
+        f"invokes gate. No Agent may run between the two, and each start of {rule.slot} needs its own {rule.event}."
+        for rule in body.rules
+    )
     return (
         f"{_HOW_CHARTS_RUN}\n\nIt is stopped past {ceilings.turns} Agent Turns, {ceilings.transitions} "
         f"transitions, {ceilings.fan_out} invokes at once or {ceilings.wall_clock:g} seconds, and may be at "
-        f"most {ceilings.size} bytes."
+        f"most {ceilings.size} bytes.{rules}"
     )

@@ -60,6 +60,7 @@ class _Compiler:
             foreign_event=lambda name, data: ChartEvent({**data, "type": name}),
             ceilings=_enforcer(self._body.ceilings),
             source=compact(text),
+            rules=self._body.rules,
         )
 
     def _node(self, state: State, parent: Node | None) -> Node:

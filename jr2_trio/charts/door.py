@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from jr2_trio.analysis.checks import own_findings
+from jr2_trio.analysis.proofs.checks import door_faults
 from jr2_trio.authoring.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.parties import PARTIES
@@ -40,11 +41,12 @@ def admit(text: Any, body: OpenBody, input_keys: Collection[str] | None = None) 
     """Raises `ChartRefusal`. With `input_keys` None, `input.` references may name any key."""
     chart = readmit(text, body, input_keys)
     _stop_at(_trial_faults(chart))
+    _stop_at(door_faults(chart))
     return chart
 
 
 def readmit(text: Any, body: OpenBody, input_keys: Collection[str] | None = None) -> Chart:
-    """For a Chart that a run has bound: the door without the load warnings, which a newer jr2 may add to."""
+    """For a Chart that a run has bound: the door without the load warnings and proofs, which newer code may add to."""
     _stop_at(raw_faults(text))
     _stop_at(_size_faults(text, body))
     _stop_at(grammar_faults(text))

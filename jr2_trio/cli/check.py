@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from jr2_trio.analysis.proofs.checks import assurances
 from jr2_trio.assembly.check import Checked, check_package, unstaged_warnings
 from jr2_trio.assembly.instance import find_instance
 from jr2_trio.assembly.loading import workflow_files
@@ -61,6 +62,8 @@ def check_instance(root: Path) -> Checked:
     for name, chart in checked.charts.items():
         say(name)
         for line in dict.fromkeys(line for member in chart.family() for line in _abilities(member)):
+            say(f"  {line}")
+        for line in assurances(chart):
             say(f"  {line}")
     for warning in (*checked.warnings, *unstaged_warnings(package)):
         say(f"warning: {warning}")

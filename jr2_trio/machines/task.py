@@ -125,10 +125,9 @@ def task_body(*, model: str | Open = OPEN, push: bool | Push = False) -> Body:
 
 def _add_pushing(body: Body, push: bool | Push, review: State[Work], done: State[Work]) -> State[Work]:
     pushing = body.state("pushing")
-    call = pushing.invoke(
-        push if isinstance(push, Push) else Push("publish"),
-        input=lambda work: {"message": work.summary or work.prompt},
-    )
+    publish = push if isinstance(push, Push) else Push("publish")
+    body.require(publish, after=Approve)
+    call = pushing.invoke(publish, input=lambda work: {"message": work.summary or work.prompt})
     # Ending now would delete whatever the coder forgot to commit. A second approval finds the branch unchanged.
     call.on_ok(
         to=review, when=lambda work, pushed: pushed.new_commits == 0 and not pushed.unchanged, do=_keep_emptiness

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from pydantic import JsonValue
@@ -220,6 +221,24 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
+class Rule:
+    """A slot may start only after a Gate has delivered an event. Both go by name, so `customize` keeps it."""
+
+    slot: str
+    event: str
+    origin: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.slot} starts only after a Gate delivers {self.event}"
+
+    def covers(self, invoke: Invoke) -> bool:
+        return invoke.kind is not InvokeKind.SERVICE and getattr(invoke.slot, "name", None) == self.slot
+
+    def is_tool_of(self, invoke: Invoke) -> bool:
+        return invoke.kind is InvokeKind.TURN and any(tool.name == self.slot for tool in invoke.slot.tools)
+
+
+@dataclass(frozen=True, slots=True)
 class Spent:
     """What a Machine with ceilings has used so far."""
 
@@ -249,6 +268,7 @@ class Chart:
     """Called with the spend and the number of direct children as they grow. Raises `Ended`."""
     source: Any = None
     """The Machine or Chart text that it was compiled from."""
+    rules: tuple[Rule, ...] = ()
 
     nodes: list[Node] = field(init=False)
     by_keys: dict[str, Node] = field(init=False)
@@ -278,6 +298,11 @@ class Chart:
         for node in self.nodes:
             yield from node.invokes
         yield from self.spawns
+
+    @cached_property
+    def is_ruled(self) -> bool:
+        """Whether a rule holds here or anywhere below."""
+        return any(chart.rules for chart in self.family())
 
     def family(self) -> list[Chart]:
         """This chart and those of all the Machines below it, each once."""

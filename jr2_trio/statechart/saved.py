@@ -7,7 +7,8 @@ Each live Machine is saved as two JSON texts: its context, and its *place*:
      "history": {state keys: [state keys]},
      "invocations": [[serial, state keys, slot, n, input]],
      "timers": [[serial, deadline, seconds, {"state", "key", "targets"} or {"event", "data", "to", "id"}]],
-     "binding": Chart text, "spent": [turns, microsteps]}
+     "binding": Chart text, "spent": [turns, microsteps],
+     "approved": [[slot, event]]}                 its rules for which an approval stands
 
 `n` tells apart several invokes of one slot on one state. Empty fields are left out.
 """
@@ -51,6 +52,8 @@ def place_of(actor: Actor) -> bytes:
     if actor.binding is not None:
         place["binding"] = actor.binding
         place["spent"] = (actor.spent.turns, actor.spent.microsteps)
+    if actor.approved:
+        place["approved"] = sorted((rule.slot, rule.event) for rule in actor.approved)
     return to_json(place)
 
 
@@ -125,6 +128,7 @@ def _actor(chart: Chart, invoke: Invoke | None, place: Mapping[str, Any], contex
         children={},
         binding=place.get("binding"),
         spent=Spent(*place.get("spent", ())),
+        approved=frozenset(rule for rule in chart.rules if [rule.slot, rule.event] in place.get("approved", ())),
     )
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .chart import Chart, Delay, Invoke, Node, Spent
+from .chart import Chart, Delay, Invoke, Node, Rule, Spent
 from .configuration import Configuration, History
 from .signals import Path
 
@@ -70,6 +70,8 @@ class Actor:
     binding: str | None = None
     """The text of the Chart that it runs, if it is an Open body."""
     spent: Spent = _NOTHING
+    approved: frozenset[Rule] = frozenset()
+    """Those of its rules for which an approval stands."""
 
     def copy(self) -> Actor:
         return Actor(
@@ -84,6 +86,7 @@ class Actor:
             self.children,
             self.binding,
             self.spent,
+            self.approved,
         )
 
     def find(self, path: Path) -> Actor | None:

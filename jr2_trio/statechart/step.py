@@ -18,6 +18,7 @@ from jr2_trio.wire import limits
 from .chart import Chart, Ended, Invoke, InvokeKind, Spent
 from .configuration import Configuration
 from .macrostep import Broken, Macrostep, Shared, StartChild, StopChild
+from .rules import enforce
 from .scope import STEPPING
 from .signals import Defective, Deliver, Done, Failure, Fault, Fire, Moment, Path, Settle, Signal
 from .snapshot import Actor, Snapshot
@@ -80,6 +81,7 @@ def _new_actor(chart: Chart, serial: int, invoke: Invoke | None, binding: str | 
 class _Tree:
     def __init__(self, snapshot: Snapshot, moment: Moment) -> None:
         self._shared = Shared(moment, snapshot.serial, [])
+        self._serial_before = snapshot.serial
         self._root = snapshot.root.copy()
         self._copies: set[Actor] = {self._root}
         self._own_children: set[Actor] = set()
@@ -91,6 +93,9 @@ class _Tree:
 
     def result(self) -> Step:
         shared = self._shared
+        if self._root.chart.is_ruled:
+            ended = self._ending is not None
+            self._touched.update(enforce(self._root, self._macrosteps, self._serial_before, ended=ended))
         snapshot = Snapshot(self._root, shared.serial)
         return Step(snapshot, self._touched, self._macrosteps, shared.emitted, self._ending)
 

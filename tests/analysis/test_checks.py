@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from dataclasses import replace
 
 import pytest
 
@@ -50,7 +51,9 @@ def with_command(state, **options):
 def findings(write):
     machine = Machine("m")
     write(machine, machine.state("a"))
-    return check_chart(compiled(machine))
+    found = check_chart(compiled(machine))
+    # These Machines are fragments, which the search rightly finds to have dead ends and states with no way in.
+    return replace(found, warnings=[line for line in found.warnings if not re.search("for ever|be reached", line)])
 
 
 REFUSED = {

@@ -1,0 +1,57 @@
+"""Verdicts as a load reports them, and as a Chart's door does."""
+
+from collections.abc import Iterator
+
+from jr2_trio.analysis.findings import Finding, refuse, warn
+from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.statechart.chart import Chart
+
+from .search import can_start
+from .verdicts import DOOR_WORK, judge, verdicts
+
+
+def check_rules(chart: Chart) -> Iterator[Finding]:
+    for rule in chart.rules:
+        if not can_start(chart, rule):
+            yield refuse(
+                f"require() names {rule.slot}, which nothing here runs. Name a slot that it does.", rule.origin
+            )
+    for verdict in verdicts(chart) if isinstance(chart.source, Machine) else ():
+        rule = verdict.rule
+        if verdict.kind == "broken":
+            yield refuse(f'this path breaks the rule "{rule}"', rule.origin, verdict.path)
+        elif verdict.kind == "too large":
+            yield warn(
+                f'the rule "{rule}" is NOT proved: the search stopped at its bound, after {verdict.positions:,} '
+                "configurations. Each step still enforces it. For a proof, move parallel regions that do not "
+                "bear on it into a child Machine.",
+                rule.origin,
+            )
+        elif verdict.kind == "never starts" and can_start(chart, rule):
+            yield warn(
+                f'the rule "{rule}" holds only because {rule.slot} can never start. Check that a Gate accepts '
+                f"{rule.event} where the route for it is written.",
+                rule.origin,
+            )
+
+
+def assurances(chart: Chart) -> Iterator[str]:
+    """What has been proved of a Workflow that loaded."""
+    for member in chart.family():
+        if isinstance(member.source, OpenBody):
+            yield from (f"the door of {member.id} proves of each Chart: {rule}" for rule in member.rules)
+            continue
+        for verdict in verdicts(member):
+            if verdict.kind == "proved":
+                yield f"proved of {member.id}, over {verdict.positions:,} configurations: {verdict.rule}"
+
+
+def door_faults(chart: Chart) -> Iterator[str]:
+    """A Chart is admitted only with a proof."""
+    for rule in chart.rules:
+        verdict = judge(chart, rule, DOOR_WORK // len(chart.rules))
+        if verdict.kind == "broken":
+            yield f'(chart): this path breaks the rule "{rule}": {"; ".join(verdict.path[:-1])}. {verdict.path[-1]}'
+        elif verdict.kind == "too large":
+            yield f'(chart): has too many paths to prove the rule "{rule}". Use fewer parallel regions and histories'
