@@ -15,7 +15,6 @@ from jr2_trio.store import reads
 from jr2_trio.store.database import Store
 from jr2_trio.store.records import StoredRun
 from jr2_trio.wire.errors import NotFound, Unavailable
-from jr2_trio.wire.frames import Frame
 
 from .batch import Batch
 from .clock import Clock
@@ -23,8 +22,8 @@ from .feeds import Feeds
 from .invocation import Running
 from .queueing import RunQueue
 from .run import Run
+from .showing import Showing
 from .telemetry import Telemetry
-from .views import live_status
 from .workflows import Catalog, Workflow
 
 Point = Literal["before-save", "after-save", "before-call", "after-call"]
@@ -40,6 +39,7 @@ class Home:
     ) -> None:
         self.store, self.catalog, self.clock, self.probe = store, catalog, clock, probe
         self.feeds = Feeds()
+        self._showing = Showing(self.feeds, nursery)
         self.runs: dict[str, Run] = {}
         """Each run that has a task: it is live, has duties left, or is being asked something."""
         self.stalled: dict[str, str] = {}
@@ -134,34 +134,6 @@ class Home:
 
     def show(self, run: Run, batch: Batch) -> None:
         """Give a saved batch's frames to whoever watches the run or its Workflow."""
-        row, last = run.row, run.progress.frames
         if self.telemetry.observers:
             self.telemetry.saved(batch)
-        if readers := self.feeds.of_run.get(row.id):
-            first = last - batch.status_changed - len(batch.frames) + 1
-            frames = [Frame(name, data, number) for number, (name, data) in enumerate(batch.frames, first)]
-            if batch.status_changed:
-                frames.append(Frame("status", live_status(run).model_dump(mode="json"), last))
-            for reader in readers:
-                reader.give(frames)
-                if row.status != "active" and reader.early is None:
-                    reader.close()
-        if readers := self.feeds.of_workflow.get(row.workflow):
-            frames = _observed(run, batch)
-            for reader in readers:
-                reader.give(frames)
-
-
-def _observed(run: Run, batch: Batch) -> list[Frame]:
-    """The open band's view, which names each field that it lets through."""
-    run_id = run.row.id
-    frames = [
-        Frame(name, {"runId": run_id, **{field: data[field] for field in fields}})
-        for name, data in batch.frames
-        if (fields := {"emit": ("type",), "retry": ("child", "attempt")}.get(name))
-    ]
-    if batch.status_changed and (run.is_live or batch.changed_row) and not run.row.is_queued:
-        frames.append(Frame("status", live_status(run, with_context=False).observed().model_dump(mode="json")))
-        if not run.is_live:
-            frames.append(Frame("gone", {"runId": run_id}))
-    return frames
+        self._showing.show(run, batch)

@@ -144,8 +144,10 @@ class RunQueue:
 
     async def wait_called(self, run_id: str) -> None:
         """Return when that queued run may have moved, or the Orchestrator stops."""
-        ticket = self._waiting.get(run_id)
-        await (ticket.called.wait() if ticket else trio.sleep(_ADMISSION_SECONDS))
+        if (ticket := self._waiting.get(run_id)) is not None:
+            await ticket.called.wait()
+        else:  # its first step is being taken
+            await trio.sleep(_ADMISSION_SECONDS)
 
     def close(self) -> None:
         for ticket in self._waiting.values():

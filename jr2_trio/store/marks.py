@@ -39,6 +39,5 @@ def expire(now: float) -> Save:
 
 def _save(statement: Statement, *values: object) -> Save:
     save = Save(0)
-    save.statements.append(statement)
-    save.rows.append(values)
+    save.add(statement, values)
     return save

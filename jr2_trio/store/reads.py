@@ -47,7 +47,8 @@ def by_start_key(db: sqlite3.Connection, key: str) -> RunRow | None:
 def matching(db: sqlite3.Connection, wanted: RunFilter) -> list[str]:
     """Run ids, newest first."""
     conditions = {
-        "workflow = ?": wanted.workflow,
+        # `+` keeps SQLite on the index by status, since nearly all of a Workflow's runs are done.
+        "workflow = ?" if wanted.status in (None, "done") else "+workflow = ?": wanted.workflow,
         "status = ?": wanted.status,
         "started_at >= ?": wanted.since and wanted.since.timestamp(),
         "run < (SELECT run FROM runs WHERE id = ?)": wanted.before,

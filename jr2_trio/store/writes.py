@@ -60,57 +60,57 @@ class Save:
         self.statements: list[Statement] = []
         self.rows: list[tuple[object, ...]] = []
 
-    def _add(self, statement: Statement, row: tuple[object, ...]) -> None:
+    def add(self, statement: Statement, row: tuple[object, ...]) -> None:
         self.statements.append(statement)
         self.rows.append(row)
 
     def run_row(self, row: RunRow) -> None:
-        self._add(_RUN, row)
+        self.add(_RUN, row)
 
     def progress(self, progress: Progress) -> None:
-        self._add(_PROGRESS, (self.run, *progress))
+        self.add(_PROGRESS, (self.run, *progress))
 
     def machine(self, path: Path, place: bytes, context: bytes) -> None:
-        self._add(_MACHINE, (self.run, to_json(path), place, context))
+        self.add(_MACHINE, (self.run, to_json(path), place, context))
 
     def drop_machine(self, path: Path) -> None:
-        self._add(_DROP_MACHINE, (self.run, to_json(path)))
+        self.add(_DROP_MACHINE, (self.run, to_json(path)))
 
     def ledger(self, row: LedgerRow) -> None:
         data, duty = row.row and to_json(row.row), row.duty and to_json(row.duty)
         values = (row.serial, row.kind, row.slot, row.began, row.state, data or None, duty, row.call, row.outcome)
-        self._add(_LEDGER, (self.run, *values))
+        self.add(_LEDGER, (self.run, *values))
 
     def drop_ledger(self, serial: int) -> None:
-        self._add(_DROP_LEDGER, (self.run, serial))
+        self.add(_DROP_LEDGER, (self.run, serial))
 
     def duty(self, duty: DutyRow) -> None:
-        self._add(_DUTY, (self.run, duty.serial, duty.kind, duty.key, to_json(duty.data), duty.cause))
+        self.add(_DUTY, (self.run, duty.serial, duty.kind, duty.key, to_json(duty.data), duty.cause))
 
     def drop_duty(self, serial: int) -> None:
-        self._add(_DROP_DUTY, (self.run, serial))
+        self.add(_DROP_DUTY, (self.run, serial))
 
     def memo(self, key: str, value: object) -> None:
         """None forgets it."""
         if value is None:
-            self._add(_DROP_MEMO, (self.run, key))
+            self.add(_DROP_MEMO, (self.run, key))
         else:
-            self._add(_MEMO, (self.run, key, to_json(value)))
+            self.add(_MEMO, (self.run, key, to_json(value)))
 
     def journal(self, upto: int, last_frame: int, steps: bytes | None, frames: bytes | None) -> None:
         """`upto` counts all the bytes that the run has ever journalled, these included."""
-        self._add(_JOURNAL, (self.run, upto, last_frame, steps, frames))
+        self.add(_JOURNAL, (self.run, upto, last_frame, steps, frames))
 
     def prune_journal(self, upto: int) -> None:
-        self._add(_PRUNE_JOURNAL, (self.run, upto))
+        self.add(_PRUNE_JOURNAL, (self.run, upto))
 
     def said(self, number: int, entry: Mapping[str, Any]) -> None:
-        self._add(_SAID, (self.run, number, to_json(entry)))
+        self.add(_SAID, (self.run, number, to_json(entry)))
 
     def forget(self, run: int) -> None:
         """Delete a whole run, which need not be this one."""
         for statement in _FORGET:
-            self._add(statement, (run,))
+            self.add(statement, (run,))
 
 
 def commit(db: sqlite3.Connection, saves: Iterable[Save]) -> None:

@@ -64,6 +64,10 @@ def _configured_spans() -> Spans | None:
         return None
     if os.environ.get("OTEL_TRACES_EXPORTER") == "none":
         return None
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if protocol not in (None, "", "http/protobuf"):
+        log.warning("no spans will be sent: the OTLP protocol is set to %s, and jr2 has only http/protobuf.", protocol)
+        return None
     try:
         from .spans import Spans
 
