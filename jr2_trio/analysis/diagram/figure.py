@@ -133,7 +133,8 @@ class _Drawing:
     def _fill(self, box: Box, state: MachineStateDoc) -> None:
         self._boxes[state.id] = box
         box.lines += self._lines(state)
-        start = self._add(box, "start", "") if state.initial and state.type == "compound" else None
+        # An Open body with no Chart yet is only a list of what it lends, which starts nowhere.
+        start = self._add(box, "start", "") if state.type == "compound" and self._doc.transitions else None
         for inner in state.states:
             fails = any(invoke.fail for invoke in inner.invoke)
             self._fill(self._add(box, "failure" if fails else inner.type, inner.key), inner)
@@ -163,7 +164,7 @@ class _Drawing:
 
     def _add_transition(self, transition: MachineTransitionDoc) -> None:
         source, label = self._boxes[transition.source], _label(transition)
-        seats = (seat for seat in self._doc.seats if seat.state == transition.source)
+        seats = (seat for seat in self._doc.seats if self._boxes[seat.state] in source.lineage())
         party = next((seat.party for seat in seats if transition.event in seat.names), None)
         for target in [self._boxes[id] for id in transition.targets] or [source]:
             if target in source.lineage():

@@ -27,11 +27,12 @@ LABEL_HEIGHT = 14
 ICON_WIDTH = 18
 TITLE_SIZE, TEXT_SIZE = 13, 11
 
-_MARGIN = 16
+_MARGIN = 14
+_LONGEST_ROW = 4
 _ADVANCE = 0.61
 """A character's width in common monospaced fonts, as a part of the font's size."""
 _POINTS_PER_INCH = 72
-_DEFAULTS = 'compound=true; nodesep=0.3; ranksep=0.2; node [shape=box, fixedsize=true, label=""];'
+_DEFAULTS = 'compound=true; nodesep=0.3; ranksep=0.24; node [shape=box, fixedsize=true, label=""];'
 
 
 @dataclass
@@ -109,11 +110,13 @@ class _Graph:
         self._boxes = boxes
         self._nodes: dict[Box, Placed] = {}
         self._arrows = list(owner.arrows)
-        statements = [*self._declare(boxes), *(_edge(number, arrow) for number, arrow in enumerate(self._arrows))]
+        statements = [*self._declare(boxes), *_lead_in(owner)]
+        for number, arrow in enumerate(self._arrows):
+            statements += _edges(number, arrow)
         drawn = pygraphviz.AGraph(string="\n".join(["digraph {", _DEFAULTS, *statements, "}"]))
         result = json.loads(drawn.draw(format="json0", prog="dot"))
         self._objects = {each["name"]: each for each in result["objects"]}
-        self._edges = {int(each["id"]): each for each in result.get("edges", ())}
+        self._edges = {int(each["id"]): each for each in result["edges"] if "id" in each}
         _, _, width, height = map(float, result["bb"].split(","))
         self.size = (width, height)
 
@@ -121,7 +124,9 @@ class _Graph:
         for box in boxes:
             if box.is_crossed:
                 self._arrows += box.arrows
-                yield f"subgraph cluster_{box.id} {{ margin={_MARGIN}; labeljust=l; label={_blank(heading_size(box))};"
+                width, height = heading_size(box)
+                heading = _blank((width, height - _MARGIN))
+                yield f"subgraph cluster_{box.id} {{ margin={_MARGIN}; labeljust=l; label={heading};"
                 yield from self._declare(box.children)
                 yield "}"
             else:
@@ -152,18 +157,48 @@ class _Graph:
         return Route(arrow, spline, tip, self._point(edge["lp"], origin) if arrow.labels else None)
 
 
-def _edge(number: int, arrow: Arrow) -> str:
+def _lead_in(owner: Box) -> Iterator[str]:
+    """A few states that only lead up to a large one, as a Workspace's do, go in a row above it."""
+    row = [box for box in owner.children if box.kind == "start"]
+    while row and len(row) <= _LONGEST_ROW:
+        onward = [arrow.target for arrow in owner.arrows if arrow.source is row[-1]]
+        if len(onward) != 1 or onward[0].parent is not owner:
+            return
+        if onward[0].children:
+            if len(row) > 2:
+                yield f"{{ rank=same; {' '.join(box.id for box in row)} }}"
+                yield f"{row[len(row) // 2].id} -> {_highest(onward[0]).id} [style=invis, weight=8];"  # centres it
+            return
+        row += onward
+
+
+def _edges(number: int, arrow: Arrow) -> Iterator[str]:
     """An edge of a cluster is drawn from a node within it, and cut at its border."""
+    source, target = arrow.source, arrow.target
     attributes = [f"id={number}", "arrowsize=0.7"]
     if arrow.labels:
         attributes.append(f"label={_blank(label_size(arrow))}")
-    tail, head = arrow.source, arrow.target
-    attributes += [f"{end}=cluster_{box.id}" for end, box in (("ltail", tail), ("lhead", head)) if box.is_crossed]
-    while tail.is_crossed:
-        tail = [box for box in tail.children if box.kind not in ("any", "machine")][-1]
-    while head.is_crossed:
-        head = head.children[0]
-    return f"{tail.id} -> {head.id} [{', '.join(attributes)}];"
+    attributes += [f"{end}=cluster_{box.id}" for end, box in (("ltail", source), ("lhead", target)) if box.is_crossed]
+    yield f"{_lowest(source).id} -> {_highest(target).id} [{', '.join(attributes)}];"
+    left = next(box for box in source.lineage() if box not in target.lineage())
+    if left is not source:  # what a cluster leads out to goes below it
+        yield f"{_lowest(left).id} -> {_highest(target).id} [style=invis, weight=0];"
+
+
+def _highest(box: Box) -> Box:
+    return _highest(box.children[0]) if box.is_crossed else box
+
+
+def _lowest(box: Box) -> Box:
+    """The node that is likely to be at the bottom of a cluster: the last that its arrows reach."""
+    if not box.is_crossed:
+        return box
+    if box.kind == "parallel":
+        return _lowest(max(box.children, key=lambda region: len(region.children)))
+    reached = box.children[:1]
+    for inner in reached:
+        reached += [arrow.target for arrow in box.arrows if arrow.source is inner and arrow.target not in reached]
+    return _lowest(reached[-1])
 
 
 def _blank(size: Point) -> str:

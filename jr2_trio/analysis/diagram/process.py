@@ -23,9 +23,14 @@ async def draw_svg(picture: Picture) -> str:
             capture_stdout=True,
             capture_stderr=True,
             check=False,
+            deliver_cancel=_kill,
         )
         if done.returncode == 0:
             return done.stdout.decode()
         *_, cause = [f"exit status {done.returncode}", *done.stderr.decode(errors="replace").strip().splitlines()]
         raise Conflict(f"Graphviz could not lay out this Machine ({cause:.200}). {_INSTEAD}")
     raise Conflict(f"this Machine was not laid out within the limit of {LAYOUT_SECONDS} seconds. {_INSTEAD}")
+
+
+async def _kill(process: trio.Process) -> None:
+    process.kill()

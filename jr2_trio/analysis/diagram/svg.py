@@ -68,7 +68,7 @@ def _draw_box(parent: Element, placed: Placed) -> None:
     flags = {
         "root": box.parent is None,
         "holder": bool(box.children),
-        "region": box.parent is not None and box.parent.kind == "parallel" and not box.child,
+        "region": box.parent is not None and box.parent.kind == "parallel" and box.kind == "compound",
         "spawned": box.child is not None and box.child.via == "spawn",
         "active": box.is_active,
     }

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from jr2_trio import Command, Event, Machine
+from jr2_trio import Event, Machine, effect
 
 
 class Release(BaseModel):
@@ -11,6 +11,10 @@ class Release(BaseModel):
 
 class Sign(Event):
     """The notes are right."""
+
+
+class Accept(Event):
+    """The build is sound."""
 
 
 class Veto(Event):
@@ -25,6 +29,11 @@ class Ship(Event):
     """Publish it."""
 
 
+@effect
+async def compile_all() -> int:
+    return 14
+
+
 machine = Machine("release", context=Release, input=Release)
 
 preparing = machine.parallel("preparing")
@@ -34,11 +43,11 @@ expired = machine.failure("expired", reason="nobody shipped it")
 
 artifacts = preparing.state("artifacts")
 building, checking = artifacts.state("building"), artifacts.state("checking")
-build = building.invoke(Command("build", ["echo", "compiled 14 modules"]))
+build = building.invoke(compile_all)
 build.on_ok(to=checking)
 build.on_outcome(to=held)
 checking.gate()
-checking.on(Sign, to=artifacts.final("built"))
+checking.on(Accept, to=artifacts.final("built"))
 
 notes = preparing.state("notes")
 reading = notes.state("reading")

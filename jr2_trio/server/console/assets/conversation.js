@@ -6,7 +6,7 @@ import { paced } from "./pace.js";
 import { cut, valueView } from "./values.js";
 import { clock } from "./words.js";
 
-const DOES = { prompt: "is asked", thinking: "thinks", text: "says", call: "calls", pick: "picks", answer: "gets from" };
+const DOES = { prompt: "is asked", thinking: "thinks", text: "says", call: "calls", pick: "picks", answer: "reads" };
 const LONG = 600;
 
 /** Returns the function that reads whatever is new. */
@@ -31,7 +31,12 @@ export function openConversation(panel, runId, signal) {
 }
 
 function entryView({ at, agent, type, name, text = "", arguments: given }) {
-  const line = [el("span.name", agent), el("small", DOES[type] ?? type), name && el("code", name), el("time", clock(at))];
+  const line = [
+    el("span.name", agent),
+    el("small", DOES[type] ?? type),
+    name && el("code", name),
+    el("time", clock(at)),
+  ];
   const body = [
     given && JSON.stringify(given) !== "{}" && valueView(given),
     text.trim() && el(type === "answer" ? "pre.printed" : "div.prose", cut(text.trimEnd())),

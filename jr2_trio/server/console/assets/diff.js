@@ -2,7 +2,6 @@
 
 import { get, route } from "./api.js";
 import { el, fill } from "./dom.js";
-import { counted } from "./words.js";
 
 const BODY = "body"; // a Workspace's id for the Machine that runs in it
 const LINES_AT_ONCE = 1500;
@@ -62,7 +61,7 @@ function fileView([heading, ...lines], open) {
   const notes = preamble.filter((line) => !/^(index|---|\+\+\+) /.test(line));
   const count = (sign) => hunks.filter((line) => line[0] === sign).length;
   const name = heading.match(/^diff --git a\/(.*) b\/\1$/)?.[1] ?? heading.replace("diff --git ", "");
-  const sizes = el("span", { title: counted(hunks.length, "line") }, el("ins", `+${count("+")}`), el("del", `−${count("-")}`));
+  const sizes = el("span", el("ins", `+${count("+")}`), el("del", `−${count("-")}`));
   const body = el("pre");
   const node = el("details.file", { open }, el("summary", el("span.name", name), sizes), body);
   const draw = () => {

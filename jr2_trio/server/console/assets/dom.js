@@ -27,7 +27,8 @@ export function el(selector, ...rest) {
 /** Replace the children, unless they would look the same: a selection or the focus in them then survives. */
 export function fill(parent, ...children) {
   const next = el("div", ...children).childNodes;
-  const same = next.length === parent.childNodes.length && [...next].every((n, i) => n.isEqualNode(parent.childNodes[i]));
+  const shown = parent.childNodes;
+  const same = next.length === shown.length && [...next].every((node, index) => node.isEqualNode(shown[index]));
   if (!same) parent.replaceChildren(...next);
 }
 

@@ -19,13 +19,14 @@ const heading = (run) => el("h2", el("span.id", run.runId), showStatus(el("span.
 /** What anybody may see of a run. `run` is missing if it is not live. */
 export function showObserved(panel, run) {
   const hint = run ? "to see its Gates, context, timeline and Agents." : "to see it, since it is not live.";
-  fill(panel, run && [heading(run), facts([["State", placeOf(run)]])], el("p.empty", `Enter the Instance token ${hint}`));
+  const summary = run && [heading(run), facts([["State", placeOf(run)]])];
+  fill(panel, summary, el("p.empty", `Enter the Instance token ${hint}`));
 }
 
-/** Returns `{showRun(detail), showTasks(tree), showProblem(text)}`. `onSent` is called after each change that it asks for. */
+/** `onSent` is called after each change that the panel asks for. */
 export function openRunPanel(panel, runId, { onSent }) {
-  const [summary, gates, tasks, data] = [el("div"), el("div"), el("div"), el("div")];
-  const showGates = gateList(gates, { inInbox: false, onSent });
+  const [summary, tasks, data] = [el("div"), el("div"), el("div")];
+  const gates = gateList({ inInbox: false, onSent });
   const control = (title, label, schema, path, fixed) => {
     const post = poster(route`/runs/${runId}/` + path);
     const form = schemaForm(schema, label, (options) => post({ ...options, ...fixed }).then(onSent));
@@ -34,12 +35,12 @@ export function openRunPanel(panel, runId, { onSent }) {
   const resume = control("Resume…", "Resume this run", UPGRADE, "resume", {});
   const cancel = control("Cancel…", "Cancel this run", KEEP, "events", { type: "CANCEL" });
   cancel.classList.add("danger");
-  panel.replaceChildren(summary, resume, gates, tasks, data, cancel);
+  panel.replaceChildren(summary, resume, gates.node, tasks, data, cancel);
 
   return {
     showRun(run) {
       fill(summary, heading(run), summaryOf(run));
-      showGates(run.gates.map((gate) => ({ ...gate, runId })));
+      gates.show(run.gates.map((gate) => ({ ...gate, runId })));
       fill(data, section("Output", run.output), section("Context", run.context));
       resume.hidden = !["error", "drifted"].includes(run.status);
       cancel.hidden = !["active", "drifted"].includes(run.status);
@@ -62,7 +63,8 @@ function summaryOf(run) {
   return [
     facts([
       ["State", placeOf(run)],
-      ["Started", `${moment(run.startedAt)} · ${run.endedAt ? "took" : "for"} ${lasted(run.startedAt, run.endedAt)}`],
+      ["Started", moment(run.startedAt)],
+      ["Took", run.endedAt && lasted(run.startedAt, run.endedAt)],
       ["Cost", run.usage?.requests && spent(run.usage)],
       ["Started by", by && (by.instance ? `${by.run} of ${by.instance}` : other(by.run))],
       ...dispatched.slice(-10).map(({ slot, run }) => ["Dispatched", [`${slot} `, other(run)]]),
@@ -76,6 +78,6 @@ function summaryOf(run) {
 function taskList({ children }) {
   const item = (task) =>
     el("li", el("span.name", task.name), " ", el("small", task.waitsOn), task.children.length > 0 && taskList(task));
-  const over = children.length - TASKS_SHOWN;
-  return el("ul.tasks", children.slice(0, TASKS_SHOWN).map(item), over > 0 && el("li", el("small", `and ${over} more`)));
+  const rest = children.length > TASKS_SHOWN && el("li", el("small", `and ${children.length - TASKS_SHOWN} more`));
+  return el("ul.tasks", children.slice(0, TASKS_SHOWN).map(item), rest);
 }

@@ -77,10 +77,8 @@ export class RunList {
     const listed = this.#status.value
       ? (this.#stored?.runs ?? []).map(current)
       : [...(this.#live?.all.values() ?? [])].reverse();
-    const runs = listed.filter(
-      (run) =>
-        (!text || run.runId.startsWith(text) || placeOf(run).toLowerCase().includes(text)) && this.#diagram.selects(run),
-    );
+    const hasText = (run) => run.runId.startsWith(text) || placeOf(run).toLowerCase().includes(text);
+    const runs = listed.filter((run) => hasText(run) && this.#diagram.selects(run));
     const others = this.#found.filter(({ runId }) => text && runId.startsWith(text));
     return [...runs, ...others.filter(({ runId }) => !runs.some((run) => run.runId === runId))];
   }

@@ -8,6 +8,7 @@ import { clock } from "./words.js";
 
 const PAGE = 100;
 const OUTPUT_KEPT = 100_000;
+const SUCCESSES = ["pushed", "returned", "started"];
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 export class Timeline {
@@ -89,10 +90,9 @@ function stepRow({ at, event, actor, sender, entered, payload, outcome, context 
   const parts = Object.entries({ Payload: payload, Outcome: outcome, Context: context }).filter(
     ([, value]) => value !== undefined && JSON.stringify(value) !== "{}",
   );
-  const node = el("li", { className: sender?.party ?? "" });
-  if (!parts.length) fill(node, el("div.line", line));
-  else fill(node, el("details", el("summary.line", line), parts.flatMap(([name, value]) => [el("h4", name), valueView(value)])));
-  return { node };
+  const details = parts.flatMap(([name, value]) => [el("h4", name), valueView(value)]);
+  const content = parts.length ? el("details", el("summary.line", line), details) : el("div.line", line);
+  return { node: el("li", { className: sender?.party ?? "" }, content) };
 }
 
 function effectRow({ slot }) {
@@ -100,11 +100,21 @@ function effectRow({ slot }) {
   return {
     node: el("li.effect", el("div.line", el("span.name", slot), about, status), printed),
     update(effect) {
-      const outcome = effect.output?.outcome ?? effect.stage;
-      showStatus(status, { running: "active", ok: "done", settled: "done", aborted: "cancelled" }[outcome] ?? "failed", outcome);
+      showStatus(status, ...verdictOf(effect));
       fill(about, effect.note || (effect.about !== slot && effect.about));
       printed.hidden = !effect.printed;
       followingEnd(printed, () => fill(printed, effect.printed.replace(TERMINAL_CODES, "")));
     },
   };
+}
+
+/** The run status whose colour an Effect has, and its outcome in a word or two. */
+function verdictOf({ stage, output }) {
+  if (stage !== "settled") return [stage === "running" ? "active" : "cancelled", stage];
+  const { outcome = "returned", code, status } = output ?? {};
+  const verdict = (isOk, words) => [isOk ? "done" : "failed", words];
+  if (outcome === "exited") return verdict(code === 0, `exit ${code}`);
+  if (outcome === "response") return verdict(status >= 200 && status < 300, `HTTP ${status}`);
+  if (outcome === "settled") return verdict(status === "done", status);
+  return verdict(SUCCESSES.includes(outcome), outcome);
 }

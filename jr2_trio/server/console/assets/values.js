@@ -3,19 +3,22 @@
 import { el } from "./dom.js";
 
 const LONGEST = 20_000;
+const [DEEPEST, MOST_FIELDS] = [3, 40];
 const LINK = /^https?:\/\/[!-~]+$/;
 
 const isRecord = (value) => value && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 
 /** Terms and their descriptions. A pair with no description is left out. */
 export function facts(pairs) {
-  return el("dl.facts", pairs.flatMap(([term, fact]) => (fact ? [el("dt", term), el("dd", fact)] : [])));
+  const row = ([term, fact]) => [el("dt", term), el(fact.tagName === "DL" ? "dd.nested" : "dd", fact)];
+  return el("dl.facts", pairs.filter(([, fact]) => fact).flatMap(row));
 }
 
 /** An object as a list of its fields, and anything else as it is. */
-export function valueView(value) {
-  if (!isRecord(value) || !Object.keys(value).length) return fieldView(value);
-  return facts(Object.entries(value).map(([name, field]) => [name, fieldView(field)]));
+export function valueView(value, depth = 0) {
+  const fields = isRecord(value) && depth < DEEPEST ? Object.entries(value) : [];
+  if (!fields.length || fields.length > MOST_FIELDS) return fieldView(value);
+  return facts(fields.map(([name, field]) => [name, valueView(field, depth + 1)]));
 }
 
 function fieldView(value) {

@@ -8,7 +8,7 @@ export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "
 
 export const counted = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 
-export function lasted(from, to = Date.now()) {
+export function lasted(from, to) {
   const seconds = Math.max(0, (new Date(to) - new Date(from)) / 1000);
   const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
   return `${Math.round(seconds / size)} ${unit}`;
@@ -25,7 +25,7 @@ export const statesOf = (value) => (typeof value === "string" ? { [value]: {} } 
 function leaves(value) {
   return Object.entries(statesOf(value)).flatMap(([key, below]) => {
     const inner = leaves(below);
-    return inner.length ? inner.map((leaf) => `${key}.${leaf}`) : [key];
+    return inner.length ? inner : [key];
   });
 }
 

@@ -46,7 +46,9 @@ function row({ name }) {
   return {
     node: el("li", link),
     update({ runs, gates, unrunnable }) {
-      link.ariaCurrent = currentPlace().workflow === name ? "page" : null;
+      const isSelected = currentPlace().workflow === name;
+      if (isSelected && !link.ariaCurrent) queueMicrotask(() => link.scrollIntoView({ block: "nearest" }));
+      link.ariaCurrent = isSelected ? "page" : null;
       link.title = unrunnable ?? "";
       const label = el(unrunnable ? "s.name" : "span.name", name);
       fill(link, label, count("span.count.gate", gates, "open Gate"), count("span.count", runs, "live run"));
