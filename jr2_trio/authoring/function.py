@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_type_hints, overload
 
 from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from jr2_trio.outcomes import FunctionOutcome, Returned
 from jr2_trio.wire.bodies import explain
@@ -18,6 +18,7 @@ from .effects import Effect, outcome_classes
 from .origins import refusal
 from .secrets import SecretRef, secret_name
 from .slots import OkT
+from .values import as_json
 
 if TYPE_CHECKING:
     from jr2_harness.harness.wire import ToolSpec
@@ -225,7 +226,7 @@ class Function(Effect[OkT, FunctionOutcome]):
 def _encoded(adapter: TypeAdapter[Any], value: object) -> JsonValue:
     plain = adapter.dump_python(adapter.validate_python(value), mode="json", by_alias=False, round_trip=True)
     # Through text, which refuses what JSON cannot hold: infinity, NaN, half of a surrogate pair.
-    saved: JsonValue = from_json(to_json(plain), allow_inf_nan=False)
+    saved: JsonValue = as_json(plain)
     return saved
 
 

@@ -140,11 +140,15 @@ def _run(tokens: list[str]) -> int:
 def _run_verb(tokens: list[str]) -> int:
     import inspect
 
-    from cyclopts import CycloptsError
+    from cyclopts import CycloptsError, UnusedCliTokensError
 
     app = build_app(described=_verb(tokens))
     try:
         verb, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
+    except UnusedCliTokensError as error:
+        extra = " ".join(error.unused_tokens or ())
+        hint = " JSON goes after --input." if extra.startswith("{") and tokens[0] in ("run", "send") else ""
+        raise UsageError(f"{extra!r} is more than this command takes.{hint}") from None
     except CycloptsError as error:
         raise UsageError(str(error)) from None
     if verb != app.help_print and tokens[0] not in _WITHOUT_DOTENV:
