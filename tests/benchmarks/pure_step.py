@@ -1,18 +1,15 @@
-"""Events a second through the pure step, on one core: `python tests/benchmarks/pure_step.py`.
+"""The pure step, on one core.
 
 Each event goes through `sim.send` into a nested and parallel Machine. It passes a guard, updates the context,
 which is saved as JSON and checked, and moves both regions.
 """
-
-import time
 
 from pydantic import BaseModel
 
 from jr2_trio import Event, Machine
 from jr2_trio.testing import simulate
 
-EVENTS = 20_000
-ROUNDS = 7
+from . import trials
 
 
 class Tally(BaseModel):
@@ -38,16 +35,18 @@ def build():
     return machine
 
 
-def events_a_second():
+def pure_step(trial):
     sim = simulate(build())
-    began = time.process_time()
-    for _ in range(EVENTS):
-        sim.send(Tick())
-    spent = time.process_time() - began
-    assert sim.context.total == EVENTS
-    return EVENTS / spent
+
+    def work(events):
+        before = sim.context.total
+        for _ in range(events):
+            sim.send(Tick())
+        assert sim.context.total == before + events
+        assert sim.value["outer"]["both"]["right"] == ("high" if sim.context.total % 2 else "low")
+
+    return trials.rate(trial, work)
 
 
 if __name__ == "__main__":
-    rates = sorted(events_a_second() for _ in range(ROUNDS))
-    print(f"pure step: median {rates[ROUNDS // 2]:,.0f} events a second of CPU time, best {rates[-1]:,.0f}")
+    trials.run(globals())
