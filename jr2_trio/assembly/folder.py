@@ -17,15 +17,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from jr2_harness.disk import SCRATCH, replace_file, sync
 from jr2_trio.wire.assembly import CurrentAssembly
 from jr2_trio.wire.base import Instant
 from jr2_trio.wire.errors import StoreError
 
 from .instance import STATE_MARKER
-from .tree import Tree, sync
+from .tree import Tree
 
 HASH = re.compile(r"[0-9a-f]{12}")
-_SCRATCH = ".staging-"
 
 log = logging.getLogger("jr2")
 
@@ -69,22 +69,22 @@ class AssemblyFolder:
         sync(self._root.parent)
         place = self.tree(tree.hash)
         if not place.is_dir():
-            scratch = self._root / f"{_SCRATCH}{uuid.uuid4().hex}"
+            scratch = self._root / f"{SCRATCH}{uuid.uuid4().hex}"
             tree.write(scratch)
             scratch.rename(place)
             sync(self._root)
         return place
 
     def make_current(self, record: Record) -> None:
-        replace_file(self._root / f"{record.hash}.json", record.model_dump_json().encode())
-        replace_file(self._root / "current", f"{record.hash}\n".encode())
+        replace_file(self._root / f"{record.hash}.json", record.model_dump_json())
+        replace_file(self._root / "current", f"{record.hash}\n")
 
     def collect(self, held: Collection[str]) -> list[str]:
         """Delete the Assemblies that are neither current nor `held`, and what a dead publish left behind."""
         keep = {*held, self.current()}
         hashes = {path.stem for path in self._root.glob("*") if HASH.fullmatch(path.stem)}
         collected = [hash for hash in sorted(hashes) if hash not in keep and self._retire(hash)]
-        for scratch in self._root.glob(f"{_SCRATCH}*"):
+        for scratch in self._root.glob(f"{SCRATCH}*"):
             try:
                 shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink()
             except OSError as error:
@@ -99,17 +99,8 @@ class AssemblyFolder:
             record.unlink(missing_ok=True)
             sync(self._root)
             if self.tree(hash).exists():
-                self.tree(hash).rename(self._root / f"{_SCRATCH}{uuid.uuid4().hex}")
+                self.tree(hash).rename(self._root / f"{SCRATCH}{uuid.uuid4().hex}")
         except OSError as error:
             log.warning("cannot delete Assembly %s: %s", hash, error.strerror)
             return False
         return was_published
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write a file so that a crash leaves the old content or the new."""
-    scratch = path.with_name(f"{_SCRATCH}{uuid.uuid4().hex}")
-    scratch.write_bytes(content)
-    sync(scratch)
-    scratch.replace(path)
-    sync(path.parent)

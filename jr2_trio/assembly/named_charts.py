@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jr2_harness.disk import replace_file, sync
 from jr2_trio.charts.door import ChartRefusal
 from jr2_trio.charts.text import chart_hash, compact
 from jr2_trio.charts.wrapper import CHART_NAME, CHART_SUFFIX, Wrapper, read_chart
@@ -12,8 +13,6 @@ from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.workflows import ChartOrigin
 
 from .check import Checked
-from .folder import replace_file
-from .tree import sync
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +47,8 @@ class ChartFolder:
     def write(self, name: str, text: Any) -> None:
         path = self._path(name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        sync(self._root)
-        sync(self._root.parent)
-        replace_file(path, compact(text).encode())
+        sync(self._root, self._root.parent)
+        replace_file(path, compact(text))
 
     def remove(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
+from jr2_harness.disk import sync
 from jr2_trio.wire.limits import ASSEMBLY_BYTES, ASSEMBLY_ENTRIES, ASSEMBLY_PATH_BYTES, MIB
 
 _NAME_BYTES = 255
@@ -132,15 +133,6 @@ class Tree:
 def check_size(path: str, size: int) -> None:
     if size > ASSEMBLY_BYTES:
         raise BadEntry(path, f"takes the Assembly past {ASSEMBLY_BYTES // MIB} MiB")
-
-
-def sync(path: Path) -> None:
-    """Return once a file's content, or a folder's list of names, is on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _check_path(path: str) -> None:

@@ -7,9 +7,9 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+from jr2_harness.disk import sync
 from jr2_trio.assembly.folder import AssemblyFolder
 from jr2_trio.assembly.instance import STATE_MARKER, find_instance
-from jr2_trio.assembly.tree import sync
 from jr2_trio.runtime.publishing import STORE_FILE
 from jr2_trio.store import reads
 from jr2_trio.store.schema import APPLICATION_ID

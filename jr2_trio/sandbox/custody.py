@@ -15,6 +15,7 @@ import certifi
 
 from jr2_harness.custodian.rules import target_of
 from jr2_harness.custodian.settings import HeldSecret, KeyPair, ModelRoute, Settings, Values, stand_in
+from jr2_harness.disk import replace_file
 from jr2_trio.authoring.config import Config, Secret
 from jr2_trio.authoring.config.secrets import TRUST_VARIABLES, fits_a_header
 from jr2_trio.authoring.config.section import located
@@ -127,10 +128,7 @@ def stored_authority(file: Path) -> KeyPair:
     if not file.exists():
         from jr2_harness.custodian.certificates import new_authority
 
-        draft = file.with_suffix(".new")
-        draft.touch(mode=0o600)
-        draft.write_text(new_authority().model_dump_json())
-        draft.replace(file)
+        replace_file(file, new_authority().model_dump_json())
     return KeyPair.model_validate_json(file.read_bytes())
 
 

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
+from jr2_harness.disk import sync
 from jr2_trio.wire.errors import Jr2Error
 
 SHORTEST_TOKEN = 16
@@ -27,6 +28,7 @@ def minted(path: Path) -> str:
             # A link is whole or absent, and never replaces the secret of a process that was first.
             with contextlib.suppress(FileExistsError):
                 os.link(file.name, path)
+        sync(path.parent)
     return checked_token(path.read_text(errors="replace"), str(path))
 
 

@@ -16,6 +16,7 @@ from typing import Annotated, Literal
 import trio
 from pydantic import Field, TypeAdapter, ValidationError
 
+from jr2_harness import disk
 from jr2_harness.providers.messages import (
     AssistantMessage,
     Message,
@@ -132,7 +133,7 @@ class Conversation:
     async def sync(self) -> None:
         if (size := self._size) > self._synced:
             paths = [self._file] if self._synced else [self._file, self._file.parent]
-            await trio.to_thread.run_sync(_fsync, paths)
+            await trio.to_thread.run_sync(disk.sync, *paths)
             self._synced = max(size, self._synced)
 
     def _read(self) -> None:
@@ -177,12 +178,3 @@ def _recut(message: Message) -> Message:
     if isinstance(message, AssistantMessage):
         return AssistantMessage(model=message.model, text=message.text, calls=message.calls)
     return message
-
-
-def _fsync(paths: list[Path]) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

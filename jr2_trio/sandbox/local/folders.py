@@ -19,6 +19,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from jr2_harness.disk import replace_file, sync
 from jr2_trio.sandbox.port import Attached, SandboxError, SandboxSpec
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
@@ -69,9 +70,10 @@ class Folder:
         remove_tree(self.discard())  # A folder with no record is what a crash or a stray `rm` left.
         self.make()
         self.write(record)
+        sync(self.path.parent)
 
     def write(self, record: Record) -> None:
-        write_durably(self / "sandbox.json", record.model_dump_json())
+        replace_file(self / "sandbox.json", record.model_dump_json())
 
     def discard(self) -> Path:
         """Free the name at once. Returns what to remove; if a crash comes first, the next sweep does."""
@@ -103,21 +105,6 @@ def all_records(state: Path) -> list[tuple[Folder, Record]]:
 
 def rubbish(state: Path) -> list[Path]:
     return list(state.glob(f"sandboxes/{_RUBBISH}*"))
-
-
-def write_durably(file: Path, text: str) -> None:
-    new = file.with_name(f"{file.name}.{secrets.token_hex(4)}.new")
-    with open(os.open(new, os.O_WRONLY | os.O_CREAT, 0o600), "w", encoding="utf-8") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream.fileno())
-    new.rename(file)
-    for folder in file.parents[:2]:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def remove_tree(tree: Path) -> None:

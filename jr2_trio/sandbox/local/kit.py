@@ -16,9 +16,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import jr2_harness
+from jr2_harness.disk import replace_file
 
 from .bubblewrap import HOME, KIT, OWN_FOLDERS, USER_ID, Mounts
-from .folders import write_durably
 
 PYTHON = f"{KIT}/bin/python"
 _VERSIONED = f"python{sys.version_info.major}.{sys.version_info.minor}"
@@ -82,7 +82,7 @@ def _write(folder: Path, interpreter: Path, files: dict[str, str], mounts: Mount
     draft = Path(tempfile.mkdtemp(dir=folder.parent))
     for name, text in files.items():
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
-        write_durably(draft / name, text)
+        replace_file(draft / name, text)
     for inside, outside in mounts.items():
         if Path(inside).is_relative_to(KIT):
             point = draft / Path(inside).relative_to(KIT)

@@ -17,6 +17,7 @@ from typing import Literal
 import trio
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from jr2_harness.disk import replace_file
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.repo_urls import parse_url
@@ -27,7 +28,7 @@ from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import LoadError
 from jr2_trio.wire.repos import FetchAnswer, Fetched, RepoNodeState, RepoStatus, Stale
 
-from .folders import remove_tree, write_durably
+from .folders import remove_tree
 
 _logger = logging.getLogger("jr2.sandbox")
 _JOBS_AT_ONCE = 4
@@ -225,7 +226,7 @@ class RepoCaches:
         from jr2_trio.sandbox.custody import trusted_roots
 
         bundle = self._folder / "ca-bundle.pem"
-        write_durably(bundle, trusted_roots(config, self._instance))
+        replace_file(bundle, trusted_roots(config, self._instance))
         return bundle
 
     def _read(self, file: str | Path | None) -> str | None:
@@ -235,6 +236,6 @@ class RepoCaches:
         try:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             file = self._folder / f"{repo.record.key}.json"
-            await trio.to_thread.run_sync(write_durably, file, repo.record.model_dump_json())
+            await trio.to_thread.run_sync(replace_file, file, repo.record.model_dump_json())
         except OSError as error:
             _logger.warning("the state of %s was not saved: %s", repo.record.identity, error)
