@@ -8,13 +8,13 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from jr2_harness.validation import explain as explain
+
 from . import limits
 from .base import Json
 from .errors import BadRequest
 
 Model = TypeVar("Model", bound=BaseModel)
-
-_MOST_PROBLEMS = 5
 
 
 def read_object(text: bytes, what: str) -> dict[str, Json]:
@@ -48,16 +48,6 @@ def read_model(model: type[Model], fields: object, what: str) -> Model:
         return model.model_validate(fields)
     except ValidationError as error:
         raise BadRequest(f"{what} is not valid: {explain(error)}") from None
-
-
-def explain(error: ValidationError) -> str:
-    """One line that names fields and quotes no value, since a value may be a secret."""
-    problems = [
-        f"{'.'.join(map(str, problem['loc'])) or 'the value'}: {problem['msg']}"
-        for problem in error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
-    ]
-    more = error.error_count() - len(problems)
-    return "; ".join(problems) + (f"; and {more} more" if more else "")
 
 
 def read_key(key: str | None) -> str | None:

@@ -10,6 +10,8 @@ from urllib.parse import unquote
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
+from jr2_harness.validation import explain
+
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 MAX_BODY = 4 * 2**20
@@ -51,8 +53,7 @@ class Request:
         try:
             return model.model_validate_json(self.body)
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors())
-            raise Refusal(400, "; ".join(problems)) from None
+            raise Refusal(400, explain(error)) from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from jr2_harness.confine import open_confined
 from jr2_harness.harness.wire import JsonObject, ToolSpec
 from jr2_harness.providers.messages import Image
+from jr2_harness.validation import explain
 
 from . import files
 from .shell import Shell
@@ -100,8 +101,7 @@ async def _run(shell: Shell, kind: type[_Arguments], arguments: JsonObject, key:
     try:
         checked = kind.model_validate(arguments).model_dump(exclude_none=True)
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
-        return Output(f"The arguments do not fit. {'; '.join(problems)}.", error=True)
+        return Output(f"The arguments do not fit. {explain(error)}.", error=True)
     try:
         if kind is Bash:
             return await shell.run(**checked)
