@@ -1,4 +1,4 @@
-"""The worked example of docs/tickets.md, as written, with real git over https and a tracker on loopback."""
+"""The worked example of docs/examples/tickets.md, as written, with real git over https and a tracker on loopback."""
 
 import contextlib
 import json
@@ -73,7 +73,7 @@ def play(request):
 
 
 def files_of_the_page(tracker, forge):
-    page = (ROOT / "docs/tickets.md").read_text()
+    page = (ROOT / "docs/examples/tickets.md").read_text()
     page = page.replace("https://tracker.example", f"http://127.0.0.1:{tracker.server_port}")
     page = page.replace("git.example", forge.match)
     page = page.replace('name="tickets",', f'name="tickets", ca_bundle="{forge.ca_bundle}",')

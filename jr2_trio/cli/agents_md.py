@@ -24,8 +24,8 @@ Run `jr2 check` and `pytest` before you hand over a change. Never read or print 
 
 def docs_block() -> list[str]:
     """The lines between the markers."""
-    pages = sorted(page for page in bundled("docs").glob("*.md") if page.name != "README.md")
-    index = [f"- `{page.name}`: {_title(page)}" for page in pages]
+    docs = bundled("docs")
+    index = [f"- `{page.relative_to(docs)}`: {_title(page)}" for page in sorted(docs.rglob("*.md"))]
     return [*_INSTRUCTIONS.format(version=version("jr2-trio")).splitlines(), "", *index]
 
 

@@ -15,6 +15,7 @@ from .payloads import Input, read_input
 from .progress import Progress
 from .target import ANYWHERE, Target, flags_of, open_target
 from .terminal import result, say
+from .unpublished import warn_of_unpublished_code
 from .wording import short_id
 
 
@@ -43,6 +44,7 @@ async def run(
     """
     payload = read_input(input)
     async with open_target(target) as client:
+        warn_of_unpublished_code(client.url)
         started = await _start(client, workflow, payload, read_key(key) or str(uuid.uuid4()))
         say(f"run {started.run_id}" + (" was already started with this key" if started.existing else ""))
         await _warn_of_unread_fields(client, workflow, payload)

@@ -72,6 +72,10 @@ class ScriptedModel:
         with self._lock:
             self._lines.extend(lines)
 
+    def otherwise(self, script: Responder) -> None:
+        """Makes a function the script, for every request that finds no line left."""
+        self._responder = script
+
     def clear(self) -> None:
         """Drops the unused lines and releases held replies, for tests that share one model."""
         with self._lock:
