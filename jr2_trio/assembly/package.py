@@ -46,6 +46,9 @@ class Package:
         if isinstance(error, LoadError):
             return type(error)(*map(self._shorten, error.problems))
         where = self._where(error) or path
+        if isinstance(error, ModuleNotFoundError) and error.name == "jr2":
+            # Advice to install that name would bring somebody else's code.
+            return LoadError(f"{error}. The command is jr2, but the package is jr2_trio. ({where})")
         if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith(self.name):
             return MissingDependency(
                 f"{error}. Install it where jr2 runs, and list it in the Instance's dependencies. ({where})"

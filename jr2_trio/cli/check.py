@@ -82,7 +82,7 @@ def _abilities(chart: Chart) -> Iterator[str]:
         elif invoke.kind is InvokeKind.TURN:
             yield f"Agent {slot.name}: {slot.model}, workspace {slot.workspace}"
         elif invoke.kind is InvokeKind.FAIL:
-            yield f"fails in {invoke.state.id}"
+            yield f"can fail in {invoke.state.id}"
         if invoke.kind in PARTIES and not isinstance(chart.source, OpenBody):
             who = "its Gate accepts" if invoke.kind is InvokeKind.GATE else f"{invoke.src} picks"
             yield f"in {invoke.state.id}, {who} {', '.join(invoke.accepts or seat_of(chart, invoke).names)}"

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Group, Parameter
@@ -18,6 +19,7 @@ from .environment import enclosing_instance
 from .terminal import UsageError, say
 
 _FULL_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_NOT_RUNNING = "no Orchestrator is running for this Instance. Start one with `jr2 serve`."
 
 
 @Parameter(name="*", group=Group("Which Orchestrator", sort_key=1))
@@ -55,6 +57,8 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
     if not named and root and (address := live_address(root)):
         yield Found(address.url, address.token, f"{address.url} (local)")
         return
+    if not named and root and not (os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser().exists()):
+        raise Jr2Error(_NOT_RUNNING)
 
     from jr2_trio.assembly.loading import read_config
     from jr2_trio.cluster.deployed import open_deployed
@@ -75,10 +79,7 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
         except (ClusterUnreachable, NotDeployed) as error:
             if named:
                 raise
-            raise Jr2Error(
-                "no Orchestrator is running for this Instance. Start one with `jr2 serve`.\n"
-                f"  (Kubernetes was tried too: {error})"
-            ) from None
+            raise Jr2Error(f"{_NOT_RUNNING}\n  (Kubernetes was tried too: {error})") from None
         how = f"context {deployed.context}, namespace {namespace}"
         yield Found(deployed.url, deployed.token, how, namespace)
 

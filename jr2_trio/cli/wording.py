@@ -43,9 +43,11 @@ def ending_of(run: RunStatus, flags: Sequence[str]) -> Iterator[str]:
     """How a run ended and, where something can be done about it, the command that does it."""
     why = (run.output or {}).get("reason") if run.status == "failed" else run.fault or run.reason
     yield f"ended {run.status}" + (f": {one_line(str(why), 2000)}" if why else "")
-    if run.status in ("error", "drifted"):
+    if run.status == "error" and run.value is None:
+        yield "It took no step. Mend the input or the code, and start a new run."
+    elif run.status in ("error", "drifted"):
         resume = shlex.join(["jr2", "resume", short_id(run.run_id), "--upgrade", *flags])
-        yield f"Once the code is mended and published, continue with: {resume}"
+        yield f"Once the cause is mended and any new code is published, continue with: {resume}"
 
 
 def usage_of(usage: Usage) -> str:

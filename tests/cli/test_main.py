@@ -14,9 +14,9 @@ from jr2_trio.cli.environment import load_dotenv
 from jr2_trio.cli.main import NAMES, main
 from jr2_trio.cli.payloads import read_input
 from jr2_trio.cli.terminal import result, safe
-from jr2_trio.cli.wording import gate_lines
+from jr2_trio.cli.wording import ending_of, gate_lines
 from jr2_trio.wire.errors import Jr2Error
-from jr2_trio.wire.runs import GateEvent, GateView
+from jr2_trio.wire.runs import GateEvent, GateView, RunStatus
 from tests.needs import need_tool
 
 
@@ -76,6 +76,24 @@ def test_what_is_not_a_url_is_named(url, instance, capsys):
 def test_with_no_orchestrator_the_error_says_how_to_start_one(instance, capsys):
     assert main(["runs"]) == 1
     assert "Start one with `jr2 serve`" in capsys.readouterr().err
+
+
+def test_someone_with_no_kubeconfig_is_told_nothing_of_kubernetes(instance, capsys, monkeypatch):
+    monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("HOME", str(instance))
+    assert main(["runs"]) == 1
+    assert capsys.readouterr().err.endswith("Start one with `jr2 serve`.\n")
+
+
+def test_json_with_no_flag_is_pointed_to_input(capsys):
+    assert main(["run", "ping", '{"message": "hi"}']) == 2
+    assert "JSON goes after --input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("value", "advice"), [(None, "start a new run"), ("review", "jr2 resume")])
+def test_only_a_run_that_took_a_step_is_offered_resume(value, advice):
+    run = RunStatus.model_construct(run_id="0c0ceb63", status="error", value=value, fault="it broke")
+    assert advice in list(ending_of(run, []))[-1]
 
 
 def test_version_reports_what_is_broken_and_still_exits_0(instance, capsys):

@@ -32,7 +32,7 @@ _ETC = (
     *("mime.types", "fonts", "terminfo", "java*", "python3*", "perl", "R"),
 )
 _NAME_SERVICE = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/gai.conf")
-_ALTERNATIVE = "To run Agents with all of your own access instead, pass --no-isolation."
+_ALTERNATIVE = "To run Agents with all of your own access instead, use `jr2 serve --no-isolation`."
 
 Mounts = Mapping[str, Path]
 """Host paths, by where they appear."""
