@@ -57,7 +57,7 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
     if not named and root and (address := live_address(root)):
         yield Found(address.url, address.token, f"{address.url} (local)")
         return
-    if not named and root and not (os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser().exists()):
+    if not named and root and not _has_kubeconfig():
         raise Jr2Error(_NOT_RUNNING)
 
     from jr2_trio.assembly.loading import read_config
@@ -82,6 +82,10 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
             raise Jr2Error(f"{_NOT_RUNNING}\n  (Kubernetes was tried too: {error})") from None
         how = f"context {deployed.context}, namespace {namespace}"
         yield Found(deployed.url, deployed.token, how, namespace)
+
+
+def _has_kubeconfig() -> bool:
+    return bool(os.environ.get("KUBECONFIG")) or Path("~/.kube/config").expanduser().exists()
 
 
 @asynccontextmanager
