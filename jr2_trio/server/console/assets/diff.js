@@ -6,20 +6,26 @@ import { el, fill } from "./dom.js";
 const BODY = "body"; // a Workspace's id for the Machine that runs in it
 const LINES_AT_ONCE = 1500;
 
-/** A folding section, which reads the diff each time that it is opened. Null if the Gate is in no Workspace. */
+/** A folding section, which reads the diff each time that it is opened. Null if the Gate can be in no Workspace. */
 export function changesAt({ runId, path }, { open }) {
-  const depth = path.slice(0, -1).lastIndexOf(BODY);
-  if (depth < 0) return null;
+  // Other Machines may call a child by that id too, so each is tried, innermost first.
+  const candidates = path.slice(0, -1).flatMap((id, depth) => (id === BODY ? [path.slice(0, depth).join("/")] : []));
+  if (!candidates.length) return null;
   const content = el("div", el("p.hint", "Reading the Worktree…"));
   const node = el("details.changes", { open }, el("summary", "Changes"), content);
-  const load = async () => {
-    if (!node.open) return;
-    try {
-      fill(content, await diffsOf(route`/runs/${runId}/diff?workspace=${path.slice(0, depth).join("/")}`));
-    } catch (refusal) {
-      fill(content, el("p.problem", `The changes could not be read: ${refusal.message}`));
+
+  async function read() {
+    for (const workspace of candidates.toReversed()) {
+      try {
+        return await diffsOf(route`/runs/${runId}/diff?workspace=${workspace}`);
+      } catch (refusal) {
+        if (refusal.status !== 404) return el("p.problem", `The changes could not be read: ${refusal.message}`);
+      }
     }
-  };
+    return el("p.hint", "This Gate is in no Workspace.");
+  }
+
+  const load = async () => node.open && fill(content, await read());
   node.ontoggle = load;
   return { node, load };
 }

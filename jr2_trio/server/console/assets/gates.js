@@ -8,6 +8,7 @@ import { runLink } from "./place.js";
 import { valueView } from "./values.js";
 
 const PAGE = 20;
+const UNWATCHED_MS = 15_000;
 
 /**
  * `show(gates)` takes OpenGates, and a card goes only when its Gate is no longer among them.
@@ -49,14 +50,16 @@ function gateCard(gate, { inInbox, onSent, isLone }) {
   const heading = el("h3", el("span.kind", "Gate"), el("span.name", gate.gate));
   if (inInbox) heading.append(el("span.of", gate.workflow, " ", runLink(gate.workflow, gate.runId)));
 
-  let shownMeta = JSON.stringify(gate.meta);
+  let seen = { meta: JSON.stringify(gate.meta), at: Date.now() };
   return {
     node: el("article.card", { ariaLabel: `Gate ${gate.gate}` }, heading, meta, changes?.node, forms),
     update(now) {
       fill(meta, now.meta && valueView(now.meta));
       forms.forEach((form, index) => form.classList.toggle("idle", !now.acceptsNow.includes(now.accepts[index].name)));
-      if (JSON.stringify(now.meta) !== shownMeta) changes?.load(); // the Gate has closed and opened again
-      shownMeta = JSON.stringify(now.meta);
+      // The Gate may have closed and opened again unseen, on other changes than those shown.
+      const last = seen;
+      seen = { meta: JSON.stringify(now.meta), at: Date.now() };
+      if (seen.meta !== last.meta || seen.at - last.at > UNWATCHED_MS) changes?.load();
     },
   };
 }
