@@ -96,7 +96,12 @@ def payload_of(event: Event, call: str) -> dict[str, Any]:
 
 def event_type(cls: type[Event]) -> EventType:
     def parse(data: Mapping[str, Any], sender: Sender | None) -> Event:
-        event = parsed(cls, data)
+        try:
+            event = parsed(cls, data)
+        except ValueError:
+            raise
+        except (Exception, SystemExit) as error:  # so that what a sender wrote is refused, and ends nothing
+            raise ValueError(f"a validator of {cls.__name__} raised {type(error).__name__}: {error}") from error
         if sender is not None:
             object.__setattr__(event, "_sender", sender)
         return event

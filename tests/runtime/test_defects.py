@@ -1,10 +1,11 @@
 import sys
+from typing import Annotated
 
 import pytest
 import trio
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
-from jr2_trio import Machine, RequestError, effect, open_orchestrator
+from jr2_trio import Event, Machine, RequestError, effect, open_orchestrator
 
 from .machines import Close, Note, Notes, notebook
 
@@ -149,3 +150,18 @@ async def test_a_run_that_is_done_cannot_be_resumed(store, autojump_clock):
         await run.send("open", Close())
         with pytest.raises(RequestError, match="is done"):
             await run.resume()
+
+
+@pytest.mark.parametrize("breaks", [raises, lambda text: sys.exit(3)])
+async def test_an_events_validator_that_breaks_refuses_the_event_and_ends_nothing(store, breaks):
+    class Odd(Event):
+        text: Annotated[str, AfterValidator(breaks)]
+
+    machine = notebook()
+    machine.on(Odd, do=lambda book, odd: book.notes.append(odd.text))
+    async with open_orchestrator({"notebook": machine}, store=store) as jr2:
+        run = await jr2.start("notebook", {})
+        with pytest.raises(RequestError, match=r"a validator of Odd raised (KeyError|SystemExit)"):
+            await run.send("open", {"type": "odd", "text": "x"})
+        await run.send("open", Close())
+        assert (await run.wait()).status == "done"
