@@ -87,12 +87,18 @@ def spawn(machine: Machine[Any, Any, Any], *, id: str | None = None, input: obje
         raise LookupError(f"{chart.id} may not spawn {machine!r}. Declare it with machine.spawns(...).")
     if id is None:
         id = f"{invoke.src}-{step.shared.next_serial()}"
-    if not isinstance(id, str) or not 0 < len(id) <= _LONGEST_ID or not id.isprintable():
-        raise ValueError(f"a child's id is printable text of 1 to {_LONGEST_ID} characters; got {id!r:.300}.")
+    if problem := child_id_problem(id):
+        raise ValueError(problem)
     if step.has_child(id):
         raise ValueError(f'a child with the id "{id}" is live already. Stop it first, or use another id.')
     step.start_child(StartChild(id, invoke, as_json(input)))
     return id
+
+
+def child_id_problem(id: object) -> str | None:
+    if isinstance(id, str) and 0 < len(id) <= _LONGEST_ID and id.isprintable():
+        return None
+    return f"a child's id is printable text of 1 to {_LONGEST_ID} characters; got {id!r:.300}."
 
 
 def stop(child_id: str) -> None:

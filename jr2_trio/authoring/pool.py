@@ -17,7 +17,7 @@ from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.signals import Failure, Fault
 from jr2_trio.wire import limits
 
-from .actions import current_child, spawn
+from .actions import child_id_problem, current_child, spawn
 from .drafts import InvokeDraft
 from .durations import Duration, seconds
 from .events import Event
@@ -254,9 +254,13 @@ class Pool:
         return PoolContext(cap=cap, pending_pages=pages)
 
     def _id_of(self, item: Any, position: int) -> str:
-        id = self.item_id(item) if self.item_id else item if isinstance(item, str | int) else position
+        if self.item_id is None:
+            return str(item if isinstance(item, int) or not child_id_problem(item) else position)
+        id = self.item_id(item)
         if not isinstance(id, str | int):
             raise TypeError(f"item_id must return text or a whole number; it returned {type(id).__name__}.")
+        if problem := child_id_problem(str(id)):
+            raise ValueError(f"item_id: {problem}")
         return str(id)
 
     def _is_new_item(self, pool: PoolContext, found: object) -> bool:

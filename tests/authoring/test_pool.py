@@ -73,6 +73,18 @@ def test_a_long_list_keeps_its_order_and_every_result():
     assert list(sim.output["items"].items()) == [(id, id.upper()) for id in ids if id != "n7"]
 
 
+def test_text_that_cannot_be_an_id_is_counted_like_any_other_item():
+    texts = ["short", "two\nlines", "long " * 100, ""]
+    machine = pool(worker, input=Batch, items=lambda batch: batch.ids, item_input=lambda text, _: Job(id=text), cap=4)
+    assert simulate(machine, {"ids": texts}).children == ["short", "1", "2", "3"]
+
+
+def test_an_item_id_that_cannot_be_used_is_a_defect_before_any_worker_starts():
+    sim = listed(["a", "b", "two\nlines"])
+    assert sim.status == "error"
+    assert "item_id: a child's id is printable text" in sim.fault
+
+
 def test_an_empty_list_is_drained_at_once():
     assert listed("").output == {"status": "drained", "items": {}, "failures": {}}
 
