@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.workspace_options import WorkspaceOptions
 from jr2_trio.statechart.chart import Chart
@@ -21,12 +22,21 @@ def workspace_refusals(charts: Mapping[str, Chart], config: Config) -> list[str]
     ]
 
 
+def workspace_warnings(charts: Mapping[str, Chart], config: Config) -> list[str]:
+    """A line for each secret that has hosts, but that no Workspace holds and no Effect names."""
+    used = {name for user in (*wrappers(charts.values()), *effects_of(charts.values())) for name in user.secrets}
+    return [
+        f'No Workspace holds the secret {entry.name}. Add workspace(secrets=["{entry.name}"]), '
+        "or take it out of the Config."
+        for entry in config.secrets
+        if entry.hosts and entry.name not in used
+    ]
+
+
 def problems_of(options: WorkspaceOptions, config: Config) -> Iterator[str]:
     if problem := size_refusal(options, config):
         yield problem
-    yield from push_refusals(
-        options, {slot: repo.url for slot, repo in options.bound_repos().items()}, config
-    )
+    yield from push_refusals(options, {slot: repo.url for slot, repo in options.bound_repos().items()}, config)
     if options.secrets:
         from .custody import held_secrets  # It is slow to import, and most Workspaces hold nothing.
 

@@ -14,11 +14,13 @@ from jr2_trio import (
     LoadError,
     Machine,
     Sandbox,
+    Secret,
     WorkspaceHandles,
     WorkspaceLost,
     customize,
     workspace,
 )
+from jr2_trio.assembly.check import check_workflows
 from jr2_trio.authoring.compile import compiled
 from jr2_trio.sandbox.checks import bound_repos, workspace_refusals
 from jr2_trio.sandbox.port import SandboxError, Size
@@ -125,6 +127,12 @@ def test_check_shows_the_arithmetic_of_a_small_size_and_names_an_unknown_secret(
     small, unknown = workspace_refusals({"fix": compiled(machine)}, PLAIN)
     assert "Less 64Mi/0.05 cpu for the Custodian and 256Mi/0 cpu for the User Container, that leaves 192Mi" in small
     assert 'Secret(name="X", hosts=' in unknown
+
+
+def test_a_secret_with_hosts_that_no_workspace_holds_is_warned_of():
+    config = Config(name="test", secrets=[Secret(name=name, hosts=["api.test"]) for name in ("HELD", "SPARE")])
+    warnings = check_workflows({"fix": compiled(workspace(body(), repos={"app": APP}, secrets=["HELD"]))}, config)
+    assert [line.partition(".")[0] for line in warnings if "secret" in line] == ["No Workspace holds the secret SPARE"]
 
 
 def test_only_a_per_run_repo_must_match_whole_segments_of_an_entry():
