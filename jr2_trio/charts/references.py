@@ -51,7 +51,3 @@ def written_references(template: object, where: Where) -> Iterator[tuple[Where, 
     elif isinstance(template, dict | list):
         for key, child in template.items() if isinstance(template, dict) else enumerate(template):
             yield from written_references(child, (*where, key))
-
-
-def is_literal(template: object) -> bool:
-    return next(written_references(template, ()), None) is None

@@ -1,6 +1,6 @@
 """One end of an HTTP/1.1 connection: h11 on a Trio stream."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import h11
 import trio
@@ -43,11 +43,6 @@ class Connection:
         """The next part of the body, or nothing at its end."""
         event = await self.receive()
         return bytes(event.data) if isinstance(event, h11.Data) else b""
-
-    async def send_body(self, chunks: AsyncIterator[bytes]) -> None:
-        async for chunk in chunks:
-            await self.send(h11.Data(chunk))
-        await self.send(h11.EndOfMessage())
 
     async def while_peer_stays(self, work: Callable[[], Awaitable[None]]) -> None:
         """Do `work`, and cancel it if the far end hangs up. Its request must have been read to the end."""
