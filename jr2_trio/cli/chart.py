@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 from jr2_trio.client import segment
 from jr2_trio.wire.errors import Jr2Error
 
+from .environment import read_bytes
 from .target import ANYWHERE, Target, open_target
 from .terminal import UsageError, result, say
 
@@ -94,7 +95,4 @@ def _path(name: str) -> str:
 
 
 def _read(file: Path) -> bytes:
-    try:
-        return sys.stdin.buffer.read() if file == Path("-") else file.read_bytes()
-    except OSError as error:
-        raise Jr2Error(f"cannot read {file}: {error.strerror}") from None
+    return sys.stdin.buffer.read() if file == Path("-") else read_bytes(file)

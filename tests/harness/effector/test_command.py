@@ -1,16 +1,9 @@
-import subprocess
-
 import pytest
 import trio
 
 from jr2_harness.effector.wire import CommandOrder, SecretVariable
 from tests.counting import until
-from tests.needs import need_tool
-
-
-def git(repo, *arguments):
-    argv = [need_tool("git"), "-c", "user.name=a", "-c", "user.email=a@example.com", *arguments]
-    return subprocess.run(argv, cwd=repo, check=True, capture_output=True, text=True).stdout.strip()
+from tests.git_servers import git
 
 
 def commit(repo, text):
