@@ -72,13 +72,16 @@ def spending(usd=0.0, tokens=0, **arguments):
     return Reply(input_tokens=tokens or round(usd * 1e6), output_tokens=0) + Reply.call("ponder", **arguments)
 
 
-def kill_the_harness(jr2):
-    """The Instance Harness of this `jr2 serve`, which is whoever listens on its socket."""
-    [path] = [path for path in jr2.root.glob(".jr2/**/run/harness.sock") if not path.parts[-3].startswith("ws-")]
-    with socket.socket(socket.AF_UNIX) as probe, short_path(path) as name:
+def pid_at(jr2, socket_name):
+    """One of this `jr2 serve`'s own programs, which is whoever listens on its socket."""
+    with socket.socket(socket.AF_UNIX) as probe, short_path(jr2.root / ".jr2/instance/run" / socket_name) as name:
         probe.connect(name)
         pid, _, _ = struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    os.kill(pid, signal.SIGKILL)
+    return pid
+
+
+def kill_the_harness(jr2):
+    os.kill(pid_at(jr2, "harness.sock"), signal.SIGKILL)
 
 
 # Picks
@@ -326,6 +329,24 @@ def test_a_harness_that_dies_loses_the_turn_but_not_the_conversation(play, jr2):
     run.send("again")
     assert run.paused()["fault"] == ""
     assert run.requests[2].prompts == ("Work.", "Again.")
+
+
+@pytest.mark.local
+def test_a_harness_that_dies_before_it_has_used_the_prompt_is_given_it_again(play, jr2):
+    run = play(FINISH, FINISH)
+    run.paused()
+    [file] = [file for file in jr2.root.glob(".jr2/instance/**/*.jsonl") if run.id[:24] in file.read_text()]
+    custodian = pid_at(jr2, "control.sock")
+    os.kill(custodian, signal.SIGSTOP)  # so that the Harness cannot read the Menu
+    try:
+        run.send("again")
+        eventually(lambda: file.read_text().count('"opened"') == 2)
+        kill_the_harness(jr2)
+    finally:
+        os.kill(custodian, signal.SIGCONT)
+    assert run.paused()["fault"] == ""
+    assert [request.prompts for request in run.requests] == [("Work.",), ("Work.", "Again.")]
+    assert run.retries() == ["the Harness restarted"]
 
 
 @pytest.mark.local

@@ -1,13 +1,14 @@
 """Admission, order, abort, compaction, and what a kill or a drain leaves."""
 
 import signal
+import threading
 from functools import partial
 from pathlib import Path
 
 import pytest
 import trio
 
-from jr2_trio.testing.model import Hold, Reply
+from jr2_trio.testing.model import Hold, Reply, _Handler
 from tests.harness.agent.rig import Harness, Talk, receipt, until
 
 DONE = Reply.pick("finish", summary="done")
@@ -71,6 +72,39 @@ def test_an_abort_kills_the_running_command_and_sweeps_the_queue(talk, model):
     assert [talk.settled(id).outcome for id in "ab"] == ["aborted", "aborted"]
     assert talk.run().outcome == "ended"
     assert "interrupted" in str(model.requests[1].body)
+
+
+def test_what_the_model_had_written_when_it_was_aborted_stays_in_the_conversation(talk, model, monkeypatch):
+    read, hang_up = threading.Event(), threading.Event()
+
+    def stream_and_stall(handler):
+        headers = {name.lower(): value for name, value in handler.headers.items()}
+        events = handler.server.respond(handler.path, headers, handler._body()).body
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n" + events)
+        # More comments than the sockets between can hold, so the Harness has by then read the text.
+        handler.wfile.write((b":" + b" " * 2**16 + b"\n\n") * 256)
+        read.set()
+        hang_up.wait()
+
+    model.add(Reply("Half a thought", cut=True), DONE)
+    with monkeypatch.context() as patch:
+        patch.setattr(_Handler, "do_POST", stream_and_stall)
+        try:
+            talk.admit()
+            until(read.is_set)
+            assert talk.abort()
+        finally:
+            hang_up.set()
+    assert talk.settled().outcome == "aborted"
+    assert talk.run("Go on.").outcome == "ended"
+    said = model.requests[1].body["messages"][1]
+    assert (said["role"], said["content"][0]["text"]) == ("assistant", "Half a ")
+
+
+def test_a_memory_kill_is_told_after_the_prompt(talk, model):
+    model.add(DONE)
+    talk.run(fields={"notices": [{"kind": "memory-limit", "limit": 384 << 20}]})
+    assert "killed at its memory limit of 384 MiB" in model.requests[0].body["messages"][0]["content"][0]["text"]
 
 
 def big(letter):
