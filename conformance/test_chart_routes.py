@@ -56,6 +56,13 @@ def test_a_put_is_refused_in_order(jr2):
     assert jr2.http.put("/workflows/echo/charts/ask", json=CHART).status_code in (404, 409)
 
 
+def test_a_chart_file_runs_but_cannot_be_put_or_deleted(jr2):
+    path = "/workflows/plan/charts/filed"
+    assert jr2.http.get("/workflows/plan%2Ffiled").json()["chart"]["origin"] == "file"
+    assert (jr2.http.put(path, json=CHART).status_code, jr2.http.delete(path).status_code) == (409, 409)
+    assert jr2.wait_ended(jr2.http.post(f"{path}/runs", json={}).json()["runId"])["status"] == "done"
+
+
 def test_a_wrappers_chart_schema_admits_only_what_it_lends(jr2):
     schema = Draft202012Validator(jr2.http.get("/workflows/plan/chart-schema").json())
     assert schema.is_valid(CHART)

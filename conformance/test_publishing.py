@@ -6,6 +6,7 @@ import socket
 import httpx
 import pytest
 
+from jr2_trio.assembly.archive import pack
 from jr2_trio.assembly.instance import stage
 from tests.assembly.instances import ORDER, WRAPPER, chart, order, write
 
@@ -92,6 +93,34 @@ def test_a_chart_is_checked_kept_run_and_removed_from_the_command_line(reloading
     assert reloading.status(run)["chartHashes"] == [kept["hash"]]
     assert reloading.cli("chart", "rm", "w/a").returncode == 0
     assert finish(reloading, run, "yes") == "Zoë"
+
+
+def test_a_kept_chart_that_a_publish_breaks_is_a_409_until_another_cures_it(reloading):
+    http, path = reloading.http, "/workflows/w/charts/kept"
+    save(reloading, order("old"))
+    assert http.put(path, json=chart("said")).status_code == 201
+
+    save(reloading, {"workflows/w.py": WRAPPER.replace("gate=True", "gate=False")})
+    [listed] = [each for each in http.get("/workflows").json() if each["name"] == "w/kept"]
+    assert '"gate" is not lent' in listed["unrunnable"]
+    reads = [http.get(f"/workflows/w%2Fkept{rest}") for rest in ("", "/machine")]
+    for answer in (*reads, http.post(f"{path}/runs", json={}), http.post("/workflows/w%2Fkept/runs", json={})):
+        assert (answer.status_code, answer.json()["unrunnable"]) == (409, listed["unrunnable"])
+        assert answer.json()["chart"]["origin"] == "runtime"
+
+    save(reloading, {"workflows/w.py": WRAPPER})
+    assert finish(reloading, reloading.start_run("w/kept"), "yes") == "said"
+
+
+def test_an_assembly_that_does_not_load_is_a_422_with_a_report(reloading, tmp_path):
+    save(reloading, order("old"))
+    tree, before = stage(write(tmp_path, {"workflows/empty.py": "\n"})), reloading.http.get("/assembly").json()
+    headers = {"jr2-kit-version": before["kitVersion"], "jr2-assembly-hash": tree.hash}
+    with reloading.client(reloading.publish_token) as client:
+        answer = client.put("/assembly", content=pack(tree), headers=headers)
+    assert (answer.status_code, answer.json()["error"]) == (422, "refused")
+    assert "workflows/empty.py" in answer.json()["report"][0]
+    assert current(reloading) == before["current"]["hash"]
 
 
 def test_up_with_a_url_publishes_another_folder_and_needs_the_publish_token(reloading, tmp_path):

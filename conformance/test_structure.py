@@ -34,9 +34,7 @@ def test_a_machine_doc_has_the_states_events_and_seats(jr2):
     assert doc["root"]["initial"] == approve["source"] == states["waiting"]["id"]
     assert approve["targets"] == [states["approved"]["id"]]
     assert states["rejected"]["invoke"][0]["fail"] is True
-    assert {"approve", "comment"} <= {event["name"] for event in doc["events"]} & set(
-        doc["seats"][0]["names"]
-    )
+    assert {"approve", "comment"} <= {event["name"] for event in doc["events"]} & set(doc["seats"][0]["names"])
 
 
 def test_a_live_child_joins_its_machine_doc_by_src(jr2):
@@ -83,6 +81,14 @@ def test_an_unknown_workflow_has_no_runs(jr2):
 )
 def test_what_does_not_exist_is_a_404_in_json(jr2, path):
     assert jr2.http.get(path).status_code == 404
+
+
+@pytest.mark.parametrize("path", ["/", "/workflows/review"])
+def test_a_browser_gets_the_console_with_no_token(jr2, path):
+    with jr2.client() as browser:
+        page, style = browser.get(path, headers={"accept": "text/html"}), browser.get("/assets/style.css")
+    assert (page.status_code, page.headers["content-type"].partition(";")[0]) == (200, "text/html")
+    assert (style.status_code, style.headers["content-type"].partition(";")[0]) == (200, "text/css")
 
 
 def test_the_repos_are_listed(jr2):
