@@ -121,8 +121,13 @@ class Service:
         else:
             say("no Assembly yet; `jr2 up` publishes one")
         restored = orchestrator.restored
-        if restored.live or restored.drifted or restored.stalled:
-            counts = {"restored": restored.live, "drifted": len(restored.drifted), "not running": len(restored.stalled)}
+        counts = {
+            "restored": restored.live,
+            "queued": orchestrator.home.queue.lengths.total(),
+            "drifted": len(restored.drifted),
+            "not running": len(restored.stalled),
+        }
+        if any(counts.values()):
             say("Runs: " + ", ".join(f"{count} {what}" for what, count in counts.items() if count))
         say(f"serving on {self._url}")
 

@@ -13,6 +13,7 @@ from jr2_trio.sandbox.tokens import INSTANCE_HARNESS
 from jr2_trio.statechart.parties import Party, menu_of
 from jr2_trio.statechart.signals import Done, Fault
 from jr2_trio.store import reads
+from jr2_trio.store.records import StoredRun
 from jr2_trio.wire import limits
 from jr2_trio.wire.agents import AgentDeliveryReceipt, AgentSurfaceView, SurfaceEvent, ToolResult
 from jr2_trio.wire.errors import Forbidden, NotFound, Unavailable
@@ -74,7 +75,9 @@ class Agents:
         with trio.move_on_after(POLL_SECONDS):
             while (run := self._hosted(iid)) and (kept := self._kept(run, key, sandbox)) and "outstanding" in kept:
                 await run.wait_saved()
-            stored = run or await self._home.store.read(reads.by_id, iid.partition("/")[0])
+            stored: Run | StoredRun | None = run
+            if stored is None:
+                stored = await self._home.store.read(reads.by_id, iid.partition("/")[0])
             kept = self._kept(stored, key, sandbox)
             if kept is None or "outstanding" in kept:
                 raise NotFound(f"there is no delivery {delivery_id!r:.100} for this Agent.")

@@ -111,7 +111,8 @@ class Orchestrator:
             if (earlier := await self.home.store.read(reads.by_start_key, key)) is not None:
                 return _existing(earlier, workflow)
             with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
-                return await self._start(workflow, input, key, by)
+                answer = await self._start(workflow, input, key, by)
+            return answer
         finally:
             del self._starting[key]
             started.set()

@@ -179,15 +179,19 @@ class RunQueue:
         return ticket
 
     def _call_next(self, freed: frozenset[_Lane] | None = None) -> None:
+        """Admit each waiting run that has room. If only `freed` has gained any, only its runs are tried."""
         home = self._home
         if home.stopping or home.catalog.current() is None:
             return
         called = []
         for id, ticket in self._waiting.items():
-            if (freed is None or not freed.isdisjoint(ticket.lanes)) and self._has_room(ticket):
-                self._place(id, ticket)
-                called.append(id)
-                if freed is not None and all(self._taken[lane] >= lane.live for lane in freed):
+            if (freed is not None and freed.isdisjoint(ticket.lanes)) or not self._has_room(ticket):
+                continue
+            self._place(id, ticket)
+            called.append(id)
+            if freed is not None:
+                freed = frozenset(lane for lane in freed if self._taken[lane] < lane.live)
+                if not freed:
                     break
         for id in called:
             home.start_soon(self._admit, id, self._dequeue(id), name="jr2 queue")

@@ -76,9 +76,10 @@ async def _send(orchestrator: Orchestrator, send: Send, key: str) -> list[str]:
     home, answered, refusal = orchestrator.home, [], None
     matching = await orchestrator.gates(workflow=send.workflow, meta=send.meta)
     for run_id in dict.fromkeys(gate.run_id for gate in matching):
-        run = home.runs.get(run_id)
+        if run_id not in home.runs:
+            continue
         try:
-            if run and await run.ask(lambda batch: gates.deliver_by_meta(batch, send.meta, send.event, key)):
+            if await home.runs[run_id].ask(lambda batch: gates.deliver_by_meta(batch, send.meta, send.event, key)):
                 answered.append(run_id)
         except BadRequest as error:
             refusal = error

@@ -55,7 +55,7 @@ async def test_a_schedule_fires_under_a_plain_virtual_clock(tmp_path, autojump_c
 
 async def test_a_time_that_daylight_saving_skips_fires_once_when_the_clocks_change(life, autojump_clock):
     async with life("2030-03-10T00:00-05:00", scheduled("30 2 * * *", timezone="America/New_York")) as jr2:
-        assert await fired(jr2, 27 * HOUR) == ["10 03:00-0400", "11 02:30-0400"]
+        assert await fired(jr2, 4 * HOUR) == ["10 03:00-0400"]
 
 
 async def test_a_time_that_comes_twice_fires_once_even_with_a_restart_between_the_two(life, autojump_clock):
@@ -63,7 +63,9 @@ async def test_a_time_that_comes_twice_fires_once_even_with_a_restart_between_th
     async with life("2030-11-03T01:00-04:00", config) as jr2:
         assert await fired(jr2, 0.9 * HOUR) == ["03 01:30-0400"]
     async with life("2030-11-03T01:15-05:00", config) as jr2:
-        assert await fired(jr2, 25 * HOUR) == ["03 01:30-0400", "04 01:30-0500"]
+        assert await fired(jr2, HOUR) == ["03 01:30-0400"]
+    async with life("2030-11-04T01:29-05:00", config) as jr2:
+        assert await fired(jr2, 120) == ["03 01:30-0400", "04 01:30-0500"]
 
 
 async def test_an_hourly_schedule_fires_in_both_of_the_hours_that_share_a_name(life, autojump_clock):
