@@ -12,7 +12,7 @@ from .terminal import result, say
 
 async def build(
     *,
-    out: Path | None = None,
+    out: Path,
     no_push: bool = False,
     force: bool = False,
     namespace: Annotated[str | None, Parameter(alias="-n")] = None,
@@ -24,7 +24,7 @@ async def build(
     Parameters
     ----------
     out
-        The folder for operator.yaml and instance.yaml. By default, .jr2/build in the Instance.
+        The folder for operator.yaml and instance.yaml.
     no_push
         Leave the images on this machine.
     force
@@ -49,5 +49,5 @@ async def build(
     platforms = sorted(set(cluster.platforms)) or [USUAL_PLATFORM]
     delivery = Delivery(cluster.registry, None, platforms, say, force=force, build_only=no_push)
     images = await prepare_images(needs, delivery, None)
-    files = render(needs, namespace or checked.config.name, images, out or root / ".jr2" / "build")
+    files = render(needs, namespace or checked.config.name, images, out)
     result({"manifests": files, "images": images.by_role()})

@@ -143,13 +143,18 @@ class Conformance(Deployment):
         self.exits.enter_context(self._servers)
         with (self.root / "jr2_config.py").open("a") as config:
             config.write(
-                "\nfrom jr2_trio import Cluster, Sandbox\n\n"
+                "\nfrom jr2_trio import Cluster\n\n"
                 "config = config.model_copy(update={\n"
                 f"    'cluster': {cluster_section()},\n"
-                "    'sandbox': Sandbox(resources={'limits': {'memory': '1Gi', 'cpu': '500m'}}),\n"
                 f"    'git': Git(credentials=[GitCredential(match={git.match!r}, token='GIT_TOKEN')]),\n"
                 f"    'ca_bundle': {str(git.ca_bundle)!r},\n"
                 "})\n"
+            )
+        # A test opens four of these at once, and a cluster of two cpus has one to spare.
+        with (self.root / "workflows" / "workbench.py").open("a") as workbench:
+            workbench.write(
+                "\nfrom jr2_trio import customize\n\n"
+                "machine = customize(machine, resources={'limits': {'memory': '512Mi', 'cpu': '250m'}})\n"
             )
 
     def start(self):

@@ -98,8 +98,9 @@ class Up:
         for body in objects:
             if kinds.known_kind(body) in _WORKLOADS:
                 await wait_rolled_out(kube, body, self.timeout, say)
-        if before and before.orchestrator not in (before.harness, images.orchestrator):
-            say("the Orchestrator was restarted on a new image, with the Instance's dependencies")
+        if before and before.orchestrator != images.orchestrator:
+            cause = "the Instance's dependencies" if before.harness == images.harness else "the Kit"
+            say(f"the Orchestrator was restarted, since {cause} changed")
 
         await self._publish(values)
         if before != images:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 
 import pytest
 import yaml
@@ -101,7 +102,7 @@ def test_build_writes_what_up_applied_and_no_secret(jr2, world, tmp_path):
 
 
 def test_another_instance_gets_no_namespace_unasked_and_is_told_why_its_pod_does_not_start(jr2, tmp_path):
-    image = "localhost:1/absent/jr2-kit:1"
+    image = f"{os.environ.get('JR2_TEST_REGISTRY', 'localhost')}/absent:1"
     config = f"""\
         from jr2_trio import Cluster, Config
 
