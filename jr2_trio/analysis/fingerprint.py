@@ -6,8 +6,9 @@ are stored, so a change to what goes in is a change of format.
 
 import hashlib
 import json
+from collections.abc import Iterable
 
-from jr2_trio.statechart.chart import Chart, Invoke, Node, Transition
+from jr2_trio.statechart.chart import Chart, Invoke, Node, Rule, Transition
 
 from .triggers import triggers
 
@@ -26,8 +27,7 @@ def _machine(chart: Chart, above: tuple[Chart, ...]) -> object:
         return above.index(chart)
     above = (*above, chart)
     transitions = sorted((t.source.id, trigger.event, _targets(t)) for trigger, t in triggers(chart))
-    # A run must not skip some steps of a rule's bookkeeping and then be trusted, so rules are part of the shape.
-    rules = sorted((rule.slot, rule.event) for rule in chart.rules)
+    rules = _rules(chart.rules)
     return chart.id, _state(chart.root, above), [_invoke(i, above) for i in chart.spawns], transitions, *rules
 
 
@@ -44,7 +44,12 @@ def _state(state: Node, above: tuple[Chart, ...]) -> object:
 def _invoke(invoke: Invoke, above: tuple[Chart, ...]) -> object:
     # What an Open body lends is no part of the shape: its saved Chart is admitted again at restore.
     child = invoke.machine if getattr(invoke.slot, "kind", None) != "body" else None
-    return invoke.id, invoke.src, child and _machine(child, above)
+    return invoke.id, invoke.src, child and _machine(child, above), *_rules(getattr(invoke.slot, "rules", ()))
+
+
+def _rules(rules: Iterable[Rule]) -> list[tuple[str, str]]:
+    """A saved approval can be trusted only if its rule has watched every step since."""
+    return sorted((rule.slot, rule.event) for rule in rules)
 
 
 def _targets(transition: Transition) -> list[str]:

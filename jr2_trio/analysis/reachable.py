@@ -6,11 +6,19 @@ from jr2_trio.statechart.chart import Chart, InvokeKind, Node, NodeKind, Transit
 
 
 def reachable(chart: Chart) -> set[Node]:
+    found: set[Node] | None = chart.cache.get(reachable)
+    if found is None:
+        found = chart.cache[reachable] = _follow_routes(chart)
+    return found
+
+
+def _follow_routes(chart: Chart) -> set[Node]:
     found: set[Node] = set()
+    unstarted = {state: set(state.regions()) for state in chart.nodes if state.kind is NodeKind.PARALLEL}
     targets = [chart.root]
     targets += [s for i in chart.spawns for t in (*i.on_done, *i.on_error) for s in t.targets]
     while targets:
-        for state in _with_surroundings(targets.pop()):
+        for state in _with_surroundings(targets.pop(), unstarted):
             if state not in found:
                 found.add(state)
                 targets += [target for transition in state.transitions() for target in transition.targets]
@@ -55,11 +63,13 @@ def _with_defaults(state: Node) -> Iterator[Node]:
         yield from _with_defaults(child)
 
 
-def _with_surroundings(target: Node) -> Iterator[Node]:
+def _with_surroundings(target: Node, unstarted: dict[Node, set[Node]]) -> Iterator[Node]:
+    """`unstarted` has the regions of each parallel state that have not been given yet, so that each is given once."""
     for entered in _with_defaults(target):
         for state in entered.lineage():
             yield state
-            if state.parent is not None and state.parent.kind is NodeKind.PARALLEL:
-                for region in state.parent.regions():
-                    if region is not state:
-                        yield from _with_defaults(region)
+            if state.parent in unstarted:
+                regions = unstarted[state.parent]
+                unstarted[state.parent] = regions & {state}
+                for region in regions - {state}:
+                    yield from _with_defaults(region)

@@ -118,14 +118,14 @@ class _Tree:
             actor = child
         return None if actor in self._ended else actor
 
-    def run(self, path: Path, signal: Signal | _Begin) -> None:
+    def run(self, path: Path, *signals: Signal | _Begin) -> None:
         actor = self._to_change(path)
         if actor is None:
             return
         if actor in self._mail:
-            self._mail[actor].append(signal)
+            self._mail[actor] += signals
             return
-        mail = self._mail[actor] = deque([signal])
+        mail = self._mail[actor] = deque(signals)
         while mail and self._to_change(path) is actor:
             signal = mail.popleft()
             if isinstance(signal, _Begin | Deliver) or is_current(self._root, signal):
@@ -220,16 +220,13 @@ class _Tree:
                     self._remove_child(path, actor, work.id)
             elif isinstance(work, StartChild):
                 if macrostep.ending is None:
-                    self._start_child(macrostep, work)
-                    for mail in early:
-                        if mail.path == (*path, work.id):
-                            self.run(mail.path, mail)
+                    self._start_child(macrostep, work, [mail for mail in early if mail.path == (*path, work.id)])
             elif self._root.find(work.path) is None:
                 early.append(work)
             else:
                 self.run(work.path, work)
 
-    def _start_child(self, macrostep: Macrostep, start: StartChild) -> None:
+    def _start_child(self, macrostep: Macrostep, start: StartChild, mail: list[Signal]) -> None:
         invoke, input, binding = start.invoke, start.input, None
         chart = invoke.machine
         result: Done | Fault | None = start.fault
@@ -249,7 +246,7 @@ class _Tree:
         self._children_to_change(macrostep.actor)[start.id] = child
         self._copies.add(child)
         if result is None:
-            self.run(path, _Begin(input))
+            self.run(path, _Begin(input), *mail)
         else:
             self._end(path, child, result)
 

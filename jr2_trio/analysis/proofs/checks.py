@@ -24,8 +24,8 @@ def check_rules(chart: Chart) -> Iterator[Finding]:
         elif verdict.kind == "too large":
             yield warn(
                 f'the rule "{rule}" is NOT proved: the search stopped at its bound, after {verdict.positions:,} '
-                "configurations. Each step still enforces it. For a proof, move parallel regions that do not "
-                "bear on it into a child Machine.",
+                f"configurations. Each step still enforces it. For a proof, let {rule.event} lead straight to "
+                f"{rule.slot}, or move parallel regions that do not bear on it into a child Machine.",
                 rule.origin,
             )
         elif verdict.kind == "never starts" and can_start(chart, rule):
@@ -44,7 +44,12 @@ def assurances(chart: Chart) -> Iterator[str]:
             continue
         for verdict in verdicts(member):
             if verdict.kind == "proved":
-                yield f"proved of {member.id}, over {verdict.positions:,} configurations: {verdict.rule}"
+                how = (
+                    f"over {verdict.positions:,} configurations"
+                    if verdict.positions
+                    else "as no other route leads there"
+                )
+                yield f"proved of {member.id}, {how}: {verdict.rule}"
 
 
 def door_faults(chart: Chart) -> Iterator[str]:

@@ -5,8 +5,9 @@ holds anyway, and unreachable states are then told from the routes alone.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from jr2_trio.analysis.findings import Finding, warn
 from jr2_trio.analysis.reachable import can_finish, reachable
@@ -26,8 +27,9 @@ def check_paths(chart: Chart, *, has_budget: bool, has_senders: bool) -> Iterato
     """`has_senders` says whether some action of the Workflow may raise or send an event."""
     graph, entered = _explore(chart)
     yield from _unreachable(chart, entered)
+    just_ends = cache(_just_ends)
     for spot, outlook in graph.items():
-        if outlook.may_rest and not _waits_on_something(spot, has_senders=has_senders):
+        if outlook.may_rest and not _waits_on_something(spot, just_ends, has_senders=has_senders):
             yield _endless_wait(spot)
     if not has_budget:
         yield from _unbounded_loops(graph)
@@ -66,7 +68,7 @@ def _unreachable(chart: Chart, entered: set[Node] | None) -> Iterator[Finding]:
 # Waits
 
 
-def _waits_on_something(spot: Spot, *, has_senders: bool) -> bool:
+def _waits_on_something(spot: Spot, just_ends: Callable[[Invoke], bool], *, has_senders: bool) -> bool:
     states = spot.active.states
     if spot.active.chart.spawns or (has_senders and _awaited(spot)):
         return True
@@ -79,7 +81,7 @@ def _waits_on_something(spot: Spot, *, has_senders: bool) -> bool:
 
     return any(
         leads_on(delay.transitions) for state in states for delay in state.delays if delay not in spot.spent
-    ) or any(not _just_ends(invoke) or leads_on(invoke.on_done) for invoke in spot.running())
+    ) or any(not just_ends(invoke) or leads_on(invoke.on_done) for invoke in spot.running())
 
 
 def _just_ends(invoke: Invoke) -> bool:
@@ -111,17 +113,18 @@ def _endless_wait(spot: Spot) -> Finding:
 
 
 def _unbounded_loops(graph: _Graph) -> Iterator[Finding]:
+    has_say, runs_agent_alone = cache(_has_say), cache(_runs_agent_alone)
     free = {
-        spot: [move for move in outlook.moves if move.to in graph and not move.finishes and _is_free(move)]
+        spot: [move for move in outlook.moves if move.to in graph and not move.finishes and _is_free(move, has_say)]
         for spot, outlook in graph.items()
     }
     told: set[Invoke] = set()
     for spot, move in ((spot, move) for spot, moves in free.items() for move in moves):
         for invoke in move.started():
-            if invoke in told or not _runs_agent_alone(invoke) or (way_back := _way(free, move.to, spot)) is None:
+            if invoke in told or not runs_agent_alone(invoke) or (way_back := _way(free, move.to, spot)) is None:
                 continue
             loop = [move, *way_back]
-            if not _has_deadline(loop):
+            if not _is_bounded(loop):
                 told.update(each for step in loop for each in step.started())
                 states = dict.fromkeys(_landing(step) for step in loop if step.plan and step.plan.entries)
                 yield warn(
@@ -131,14 +134,14 @@ def _unbounded_loops(graph: _Graph) -> Iterator[Finding]:
                 )
 
 
-def _is_free(move: Move) -> bool:
+def _is_free(move: Move, has_say: Callable[[Invoke], bool]) -> bool:
     """Whether it needs no say of a guard, a person or an action."""
     if move.is_guarded:
         return False
     if move.cause is Cause.EVENT:
         return move.event == AGENT_FAULT or any(party.kind is InvokeKind.TURN for party in move.senders)
     if isinstance(move.subject, Invoke) and move.subject.kind is InvokeKind.MACHINE:
-        return move.subject not in move.to.active.chart.spawns and not _has_say(move.subject)
+        return move.subject not in move.to.active.chart.spawns and not has_say(move.subject)
     return True
 
 
@@ -168,11 +171,13 @@ def _way(free: dict[Spot, list[Move]], start: Spot, goal: Spot) -> list[Move] | 
     return ways.get(goal)
 
 
-def _has_deadline(loop: list[Move]) -> bool:
-    """Whether a state that the loop never leaves has a timer that leads somewhere."""
+def _is_bounded(loop: list[Move]) -> bool:
+    """Whether a state that the loop never leaves has a deadline, or drives it by a Turn, which has `max_steps`."""
     left = {state for move in loop if move.plan for state in move.plan.exits}
     staying = loop[0].to.active.states - left
-    return any(transition.targets for state in staying for delay in state.delays for transition in delay.transitions)
+    timed = [transition for state in staying for delay in state.delays for transition in delay.transitions]
+    pickers = [party for move in loop for party in move.senders if party.kind is InvokeKind.TURN]
+    return any(transition.targets for transition in timed) or any(turn.state in staying for turn in pickers)
 
 
 def _landing(move: Move) -> str:

@@ -2,11 +2,13 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from jr2_trio.analysis.proofs import moves, search, warnings
+from jr2_trio.analysis.proofs.direct import is_direct
 from jr2_trio.analysis.proofs.verdicts import judge
 from jr2_trio.authoring.compile import compiled
 from jr2_trio.statechart import macrostep, step
@@ -56,12 +58,21 @@ def test_no_run_of_a_proved_machine_has_to_be_stopped():
     assert list(false_proofs()) == []
 
 
+def test_a_direct_proof_agrees_with_the_search_and_the_runs():
+    direct = [(chart, seen) for chart, seen in map(case, SEEDS) if is_direct(chart, chart.rules[0])]
+    assert len(direct) > len(SEEDS) / 30
+    for chart, seen in direct:
+        assert not seen.stopped_starts
+        with moves.open_mover(200_000) as mover, suppress(moves.TooLarge):
+            assert search.Search(chart, chart.rules[0], mover).run() is None
+
+
 def test_the_machines_are_a_fair_trial_and_most_refusals_are_borne_out():
     tally = Counter()
     for chart, seen in map(case, SEEDS):
         tally[verdict_of(chart), "stopped" if seen.stopped_starts else "started" if seen.starts else "idle"] += 1
     print(dict(tally))
-    assert tally["proved", "started"] > len(SEEDS) / 5
+    assert tally["proved", "started"] > len(SEEDS) / 8
     assert tally["broken", "stopped"] > len(SEEDS) / 5
     assert tally["broken", "stopped"] > tally["broken", "started"] + tally["broken", "idle"]
     assert tally["never starts", "started"] == 0

@@ -10,6 +10,8 @@ from tests.charts.lending import ALARM, alarm, analyst, open_body, page
 
 from .machines import Approve, findings, is_proved, refusal
 
+PAUSE = {"states.ask.on.escalate": "pause", "states.pause.after.1000": "wake"}
+
 
 class Escalate(Approve): ...
 
@@ -59,7 +61,7 @@ def test_a_chart_cannot_run_a_lent_agent_that_has_the_slot_as_a_tool():
 def test_a_chart_too_large_to_prove_is_refused():
     flip = {"initial": "a", "states": {"a": {"after": {"1000": "b"}}, "b": {"after": {"1000": "a"}}}}
     crowd = {"type": "parallel", "states": {f"r{n}": flip for n in range(20)}, "after": {"9000": "look"}}
-    assert "too many paths to prove" in report(alarm({"initial": "crowd", "states.crowd": crowd}))
+    assert "too many paths to prove" in report(alarm({"initial": "crowd", "states.crowd": crowd, **PAUSE}))
 
 
 def test_a_refused_chart_is_an_outcome_and_nothing_of_it_runs():

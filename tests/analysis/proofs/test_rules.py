@@ -226,9 +226,20 @@ def test_the_shipped_task_proves_its_push():
 
 def test_past_the_bound_nothing_is_claimed(monkeypatch):
     monkeypatch.setattr(verdicts, "MACHINE_WORK", 100)
-    machine = Release().ruled()
+    machine = approved_then(lambda middle, to: middle.after("1h", to=to))
     assert not is_proved(machine)
     assert any("is NOT proved: the search stopped at its bound" in line for line in findings(machine).warnings)
+
+
+def test_an_approval_that_leads_straight_to_the_slot_is_proved_at_any_size():
+    release = Release()
+    crowd = release.machine.parallel("crowd")
+    release.coding.on(Skip, to=crowd)
+    crowd.on_done(to=release.review)
+    for n in range(40):
+        region = crowd.state(f"r{n}")
+        region.state("a").after("1s", to=region.final("b"))
+    assert is_proved(release.ruled())
 
 
 def test_a_rule_that_holds_only_because_no_gate_opens_is_a_warning():

@@ -84,6 +84,17 @@ def test_a_guard_a_budget_or_a_deadline_bounds_a_loop(bound):
     assert findings(looping(**bound)).warnings == []
 
 
+def test_an_agent_that_consults_another_within_one_turn_is_no_loop():
+    machine = Machine("m")
+    leading = machine.state("leading")
+    idle, consulting = map(leading.state, ("idle", "consulting"))
+    leading.turn(coder, prompt="Go.")
+    leading.on(AgentFault, to=machine.final("done"))
+    idle.on(Skip, to=consulting)
+    consulting.invoke(working()).on_ok(to=idle)
+    assert findings(machine).warnings == []
+
+
 def test_a_budget_above_bounds_a_childs_loop():
     parent = Machine("parent", budget_usd=5)
     parent.state("running").invoke(looping()).on_ok(to=parent.final("done"))
