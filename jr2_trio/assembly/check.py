@@ -15,7 +15,7 @@ from jr2_trio.authoring.config import Config
 from jr2_trio.charts.binding import attach
 from jr2_trio.charts.door import ChartRefusal
 from jr2_trio.charts.wrapper import CHART_NAME, CHART_NAME_RULE, CHART_SUFFIX, Wrapper, read_chart
-from jr2_trio.sandbox.checks import workspace_refusals, workspace_warnings
+from jr2_trio.sandbox.checks import missing_workspace_warnings, workspace_refusals, workspace_warnings
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import LoadError
 
@@ -120,6 +120,7 @@ def _check_against_config(checked: Checked, kept: Collection[str] | None) -> Non
     checked.warnings += operations_warnings(config)
     _refuse(workspace_refusals(charts, config))
     checked.warnings += workspace_warnings(charts, config)
+    checked.warnings += dict.fromkeys(line for chart in charts.values() for line in missing_workspace_warnings(chart))
     _refuse(line for chart in charts.values() for line in provider_refusals(chart, config))
     _refuse(line for chart in charts.values() for line in budget_refusals(chart, config))
 

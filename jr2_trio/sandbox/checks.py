@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.workspace_options import WorkspaceOptions
-from jr2_trio.statechart.chart import Chart
+from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.wire.errors import LoadError
 
 from .port import Binding
@@ -24,13 +24,28 @@ def workspace_refusals(charts: Mapping[str, Chart], config: Config) -> list[str]
 
 def workspace_warnings(charts: Mapping[str, Chart], config: Config) -> list[str]:
     """A line for each secret that has hosts, but that no Workspace holds and no Effect names."""
-    used = {name for user in (*wrappers(charts.values()), *effects_of(charts.values())) for name in user.secrets}
+    used = {name for options in wrappers(charts.values()) for name in options.secrets}
+    used |= {name for effect in effects_of(charts.values()) for name in effect.secrets}
     return [
         f'No Workspace holds the secret {entry.name}. Add workspace(secrets=["{entry.name}"]), '
         "or take it out of the Config."
         for entry in config.secrets
         if entry.hosts and entry.name not in used
     ]
+
+
+def missing_workspace_warnings(chart: Chart) -> Iterator[str]:
+    """A line for each Turn of a Workflow whose Agent needs a Workspace, and is inside none."""
+    if isinstance(getattr(chart.source, "wrapper", None), WorkspaceOptions):
+        return
+    for invoke in chart.invokes():
+        if invoke.machine is not None:
+            yield from missing_workspace_warnings(invoke.machine)
+        elif invoke.kind is InvokeKind.TURN and invoke.slot.workspace != "none":
+            yield (
+                f"The Agent {invoke.slot.name} needs a Workspace, so this Turn would end its run in error. "
+                f'Wrap the Machine in workspace(...), or give the Agent workspace="none". ({invoke.origin})'
+            )
 
 
 def problems_of(options: WorkspaceOptions, config: Config) -> Iterator[str]:

@@ -102,6 +102,23 @@ def test_code_that_does_not_load_gives_one_line_in_the_instances_own_terms(tmp_p
     assert expected in problem
 
 
+@pytest.mark.parametrize(
+    ("around", "warnings"),
+    [("body", 1), ("pool(body, items=list)", 1), ("workspace(body, repos={'app': '/srv/app.git'})", 0)],
+)
+def test_an_agent_that_needs_a_workspace_and_is_inside_none_is_warned_of(tmp_path, around, warnings):
+    source = f"""from jr2_trio import *
+body = Machine("a")
+body.state("working").turn(Agent("coder", model="anthropic/claude-haiku-4-5", instructions="Go."), prompt="Go.")
+lost = body.failure("lost", reason="it went wrong")
+body.on(AgentFault, to=lost)
+body.on(WorkspaceLost, to=lost)
+machine = {around}
+"""
+    found = checked(tmp_path, {"workflows/a.py": source}).warnings
+    assert sum("The Agent coder needs a Workspace" in line for line in found) == warnings
+
+
 def test_code_that_would_be_left_out_of_the_assembly_is_warned_of(tmp_path):
     write(tmp_path, {"workflows/a.py": f"from ..lib import names\n{DONE}", "lib/names.py": "", ".gitignore": "lib/"})
     with closing(Package(tmp_path, "test")) as package:
