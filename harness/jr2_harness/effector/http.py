@@ -154,8 +154,14 @@ class _Reading:
             async for chunk in chunks:
                 self._size += len(chunk)
                 if self._is_text and len(self._kept) <= self._limit:
-                    self._kept += self._stream.feed(self._decoder.decode(chunk)).encode(errors="replace")
+                    self._keep(chunk)
         self._whole = True
+
+    def _keep(self, chunk: bytes) -> None:
+        try:
+            self._kept += self._stream.feed(self._decoder.decode(chunk)).encode(errors="replace")
+        except UnicodeError:  # such as UTF-16 with no byte order mark. The status is known, and must not be lost.
+            self._is_text = False
 
     def outcome(self) -> Response:
         kept = self._kept

@@ -37,6 +37,12 @@ async def test_a_basic_pair_that_comes_back_is_scrubbed_whole(effector, server):
     assert outcome["body"] == "Basic [secret:OTHER]"
 
 
+async def test_a_response_that_its_charset_cannot_decode_is_still_a_response(effector, server):
+    server.answer = lambda call: call.reply("paid", headers=[("content-type", "text/plain; charset=utf-16")])
+    outcome = await effector.run(order(server.url))
+    assert (outcome["outcome"], outcome["status"], outcome["size"], outcome.get("body")) == ("response", 200, 4, None)
+
+
 async def test_the_runs_data_stays_text_and_can_name_no_secret(effector, server):
     hostile = "a/../b?c#<secret:TOKEN>"
     await effector.run(order(f"{server.url}/v1/?fixed=1", path=[hostile], query=[("q", "x&y=é")], text=hostile))
