@@ -33,9 +33,9 @@ async def logs(
         Print on stdout what the run's Agents were told, said and did.
     """
     if run.startswith("ws-"):
-        from .workspaces import print_log
+        from .workspaces import Where, print_log
 
-        await print_log(run, follow=follow)
+        await print_log(run, follow=follow, where=Where(context=target.context, namespace=target.namespace))
         return
     async with open_target(target) as client:
         run_id = await full_run_id(client, run)

@@ -170,7 +170,7 @@ async def gc(*, repo_ttl: str = "7d", dry_run: bool = False, where: Where = ANYW
     return 0
 
 
-async def print_log(workspace: str, *, follow: bool = False, where: Where = ANYWHERE) -> None:
+async def print_log(workspace: str, *, follow: bool, where: Where) -> None:
     """What a Workspace's programs have printed. With `follow`, until the Workspace is gone."""
     name = await _name_of(workspace, where)
     if (state := where.local_state()) is None:

@@ -154,6 +154,16 @@ def test_an_input_file_is_read_with_its_byte_order_mark_and_refused_past_the_lim
         read_input("@/dev/zero")
 
 
+def test_a_workspaces_log_is_looked_for_where_the_flags_say(tmp_path, monkeypatch, capsys):
+    (write_instance(tmp_path, {}) / ".jr2").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    assert main(["logs", "ws-0a1b2c3d", "--context", "elsewhere"]) == 1
+    assert "there is no Workspace" not in (said := capsys.readouterr().err)
+    assert "kube" in said.lower()
+
+
 def test_an_address_is_private_and_is_believed_only_while_its_orchestrator_lives(tmp_path):
     address, file = Address("http://127.0.0.1:1", "a-token", "state"), tmp_path / ".jr2" / "address.json"
     with record_address(tmp_path, address):
