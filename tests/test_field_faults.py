@@ -133,6 +133,31 @@ async def test_a_timer_keeps_its_deadline_and_fires_once(tmp_path, autojump_cloc
     assert fired == [pytest.approx(fires_at, abs=0.01)]
 
 
+@pytest.mark.parametrize(("deep", "back_in"), [(True, "proofing"), (False, "writing")])
+async def test_a_history_state_remembers_through_a_restart_between_every_two_events(tmp_path, deep, back_in):
+    class Next(Event): ...
+
+    class Toggle(Event): ...
+
+    machine = Machine("editor")
+    machine.gate(id="desk")
+    working, paused = machine.state("working"), machine.state("paused")
+    planning, drafting = working.state("planning"), working.state("drafting")
+    writing, proofing = drafting.state("writing"), drafting.state("proofing")
+    planning.on(Next, to=drafting)
+    writing.on(Next, to=proofing)
+    working.on(Toggle, to=paused)
+    paused.on(Toggle, to=working.history("last", deep=deep))
+
+    async with until_killed(machine, tmp_path) as jr2:
+        run_id = (await jr2.start("editor")).id
+    for event in (Next(), Next(), Toggle(), Toggle()):
+        async with until_killed(machine, tmp_path) as jr2:
+            await jr2.run(run_id).send("desk", event)
+            value = (await jr2.run(run_id).status()).value
+    assert value == {"working": {"drafting": back_in}}
+
+
 @pytest.mark.parametrize("order", ["first", "second"])
 async def test_thirty_days_are_skipped_in_one_test_after_another(tmp_path, autojump_clock, order):
     machine = Machine("month")
