@@ -56,6 +56,7 @@ def read_options():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"only these, of: {', '.join(NAMES)}")
     parser.add_argument("--quick", action="store_true", help="a twentieth of each size, to see that it works")
+    parser.add_argument("--patient", action="store_true", help="twenty times each bound on time, for slow peers")
     parser.add_argument("--write", action="store_true", help=f"also put the tables in {PAGE.relative_to(ROOT)}")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in NAMES]:
@@ -75,7 +76,7 @@ def main():
     (ROOT / ".cache").mkdir(exist_ok=True)
     # Not under /tmp, which may be in memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / ".cache") as scratch:
-        bench, parts = Bench(Path(scratch), quick=options.quick), [setting(Path(scratch))]
+        bench, parts = Bench(Path(scratch), quick=options.quick, patient=options.patient), [setting(Path(scratch))]
         for headings, rows in TABLES.items():
             if lines := [line for name, row in rows.items() if name in (options.rows or NAMES) for line in row(bench)]:
                 parts.append(table(headings, lines))

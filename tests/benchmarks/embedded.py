@@ -74,7 +74,8 @@ def parked(trial):
         assert (await jr2.run(ids[-1]).status()).gates
         return ids
 
-    return beside(trial, lambda call: trials.parking(trial, lambda runs: call(park, runs)))
+    # Ended from inside, since closing would take a while to stop that many runs.
+    beside(trial, lambda call: trial.end(trials.parking(trial, lambda runs: call(park, runs))))
 
 
 if __name__ == "__main__":

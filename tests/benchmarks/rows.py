@@ -44,13 +44,13 @@ def _race(bench, work, ours, peers, name, *, size, seconds, unit, counts):
 def one_run(bench):
     size = bench.scaled(1000)
     work = f"One run of {size:,} steps"
-    return _race(bench, work, "embedded", DURABLE, "one_run", size=size, seconds=8, unit="steps", counts="steps")
+    return _race(bench, work, "embedded", DURABLE, "one_run", size=size, seconds=6, unit="steps", counts="steps")
 
 
 def many_runs(bench):
     size = bench.scaled(1000)
     work = f"{size:,} runs at once, {STEPS_OF_EACH} steps each"
-    return _race(bench, work, "embedded", DURABLE, "many_runs", size=size, seconds=15, unit="runs", counts="steps")
+    return _race(bench, work, "embedded", DURABLE, "many_runs", size=size, seconds=12, unit="runs", counts="steps")
 
 
 def pure_step(bench):
@@ -61,7 +61,7 @@ def pure_step(bench):
 
 
 def _parked_peer(bench, peer):
-    return bench.figures(peer, "parked", bench.scaled(10_000), 12)
+    return bench.figures(peer, "parked", bench.scaled(10_000), 8)
 
 
 def parked(bench):
@@ -105,7 +105,7 @@ def commands(bench):
 def _growth(module, name, full_size, lines, bench):
     size = bench.scaled(full_size)
     try:
-        figures = bench.figures(module, name, size)
+        figures = bench.figures(module, name, size, 120)
     except NoFigure as problem:
         return [[name, str(problem), "", ""]]
     sizes = f"{size // 10:,} and {size:,}"

@@ -16,6 +16,7 @@ from .trials import Trial
 
 _PATIENCE = 60  # seconds past a trial's own bound
 _QUICK_SHARE = 20
+_PATIENT_STRETCH = 20
 
 
 class NoFigure(Exception):
@@ -23,8 +24,9 @@ class NoFigure(Exception):
 
 
 class Bench:
-    def __init__(self, scratch, *, quick):
+    def __init__(self, scratch, *, quick, patient):
         self.failures = []
+        self._stretch = _PATIENT_STRETCH if patient else 1
         self._scratch, self._quick, self._done = scratch, quick, {}
 
     def scaled(self, size):
@@ -34,7 +36,7 @@ class Bench:
         """`who` is a peer, or the name of one of our modules. Trials that name one `folder` share its files."""
         if (who, name) not in self._done:
             try:
-                self._done[who, name] = self._run(who, name, size, seconds, folder or name)
+                self._done[who, name] = self._run(who, name, size, seconds * self._stretch, folder or name)
             except NoFigure as problem:
                 self._done[who, name] = problem
         if isinstance(found := self._done[who, name], NoFigure):

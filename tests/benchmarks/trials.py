@@ -3,6 +3,7 @@
 A trial is a function of a `Trial` that returns its figures. `python -m MODULE TRIAL_AS_JSON` runs one.
 """
 
+import gc
 import json
 import os
 import socket
@@ -16,6 +17,7 @@ from pathlib import Path
 STEPS_OF_EACH = 10
 IDLE_SECONDS = 4
 PARKED_AT_ONCE = 100
+_GC_THRESHOLDS = (50_000, 20, 100)  # those of `jr2 serve`, for every contender alike
 _ROUNDS = 5
 _ANSWERS = 1000
 
@@ -33,16 +35,20 @@ class Trial:
     def path(self, name):
         return Path(self.folder, name)
 
+    def end(self, figures):
+        """Ends the process as a crash would, so that no contender tidies its store before a restart."""
+        self.path("figures.json").write_text(json.dumps(figures))
+        os._exit(0)
+
 
 def run(trials):
-    """Ends as a crash would, so that no contender tidies its store before a restart."""
+    gc.set_threshold(*_GC_THRESHOLDS)
     trial = Trial(**json.loads(sys.argv[1]))
     try:
-        trial.path("figures.json").write_text(json.dumps(trials[trial.name](trial)))
+        trial.end(trials[trial.name](trial))
     except BaseException:
         traceback.print_exc()
         os._exit(1)
-    os._exit(0)
 
 
 def rate(trial, work, *, each=1):
@@ -78,12 +84,11 @@ def parking(trial, park, *, servers=()):
     return {"bytes": max(each, 0), "idle": idle, "size": len(ids)}
 
 
-def answering(trial, answer, *, launched=None, settle=lambda: None):
+def answering(trial, answer, *, launched=None):
     """The restart, then each later answer. `answer(id)` returns once that run is done, and checks its result."""
     ids = json.loads(trial.path("parked.json").read_text())
     answer(ids[len(ids) // 2])
     restart = time.monotonic() - (launched or trial.launched)
-    settle()
     waits, deadline = [], time.monotonic() + trial.seconds
     for run_id in ids[1 :: max(len(ids) // _ANSWERS, 10)]:
         if run_id != ids[len(ids) // 2] and (time.monotonic() < deadline or len(waits) < 2):
