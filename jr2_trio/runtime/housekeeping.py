@@ -8,10 +8,12 @@ import trio
 from jr2_trio.actors.conversations import free_all_but, kept_conversations
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.store import marks, reads
+from jr2_trio.store.records import StoredRun
 from jr2_trio.store.writes import Save
 from jr2_trio.wire.errors import StoreError
 
 from .home import Home
+from .run import Run
 
 log = logging.getLogger("jr2.store")
 
@@ -23,9 +25,21 @@ async def keep_house(home: Home) -> NoReturn:
     while True:
         await sweep(home)
         await trio.sleep(EVERY_SECONDS)
-        if not home.stalled:
-            live = [iid for run in home.runs.values() for iid in kept_conversations(run.ledger.values(), run.memos)]
-            await free_all_but(home.services.sandboxes, live)
+        await free_conversations(home)
+
+
+async def free_conversations(home: Home) -> None:
+    """A run that is not hosted keeps its conversations for as long as it could be restored or resumed."""
+    hosted = list(home.runs.values())  # before and after the read, since a run may stop or resume during it
+    try:
+        stopped = await home.store.read(reads.resumable)
+    except StoreError as error:
+        log.warning("no conversation was freed, since %s", error)
+        return
+    if not home.stalled:
+        runs: list[Run | StoredRun] = [*hosted, *stopped, *home.runs.values()]
+        live = {iid for run in runs for iid in kept_conversations(run.ledger.values(), run.memos)}
+        await free_all_but(home.services.sandboxes, sorted(live))
 
 
 async def sweep(home: Home) -> None:

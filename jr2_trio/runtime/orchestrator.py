@@ -112,10 +112,10 @@ class Orchestrator:
                 return _existing(earlier, workflow)
             with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
                 answer = await self._start(workflow, input, key, by)
-            return answer
         finally:
             del self._starting[key]
             started.set()
+        return answer
 
     async def _start(self, name: str, input: Mapping[str, Any], key: str | None, by: DispatchedBy | None) -> Started:
         home = self.home

@@ -31,6 +31,10 @@ def queued(db: sqlite3.Connection) -> list[StoredRun]:
     return _load(db, "pending IS NOT NULL AND +status = 'active' ORDER BY run", ())
 
 
+def resumable(db: sqlite3.Connection) -> list[StoredRun]:
+    return _load(db, "status IN ('error', 'drifted')", ())
+
+
 def by_id(db: sqlite3.Connection, run_id: str) -> StoredRun | None:
     return next(iter(_load(db, "id = ?", (run_id,))), None)
 

@@ -1,0 +1,39 @@
+from jr2_trio import Agent, AgentFault, Event, Machine
+from jr2_trio.runtime.housekeeping import free_conversations
+from jr2_trio.testing.model import Reply
+
+from .machines import Close, Note
+
+
+class Finish(Event): ...
+
+
+def fragile_talker():
+    machine = Machine("talker")
+    talking, paused, done = machine.state("talking"), machine.state("paused"), machine.final("done")
+    agent = Agent("helper", model="anthropic/claude-haiku-4-5", instructions="Help.", workspace="none")
+    talking.turn(agent, prompt="Go.", continues=True)
+    talking.on(Finish, to=paused)
+    talking.on(AgentFault, to=done)
+    paused.gate()
+    paused.on(Close, to=done)
+    paused.on(Note, do=lambda *_: 1 / 0)
+    return machine
+
+
+async def test_a_conversation_is_freed_only_once_its_run_cannot_be_resumed(open_jr2, scripted_model, tmp_path):
+    def kept(run):
+        return any(run.id[:24] in file.read_text() for file in tmp_path.rglob("*.jsonl"))
+
+    scripted_model.add(Reply.pick("finish"), Reply.pick("finish"))
+    async with open_jr2(fragile_talker()) as jr2:
+        broken, done = await jr2.start("talker"), await jr2.start("talker")
+        for run, event in ((broken, Note(text="")), (done, Close())):
+            await run.send((await run.wait_gate()).gate, event)
+        assert [(await run.wait()).status for run in (broken, done)] == ["error", "done"]
+
+        home = jr2._orchestrator.home
+        while home.runs:  # until the last of their Turns has been stopped
+            await home.wait_rested()
+        await free_conversations(home)
+        assert (kept(broken), kept(done)) == (True, False)
