@@ -1,18 +1,22 @@
-"""The environment in which git talks to a remote, for a Repo's cache and for a push.
+"""How git is run to talk to a remote, for a Repo's cache and for a push.
 
 git reads none of the user's configuration, never prompts, and gets no token in its arguments or on disk.
 """
 
+import contextlib
 import os
 import shlex
+import signal
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from subprocess import CompletedProcess
 from urllib.parse import urlsplit
 
+import trio
+
 _INHERITED = ("PATH", "TMPDIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
-_TOKEN_HELPER = (
-    '!f() { test "$1" = get && printf "username=%s\\npassword=%s\\n" "$JR2_USER" "$JR2_TOKEN"; }; f'
-)
+_TOKEN_HELPER = '!f() { test "$1" = get && printf "username=%s\\npassword=%s\\n" "$JR2_USER" "$JR2_TOKEN"; }; f'
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +66,29 @@ def remote_environment(remote: Remote, private: Path) -> dict[str, str]:
     return env
 
 
+async def run_with_children(
+    argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdin: bytes = b"", pass_fds: Sequence[int] = ()
+) -> CompletedProcess[bytes]:
+    """Run it to its end, whatever its exit code. Cancelling kills what it has started too, such as ssh."""
+
+    async def kill(process: trio.Process) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    return await trio.run_process(
+        argv,
+        cwd=cwd,
+        env=env,
+        stdin=stdin,
+        pass_fds=pass_fds,
+        capture_stdout=True,
+        capture_stderr=True,
+        check=False,
+        start_new_session=True,
+        deliver_cancel=kill,
+    )
+
+
 def write_key(path: Path, key: str) -> Path:
     """As ssh wants it: private, with plain line ends, and a last one."""
     path.touch(0o600)
@@ -78,9 +105,7 @@ def _ssh_command(remote: Remote, private: Path) -> str:
         "LogLevel": "ERROR",
         "IdentitiesOnly": "yes",
         "IdentityAgent": "none",
-        "IdentityFile": _quoted(write_key(private / "identity", remote.ssh_key))
-        if remote.ssh_key
-        else "none",
+        "IdentityFile": _quoted(write_key(private / "identity", remote.ssh_key)) if remote.ssh_key else "none",
         "GlobalKnownHostsFile": f'"{(first_use and remote.users_hosts) or os.devnull}"',
         "UserKnownHostsFile": _quoted(hosts),
         "StrictHostKeyChecking": "accept-new" if first_use else "yes",

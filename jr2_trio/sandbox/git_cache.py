@@ -9,8 +9,6 @@ import contextlib
 import fcntl
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -18,7 +16,7 @@ from pathlib import Path
 import trio
 
 from jr2_harness.git_remote import Remote as Remote
-from jr2_harness.git_remote import plain_environment, remote_environment
+from jr2_harness.git_remote import plain_environment, remote_environment, run_with_children
 
 PROBE_LIMIT = 5 * 60
 CLONE_LIMIT = 20 * 60
@@ -127,17 +125,8 @@ def _drop_locks(cache: Path) -> None:
 async def _git(arguments: list[str], limit: float, remote: Remote | None = None, lock: int | None = None) -> str:
     with _environment(remote) as env, trio.move_on_after(limit):
         try:
-            done = await trio.run_process(
-                ["git", *arguments],
-                env=env,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                capture_stdout=True,
-                capture_stderr=True,
-                check=False,
-                pass_fds=() if lock is None else (lock,),
-                start_new_session=True,
-                deliver_cancel=_kill_group,
+            done = await run_with_children(
+                ["git", *arguments], cwd=Path("/"), env=env, pass_fds=() if lock is None else (lock,)
             )
         except OSError as error:
             raise GitFailed(f"cannot run git: {error.strerror}. Install git.") from None
@@ -148,11 +137,6 @@ async def _git(arguments: list[str], limit: float, remote: Remote | None = None,
             raise GitFailed(words[-2000:] or f"git ended with code {done.returncode}")
         return done.stdout.decode(errors="surrogateescape")
     raise GitFailed(f"git did not finish within {limit:g} s")
-
-
-async def _kill_group(process: trio.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
 
 
 @contextlib.contextmanager

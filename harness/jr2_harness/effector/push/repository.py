@@ -4,17 +4,12 @@ It borrows the objects of the Repo's cache, which no Agent can write. So only th
 copied into it, and the cache's refs say which commits the remote has.
 """
 
-import contextlib
-import os
-import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
 
-import trio
-
-from jr2_harness.git_remote import plain_environment
+from jr2_harness.git_remote import plain_environment, run_with_children
 
 from ..checkout import Checkout, GitFailed
 from ..vault import Vault
@@ -61,25 +56,8 @@ class Repository:
             raise GitFailed(done.stderr.decode(errors="replace").strip())
         return done.stdout
 
-    async def run(
-        self, *argv: str, env: Mapping[str, str] = {}, stdin: bytes = b""
-    ) -> CompletedProcess[bytes]:
+    async def run(self, *argv: str, env: Mapping[str, str] = {}, stdin: bytes = b"") -> CompletedProcess[bytes]:
         try:
-            return await trio.run_process(
-                argv,
-                cwd=self.folder,
-                env={**plain_environment(), **env},
-                stdin=stdin,
-                capture_stdout=True,
-                capture_stderr=True,
-                check=False,
-                start_new_session=True,
-                deliver_cancel=_kill_group,
-            )
+            return await run_with_children(argv, cwd=self.folder, env={**plain_environment(), **env}, stdin=stdin)
         except OSError as error:
             raise GitFailed(f"cannot run {argv[0]}: {error.strerror}") from None
-
-
-async def _kill_group(process: trio.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
