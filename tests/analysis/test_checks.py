@@ -53,12 +53,8 @@ def findings(write):
     write(machine, machine.state("a"))
     found = check_chart(compiled(machine))
     # These Machines are fragments, which the search rightly finds to have dead ends and states with no way in.
-    return replace(
-        found,
-        warnings=[
-            line for line in found.warnings if not re.search("can wait for ever, since|can never be reached", line)
-        ],
-    )
+    of_search = re.compile("can wait for ever, since|can never be reached")
+    return replace(found, warnings=[line for line in found.warnings if not of_search.search(line)])
 
 
 REFUSED = {

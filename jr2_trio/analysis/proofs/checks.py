@@ -44,11 +44,7 @@ def assurances(chart: Chart) -> Iterator[str]:
             continue
         for verdict in verdicts(member):
             if verdict.kind == "proved":
-                how = (
-                    f"over {verdict.positions:,} configurations"
-                    if verdict.positions
-                    else "as no other route leads there"
-                )
+                how = f"over {verdict.positions:,} configurations" if verdict.positions else "from its routes"
                 yield f"proved of {member.id}, {how}: {verdict.rule}"
 
 

@@ -2,18 +2,22 @@
 
 import pytest
 
-from jr2_trio import LoadError, Machine
+from jr2_trio import Event, LoadError, Machine
 from jr2_trio.charts.briefing import briefing
 from jr2_trio.charts.door import ChartRefusal, admit
 from jr2_trio.testing import simulate
 from tests.charts.lending import ALARM, alarm, analyst, open_body, page
 
-from .machines import Approve, findings, is_proved, refusal
+from .machines import findings, is_proved, refusal
 
 PAUSE = {"states.ask.on.escalate": "pause", "states.pause.after.1000": "wake"}
 
 
-class Escalate(Approve): ...
+class Escalate(Event): ...
+
+
+class Diagnosed(Event):
+    cause: str
 
 
 def ruled_body(**changes):
@@ -75,6 +79,17 @@ def test_a_machines_rule_is_proved_over_an_open_body_only_if_the_body_has_it_too
         machine.require(page, after=Escalate)
     assert "Call the same require() on that Open body" in refusal(loose)
     assert is_proved(bound)
+
+
+def test_a_charts_gate_approves_for_the_machine_around_it_across_a_restart():
+    machine = wrapper(ruled_body(), alarm(PAUSE))
+    machine.require(page, after=Escalate)
+    sim = simulate(machine)
+    sim.send(Diagnosed(cause="a full disk"))
+    sim.send(Escalate())
+    sim.restart()
+    sim.advance("1s")
+    assert sim.running(page)
 
 
 def test_a_bodys_rule_must_name_what_it_lends_and_come_before_it_is_used():
