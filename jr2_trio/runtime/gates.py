@@ -36,7 +36,7 @@ def deliver(batch: Batch, gate_id: str, body: Mapping[str, Any], key: str | None
         raise BadRequest(f'{problem}. The Gate "{gate_id}" accepts: {", ".join(gate.names)}.')
     try:
         event = gate.event(name, {field: value for field, value in body.items() if field != "type"})
-    except Exception as error:  # the event's validators are user code
+    except ValueError as error:
         raise BadRequest(f"the payload does not fit {name}: {error}") from None
     if not gate.would_move(event, batch.moment):
         now = gate.movable(batch.moment)
