@@ -4,12 +4,12 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 RUNNABLE := .venv/.runnable
 READY := .venv/.ready
 
-.PHONY: demo test lint docs test-model test-cluster soak bench
+.PHONY: demo test lint docs test-model test-cluster soak bench compiled
 
-demo: $(RUNNABLE)
+demo: compiled
 	@$(BIN)/jr2 demo
 
-test: $(READY)
+test: $(READY) compiled
 	$(BIN)/pytest -n auto -m "not cluster and not model"
 
 lint: $(READY)
@@ -27,12 +27,16 @@ test-model: $(READY)
 test-cluster: $(READY)
 	$(BIN)/python -m tests.cluster.suite
 
-soak: $(READY)
+soak: $(READY) compiled
 	$(BIN)/pytest tests/soak/crash_examples.py
 	$(BIN)/python -m tests.soak
 
-bench: $(READY)
+bench: $(READY) compiled
 	$(BIN)/python -m tests.benchmarks
+
+# Tests start hundreds of processes, and a Sandbox cannot write bytecode for the source that it mounts.
+compiled: $(RUNNABLE)
+	@$(BIN)/python -m compileall -q jr2_trio harness
 
 $(RUNNABLE): pyproject.toml constraints.txt
 	@echo "Installing jr2 into .venv. This happens once, and takes about a minute." >&2
