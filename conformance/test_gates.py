@@ -71,9 +71,7 @@ def test_parallel_gates_each_get_their_own_answer_whatever_their_ids(jr2, name):
 def test_an_answer_repeated_with_its_key_is_applied_once(jr2):
     run, key = jr2.start_run("review"), {"idempotency-key": "note-1"}
     for _ in range(2):
-        answer = jr2.http.post(
-            f"/runs/{run}/gates/waiting/events", json={"type": "comment", "text": "a"}, headers=key
-        )
+        answer = jr2.http.post(f"/runs/{run}/gates/waiting/events", json={"type": "comment", "text": "a"}, headers=key)
         assert answer.status_code == 200
     assert jr2.status(run)["context"]["notes"] == ["a"]
 
@@ -89,3 +87,10 @@ def test_open_gates_are_found_across_runs_by_their_meta(jr2):
     assert found() == {(review, "waiting"), (pair, "child.waiting")}
     assert found(workflow="pair") == {(pair, "child.waiting")}
     assert jr2.http.get("/gates", params={"meta": "title"}).status_code == 400
+
+
+def test_a_limit_gives_the_first_of_the_open_gates(jr2):
+    for _ in range(2):
+        jr2.start_run("review")
+    assert jr2.http.get("/gates", params={"limit": 1}).json() == jr2.http.get("/gates").json()[:1]
+    assert jr2.http.get("/gates", params={"limit": 0}).status_code == 400

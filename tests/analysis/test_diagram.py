@@ -1,8 +1,10 @@
 """Diagrams of Machines: what is in them, and that a user's text stays text."""
 
 import itertools
+import re
 from xml.etree import ElementTree
 
+import pygraphviz
 import pytest
 import trio.testing
 from hypothesis import given, settings
@@ -75,6 +77,14 @@ def test_every_transition_is_drawn_and_every_state_lies_within_its_parent_and_cl
     check_nesting(lay_out(figure))
     words = set(ElementTree.fromstring(to_svg(figure, styled=False)).itertext())
     assert {transition.label for transition in doc.transitions} <= words
+
+
+def test_an_arrow_that_graphviz_finds_no_way_for_is_drawn_straight(monkeypatch):
+    draw = pygraphviz.AGraph.draw
+    monkeypatch.setattr(pygraphviz.AGraph, "draw", lambda *a, **k: re.sub(rb'"pos": "e,', b'"lost": "', draw(*a, **k)))
+    placed = lay_out(picture_of(one_gate()).figure())
+    done = placed.children[-1]
+    assert placed.routes[-1].tip == (done.x + done.width / 2, done.y)
 
 
 def test_a_description_stays_text_in_both_formats():

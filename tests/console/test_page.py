@@ -218,7 +218,7 @@ def test_a_run_that_broke_is_found_resumed_and_cancelled(page, jr2, tmp_path):
 
     panel.get_by_text("Resume…").click()
     press(panel, "Resume this run")
-    expect(panel.get_by_role("alert")).to_contain_text("there is no")
+    expect(panel.get_by_role("alert")).to_contain_text("stopped again")
     missing.touch()
     press(panel, "Resume this run")
     expect_lit(page, "after")

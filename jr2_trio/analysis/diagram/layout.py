@@ -11,7 +11,7 @@ from __future__ import annotations
 import json
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import pygraphviz
@@ -28,6 +28,7 @@ ICON_WIDTH = 18
 TITLE_SIZE, TEXT_SIZE = 13, 11
 
 _MARGIN = 14
+_ARROWHEAD = 7
 _LONGEST_ROW = 4
 _ADVANCE = 0.61
 """A character's width in common monospaced fonts, as a part of the font's size."""
@@ -145,16 +146,25 @@ class _Graph:
     def _place(self, box: Box, origin: Point) -> Placed:
         if node := self._nodes.get(box):
             x, y = self._point(self._objects[box.id]["pos"], origin)
-            node.x, node.y = x - node.width / 2, y - node.height / 2
-            return node
+            return replace(node, x=x - node.width / 2, y=y - node.height / 2)
         left, bottom, right, top = map(float, self._objects[f"cluster_{box.id}"]["bb"].split(","))
         x, y = self._point(f"{left},{top}", origin)
         children = [self._place(inner, (origin[0] - x, origin[1] - y)) for inner in box.children]
         return Placed(box, right - left, top - bottom, x, y, children)
 
     def _route(self, arrow: Arrow, edge: dict[str, Any], origin: Point) -> Route:
+        if "pos" not in edge:
+            return self._straight_route(arrow, origin)
         tip, *spline = (self._point(each.removeprefix("e,"), origin) for each in edge["pos"].split())
         return Route(arrow, spline, tip, self._point(edge["lp"], origin) if arrow.labels else None)
+
+    def _straight_route(self, arrow: Arrow, origin: Point) -> Route:
+        """For the rare edge among nested clusters that Graphviz finds no way for."""
+        tail, head = self._place(_lowest(arrow.source), origin), self._place(_highest(arrow.target), origin)
+        start, tip = (tail.x + tail.width / 2, tail.y + tail.height), (head.x + head.width / 2, head.y)
+        end = (tip[0], tip[1] - _ARROWHEAD)
+        middle = ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2)
+        return Route(arrow, [start, start, end, end], tip, middle if arrow.labels else None)
 
 
 def _lead_in(owner: Box) -> Iterator[str]:

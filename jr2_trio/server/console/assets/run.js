@@ -1,6 +1,6 @@
 // The Run tab: one run's status, its Gates, what it waits on, its context, and the buttons that cancel and resume it.
 
-import { poster, route } from "./api.js";
+import { poster, Refusal, route } from "./api.js";
 import { el, fill, showStatus } from "./dom.js";
 import { schemaForm } from "./forms.js";
 import { gateList } from "./gates.js";
@@ -29,7 +29,11 @@ export function openRunPanel(panel, runId, { onSent }) {
   const gates = gateList({ inInbox: false, onSent });
   const control = (title, label, schema, path, fixed) => {
     const post = poster(route`/runs/${runId}/` + path);
-    const form = schemaForm(schema, label, (options) => post({ ...options, ...fixed }).then(onSent));
+    const form = schemaForm(schema, label, async (options) => {
+      const { status } = await post({ ...options, ...fixed });
+      onSent();
+      if (status === "error") throw new Refusal(409, { error: "It stopped again, on the fault above." });
+    });
     return el("details.control", { hidden: true }, el("summary", title), form);
   };
   const resume = control("Resume…", "Resume this run", UPGRADE, "resume", {});
