@@ -11,6 +11,7 @@ arguments go to pytest.
 """
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -54,6 +55,8 @@ def main(arguments):
         return trio.run(prepare)
     if problem := trio.run(objection):
         return problem
+    # A shell starts a background job with SIGINT ignored. Children would inherit that, and one test sends it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     env = os.environ | {"JR2_CONFORMANCE_BACK_END": "tests.cluster.deployment:Conformance"}
     pytest = [sys.executable, "-m", "pytest", "--timeout=900", "--durations=8", *arguments]
     # Apart, since a small cluster has room for one Instance at a time.
