@@ -1,6 +1,7 @@
 """Finding an Instance, and staging the files that are its own."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ _IGNORED = (
     *("*.log", "nohup.out", "*.db", "*.db-*", "*.db.lock"),  # written while it serves
     *("*~", ".*.sw?", ".#*", r"\#*#"),  # editors' files
 )
+_PRIVATE_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
 _IGNORE_FILES = (".gitignore", ".jr2ignore")
 
 
@@ -41,7 +43,8 @@ def find_instance(start: Path | None = None) -> Path:
 def stage(root: Path) -> Tree:
     """Read the Instance's own files. Raises `LoadError`."""
     try:
-        return Tree(_entry(root, path, status) for path, status in own_files(root))
+        entries = (_entry(root, path, status) for path, status in own_files(root))
+        return Tree(entry for entry in entries if not _PRIVATE_KEY.match(entry.data))
     except BadEntry as error:
         raise LoadError(f"{error}. To leave it out of the Assembly, list it in .jr2ignore.") from None
     except OSError as error:

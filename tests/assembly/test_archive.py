@@ -45,6 +45,7 @@ def test_secrets_state_virtualenvs_and_version_control_are_never_staged(tmp_path
     write(tmp_path, dict.fromkeys([*left_out, "workflows/a.py"], "") | {".jr2ignore": "!*\n/.jr2ignore"})
     AssemblyFolder(tmp_path / "state").add_tree(Tree([]))
     os.mkfifo(tmp_path / "pipe")
+    write(tmp_path, {"deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\n"})
     assert paths(tmp_path) == ["jr2_config.py", "lib", "workflows", "workflows/a.py"]
 
 
