@@ -10,7 +10,7 @@ demo: compiled
 	@$(BIN)/jr2 demo
 
 test: $(READY) compiled
-	$(BIN)/pytest -n auto -m "not cluster and not model"
+	$(BIN)/pytest -n auto --dist loadfile -m "not cluster and not model"
 
 lint: $(READY)
 	$(BIN)/ruff check .
