@@ -54,6 +54,8 @@ def failure_of(status: int, body: object, headers: Mapping[str, str] | None = No
     fields = error if isinstance(error, dict) else {"message": error}
     codes = [str(fields[key]) for key in ("code", "type") if fields.get(key)]
     said = " ".join(str(fields.get("message") or error or "no reason given").split())[:_LONGEST_MESSAGE]
+    if status == 401 and "jr2_custodian" in codes:  # No provider was asked, and these words are the whole advice.
+        return ProviderFailure(Trouble.REJECTED, said)
     message = said if status == 200 else f"HTTP {status}: {said}"
     if status == 200:
         status = next((_STATUS_IN_STREAM[code] for code in codes if code in _STATUS_IN_STREAM), 500)

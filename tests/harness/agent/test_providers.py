@@ -113,7 +113,8 @@ def test_what_another_try_cannot_cure_fails_at_once_and_says_why(talk, model, wi
 
 def test_a_rejected_or_missing_key_says_which(talk):
     assert "invalid API key. Check the provider's key" in talk.run(model="badkey/m").error.message
-    assert "NOKEY_KEY is not set" in talk.run(model="nokey/m").error.message
+    missing = talk.run(model="nokey/m").error.message
+    assert missing == "nokey/m: NOKEY_KEY is not set. Add it to .env, and start the Orchestrator again."
 
 
 @pytest.mark.parametrize("raw", ['{"command": ', "[1]", '{"command": NaN}', '{"command": "\\ud800"}', "[" * 5000])
