@@ -9,6 +9,8 @@ from typing import Any, ClassVar, NotRequired, TypeAlias, TypedDict
 
 from pydantic import BaseModel
 
+from jr2_trio.statechart.macrostep import Broken
+
 from .machine import Machine
 from .origins import refusal
 from .repo_urls import parse_url
@@ -88,9 +90,7 @@ class WorkspaceOptions:
             raise ValueError('repos needs at least one slot, as in repos={"app": "https://..."}, or OPEN.')
         for slot in self.slots:
             if not isinstance(slot, str) or not _SLOT_KEY.fullmatch(slot):
-                raise ValueError(
-                    f"{slot!r} cannot name a Repo Slot. Use a letter, then letters, digits, . _ or -."
-                )
+                raise ValueError(f"{slot!r} cannot name a Repo Slot. Use a letter, then letters, digits, . _ or -.")
         self.bound_repos()
         for given in (*self.slots.values(), self.branch, self.review_sha, self.work_group):
             if callable(given):
@@ -117,9 +117,7 @@ class WorkspaceOptions:
 
     def open_slots(self) -> tuple[str, ...]:
         """The Repo Slots that are still `OPEN`; `*` stands for the whole map."""
-        return (
-            ("*",) if self.repos is OPEN else tuple(slot for slot, repo in self.repos.items() if repo is OPEN)
-        )
+        return ("*",) if self.repos is OPEN else tuple(slot for slot, repo in self.repos.items() if repo is OPEN)
 
     def bound_repos(self) -> dict[str, BoundRepo]:
         """The slots whose Repo is the same for every run."""
@@ -130,18 +128,17 @@ class WorkspaceOptions:
         }
 
     def plan(self, input: object) -> Plan:
-        """Raises `ValueError` if this input gives no sound Workspace."""
+        """Raises `Broken` if this input gives no sound Workspace, and `ValueError` if a slot is still `OPEN`."""
         if unbound := self.open_slots():
             slot = unbound[0].replace("*", "app")
-            raise ValueError(
-                f'a Repo Slot is OPEN. Bind it: customize(machine, repos={{"{slot}": "https://..."}}).'
-            )
-        repos = {
-            slot: _bound(slot, repo(input) if callable(repo) else repo, per_run=callable(repo))
-            for slot, repo in self.slots.items()
-        }
-        given = (self.branch, self.review_sha, self.work_group)
-        return _plan(repos, *(each(input) if callable(each) else each for each in given))
+            raise ValueError(f'a Repo Slot is OPEN. Bind it: customize(machine, repos={{"{slot}": "https://..."}}).')
+        named = {slot: repo(input) if callable(repo) else repo for slot, repo in self.slots.items()}
+        given = [each(input) if callable(each) else each for each in (self.branch, self.review_sha, self.work_group)]
+        try:
+            repos = {slot: _bound(slot, repo, per_run=callable(self.slots[slot])) for slot, repo in named.items()}
+            return _plan(repos, *given)
+        except ValueError as error:
+            raise Broken(str(error)) from None
 
     def rebuilt(self, inner: Machine[Any, Any, Any], **changes: Any) -> Machine[Any, Any, Any]:
         """This wrapper around another body, with any of `repos`, `image`, `user` and `resources` changed."""
@@ -185,9 +182,7 @@ def _bound(slot: str, repo: object, *, per_run: bool) -> BoundRepo:
     url, ref = fields.get("url"), fields.get("ref")
     try:
         if not isinstance(url, str | os.PathLike) or fields.keys() - {"url", "ref"}:
-            raise ValueError(
-                f'give a url, or {{"url": ..., "ref": ...}}; got a {type(repo).__name__} that is neither.'
-            )
+            raise ValueError(f'give a url, or {{"url": ..., "ref": ...}}; got a {type(repo).__name__} that is neither.')
         parse_url(os.fspath(url))
         return BoundRepo(url=os.fspath(url), ref=None if ref is None else _ref("ref", ref), per_run=per_run)
     except ValueError as error:
@@ -197,22 +192,16 @@ def _bound(slot: str, repo: object, *, per_run: bool) -> BoundRepo:
 def _plan(repos: dict[str, BoundRepo], branch: object, review_sha: object, work_group: object) -> Plan:
     if branch is not None and _ref("branch", branch).lower() == "default":
         raise ValueError('the branch cannot be "default", which is the folder of the clone itself.')
-    if review_sha is not None and not (
-        isinstance(review_sha, str) and re.fullmatch("[0-9a-fA-F]{4,64}", review_sha)
-    ):
+    if review_sha is not None and not (isinstance(review_sha, str) and re.fullmatch("[0-9a-fA-F]{4,64}", review_sha)):
         raise ValueError(f"review_sha is the id of a commit, in hex; got {review_sha!r:.100}.")
     if work_group is not None and (type(work_group) is not int or work_group < 0):
         raise ValueError(f"work_group is a group id, a whole number from 0; got {work_group!r:.100}.")
-    return Plan.model_validate(
-        {"repos": repos, "branch": branch, "review_sha": review_sha, "work_group": work_group}
-    )
+    return Plan.model_validate({"repos": repos, "branch": branch, "review_sha": review_sha, "work_group": work_group})
 
 
 def _ref(role: str, name: object) -> str:
     if not isinstance(name, str) or not name.isprintable() or _NOT_IN_A_REF.search(name):
         raise ValueError(f'git does not take {name!r:.100} as a {role}. Give a name such as "fix/login".')
     if len(name.encode()) > _LONGEST_REF_BYTES:
-        raise ValueError(
-            f"a {role} has at most {_LONGEST_REF_BYTES} bytes; this one has {len(name.encode())}."
-        )
+        raise ValueError(f"a {role} has at most {_LONGEST_REF_BYTES} bytes; this one has {len(name.encode())}.")
     return name

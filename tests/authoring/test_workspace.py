@@ -25,6 +25,8 @@ from jr2_trio.authoring.compile import compiled
 from jr2_trio.sandbox.checks import bound_repos, workspace_refusals
 from jr2_trio.sandbox.port import SandboxError, Size
 from jr2_trio.sandbox.specs import check_fence, sandbox_name, sandbox_spec, size_of
+from jr2_trio.statechart.signals import Defective, Moment, Usage
+from jr2_trio.statechart.step import start
 from jr2_trio.testing import simulate
 
 APP = "https://example.com/acme/app.git"
@@ -57,6 +59,14 @@ def body(**options):
 def spec_of(machine, input=None, path=()):
     plan = machine.wrapper.plan(input)
     return sandbox_spec(machine.wrapper, plan, PLAIN, run_id=RUN, workflow="fix", path=path, route=())
+
+
+@pytest.mark.parametrize(("repo", "has_traceback"), [(lambda task: task.repo, False), (lambda t: int(t.repo), True)])
+def test_a_refused_repo_has_no_traceback_but_a_defect_in_the_function_that_names_it_does(repo, has_traceback):
+    chart = compiled(workspace(body(), input=Task, repos={"app": repo}))
+    with pytest.raises(Defective, match="'acme/app'") as raised:
+        start(chart, {"repo": "acme/app"}, Moment(RUN, RUN, 0, Usage()))
+    assert (raised.value.fault.cause is not None) == has_traceback
 
 
 def test_the_body_gets_the_input_and_its_handles_and_gives_the_output():
