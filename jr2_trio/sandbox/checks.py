@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from jr2_trio.analysis.effect_secrets import effects_of
+from jr2_trio.authoring.command import Command
 from jr2_trio.authoring.config import Config
+from jr2_trio.authoring.push import Push
 from jr2_trio.authoring.workspace_options import WorkspaceOptions
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.wire.errors import LoadError
@@ -35,7 +37,7 @@ def workspace_warnings(charts: Mapping[str, Chart], config: Config) -> list[str]
 
 
 def missing_workspace_warnings(chart: Chart) -> Iterator[str]:
-    """A line for each Turn of a Workflow whose Agent needs a Workspace, and is inside none."""
+    """A line for each Turn, Command and Push of a Workflow that needs a Workspace, and is inside none."""
     if isinstance(getattr(chart.source, "wrapper", None), WorkspaceOptions):
         return
     for invoke in chart.invokes():
@@ -45,6 +47,11 @@ def missing_workspace_warnings(chart: Chart) -> Iterator[str]:
             yield (
                 f"The Agent {invoke.slot.name} needs a Workspace, so this Turn would end its run in error. "
                 f'Wrap the Machine in workspace(...), or give the Agent workspace="none". ({invoke.origin})'
+            )
+        elif isinstance(invoke.slot, Command | Push):
+            yield (
+                f"The {invoke.slot.kind.title()} {invoke.slot.name} needs a Workspace, so it would end its run in "
+                f"error. Wrap the Machine in workspace(...). ({invoke.origin})"
             )
 
 

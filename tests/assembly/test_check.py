@@ -106,17 +106,22 @@ def test_code_that_does_not_load_gives_one_line_in_the_instances_own_terms(tmp_p
     ("around", "warnings"),
     [("body", 1), ("pool(body, items=list)", 1), ("workspace(body, repos={'app': '/srv/app.git'})", 0)],
 )
-def test_an_agent_that_needs_a_workspace_and_is_inside_none_is_warned_of(tmp_path, around, warnings):
+def test_a_slot_that_needs_a_workspace_and_is_inside_none_is_warned_of(tmp_path, around, warnings):
     source = f"""from jr2_trio import *
 body = Machine("a")
 body.state("working").turn(Agent("coder", model="anthropic/claude-haiku-4-5", instructions="Go."), prompt="Go.")
 lost = body.failure("lost", reason="it went wrong")
 body.on(AgentFault, to=lost)
 body.on(WorkspaceLost, to=lost)
+body.state("testing").invoke(Command("tests", ["make"])).on_outcome(to=lost)
+body.state("pushing").invoke(Push("publish")).on_outcome(to=lost)
 machine = {around}
 """
-    found = checked(tmp_path, {"workflows/a.py": source}).warnings
-    assert sum("The Agent coder needs a Workspace" in line for line in found) == warnings
+    git = "Git(credentials=[GitCredential(match='/srv/app')])"
+    config = f"from jr2_trio import *\nconfig = Config(name='a', git={git})"
+    found = checked(tmp_path, {"workflows/a.py": source, "jr2_config.py": config}).warnings
+    for slot in ("Agent coder", "Command tests", "Push publish"):
+        assert sum(f"The {slot} needs a Workspace" in line for line in found) == warnings
 
 
 def test_code_that_would_be_left_out_of_the_assembly_is_warned_of(tmp_path):
