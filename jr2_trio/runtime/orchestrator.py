@@ -132,7 +132,8 @@ class Orchestrator:
             log.exception("a validator of the input of %s raised", name)
             raise BadRequest(f"checking the input of {name} raised {type(error).__name__}: {error}") from None
         identity = (home.store.new_run(), run_id, name, instance_id, home.clock.now(), workflow.fingerprint)
-        row = home.queue.enter(RunRow(*identity, workflow.assembly, key, to_json(by) if by else None), given)
+        row = RunRow(*identity, workflow.assembly, key, to_json(by) if by else None)
+        row = home.queue.enter(row, given, workflow.chart.source.input_model)
         run = home.host(StoredRun(row), workflow)
         run.is_stored = False
         await run.ask(lambda batch: home.queue.begin(batch, given))

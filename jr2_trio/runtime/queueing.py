@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from jr2_trio.store.database import RETRY_SECONDS
@@ -87,13 +88,13 @@ class RunQueue:
             self._with_lanes(ticket)
         self._call_next()
 
-    def enter(self, row: RunRow, input: Mapping[str, Any]) -> RunRow:
+    def enter(self, row: RunRow, input: Mapping[str, Any], model: type[BaseModel] | None) -> RunRow:
         """Give a new run its places, or put it at the end of the queue. Returns its row, which says which."""
         if self._limits != self._home.catalog.config().run_limits:
             self.recount()
         if not (applying := self._limits_of(row.workflow)):
             return row
-        keys = {limit.per: _digest(input.get(limit.per)) for limit in applying if limit.per is not None}
+        keys = {limit.per: _digest(_value_of(limit.per, input, model)) for limit in applying if limit.per is not None}
         ticket = self._with_lanes(_Ticket(row.workflow, keys))
         if self._has_room(ticket):
             self._place(row.id, ticket)
@@ -227,6 +228,12 @@ def _take_first_step(batch: Batch) -> None:
 
 def _ticket_of(run: Run | StoredRun) -> _Ticket:
     return _Ticket(run.row.workflow, run.memos.get(_KEYS, {}))
+
+
+def _value_of(name: str, input: Mapping[str, Any], model: type[BaseModel] | None) -> object:
+    """A limit names a field as Python does, and the input has it under its alias."""
+    declared = model.model_fields.get(name) if model else None
+    return input.get((declared and declared.serialization_alias) or name)
 
 
 def _digest(value: object) -> str:

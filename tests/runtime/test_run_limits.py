@@ -1,6 +1,6 @@
 import pytest
 import trio
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from jr2_trio import Config, Event, LoadError, Machine, RunLimit, effect, open_orchestrator
 from jr2_trio.embed import open_embedded
@@ -70,6 +70,18 @@ async def test_three_runs_under_a_limit_of_one_all_finish_in_order_through_a_kil
     async with until_killed(bench.machine, tmp_path, config=limited()) as jr2:
         assert [(await jr2.run(id).wait()).status for id in reversed(ids)] == ["done"] * 3
     assert (list(dict.fromkeys(bench.finished)), bench.most) == (["a", "b", "c"], 1)
+
+
+async def test_a_limit_per_a_field_that_has_an_alias_tells_its_values_apart(tmp_path):
+    class Aliased(BaseModel):
+        repo_name: str = Field(alias="repoName")
+
+    machine = Machine("job", context=Aliased, input=Aliased)
+    machine.state("waiting").gate()
+    machine.on(Finish, to=machine.final("done"))
+    async with until_killed(machine, tmp_path, config=limited({"live": 1, "per": "repo_name"})) as jr2:
+        runs = [await jr2.start("job", {"repoName": repo}) for repo in "aba"]
+        assert [bool((await run.status()).queued) for run in runs] == [False, False, True]
 
 
 class Crash(BaseException):
