@@ -135,7 +135,7 @@ class Batch:
         self, status: Status, cause: Cause | None, *, output: bytes | None = None, problem: str | None = None
     ) -> None:
         """With a cause, all that the run was doing is ended; without, it is let go, to be resumed."""
-        problem = problem and problem[: limits.FAULT_LENGTH].encode(errors="replace").decode()
+        problem = problem and storable(problem)
         self.row = self.row._replace(status=status, ended_at=self.moment.now, output=output, problem=problem)
         self.ended_by = cause
 
@@ -239,6 +239,11 @@ class Batch:
             self.used = [*self.used, *heard.used]
             self.moment.usage = memos.added(self.moment.usage, heard.usage)
             self.remember(memos.USAGE, memos.saved_usage(self.moment.usage))
+
+
+def storable(problem: str) -> str:
+    """An exception's message may be of any length, and may quote a file name that is not Unicode."""
+    return problem[: limits.FAULT_LENGTH].encode(errors="replace").decode()
 
 
 def is_effect(row: LedgerRow) -> bool:

@@ -15,7 +15,7 @@ from jr2_trio.wire.errors import Conflict, DriftError
 from jr2_trio.wire.runs import ResumeReport
 
 from . import memos
-from .batch import Batch
+from .batch import Batch, storable
 from .home import Home
 from .run import Run
 from .workflows import Workflow
@@ -63,10 +63,10 @@ def restore(home: Home, unfinished: list[StoredRun], *, raise_on_drift: bool = F
             plans.append((stored, *_under_own_code(home, stored)))
             restored.live += 1
         except (DriftError, Misfit) as error:
-            restored.drifted[run_id] = f"{stored.row.workflow}: {error}"
+            restored.drifted[run_id] = storable(f"{stored.row.workflow}: {error}")
             plans.append((stored, None, None))
         except Exception as error:
-            restored.stalled[run_id] = f"it is not running: {error}"
+            restored.stalled[run_id] = storable(f"it is not running: {error}")
     if restored.drifted and raise_on_drift:
         raise DriftError(_drift_message(restored.drifted))
     home.stalled = restored.stalled
