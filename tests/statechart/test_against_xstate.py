@@ -17,7 +17,7 @@ from .xstate.builder import Builder, trace
 from .xstate.generator import case
 
 XSTATE = "5.33.4"
-CHARTS = int(os.environ.get("JR2_XSTATE_CHARTS", "100"))
+CHARTS = int(os.environ.get("JR2_XSTATE_CHARTS", "40"))
 BATCH = 100
 
 

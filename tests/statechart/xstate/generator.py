@@ -27,26 +27,27 @@ class _Generator:
         self.dice, self.name, self.depth = dice, name, depth
         self.states, self.parents, self.logged, self.invoked = [], {}, 0, []
         # Timers of different Machines that are due at one instant may fire in either order, so none are.
-        self.offsets, self.offset = offsets, offsets.pop() / 512
+        # A spawned Machine can have twins, so it has no offsets, and no timers.
+        self.offsets, self.offset = offsets, offsets.pop() / 512 if offsets else None
 
     def chance(self, probability):
         return self.dice.random() < probability
 
     def machine(self):
         root = self.state(None, "parallel" if self.chance(0.25) else "compound", 0)
-        self.spawned = self.child() if self.depth == 0 and self.chance(0.3) else None
+        self.spawned = self.child(offsets=None) if self.depth == 0 and self.chance(0.3) else None
         for state in self.states:
             if state["type"] not in ("final", "history") and self.depth < 2 and self.chance(0.1):
                 self.invoked.append(f"i{len(self.invoked)}")
-                state["invoke"] = {"id": self.invoked[-1], "machine": self.child()}
+                state["invoke"] = {"id": self.invoked[-1], "machine": self.child(self.offsets)}
         for state in self.states:
             self.furnish(state)
         spawns = self.spawned and {"machine": self.spawned, "done": self.transitions(root, burns=True)}
         return {"name": self.name, "root": root, "spawns": spawns}
 
-    def child(self):
+    def child(self, offsets):
         return _Generator(
-            self.dice, f"{self.name}-{self.dice.getrandbits(20)}", self.depth + 1, self.inner_history, self.offsets
+            self.dice, f"{self.name}-{self.dice.getrandbits(20)}", self.depth + 1, self.inner_history, offsets
         ).machine()
 
     def state(self, parent, kind, level):
@@ -84,7 +85,9 @@ class _Generator:
         names = [name for name in EVENTS if self.chance(0.3)] + ["*"] * self.chance(0.05)
         state["on"] = {name: self.transitions(state) for name in names}
         state["always"] = self.transitions(state, burns=True, guarded=1) if self.chance(0.12) else []
-        delays = self.dice.sample(range(10, 100, 10), self.dice.randint(1, 2)) if self.chance(0.2) else []
+        delays = (
+            self.dice.sample(range(10, 100, 10), self.dice.randint(1, 2)) if self.offset and self.chance(0.2) else []
+        )
         state["after"] = [[delay + self.offset, self.transitions(state)] for delay in delays]
         can_be_done = state["states"] and self.parents[state["id"]] is not None
         state["done"] = self.transitions(state, burns=True) if can_be_done and self.chance(0.6) else []
@@ -131,7 +134,8 @@ class _Generator:
         if self.chance(0.15):
             event, timer = self.dice.choice(EVENTS), self.dice.choice("xy")
             choices = [["raise", event], ["raise", event], ["cancel", timer]]
-            choices += [["delay", event, timer, self.dice.randrange(10, 100, 10) + self.offset]]
+            if self.offset:
+                choices += [["delay", event, timer, self.dice.randrange(10, 100, 10) + self.offset]]
             # A child that gets itself stopped goes on starting its own children in xstate, and not in jr2.
             choices += [["parent", event]] * (3 * (self.depth > 0 and not self.invoked))
             choices += [["send", event, child] for child in self.invoked]

@@ -85,11 +85,14 @@ function build(spec, log) {
 
   const root = state(spec.root);
   if (spawned) root.on["xstate.done.actor.w.*"] = transitions(spec.spawns.done, isLive);
-  return createMachine({
+  const machine = createMachine({
     ...root,
     context: ({ input }) => ({ count: 0, fuel: FUEL, spawned: 0, live: [], entries: {}, entry: input }),
     output: ({ context }) => context.entry,
   });
+  // A new xstate actor starts last those children that end in their own first step; jr2 keeps document order.
+  machine.start = ({ children }) => Object.values(children).forEach((child) => child.start());
+  return machine;
 }
 
 class Clock {
