@@ -37,9 +37,7 @@ def test_the_publish_token_opens_only_the_publish_route(jr2):
 
 
 def test_the_instance_token_opens_all_but_the_publish_route(jr2):
-    assert [route for route in GUARDED + ADDED if ask(jr2.http, route).status_code in (401, 403)] == [
-        "PUT /assembly"
-    ]
+    assert [route for route in GUARDED + ADDED if ask(jr2.http, route).status_code in (401, 403)] == ["PUT /assembly"]
 
 
 def test_an_open_route_asks_for_no_token_and_ignores_a_wrong_one(jr2):

@@ -51,9 +51,7 @@ class Confinement(BaseModel):
         """`argv`, behind the step that confines it. Exit code 127 says that it could not be started."""
         home = self.environment().get("HOME")
         read_only = [self.work, *([home] if home else [])] if access == "read" else []
-        return confined(
-            argv, hidden=self.hidden, read_only=read_only, remount=read_only, required=self.required
-        )
+        return confined(argv, hidden=self.hidden, read_only=read_only, remount=read_only, required=self.required)
 
 
 def confined(

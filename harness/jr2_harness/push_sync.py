@@ -38,9 +38,7 @@ def sync(branch: str, source: str, published: str, pack: bytes) -> str:
         if not _succeeds("merge-base", "--is-ancestor", source, tip):
             return f"not-synced the branch no longer has {source[:12]}, the commit that was pushed"
         # With the old value given, this fails if the Agent has committed meanwhile.
-        if _succeeds(
-            "update-ref", "-m", "jr2: onto the published commit", ref, _reparent(tip, source, published), tip
-        ):
+        if _succeeds("update-ref", "-m", "jr2: onto the published commit", ref, _reparent(tip, source, published), tip):
             return "synced"
     return "not-synced the branch kept moving"
 
@@ -48,9 +46,7 @@ def sync(branch: str, source: str, published: str, pack: bytes) -> str:
 def _reparent(tip: str, source: str, published: str) -> str:
     """The equal of `tip` in which `published` stands for `source`."""
     moved = {source: published}
-    for commit in _git(
-        "rev-list", "--topo-order", "--reverse", "--ancestry-path", f"{source}..{tip}"
-    ).split():
+    for commit in _git("rev-list", "--topo-order", "--reverse", "--ancestry-path", f"{source}..{tip}").split():
         head, _, message = _output("cat-file", "commit", commit).partition(b"\n\n")
         lines = []
         for line in head.split(b"\n"):
@@ -59,9 +55,7 @@ def _reparent(tip: str, source: str, published: str) -> str:
                 lines.append(b"parent " + moved.get(value.decode(), value.decode()).encode())
             elif name in (b"tree", b"author", b"committer", b"encoding"):  # a signature would no longer hold
                 lines.append(line)
-        moved[commit] = _git(
-            "hash-object", "-w", "-t", "commit", "--stdin", stdin=b"\n".join([*lines, b"", message])
-        )
+        moved[commit] = _git("hash-object", "-w", "-t", "commit", "--stdin", stdin=b"\n".join([*lines, b"", message]))
     return moved[tip]
 
 

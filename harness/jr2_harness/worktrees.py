@@ -194,9 +194,7 @@ def _patch(repository: Path, old: str, new: str) -> bytes:
 
 
 def _commit(clone: Path, name: str) -> str:
-    return _git(
-        clone, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}", may_fail=True
-    )
+    return _git(clone, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}", may_fail=True)
 
 
 def _git(cwd: Path, *arguments: str, may_fail: bool = False) -> str:

@@ -66,9 +66,7 @@ async def run(host: Host, slot: WorkspaceStep) -> JsonValue:
         match slot.step:
             case "lease":
                 if not host.row:
-                    await host.record(
-                        {"sandbox": name}, on_exit=Duty(name, {"sandbox": name, "keepable": True})
-                    )
+                    await host.record({"sandbox": name}, on_exit=Duty(name, {"sandbox": name, "keepable": True}))
                 await sandboxes.hold_lease(name)
             case "place":
                 await _place(host, slot)

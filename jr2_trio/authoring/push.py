@@ -37,9 +37,7 @@ class Push(Effect[Pushed, PushOutcome]):
         super().__init__(name)
         for option, value in {"pin": pin, "sign": sign, "squash": squash, "force": force}.items():
             if not isinstance(value, bool):
-                raise self.refusal(
-                    f"{option} is True or False; got {value!r}. Data goes in the invoke's input."
-                )
+                raise self.refusal(f"{option} is True or False; got {value!r}. Data goes in the invoke's input.")
         self.slot = slot
         self.pin = pin
         self.sign = sign

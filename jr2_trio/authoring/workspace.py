@@ -146,9 +146,7 @@ def _wrapper(options: WorkspaceOptions) -> Machine[Any, Any, Any]:
     teardown = machine.state("teardown", description="Deleting the Sandbox")
     failing = machine.state("failing", description="Deleting the Sandbox, after a Failure")
     done = machine.final("done", output=lambda context: context.output)
-    failed = machine.failure(
-        "failed", reason=lambda c: _failure(c).reason, detail=lambda c: _failure(c).detail
-    )
+    failed = machine.failure("failed", reason=lambda c: _failure(c).reason, detail=lambda c: _failure(c).detail)
 
     machine.invoke(WorkspaceStep("lease", options))
     placing.invoke(WorkspaceStep("place", options), input=_plan).on_ok(to=provisioning)

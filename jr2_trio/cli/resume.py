@@ -5,9 +5,7 @@ from .terminal import result, say
 from .wording import short_id
 
 
-async def resume(
-    run: str, /, *, upgrade: bool = False, dry_run: bool = False, target: Target = ANYWHERE
-) -> None:
+async def resume(run: str, /, *, upgrade: bool = False, dry_run: bool = False, target: Target = ANYWHERE) -> None:
     """Continue a stopped run, or move one to the current code.
 
     A run that ended `error` or `drifted` goes on from its last saved step, and no Effect is repeated. The

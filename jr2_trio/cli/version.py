@@ -56,9 +56,7 @@ async def version(*, local: bool = False, json: bool = False, target: Target = A
                 report["orchestrator"] = {"error": str(group.exceptions[0])}
         verdict = _skew(own, report["orchestrator"].get("version"))
         report["skew"] = {"verdict": verdict, **({"advice": _ADVICE[verdict]} if verdict in _ADVICE else {})}
-    result(report) if json else show(
-        table((name, ", ".join(facts.values())) for name, facts in report.items())
-    )
+    result(report) if json else show(table((name, ", ".join(facts.values())) for name, facts in report.items()))
 
 
 def _instance() -> dict[str, str]:

@@ -27,12 +27,8 @@ def push_refusal(push: Push, url: str, config: Config, *, local_paths: bool = Tr
     elif repo.scheme == "file" and not local_paths:
         problem = "a pod cannot reach a path on this machine. Use an https or ssh url"
     elif entry is None:
-        credential = {"https": ', token="GIT_TOKEN"', "ssh": ', ssh_key="~/.ssh/id_ed25519"'}.get(
-            repo.scheme, ""
-        )
-        problem = (
-            f'no credential matches. Add GitCredential(match="{repo.identity}"{credential}) to the Config'
-        )
+        credential = {"https": ', token="GIT_TOKEN"', "ssh": ', ssh_key="~/.ssh/id_ed25519"'}.get(repo.scheme, "")
+        problem = f'no credential matches. Add GitCredential(match="{repo.identity}"{credential}) to the Config'
     elif lacking := _lacking(push, repo.scheme, entry):
         problem = f'GitCredential(match="{entry.match}") needs {lacking}'
     else:
@@ -56,9 +52,7 @@ def push_refusals(
 
 def _pushes(body: Chart) -> list[Push]:
     """Those of a Workspace nested in this one go to its own Repos."""
-    nested = effects_of(
-        c for c in body.family() if isinstance(getattr(c.source, "wrapper", None), WorkspaceOptions)
-    )
+    nested = effects_of(c for c in body.family() if isinstance(getattr(c.source, "wrapper", None), WorkspaceOptions))
     return [slot for slot in effects_of([body]) if isinstance(slot, Push) and slot not in nested]
 
 

@@ -14,9 +14,7 @@ from .routes import Band, Routes
 routes = Routes(Band.AUTHENTICATED)
 
 
-@routes.add(
-    "GET /agents/{instanceId}/surface", answers={200: AgentSurfaceView}, refusals=[NotFound, Unavailable]
-)
+@routes.add("GET /agents/{instanceId}/surface", answers={200: AgentSurfaceView}, refusals=[NotFound, Unavailable])
 async def read_surface(call: Call, instance_id: str) -> AgentSurfaceView:
     """An Agent's Menu, and the picks that its Turn may make now. 404 means that the Turn is over."""
     return await call.orchestrator.agents.surface(instance_id, sandbox=call.sandbox)
@@ -31,9 +29,7 @@ async def read_surface(call: Call, instance_id: str) -> AgentSurfaceView:
 )
 async def deliver_pick(call: Call, instance_id: str) -> AgentDeliveryReceipt:
     """Deliver an Agent's pick to the state that runs its Turn. 409 means that another is outstanding."""
-    return await call.orchestrator.agents.pick(
-        instance_id, await call.json(), key=call.key, sandbox=call.sandbox
-    )
+    return await call.orchestrator.agents.pick(instance_id, await call.json(), key=call.key, sandbox=call.sandbox)
 
 
 @routes.add(

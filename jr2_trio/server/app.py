@@ -51,9 +51,7 @@ def _view(site: Site, route: Route) -> Callable[..., Awaitable[Response]]:
             log.exception("%s %s failed", route.method, route.path)
             # Only jr2's own messages are known to hold no secret.
             known = isinstance(error, Jr2Error) and route.band.name != "OPEN"
-            return _json(
-                500, {"error": str(error) if known else "internal error; see the Orchestrator's log"}
-            )
+            return _json(500, {"error": str(error) if known else "internal error; see the Orchestrator's log"})
 
     return view
 

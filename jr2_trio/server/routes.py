@@ -97,9 +97,7 @@ class Routes(list[Route]):
         method, path = method_and_path.split()
 
         def declare(handler: Handler) -> Handler:
-            self.append(
-                Route(method, path, self.band, handler, answers, refusals, body, limit, query, headers)
-            )
+            self.append(Route(method, path, self.band, handler, answers, refusals, body, limit, query, headers))
             return handler
 
         return declare

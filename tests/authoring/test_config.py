@@ -67,9 +67,7 @@ def test_a_secret_put_in_the_config_is_refused_without_being_repeated(make, monk
     assert "canary123" not in str(refused.value)
 
 
-@pytest.mark.parametrize(
-    ("value", "says"), [("", "not set"), ("short", "under 8"), (" padded-value", "ASCII")]
-)
+@pytest.mark.parametrize(("value", "says"), [("", "not set"), ("short", "under 8"), (" padded-value", "ASCII")])
 def test_an_unusable_value_is_refused_by_its_variable(value, says, monkeypatch):
     monkeypatch.setenv("SOURCE", value)
     with pytest.raises(LoadError, match=f"the variable SOURCE .*{says}"):
@@ -79,9 +77,7 @@ def test_an_unusable_value_is_refused_by_its_variable(value, says, monkeypatch):
 def test_built_in_providers_come_from_the_environment_unless_replaced(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:8080/v1/")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    gateway = Provider(
-        name="anthropic", api="anthropic-messages", base_url="https://gw.example", key="GW_KEY"
-    )
+    gateway = Provider(name="anthropic", api="anthropic-messages", base_url="https://gw.example", key="GW_KEY")
     providers = Config(name="a", providers=[gateway]).all_providers()
     assert providers["anthropic"] == gateway
     assert (providers["openai"].base_url, providers["openai"].key) == ("http://localhost:8080/v1", None)

@@ -9,9 +9,7 @@ HELLO = {"role": "user", "content": "Hello."}
 
 def ask(model, *messages, key=None, **body):
     body = {"model": "m", "messages": messages or [HELLO], **body}
-    return httpx.post(
-        f"{model.url}/v1/messages", json=body, headers={"x-api-key": key or model.key}, trust_env=False
-    )
+    return httpx.post(f"{model.url}/v1/messages", json=body, headers={"x-api-key": key or model.key}, trust_env=False)
 
 
 def test_lines_are_used_in_order_and_then_the_script_says_that_it_ran_out():

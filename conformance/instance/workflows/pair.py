@@ -23,9 +23,7 @@ both.on_done(to=machine.final("done"))
 
 first = both.state("first")
 reviewing = first.state("reviewing")
-reviewing.invoke(review, id="child", input=lambda pair: {"title": pair.title}).on_ok(
-    to=first.final("reviewed")
-)
+reviewing.invoke(review, id="child", input=lambda pair: {"title": pair.title}).on_ok(to=first.final("reviewed"))
 
 second = both.state("second")
 signing = second.state("signing")

@@ -82,14 +82,10 @@ class Control:
         route = self._settings.models.get(provider)
         if route is None:
             known = ", ".join(self._settings.models)
-            raise Refusal(
-                401, f"there is no provider {provider!r}; add it to Config's providers, or use {known}"
-            )
+            raise Refusal(401, f"there is no provider {provider!r}; add it to Config's providers, or use {known}")
         key = self._values.model_keys.get(provider, "")
         if route.key_name and not key:
-            raise Refusal(
-                401, f"{route.key_name} is not set. Add it to .env, and start the Orchestrator again"
-            )
+            raise Refusal(401, f"{route.key_name} is not set. Add it to .env, and start the Orchestrator again")
         if not is_plain_path(rest.partition("?")[0]):
             raise Refusal(400, "the path leaves the provider's base URL")
         base = urlsplit(route.base_url)

@@ -63,9 +63,7 @@ class Dialer:
         return await trio.open_tcp_stream(last, target.port)
 
     def _outer_proxy(self, target: Target) -> str | None:
-        direct = is_this_machine(target.host) or proxy_bypass_environment(
-            str(target), {"no": self._values.no_proxy}
-        )
+        direct = is_this_machine(target.host) or proxy_bypass_environment(str(target), {"no": self._values.no_proxy})
         return None if direct else self._values.outer_proxy
 
     async def _secure(self, stream: trio.SocketStream, target: Target) -> trio.abc.Stream:

@@ -86,9 +86,7 @@ class Egress:
 
     async def _intercept(self, connection: Connection, target: Target, bound: list[HeldSecret]) -> None:
         await _establish(connection)
-        inner = trio.SSLStream(
-            connection.stream, self._leaves[target.host], server_side=True, https_compatible=True
-        )
+        inner = trio.SSLStream(connection.stream, self._leaves[target.host], server_side=True, https_compatible=True)
         await converse(partial(self._pass_held, target, bound), inner)
 
     async def _pass_held(

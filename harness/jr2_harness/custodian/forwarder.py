@@ -23,9 +23,7 @@ def proxy_variables(proxy: Address) -> dict[str, str]:
     loopback.
     """
     variables = {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
-    return (
-        variables | {name.lower(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
-    )
+    return variables | {name.lower(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
 async def _join(target: Address, near: trio.SocketStream) -> None:

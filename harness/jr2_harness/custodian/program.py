@@ -22,9 +22,7 @@ async def run_custodian(
     control = Control(settings, values, token, dialer)
     async with trio.open_nursery() as nursery:
         if settings.proxy:
-            await nursery.start(
-                serve_exchanges, settings.proxy, Egress(settings, values, control, dialer).exchange
-            )
+            await nursery.start(serve_exchanges, settings.proxy, Egress(settings, values, control, dialer).exchange)
         address = await nursery.start(serve_exchanges, settings.control, control.exchange)
         if settings.health:
             await nursery.start(serve_exchanges, settings.health, answer_health)

@@ -9,9 +9,7 @@ import trio
 from jr2_harness.serving import Refusal
 from jr2_harness.serving.connection import BROKEN, Connection, Headers
 
-_HOP_BY_HOP = frozenset(
-    b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade expect".split()
-)
+_HOP_BY_HOP = frozenset(b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade expect".split())
 _IDLE_LIMIT = 3600
 _LONGEST_ERROR = 2**20
 

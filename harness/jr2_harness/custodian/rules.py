@@ -52,8 +52,7 @@ def egress_entry(text: str) -> str:
             target_of(text.removeprefix("*."), 0)
     except ValueError:
         raise ValueError(
-            'give a host with no scheme or path, such as "packages.example.com", "*.example.com" '
-            'or "example.com:8443"'
+            'give a host with no scheme or path, such as "packages.example.com", "*.example.com" or "example.com:8443"'
         ) from None
     return text.lower()
 
@@ -118,9 +117,7 @@ def is_this_machine(host: str) -> bool:
 def is_plain_path(path: str) -> bool:
     """Whether every server reads `path` as the same segments: no dot segment, and no hidden separator."""
     dotted = any(segment.partition(";")[0] in (".", "..") for segment in path.split("/"))
-    return (
-        path.startswith("/") and not dotted and not re.search(r"\\|#|%(2f|2e|5c|25|00)", path, re.IGNORECASE)
-    )
+    return path.startswith("/") and not dotted and not re.search(r"\\|#|%(2f|2e|5c|25|00)", path, re.IGNORECASE)
 
 
 def is_under(path: str, prefix: str) -> bool:

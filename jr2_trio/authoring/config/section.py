@@ -41,8 +41,7 @@ def _variable(name: str) -> str:
     # Capitals only, and the text is not repeated: what fails here is most often a pasted token.
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
         raise ValueError(
-            'give the name of an environment variable, in capitals, such as "GITHUB_TOKEN". '
-            "Its value goes in .env"
+            'give the name of an environment variable, in capitals, such as "GITHUB_TOKEN". Its value goes in .env'
         )
     return name
 

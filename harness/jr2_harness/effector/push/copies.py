@@ -41,9 +41,7 @@ class Plan:
 async def plan(repository: Repository, order: PushOrder, source: str, previous: str | None) -> Plan:
     """Find where the published branch, at `previous`, leaves off. Raises `NoCommonPoint`."""
     via: Via | None = None
-    copies = {
-        p.source: p.published for p in order.pairs if previous and await _is_copy(repository, p, previous)
-    }
+    copies = {p.source: p.published for p in order.pairs if previous and await _is_copy(repository, p, previous)}
     if previous is None:
         published = []
     elif await repository.is_ancestor(previous, source):
@@ -62,9 +60,7 @@ async def _is_copy(repository: Repository, pair: Pair, previous: str) -> bool:
     return await repository.has(pair.source) and await repository.is_ancestor(pair.published, previous)
 
 
-async def _paired(
-    repository: Repository, copies: Mapping[str, str], source: str, previous: str
-) -> str | None:
+async def _paired(repository: Repository, copies: Mapping[str, str], source: str, previous: str) -> str | None:
     for twin, copy in reversed(list(copies.items())):
         if copy == previous and await repository.is_ancestor(twin, source):
             return twin
@@ -74,9 +70,7 @@ async def _paired(
 async def _alike(repository: Repository, source: str, previous: str, *, by_message: bool) -> str:
     [tip] = await _read(repository, [previous])
     for commit in reversed(await _read(repository, await repository.unpublished(source, previous))):
-        if (commit.tree, commit.author) == (tip.tree, tip.author) and (
-            commit.message == tip.message or not by_message
-        ):
+        if (commit.tree, commit.author) == (tip.tree, tip.author) and (commit.message == tip.message or not by_message):
             return commit.id
     raise NoCommonPoint(
         f"the remote branch is at {previous[:12]}, which is no copy of a local commit. Either somebody else "
@@ -98,9 +92,7 @@ async def squash(repository: Repository, plan: Plan, signer: Signer, message: st
     outside = [plan.copies.get(p, p) for commit in plan.new for p in commit.parents if p not in inside]
     needed = (await repository.git("merge-base", "--independent", *outside)).split() if outside else []
     parents = tuple(parent for parent in dict.fromkeys(outside) if parent in needed)
-    return await _write(
-        repository, replace(plan.new[-1], parents=parents, message=f"{message.strip()}\n"), signer
-    )
+    return await _write(repository, replace(plan.new[-1], parents=parents, message=f"{message.strip()}\n"), signer)
 
 
 async def _read(repository: Repository, ids: Sequence[str]) -> list[Commit]:
@@ -128,6 +120,4 @@ async def _write(repository: Repository, commit: Commit, signer: Signer) -> str:
     author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"}
     parents = [word for parent in commit.parents for word in ("-p", parent)]
     message = commit.message.encode(errors="surrogateescape")
-    return await repository.git(
-        *signer.options, *parents, commit.tree, env={**signer.env, **author}, stdin=message
-    )
+    return await repository.git(*signer.options, *parents, commit.tree, env={**signer.env, **author}, stdin=message)

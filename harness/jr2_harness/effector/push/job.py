@@ -89,9 +89,7 @@ class _Push:
             known_hosts=credential.known_hosts,
             ca_bundle=vault.settings.ca_bundle,
         )
-        self._env = (
-            remote_environment(remote, private) | credential.proxy | {"GIT_ALLOW_PROTOCOL": "https:ssh:file"}
-        )
+        self._env = remote_environment(remote, private) | credential.proxy | {"GIT_ALLOW_PROTOCOL": "https:ssh:file"}
 
     async def run(self, job: Job) -> dict[str, Any]:
         source = await self._import()
@@ -127,9 +125,7 @@ class _Push:
         self.stage = "fetch"
         tip = await self._remote_tip()
         if tip is not None and not await self._repository.has(tip):
-            await self._repository.git(
-                "fetch", "--quiet", "--no-tags", "--", self._url, self._ref, env=self._env
-            )
+            await self._repository.git("fetch", "--quiet", "--no-tags", "--", self._url, self._ref, env=self._env)
             tip = await self._repository.git("rev-parse", "FETCH_HEAD")
         return tip
 
@@ -142,33 +138,25 @@ class _Push:
         """The commit to publish, how many of the Agent's commits are new, and how that was found."""
         order, repository = self._order, self._repository
         known = [previous] if previous else []
-        if (not order.sign and order.squash is None) or (
-            previous and await repository.is_ancestor(source, previous)
-        ):
+        if (not order.sign and order.squash is None) or (previous and await repository.is_ancestor(source, previous)):
             return source, len(await repository.unpublished(source, *known)), None
         self.stage = "sign"
         found = await plan(repository, order, source, previous)
         if not found.new:
             return found.copies.get(source, source), 0, found.via
-        async with open_signer(
-            self._vault, repository, self._credential, self._private, sign=order.sign
-        ) as signer:
+        async with open_signer(self._vault, repository, self._credential, self._private, sign=order.sign) as signer:
             if order.squash is None:
                 published, made = await copy_each(repository, found, signer), len(found.new)
             else:
                 published, made = await squash(repository, found, signer, order.squash), 1
         if len(await repository.unpublished(published, *known)) != made:
-            raise NoCommonPoint(
-                "a merged branch starts from a commit that was published only as a copy. Rebase it"
-            )
+            raise NoCommonPoint("a merged branch starts from a commit that was published only as a copy. Rebase it")
         return published, len(found.new), found.via
 
     async def _pack(self, published: str, source: str) -> str:
         # The Agent has every tree already, so the commits alone will do.
         ids = await self._repository.git("rev-list", published, "--not", source)
-        pack = await self._repository.output(
-            "git", "pack-objects", "--quiet", "--stdout", stdin=f"{ids}\n".encode()
-        )
+        pack = await self._repository.output("git", "pack-objects", "--quiet", "--stdout", stdin=f"{ids}\n".encode())
         return base64.b64encode(pack).decode()
 
     async def _is_there(self, published: str, previous: str | None) -> bool:
@@ -180,9 +168,7 @@ class _Push:
         self.stage = "push"
         lease = [f"--force-with-lease={self._ref}:{previous or ''}"] if self._order.force else []
         refspec = f"{published}:{self._ref}"
-        done = await self._repository.run(
-            "git", "push", "--porcelain", *lease, "--", self._url, refspec, env=self._env
-        )
+        done = await self._repository.run("git", "push", "--porcelain", *lease, "--", self._url, refspec, env=self._env)
         if done.returncode == 0:
             return None
         words = (done.stdout + done.stderr).decode(errors="replace").strip()
@@ -195,6 +181,4 @@ class _Push:
             return Unknown(reason=f"the connection broke during the push: {words}")
         if tip == previous:
             raise GitFailed(words)
-        return (
-            None if tip == published else Unknown(reason=f"the branch moved while the push failed: {words}")
-        )
+        return None if tip == published else Unknown(reason=f"the branch moved while the push failed: {words}")

@@ -45,9 +45,7 @@ async def open_signer(
 
 
 @asynccontextmanager
-async def _open_keyring(
-    repository: Repository, private: Path, key: Path
-) -> AsyncIterator[tuple[dict[str, str], str]]:
+async def _open_keyring(repository: Repository, private: Path, key: Path) -> AsyncIterator[tuple[dict[str, str], str]]:
     home = private / "gnupg"
     home.mkdir(0o700)
     (home / "gpg.conf").write_text("batch\npinentry-mode error\n")
