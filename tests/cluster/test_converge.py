@@ -276,7 +276,11 @@ def test_manifests_are_read_as_people_save_them_and_a_broken_one_is_named_withou
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         (tmp_path / "manifests" / "a.yaml").write_bytes(text.encode(encoding))
         assert [body["data"] for body in user_manifests(tmp_path)] == [{"word": "größe"}]
-    for broken, said in (("password: canary: x", "not valid YAML"), ("kind: Secret", "needs apiVersion")):
+    for broken, said in (
+        ("password: canary: x", "not valid YAML"),
+        ("password: *canary", "not valid YAML"),
+        ("kind: Secret", "needs apiVersion"),
+    ):
         (tmp_path / "manifests" / "b.yaml").write_text(broken)
         with pytest.raises(LoadError, match=f"manifests/b.yaml.* {said}") as refusal:
             user_manifests(tmp_path)

@@ -9,11 +9,22 @@ from jr2_trio.cluster.converge.system import operator_objects, priority_classes
 from jr2_trio.cluster.deployed import within_patience
 from jr2_trio.cluster.errors import ClusterError, NotDeployed
 from jr2_trio.cluster.kube.api import Kube
-from jr2_trio.cluster.kube.kinds import NAMESPACE, Kind, Object, known_kind
+from jr2_trio.cluster.kube.kinds import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    NAMESPACE,
+    POD,
+    SANDBOX,
+    STATEFUL_SET,
+    Kind,
+    Object,
+    known_kind,
+)
 from jr2_trio.cluster.kube.views import Conditions
 from jr2_trio.cluster.sweep import sweep_images
 
 _DELETION_LIMIT = 600
+_STOP_PATIENCE = 20
 
 
 def instance_of(namespace: Object) -> str | None:
@@ -48,6 +59,8 @@ async def take_down(
         doomed += [(kind, body["metadata"]["name"]) for body in shared if not (kind := known_kind(body)).namespaced]
         losses.append("the operator")
     confirm(f'Delete {", and ".join(losses)}, from context "{context}"?')
+    if found:
+        await _stop_pods(kube, namespace)
     for kind, name in doomed:
         if await kube.delete(kind, None, name):
             say(f"deleting {kind.name} {name}")
@@ -63,6 +76,16 @@ async def _refuse_if_shared(kube: Kube, namespace: str) -> None:
             f"The operator also serves the Instances in {', '.join(others)}, and their Workspaces would go with it. "
             "Take those down first, or leave out --all."
         )
+
+
+async def _stop_pods(kube: Kube, namespace: str) -> None:
+    """A namespace that is deleted with pods in it is looked at again only after half their grace period."""
+    for kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, SANDBOX):
+        for body in await kube.items(kind, namespace):
+            await kube.delete(kind, namespace, body["metadata"]["name"])
+    with trio.move_on_after(_STOP_PATIENCE):
+        while await kube.items(POD, namespace):  # noqa: ASYNC110
+            await trio.sleep(0.5)
 
 
 async def _wait_gone(kube: Kube, kind: Kind, name: str) -> None:
