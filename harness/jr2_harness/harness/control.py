@@ -43,8 +43,8 @@ class Control:
         return Surface.model_validate_json(await self._ask("surface", each=_SURFACE_READ, window=_SURFACE_WINDOW))
 
     async def glance(self) -> Surface | None:
-        """The surface, if it can be had quickly."""
-        with suppress(TurnOver, Declined), trio.move_on_after(_GLANCE):
+        """The surface, if it can be had quickly. Raises `TurnOver`."""
+        with suppress(Declined), trio.move_on_after(_GLANCE):
             return await self.surface()
         return None
 

@@ -138,7 +138,11 @@ class Submission:
             await self._run_calls(message.calls, last_is_cut=draft.stop == "length")
             if self._ending:
                 return
-            if (surface := await self._control.glance()) and set(surface.allowed) != set(self._allowed):
+            try:
+                surface = await self._control.glance()
+            except TurnOver:  # no abort comes for a run that ended in error, and the model must not spend on
+                return
+            if surface and set(surface.allowed) != set(self._allowed):
                 self._allowed = surface.allowed
                 self._conversation.add(UserMessage(text=briefing.turn_block(self._menu, self._allowed)))
 

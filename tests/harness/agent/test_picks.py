@@ -54,6 +54,16 @@ def test_a_turn_that_is_already_over_asks_no_model_and_leaves_no_history(talk, m
     assert [request.prompts for request in model.requests] == [("Fresh.",)]
 
 
+def test_a_turn_whose_surface_closes_with_no_abort_asks_the_model_no_more(talk, model):
+    def close_and_work(request):
+        talk.seat.open = False
+        return Reply.call("glob", pattern="*")
+
+    model.add(close_and_work)
+    assert talk.run().outcome == "aborted"
+    assert len(model.requests) == 1
+
+
 ANSWERED = {"answered": True}
 EVENT = {"kind": "event", "event": "reject", "payload": {"notes": "naïve"}}
 OUTPUT = {"kind": "output", "actor": "tests", "output": {"code": 1}}
