@@ -1,7 +1,6 @@
 """Parties that can send nothing, and events that would not go where their author expects."""
 
 from collections.abc import Iterable, Iterator
-from itertools import permutations
 
 from jr2_trio.statechart.chart import ANY_EVENT, Chart, Invoke, InvokeKind, Node, NodeKind
 from jr2_trio.statechart.parties import PARTIES, seat_of
@@ -15,9 +14,10 @@ def check_seats(chart: Chart) -> Iterator[Finding]:
         yield from _check_has_events(chart, party)
         yield from _check_one_meaning(chart, party)
     yield from _check_regions(chart, parties)
-    for upper, lower in permutations(parties, 2):
-        if lower.state.within(upper.state) and upper.kind is InvokeKind.GATE:
-            yield from _check_gate_above(chart, upper, lower)
+    for lower in parties:
+        for upper in (invoke for state in lower.state.lineage() for invoke in state.invokes):
+            if upper.kind is InvokeKind.GATE and upper.state is not lower.state:
+                yield from _check_gate_above(chart, upper, lower)
 
 
 def _who(party: Invoke) -> str:

@@ -90,13 +90,14 @@ class _Compiler:
         node = self.nodes[draft] = Node(draft.key, draft.kind, parent, deep=draft.deep, origin=draft.origin)
         node.description, node.tags, node.was = draft.description, draft.tags, draft.was
         node.entry, node.exit = tuple(map(_on_context, draft.entry)), tuple(map(_on_context, draft.exit))
-        node.children = [self.node(child, node) for child in draft.children]
+        node.children = [self.node(child, node) for child in draft.children.values()]
         regions = node.regions()
         if not regions and (draft.children or draft.kind is NodeKind.PARALLEL):
             self.refuse(f'"{draft.key}" needs at least one child state. Add one with state().', draft.origin)
         elif regions and draft.kind is NodeKind.ATOMIC:
             node.kind = NodeKind.COMPOUND
-            node.initial = next((self.nodes[child] for child in draft.children if child.initial), regions[0])
+            chosen = (self.nodes[child] for child in draft.children.values() if child.initial)
+            node.initial = next(chosen, regions[0])
         node.output = self.output(draft)
         return node
 

@@ -54,7 +54,7 @@ class StateDraft:
     kind: NodeKind
     """ATOMIC stands for COMPOUND too, until the children are known."""
     parent: StateDraft | None = None
-    children: list[StateDraft] = field(default_factory=list)
+    children: dict[str, StateDraft] = field(default_factory=dict)
     initial: bool = False
     is_failure: bool = False
     deep: bool = False
@@ -78,7 +78,7 @@ class StateDraft:
 
     def walk(self) -> Iterator[StateDraft]:
         yield self
-        for child in self.children:
+        for child in self.children.values():
             yield from child.walk()
 
     def check_unfrozen(self) -> None:

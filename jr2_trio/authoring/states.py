@@ -214,14 +214,13 @@ class State(Generic[C]):
         parent = self._editable("child states")
         if not isinstance(key, str) or not re.fullmatch(r"[\w-]+", key):
             raise refusal(f"{key!r} cannot be a state's key. Use letters, digits, _ and -.")
-        for sibling in parent.children:
-            if sibling.key == key:
-                raise refusal(f'"{parent.key}" has a state "{key}" already, from {sibling.origin}. Rename one.')
-            if initial and sibling.initial:
-                raise refusal(f'"{sibling.key}" and "{key}" both say initial=True. Keep one.')
+        if sibling := parent.children.get(key):
+            raise refusal(f'"{parent.key}" has a state "{key}" already, from {sibling.origin}. Rename one.')
+        if initial and (rival := next((each for each in parent.children.values() if each.initial), None)):
+            raise refusal(f'"{rival.key}" and "{key}" both say initial=True. Keep one.')
         child = StateDraft(key, kind, parent, initial=initial, description=description)
         child.tags, child.was = _words(tags), _words(was)
-        parent.children.append(child)
+        parent.children[key] = child
         return State(child)
 
     # Transitions
