@@ -323,3 +323,17 @@ def test_a_backup_of_what_is_no_store_says_so_and_leaves_nothing(jr2, tmp_path):
         refused = jr2.cli("backup", str(tmp_path / "copy"), "--state", str(state))
         assert (refused.returncode, cause in refused.stderr) == (1, True), refused.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["store.db"]
+
+
+@pytest.mark.parametrize(
+    ("more", "named"),
+    [
+        ('schedules=[Schedule(name="nightly", workflow="chore", cron="61 * * * *")]', "cron"),
+        ('run_limits=[RunLimit(workflow="choir", live=1)]', "choir"),
+    ],
+)
+def test_a_bad_schedule_or_limit_is_refused_by_name_before_anything_is_served(tmp_path, more, named):
+    files = {"workflows/chore.py": CHORE, "jr2_config.py": CONFIG.format(url="http://127.0.0.1", more=more)}
+    refused = Local(write_instance(tmp_path / "instance", files)).cli("serve", "--port", "0")
+    assert refused.returncode == 1
+    assert any(line.startswith("refusing:") and named in line for line in refused.stderr.splitlines()), refused.stderr
