@@ -2,19 +2,23 @@
 
 Each start and send is saved under a key made of the delivery's identity and its place in the list. The delivery is
 marked as taken only when all are done, so a redelivery finishes one that was cut short and repeats no part of it.
+A send is not done while a run that it is meant for waits to be restored.
 """
 
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import trio
+from pydantic_core import from_json
 
 from jr2_trio.authoring.deliveries import Delivery, Send, Start
-from jr2_trio.store import marks
+from jr2_trio.store import marks, reads
+from jr2_trio.store.records import StoredRun
 from jr2_trio.wire import limits
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, RequestError
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, RequestError, Unavailable
 from jr2_trio.wire.webhooks import Delivered
 
 from . import gates
@@ -35,18 +39,27 @@ async def take(orchestrator: Orchestrator, webhook: Webhook, identity: str, deli
     if (earlier := await home.store.read(marks.read, _KIND, key)) is not None:
         return Delivered(**earlier, repeated=True)
     started, answered, problems = [], [], []
+    missed: dict[str, str] = {}
     for place, act in enumerate(await _acts(webhook, delivery)):
         own_key = f"webhook:{key}:{place}"
         try:
             if isinstance(act, Start):
                 started.append((await orchestrator.start_once(act.workflow, act.input, own_key)).run_id)
             else:
+                stalled = dict(home.stalled)  # as it is when the open Gates are listed
                 answered += await _send(orchestrator, act, own_key)
+                for stored in await home.store.read(reads.by_ids, list(stalled)) if stalled else ():
+                    if _is_meant_for(stored, act):
+                        missed[stored.row.id] = stalled[stored.row.id]
         except (BadRequest, NotFound, Conflict, Refused) as error:
             problems.append(str(error))
     if problems:
         log.error("webhook %s: %s", webhook.name, "; ".join(problems))
         raise Refused("some of what the webhook's function asked for was refused", report=problems)
+    if missed:
+        for run_id, reason in missed.items():
+            log.warning("webhook %s: run %s takes no event, since %s", webhook.name, run_id, reason)
+        raise Unavailable(f"run {next(iter(missed))} is not restored yet. Deliver this again once it is, or cancel it.")
     delivered = Delivered(started=started, answered=list(dict.fromkeys(answered)))
     if delivery.acts:  # most deliveries are of no interest, and leave no row
         expires = home.clock.now() + limits.WEBHOOK_MEMORY_DAYS * 86400
@@ -86,3 +99,16 @@ async def _send(orchestrator: Orchestrator, send: Send, key: str) -> list[str]:
     if refusal is not None:
         raise refusal
     return answered
+
+
+def _is_meant_for(stored: StoredRun, send: Send) -> bool:
+    """Whether a run that has no code loaded was saved at a Gate with those items."""
+    if stored.row.status != "active" or send.workflow not in (None, stored.row.workflow):
+        return False
+    with suppress(ValueError, TypeError, AttributeError):  # a corrupt run is never restored
+        for place, _ in stored.machines.values():
+            for *_, input in from_json(place).get("invocations", ()):
+                meta = input.get("meta") if isinstance(input, dict) else None
+                if isinstance(meta, dict) and send.meta.items() <= meta.items():
+                    return True
+    return False

@@ -14,6 +14,7 @@ import trio
 from jr2_trio import Config, Event, LoadError, Machine, Webhook
 from jr2_trio.cli.backup import backup
 from jr2_trio.embed import open_embedded
+from jr2_trio.runtime.workflows import FixedCatalog
 from jr2_trio.wire import limits
 
 SECRET = "a secret of some length"
@@ -96,6 +97,26 @@ async def test_the_same_delivery_many_times_at_once_is_done_once_and_a_backup_kn
     async with hooked(tmp_path / "restored", approve_and_start) as (jr2, deliver):
         assert (await deliver()).json()["repeated"]
         assert [run.value for run in await jr2.runs(status=None)] == ["first", "second"]
+
+
+@pytest.mark.parametrize(("pr", "status", "value"), [(7, 503, "second"), (8, 200, "first")])
+async def test_a_delivery_for_a_run_that_is_not_restored_is_not_acknowledged(tmp_path, monkeypatch, pr, status, value):
+    def approve(delivery):
+        delivery.send(Approve(), meta={"pr": pr})
+
+    def lacks_a_dependency(*_):
+        raise ImportError("no module named tracker")
+
+    async with hooked(tmp_path / "db", approve) as (jr2, deliver):
+        run = await jr2.start("release")
+    with monkeypatch.context() as broken:
+        broken.setattr(FixedCatalog, "held", lacks_a_dependency)
+        async with hooked(tmp_path / "db", approve) as (jr2, deliver):
+            answer = await deliver()
+    assert (answer.status_code, run.id in answer.text) == (status, status == 503)
+    async with hooked(tmp_path / "db", approve) as (jr2, deliver):
+        assert (await deliver()).status_code == 200
+        assert (await jr2.run(run.id).status()).value == value
 
 
 async def test_a_function_that_blocks_is_given_up_on_and_does_nothing(tmp_path, monkeypatch):
