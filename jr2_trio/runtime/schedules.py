@@ -1,13 +1,15 @@
 """Firing the Config's schedules.
 
 A firing starts its run under a key made of the schedule's name and the firing's time, and only then moves the
-schedule's saved mark past that time. A kill between the two repeats the start, which finds the same run.
+schedule's saved mark past that time. A kill between the two repeats the start, which finds the same run. Overlap is
+judged from those keys too, so it does not depend on the mark.
 """
 
 from __future__ import annotations
 
 import logging
 import math
+import sqlite3
 from collections.abc import Mapping
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +20,7 @@ from jr2_trio.authoring.values import as_json
 from jr2_trio.store import marks
 from jr2_trio.store.database import RETRY_SECONDS
 from jr2_trio.wire import limits
-from jr2_trio.wire.errors import NotFound, RequestError, StoreError, Unavailable
+from jr2_trio.wire.errors import RequestError, StoreError, Unavailable
 
 from .clock import WATCH_SECONDS
 
@@ -38,8 +40,6 @@ class _Mark(NamedTuple):
     times: str
     """The cron and the zone. When they change, no firing of the new ones counts as missed."""
     upto: float
-    run: str | None
-    """The last run that it started."""
 
 
 class Scheduler:
@@ -84,7 +84,7 @@ class Scheduler:
         now, times = self._home.clock.now(), f"{schedule.cron} {schedule.timezone}"
         mark = self._marks.get(schedule.name)
         if mark is None or mark.times != times:
-            await self._keep(schedule, _Mark(times, now, mark.run if mark else None))
+            await self._keep(schedule, _Mark(times, now))
             return
         due = _latest_firings(schedule, mark.upto, now)
         wanted = _wanted(schedule, due, now)
@@ -92,45 +92,45 @@ class Scheduler:
             since = schedule.local(mark.upto).isoformat(timespec="seconds")
             log.warning("schedule %s: not making up for firings that were missed since %s", schedule.name, since)
         for firing in wanted:
-            mark = _Mark(times, firing, await self._fire(schedule, firing, mark.run) or mark.run)
-            await self._keep(schedule, mark)
+            await self._fire(schedule, firing)
+            await self._keep(schedule, _Mark(times, firing))
         if due and not wanted:
-            await self._keep(schedule, mark._replace(upto=due[-1]))
+            await self._keep(schedule, _Mark(times, due[-1]))
 
     async def _keep(self, schedule: Schedule, mark: _Mark) -> None:
         await self._home.store.save(marks.put(_KIND, schedule.name, mark))
         self._marks[schedule.name] = mark
 
-    async def _fire(self, schedule: Schedule, firing: float, last: str | None) -> str | None:
-        """The run that it started, if any."""
+    async def _fire(self, schedule: Schedule, firing: float) -> None:
         at = f"schedule {schedule.name}, at {schedule.local(firing).isoformat()}"
-        is_overlapping = last is not None and schedule.overlap != "allow" and await self._is_active(last)
-        if is_overlapping and schedule.overlap == "skip":
-            log.info("%s: skipped, since run %s is still active", at, last, extra={"run": last})
-            return None
+        prefix = f"schedule:{schedule.name}:"
+        key = f"{prefix}{firing:.0f}"
+        others = [] if schedule.overlap == "allow" else await self._home.store.read(_active_besides, prefix, key)
+        if others and schedule.overlap == "skip":
+            log.info("%s: skipped, since run %s is still active", at, others[0], extra={"run": others[0]})
+            return
         try:
             input = _input(schedule, firing)
         except (Exception, SystemExit):
             log.exception("%s: no run was started, since its input could not be made", at)
-            return None
+            return
         try:
-            if last is not None and is_overlapping:
-                await self._orchestrator.cancel(last)
-            key = f"schedule:{schedule.name}:{firing:.0f}"
+            for other in others:
+                await self._orchestrator.cancel(other)
             run_id = (await self._orchestrator.start_once(schedule.workflow, input, key)).run_id
         except Unavailable:
             raise
         except RequestError as error:
             log.error("%s: no run was started: %s", at, error)
-            return None
+            return
         log.info("%s: started run %s", at, run_id, extra={"run": run_id})
-        return run_id
 
-    async def _is_active(self, run_id: str) -> bool:
-        try:
-            return (await self._home.find(run_id)).row.status == "active"
-        except NotFound:
-            return False
+
+def _active_besides(db: sqlite3.Connection, prefix: str, key: str) -> list[str]:
+    """The active runs whose start keys have that prefix, but for that key's own."""
+    # `+` keeps SQLite on the index by status, since nearly all of a schedule's runs have ended.
+    query = "SELECT id FROM runs WHERE status = 'active' AND +start_key GLOB ? AND +start_key != ?"
+    return [run_id for (run_id,) in db.execute(query, (f"{prefix}*", key))]
 
 
 def _input(schedule: Schedule, firing: float) -> Mapping[str, Any]:

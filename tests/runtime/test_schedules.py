@@ -115,19 +115,28 @@ class Crash(BaseException):
     pass
 
 
-@pytest.mark.parametrize("point", ["before-save", "after-save"])
-async def test_a_crash_as_a_firing_starts_its_run_leaves_exactly_one(life, autojump_clock, point):
+@pytest.mark.parametrize(
+    ("point", "overlap", "back"),
+    [
+        ("before-save", "allow", "01:05"),
+        ("after-save", "allow", "01:05"),
+        ("after-save", "cancel", "01:05"),
+        ("after-save", "skip", "02:05"),
+    ],
+)
+async def test_a_crash_as_a_firing_starts_its_run_leaves_exactly_one(life, autojump_clock, point, overlap, back):
     def probe(where, run_id, effect):
         if where == point:
             raise Crash
 
-    config = scheduled("0 * * * *", overlap="allow")
+    config = scheduled("0 * * * *", overlap=overlap)
     with pytest.raises(BaseExceptionGroup) as crashed:
-        async with life("2030-01-01T00:59Z", config, probe=probe):
+        async with life("2030-01-01T00:59Z", config, probe=probe, run_lasts=2 * HOUR):
             await trio.sleep(120)
     assert crashed.group_contains(Crash)
-    async with life("2030-01-01T01:05Z", config) as jr2:
+    async with life(f"2030-01-01T{back}Z", config, run_lasts=2 * HOUR) as jr2:
         assert await fired(jr2) == ["01 01:00+0000"]
+        assert len(await jr2.runs()) == 1
 
 
 async def test_an_input_function_that_fails_loses_only_its_own_firing(life, autojump_clock, caplog):

@@ -45,7 +45,7 @@ class Schedule(Section):
     timezone: str = "UTC"
     """An IANA name, such as `Europe/Paris`."""
     overlap: Literal["skip", "allow", "cancel"] = "skip"
-    """If its last run is still active: start none, start another, or cancel that one first."""
+    """If a run of it is still active: start none, start another, or cancel that one first."""
     missed: Literal["latest", "skip", "all"] = "latest"
     """Which firings to make up for, of those that passed while the Orchestrator was away."""
 
