@@ -1,6 +1,7 @@
 """Diagrams of Machines: what is in them, and that a user's text stays text."""
 
 import itertools
+import math
 import re
 from xml.etree import ElementTree
 
@@ -19,6 +20,7 @@ from jr2_trio.analysis.diagram.svg import to_svg
 from jr2_trio.analysis.doc import machine_doc
 from jr2_trio.authoring.compile import compiled
 from jr2_trio.cli.main import main
+from jr2_trio.server.console.diagrams import Diagrams
 from jr2_trio.wire.docs import MachineBodyDoc, MachineStateDoc, MachineTransitionDoc
 from jr2_trio.wire.errors import Conflict
 
@@ -97,6 +99,15 @@ def test_a_description_stays_text_in_both_formats():
 def test_a_layout_that_passes_its_deadline_is_ended_and_the_error_names_another_way():
     with pytest.raises(Conflict, match=r"30 seconds.*mermaid"):
         trio.run(draw_svg, picture_of(one_gate()), clock=trio.testing.MockClock(rate=1e6))
+
+
+async def test_a_server_tries_a_layout_that_ran_out_of_time_again_but_not_at_once(mock_clock):
+    diagrams, doc = Diagrams(), picture_of(one_gate()).doc
+    for mock_clock.autojump_threshold in (0, math.inf):
+        with pytest.raises(Conflict, match="30 seconds"):
+            await diagrams.svg(doc, [])
+    mock_clock.jump(61)
+    assert "<svg" in await diagrams.svg(doc, [])
 
 
 def test_draw_needs_no_orchestrator_in_an_instances_folder(tmp_path, monkeypatch, capsys):
