@@ -32,8 +32,8 @@ class Running:
 
     catch_up: Callable[[], Awaitable[None]] | None = None
     task: trio.lowlevel.Task | None = None
+    result: Done | Fault | None = None
     _is_sending = False
-    _result: Done | Fault
 
     def __init__(self, run: Run, path: Path, entry: LedgerRow, slot: Slot, input: Any) -> None:
         self._run, self.path, self.entry, self.slot, self.input = run, path, entry, slot, input
@@ -61,11 +61,12 @@ class Running:
                 result = _fault(slot, errors)
             if probe is not None:
                 probe("after-call", run.row.id, self)
-            self._result, self.task = result, None
+            self.result, self.task = result, None
             run.report_end(self._report_result)
 
     def _report_result(self, batch: Batch) -> None:
-        self.settle(batch, self._result)
+        assert self.result is not None
+        self.settle(batch, self.result)
 
     @property
     def is_calling(self) -> bool:

@@ -82,9 +82,10 @@ class Tasks:
     def _stop(self, serial: int) -> None:
         scope = self._scopes.pop(serial, None)
         if scope is not None:
-            scope.cancel()
             self._nurseries.pop(serial, None)
-            self.running.pop(serial, None)
+            running = self.running.pop(serial, None)
+            if running is None or running.result is None:  # most actors end by themselves, and a cancel is not cheap
+                scope.cancel()
 
     def _start_all(self) -> None:
         assert self._run.snapshot is not None

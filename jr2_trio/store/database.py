@@ -1,7 +1,7 @@
 """The open store: one lock, one writer, one reader.
 
-The writer commits every save that is waiting as one transaction, in a thread, so the loop never waits on the
-disk and many runs share one fsync. A save that raises wrote nothing.
+The writer commits the saves that are waiting as one transaction, in a thread, so the loop never waits on the
+disk and many runs share one fsync. Saves land in the order they were made. A save that raises wrote nothing.
 """
 
 import fcntl
@@ -9,6 +9,7 @@ import logging
 import os
 import socket
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -27,6 +28,8 @@ T = TypeVar("T")
 log = logging.getLogger("jr2.store")
 
 RETRY_SECONDS = 1
+# With no bound, a crowd of busy runs falls into lockstep, and the loop and the disk take turns to stand idle.
+_SAVES_AT_ONCE = 512
 _FIXES = {
     "SQLITE_FULL": "Free some room on its disk.",
     "SQLITE_IOERR": "Check its disk, and that it has room.",
@@ -56,7 +59,7 @@ class Store:
         """Why the last write failed, until one succeeds."""
         self._writer, self._reader, self._inline = writer, reader, inline
         self._writing, self._reading = trio.CapacityLimiter(1), trio.CapacityLimiter(1)
-        self._next = _Transaction()
+        self._waiting: deque[_Transaction] = deque()
         self._wanted = trio.Event()
         self._last_run = reads.last_run(reader)
 
@@ -66,9 +69,11 @@ class Store:
 
     async def save(self, save: Save) -> None:
         """Return once it is on disk. Raises `StoreError`."""
-        transaction = self._next
+        if not self._waiting or len(self._waiting[-1].saves) == _SAVES_AT_ONCE:
+            self._waiting.append(_Transaction())
+            self._wanted.set()
+        transaction = self._waiting[-1]
         transaction.saves.append(save)
-        self._wanted.set()
         await transaction.done.wait()
         if transaction.error is not None:
             raise StoreError(transaction.error)
@@ -80,7 +85,9 @@ class Store:
             else:
                 with trio.move_on_after(RETRY_SECONDS):
                     await self._wanted.wait()
-            transaction, self._next, self._wanted = self._next, _Transaction(), trio.Event()
+            transaction = self._waiting.popleft() if self._waiting else _Transaction()
+            if not self._waiting:
+                self._wanted = trio.Event()
             try:
                 await self._call(self._writing, lambda: commit(self._writer, transaction.saves))  # noqa: B023
             except (sqlite3.Error, ValueError, OverflowError) as error:

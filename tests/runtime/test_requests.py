@@ -45,6 +45,15 @@ async def test_starts_with_one_key_make_one_run_at_once_and_after_a_restart(reop
             await jr2.start("loud", {}, key="order-17")
 
 
+async def test_more_starts_at_once_than_one_transaction_holds_are_all_saved(reopen, store):
+    async with reopen() as jr2:
+        async with trio.open_nursery() as nursery:
+            for _ in range(1100):
+                nursery.start_soon(jr2.start, "w", {})
+        with closing(sqlite3.connect(store)) as db:
+            assert db.execute("SELECT count(*) FROM machines").fetchone() == (1100,)
+
+
 async def test_a_send_repeated_with_its_key_is_taken_once_even_after_the_run_ended(reopen, autojump_clock):
     async with reopen() as jr2:
         run = await jr2.start("w", {})
