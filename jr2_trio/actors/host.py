@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from jr2_harness.harness.wire import Used
     from jr2_trio.authoring.config import Config
     from jr2_trio.sandbox.port import Sandboxes
+    from jr2_trio.statechart.parties import Party
     from jr2_trio.wire.runs import DispatchedBy, RunStatus, Started
 
 Row = Mapping[str, Any]
@@ -188,6 +189,7 @@ class TurnHost(Host, Protocol):
     def note(self, row: Row, *, on_exit: Duty | None = None, heard: Heard | None = None) -> None:
         """As `record`, without waiting. If the Turn has ended meanwhile, none of it is kept."""
 
+    def party(self) -> Party | None: ...
     def allowed(self) -> Sequence[str]: ...
     def at_rest(self) -> bool: ...
     def is_taken(self, iid: str) -> bool:

@@ -6,6 +6,8 @@
   What the Turn has not read when its state is left, its duty reads.
 - Picks do not come through here: the run takes them from the Harness directly. A Turn never finishes; it is
   cancelled, or it sends one `agent.fault` and waits to be.
+- The Harness is open only while a Submission runs. One whose pick waits long at a Gate is *parked*: it is aborted,
+  so that the Sandbox can rest, and the next one is told the answer.
 """
 
 import logging
@@ -15,18 +17,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
-import httpx
 import trio
 from pydantic import BaseModel
 
 from jr2_harness.harness import briefing, wire
 from jr2_trio.authoring.agents import Agent
-from jr2_trio.sandbox.port import NotRunning, SandboxError, SandboxGone
+from jr2_trio.sandbox.port import Connection, NotRunning, SandboxError, SandboxGone
 from jr2_trio.statechart.chart import AGENT_FAULT
 
 from .conversations import base_iid, continued_key, notices_key
 from .harness_link import Link, NoConversation, Refused, heard_in
 from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
+from .parking import LOOK_EVERY, GateWait
 from .turn_limits import Limits, TurnFault
 from .workspace import enclosing_workspace
 
@@ -56,6 +58,7 @@ class _Progress(BaseModel):
     prompted: bool = False
     picking: bool = False
     """The model's last call was a pick whose answer it has not been given."""
+    parked: bool = False
     settled: wire.Settled | None = None
     nudges: int = 0
     readmissions: int = 0
@@ -145,28 +148,17 @@ class _Turn:
         await host.wait_duties(at.base or at.iid)
         try:
             definition = self._definition()
-            host.waits_on("its Harness")
-            async with host.services.sandboxes.open_harness(at.sandbox) as harness:
-                return await self._converse(harness.http, definition)
+            while True:
+                await self._recover(at.settled or await self._submit(definition))
+        except NoConversation:
+            return "conversation lost: the Harness no longer has it."
+        except Refused as error:
+            return f"the Harness did not take the Turn: {error}"
         except SandboxGone as error:
             await trio.sleep(_LOSS_NOTICE)  # the Machine is about to hear that its Workspace is lost
             return f"Turn lost: {error}"
         except (TurnFault, SandboxError) as error:
             return str(error)
-
-    async def _converse(self, http: httpx.AsyncClient, definition: wire.Definition) -> str:
-        try:
-            while True:
-                link = Link(http, self.at.iid)
-                if self.at.offset is None:
-                    await self._admit(link, definition)
-                await self._recover(await self._follow(link))
-        except NoConversation:
-            return "conversation lost: the Harness no longer has it."
-        except Refused as error:
-            return f"the Harness did not take the Turn: {error}"
-        except TurnFault as fault:
-            return str(fault)
 
     def _definition(self) -> wire.Definition:
         agent = self.agent
@@ -191,6 +183,14 @@ class _Turn:
     async def _record(self) -> None:
         await self.host.record(self.at.model_dump(mode="json"), on_exit=self._duty())
 
+    async def _submit(self, definition: wire.Definition) -> wire.Settled:
+        self.host.waits_on("its Harness")
+        async with self.host.services.sandboxes.open_harness(self.at.sandbox) as harness:
+            link = Link(harness.http, self.at.iid)
+            if self.at.offset is None:
+                await self._admit(link, definition)
+            return await self._follow(link, harness)
+
     async def _admit(self, link: Link, definition: wire.Definition) -> None:
         at = self.at
         admission = wire.Admission(
@@ -210,8 +210,8 @@ class _Turn:
             at.kept, at.notices = False, [_conversation_new("the Harness no longer has it"), *at.notices]
             await self._admit(link, definition)
 
-    async def _follow(self, link: Link) -> wire.Settled:
-        at = self.at
+    async def _follow(self, link: Link, harness: Connection) -> wire.Settled:
+        at, gate_wait = self.at, GateWait(harness.would_rest) if harness.would_rest else None
 
         async def read(wait: float) -> None:
             assert at.offset is not None
@@ -230,7 +230,16 @@ class _Turn:
         while at.settled is None:
             if self.overspent:
                 raise self.limits.over_budget()
-            await read(wire.MAX_WAIT)
+            if at.parked:
+                await link.abort(self._submission_id)
+                await read(wire.MAX_WAIT)
+            elif gate_wait is None or not at.picking:
+                await read(wire.MAX_WAIT)
+            elif gate_wait.is_long(self.host.party()):
+                at.parked = True
+                await self._record()
+            else:
+                await read(LOOK_EVERY)
         self.host.catch_up = None
         return at.settled
 
@@ -266,6 +275,9 @@ class _Turn:
         at, error = self.at, settled.error
         if settled.outcome == "completed":
             await self._nudge()
+        elif error is None and at.parked:
+            await self._wait_answer()
+            await self._again("resume", "its Sandbox rested while it waited at a Gate")
         elif error is None:  # its surface was closed for a time, as while the run was in error
             await self._readmit("the run was resumed")
         elif error.type == "runaway" and not (at.rerolled or at.base or self.host.last_pick or self.host.resumed):
@@ -302,17 +314,22 @@ class _Turn:
             await self._readmit("the Harness restarted")
             return
         if not host.at_rest() or (at.picking and pick.get("answered")):
-            host.waits_on("the work that its pick started")
-            while not host.at_rest():
-                await host.wait_saved()
-            if pick := host.last_pick or {}:
-                at.notices = [{"kind": "pick-answer", "pick": pick["event"], "cut": True, "answer": pick.get("answer")}]
+            await self._wait_answer()
             await self._readmit("the Harness restarted")
             return
         exit = await host.services.sandboxes.harness_exit(at.sandbox)
         if exit is not None and exit.reason == "OOMKilled":
             raise TurnFault("memory limit: the Harness was killed for its memory. Give the Workspace a larger Size.")
         raise TurnFault(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
+
+    async def _wait_answer(self) -> None:
+        """Wait for the answer to a pick whose Submission has ended, and keep it for the next."""
+        host, at = self.host, self.at
+        host.waits_on("the work that its pick started")
+        while not host.at_rest():
+            await host.wait_saved()
+        if pick := host.last_pick:
+            at.notices = [{"kind": "pick-answer", "pick": pick["event"], "cut": True, "answer": pick.get("answer")}]
 
     async def _readmit(self, why: str) -> None:
         at = self.at
@@ -323,7 +340,8 @@ class _Turn:
 
     async def _again(self, says: Literal["prompt", "nudge", "wake", "resume"], reason: str) -> None:
         host, at = self.host, self.at
-        at.submission, at.says, at.offset, at.settled, at.picking = at.submission + 1, says, None, None, False
+        at.submission, at.says, at.offset, at.settled = at.submission + 1, says, None, None
+        at.picking = at.parked = False
         host.show(
             "retry", {"child": host.path[-1] if host.path else "root", "attempt": at.submission, "reason": reason}
         )

@@ -152,6 +152,8 @@ class Connection:
 
     http: httpx.AsyncClient
     key: str = ""
+    would_rest: Callable[[float], bool] | None = None
+    """Whether the Sandbox, had it been idle for that many seconds, would now rest. None if resting frees nothing."""
 
 
 class Sandboxes(Protocol):

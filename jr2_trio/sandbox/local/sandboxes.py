@@ -189,7 +189,8 @@ class LocalSandboxes:
             bearer = tokens.harness_bearer(key, name) if service == "harness" else None
             async with client_for(program.address, token=bearer) as http:
                 http.event_hooks = {"request": [restart_if_dead]}
-                yield Connection(http, tokens.effector_key(key, name) if service == "effector" else "")
+                signs_with = tokens.effector_key(key, name) if service == "effector" else ""
+                yield Connection(http, signs_with, None if name is None else site.would_rest)
 
     async def harness_exit(self, name: str | None) -> Exit | None:
         site = self._sites.get(name)

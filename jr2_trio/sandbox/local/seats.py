@@ -29,6 +29,10 @@ class Seats:
     def is_waiting(self, name: str) -> bool:
         return name in self._waiting
 
+    @property
+    def in_demand(self) -> bool:
+        return bool(self._waiting)
+
     async def wait_called(self, name: str) -> None:
         """Return once `name` is out of the line, with a seat or because it left."""
         if ticket := self._waiting.get(name):

@@ -167,6 +167,10 @@ class Site:
             for program in self.programs.values():
                 program.let_go()
 
+    def would_rest(self, idle_seconds: float) -> bool:
+        is_wanted = idle_seconds >= _BETWEEN_STATES and self._around.seats.in_demand
+        return is_wanted or idle_seconds >= seconds(self._around.config().sandbox.rest_after)
+
     def _rest_later(self) -> None:
         self._idle = trio.CancelScope()
         self._around.nursery.start_soon(self._rest, self._idle, name=f"idle {self._name or 'instance'}")
