@@ -1,11 +1,15 @@
+from functools import partial
+
 import pytest
 import trio
 from pydantic import BaseModel
 
-from jr2_trio import Dispatch, Machine
+from jr2_trio import Config, Dispatch, Machine, Secret, open_orchestrator, secret
+from jr2_trio.actors import dispatch
+from tests.counting import until
 from tests.restarts import until_killed
 
-from .one_effect import running
+from .one_effect import Leave, running
 
 
 class Nap(BaseModel):
@@ -63,3 +67,44 @@ async def test_input_that_the_callee_refuses_is_an_outcome(tmp_path, autojump_cl
         assert await jr2.runs(workflow="nap", status=None) == []
     assert (output["outcome"], output["status"]) == ("refused", 400)
     assert "seconds" in output["report"][0]
+
+
+async def test_a_foreign_wait_outlasts_a_restart_of_the_peer(tmp_path, monkeypatch):
+    token, polls, ask = "the-token-of-the-peer", [], dispatch._Foreign._ask
+
+    async def noting(self, order):
+        answer = await ask(self, order)
+        polls.extend([answer["outcome"]] if order.method == "GET" else [])
+        return answer
+
+    monkeypatch.setattr(dispatch._Foreign, "_ask", noting)
+    monkeypatch.setattr(dispatch, "POLL_EVERY", 0.05)
+    monkeypatch.setenv("PEER", token)
+    gated = Machine("gated")
+    waiting = gated.state("waiting")
+    waiting.gate()
+    waiting.on(Leave, to=gated.final("done", output={"left": True}))
+
+    async def peer(port, task_status):
+        with trio.CancelScope() as life:
+            async with (
+                open_orchestrator({"gated": gated}, store=tmp_path / "peer.db") as jr2,
+                trio.open_nursery() as http,
+            ):
+                task_status.started((jr2, await http.start(partial(jr2.serve, token=token, port=port)), life))
+
+    async with trio.open_nursery() as nursery:
+        _, url, life = await nursery.start(peer, 0)
+        caller = running(Dispatch("go", workflow="gated", wait=True, target={"url": url, "token": secret("PEER")}))
+        config = Config(name="test", secrets=[Secret(name="PEER")])
+        async with open_orchestrator({"one": caller}, store=tmp_path / "runs.db", config=config) as jr2:
+            run = await jr2.start("one")
+            await until(lambda: "response" in polls)
+            life.cancel()
+            await until(lambda: "unreachable" in polls and not nursery.child_tasks)
+            again, _, life = await nursery.start(peer, int(url.rpartition(":")[2]))
+            [callee] = await again.runs(status=None)
+            await again.run(callee.run_id).send("waiting", Leave())
+            output = (await run.wait()).output
+        life.cancel()
+    assert output == {"outcome": "settled", "run": callee.run_id, "status": "done", "output": {"left": True}}
