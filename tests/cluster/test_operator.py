@@ -6,9 +6,11 @@ import pytest
 
 from jr2_trio.cluster.backend import verdicts
 from jr2_trio.cluster.errors import ApiError
+from jr2_trio.cluster.operator.admission import forbidden
 from jr2_trio.cluster.operator.definitions import definitions
 from jr2_trio.cluster.operator.pod import pod_for
 from jr2_trio.cluster.operator.status import judged, refused, synced
+from jr2_trio.cluster.resources import SandboxSpec
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.wire.repos import Fetched, Stale
 
@@ -135,3 +137,25 @@ def test_the_definitions_use_only_the_json_schema_that_kubernetes_takes():
     text = json.dumps(definitions())
     assert [word for word in ("$ref", "anyOf", '"null"', "additionalProperties") if word in text] == []
     assert '"podUID"' in text
+
+
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [
+        ({"securityContext": {"privileged": True}}, "container harness.securityContext.privileged"),
+        ({"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}, "capabilities.add"),
+        ({"securityContext": {"seccompProfile": {"type": "Unconfined"}}}, "seccompProfile.type"),
+        ({"readinessProbe": {"httpGet": {"port": 1, "host": "elsewhere"}}}, "httpGet.host"),
+        ({"initContainers": [{"name": "a", "securityContext": {"procMount": "Unmasked"}}]}, "procMount"),
+        ({"sidecars": [{"name": "a", "ports": [{"containerPort": 1, "hostPort": 1}]}]}, "ports.hostPort"),
+        ({"sidecars": [{"name": "a", "volumeMounts": [{"name": "repo-code"}]}]}, "repo-code without readOnly"),
+        ({"sidecars": [{"name": "a", "volumeMounts": "repo-code"}]}, "container a.volumeMounts"),
+        ({"volumes": [{"name": "v", "hostPath": {"path": "/absent"}}]}, "volume v.hostPath"),
+        ({"volumes": [{"name": "v", "persistentVolumeClaim": {}}]}, "persistentVolumeClaim"),
+        ({"volumes": [{"name": "v", "projected": {"sources": [{"serviceAccountToken": {}}]}}]}, "serviceAccountToken"),
+        ({"priorityClassName": "system-node-critical"}, "system-node-critical"),
+    ],
+)
+def test_a_sandbox_may_ask_for_nothing_that_reaches_past_its_pod(spec, named):
+    [excess] = forbidden(SandboxSpec.model_validate({"image": "image", **spec}))
+    assert named in excess

@@ -18,6 +18,7 @@ from jr2_trio.cluster.kube.mirror import Key, Mirror, key_of
 from jr2_trio.cluster.kube.queue import WorkQueue
 from jr2_trio.cluster.kube.views import Pod, Resource, this_second
 from jr2_trio.cluster.operator import status
+from jr2_trio.cluster.operator.admission import forbidden
 from jr2_trio.cluster.operator.pod import asks, pod_for, service_for
 from jr2_trio.cluster.resources import Phase, Repo, Sandbox, SandboxStatus
 
@@ -87,6 +88,11 @@ class Operator:
     async def _create_pod(self, key: Key) -> None:
         found = await self._kube.get(SANDBOX, *key)
         if found is None or (sandbox := Sandbox.model_validate(found)).status.pod_uid:
+            return
+        if excess := forbidden(sandbox.spec):
+            await self._write(
+                sandbox, status.refused(sandbox, f"no Sandbox may have {'; '.join(excess)}", this_second())
+            )
             return
         try:
             pod = Pod.model_validate(

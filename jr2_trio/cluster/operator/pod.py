@@ -20,7 +20,7 @@ def pod_for(sandbox: Sandbox, repos: Mapping[str, Repo]) -> Object:
         "shareProcessNamespace": False,
         "terminationGracePeriodSeconds": 10,
         "initContainers": spec.init_containers,
-        "containers": [_harness(spec), *spec.sidecars],
+        "containers": [harness_container(spec), *spec.sidecars],
         "volumes": [*spec.volumes, *_volumes(sandbox)],
         "nodeSelector": spec.node_selector,
         "tolerations": spec.tolerations,
@@ -59,7 +59,7 @@ def _metadata(sandbox: Sandbox) -> Object:
     }
 
 
-def _harness(spec: SandboxSpec) -> Object:
+def harness_container(spec: SandboxSpec) -> Object:
     mounts = [*spec.volume_mounts, *repo_mounts([repo.key for repo in spec.repos])]
     if spec.shm_size:
         mounts.append({"name": "shm", "mountPath": "/dev/shm"})

@@ -43,10 +43,11 @@ def dated(conditions: Iterable[Condition], before: Conditions, now: datetime) ->
     return tuple(each.model_copy(update={"last_transition_time": since(each)}) for each in conditions)
 
 
-def refused(sandbox: Sandbox, error: ApiError, now: datetime) -> SandboxStatus:
-    """The API server would not create the pod."""
-    reason = "QuotaExceeded" if error.is_over_quota else "PodRefused"
-    conditions = [_false("Scheduled", reason, error.reason), _false("Ready", reason, error.reason)]
+def refused(sandbox: Sandbox, why: ApiError | str, now: datetime) -> SandboxStatus:
+    """The API server would not create the pod, or the operator would not ask it to."""
+    message = why if isinstance(why, str) else why.reason
+    reason = "QuotaExceeded" if isinstance(why, ApiError) and why.is_over_quota else "PodRefused"
+    conditions = [_false("Scheduled", reason, message), _false("Ready", reason, message)]
     return SandboxStatus(conditions=dated(conditions, sandbox.status, now))
 
 

@@ -52,6 +52,12 @@ def test_a_pod_that_the_cluster_refuses_shows_why(jr2, make_sandbox):
     assert "no PriorityClass with name absent" in wait_reason(jr2, "refused", "Scheduled", "PodRefused").message
 
 
+def test_a_sandbox_that_asks_for_privileges_gets_no_pod(jr2, make_sandbox):
+    make_sandbox("greedy", securityContext={"privileged": True})
+    assert "securityContext.privileged" in wait_reason(jr2, "greedy", "Scheduled", "PodRefused").message
+    assert jr2.admin.get(kinds.POD, "live", "greedy") is None
+
+
 def test_a_sandbox_is_reaped_at_its_idle_timeout_unless_its_lease_is_later(jr2, make_sandbox):
     later = stamp(this_second().replace(year=this_second().year + 4))
     make_sandbox("leased", {"annotations": {names.KEEPALIVE: later}}, idleTimeout="1s")
