@@ -5,6 +5,7 @@ import json
 import ssl
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -17,6 +18,7 @@ from jr2_trio.cluster.kube.api import open_context
 from jr2_trio.cluster.kube.kinds import POD
 from jr2_trio.cluster.kube.mirror import Mirror
 from jr2_trio.cluster.kube.queue import WorkQueue
+from jr2_trio.cluster.kube.tunnel import open_stream, proxy_for
 from jr2_trio.cluster.kube.views import Resource
 
 PLUGIN = """
@@ -112,6 +114,39 @@ async def test_a_broken_kubeconfig_is_an_error_that_names_it(text, tmp_path, mon
     with pytest.raises(ClusterUnreachable, match="kubeconfig gives no usable context"):
         async with open_context(None):
             pass
+
+
+@pytest.mark.parametrize(
+    ("server", "proxy", "used"),
+    [
+        ("https://api.example", "ambient.example:3128", "http://ambient.example:3128"),
+        ("https://api.corp.example", "ambient.example:3128", None),
+        ("https://192.0.2.7:6443", "ambient.example:3128", None),
+        ("https://127.0.0.1:6443", "ambient.example:3128", None),
+        ("https://127.0.0.1:6443", "http://stated.example", "http://stated.example"),
+    ],
+)
+def test_the_environments_proxy_is_not_for_loopback_or_the_hosts_that_it_exempts(server, proxy, used, monkeypatch):
+    monkeypatch.setenv("https_proxy", "ambient.example:3128")
+    monkeypatch.setenv("no_proxy", ".corp.example,192.0.2.0/24")
+    assert proxy_for(server, proxy) == used
+
+
+async def test_a_stream_through_a_proxy_signs_in_to_it_and_reports_its_refusal(nursery):
+    async def proxy(stream):
+        head = await stream.receive_some()
+        admitted = head.startswith(b"CONNECT api.example:443 ") and b"Basic bWU6cEBzcw==" in head
+        await stream.send_all(b"HTTP/1.1 %d \r\n\r\n" % (200 if admitted else 407))
+        if admitted:
+            await stream.send_all((await stream.receive_some()).upper())
+
+    [listener] = await nursery.start(partial(trio.serve_tcp, proxy, 0, host="127.0.0.1"))
+    address = f"127.0.0.1:{listener.socket.getsockname()[1]}"
+    async with await open_stream("api.example", 443, f"http://me:p%40ss@{address}") as stream:
+        await stream.send_all(b"through")
+        assert await stream.receive_some() == b"THROUGH"
+    with pytest.raises(OSError, match="its proxy answered 407"):
+        await open_stream("api.example", 443, f"http://{address}")
 
 
 def item(name, version, note=""):

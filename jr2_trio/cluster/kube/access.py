@@ -3,11 +3,12 @@
 import os
 import ssl
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
 from jr2_trio.cluster.errors import ClusterUnreachable
+from jr2_trio.cluster.kube.tunnel import proxy_for
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -20,7 +21,7 @@ class Access:
     authorization: Callable[[bool], str | None]
     """The header for one request; the argument says that the last one was refused. It may block."""
     server_name: str | None = None
-    proxy: str | None = None
+    proxy: str | None = field(default=None, repr=False)
 
 
 def own_namespace() -> str:
@@ -50,6 +51,7 @@ def kubeconfig_access(context: str | None) -> Access:
         tls = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
         if loaded.cert_file:
             tls.load_cert_chain(loaded.cert_file, loaded.key_file)
+        proxy = proxy_for(loaded.host, loaded.proxy)
     except Exception as error:  # The library checks no shapes, so a malformed file can raise anything.
         raise ClusterUnreachable(
             f"cannot reach the cluster: {path} gives no usable context ({error}). "
@@ -66,4 +68,4 @@ def kubeconfig_access(context: str | None) -> Access:
         header: str | None = loaded.get_api_key_with_prefix("BearerToken", alias="authorization")
         return header
 
-    return Access(name, loaded.host, tls, authorization, loaded.tls_server_name, loaded.proxy)
+    return Access(name, loaded.host, tls, authorization, loaded.tls_server_name, proxy)

@@ -49,14 +49,22 @@ class Kube:
                 return found
 
     async def apply(
-        self, kind: Kind, namespace: str | None, body: Object, *, manager: str = "jr2", subresource: str = ""
+        self,
+        kind: Kind,
+        namespace: str | None,
+        body: Object,
+        *,
+        manager: str = "jr2",
+        subresource: str = "",
+        dry_run: bool = False,
     ) -> Object:
         """Server-side apply: `manager` comes to own exactly the fields in `body`."""
         return await self.call(
             "PATCH",
             kind.path(namespace, body["metadata"]["name"], subresource),
             body,
-            query={"fieldManager": manager, "force": "true", "fieldValidation": "Strict"},
+            query={"fieldManager": manager, "force": "true", "fieldValidation": "Strict"}
+            | ({"dryRun": "All"} if dry_run else {}),
             content_type="application/apply-patch+yaml",
         )
 

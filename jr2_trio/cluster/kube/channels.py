@@ -24,6 +24,7 @@ from trio_websocket import (
 from jr2_trio.cluster.errors import ApiError, ClusterError
 from jr2_trio.cluster.kube.api import Kube, refusal_reason
 from jr2_trio.cluster.kube.kinds import POD
+from jr2_trio.cluster.kube.tunnel import open_stream
 
 log = logging.getLogger(__name__)
 
@@ -55,14 +56,12 @@ async def sole_error_nursery() -> AsyncIterator[trio.Nursery]:
 @asynccontextmanager
 async def _open_socket(kube: Kube, path: str, query: str, protocol: str) -> AsyncIterator[WebSocketConnection]:
     access, server = kube.access, httpx.URL(kube.access.server)
-    if access.proxy:
-        raise kube.unreachable("exec and port-forward cannot use its proxy. Reach the Orchestrator by --url.")
     headers = [(name.encode(), value.encode()) for name, value in (await kube.headers()).items()]
     secure = server.scheme == "https"
     stream: trio.SocketStream | trio.SSLStream[trio.SocketStream]
     try:
         with trio.fail_after(_HANDSHAKE_SECONDS):
-            stream = await trio.open_tcp_stream(server.host, server.port or (443 if secure else 80))
+            stream = await open_stream(server.host, server.port or (443 if secure else 80), access.proxy)
     except (OSError, trio.TooSlowError) as error:
         raise kube.unreachable(str(error) or "the connection timed out") from None
     if secure:
