@@ -4,8 +4,12 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from jr2_harness.disk import sync
 from jr2_trio.assembly.folder import AssemblyFolder
@@ -16,12 +20,19 @@ from jr2_trio.store.schema import APPLICATION_ID
 from jr2_trio.wire.errors import Jr2Error
 
 from .address import live_address
-from .terminal import say
+from .terminal import UsageError, say
 
 _TRIES = 3
 
 
-def backup(folder: Path, /, *, state: Path | None = None) -> None:
+def backup(
+    folder: Path,
+    /,
+    *,
+    state: Path | None = None,
+    context: str | None = None,
+    namespace: Annotated[str | None, Parameter(alias="-n")] = None,
+) -> None:
     """Copy the Orchestrator's state, even while it runs.
 
     The copy has the store as it was at one instant, the code that its runs need, and the kept Charts. It has no
@@ -34,22 +45,45 @@ def backup(folder: Path, /, *, state: Path | None = None) -> None:
         The folder to make. It appears only once it is whole.
     state
         The folder that was given to `jr2 serve --state`, or the store file of a program that embeds jr2.
+    context
+        Copy the Orchestrator that is deployed to this kube context, and not the one on this machine.
+    namespace
+        Copy the one that is deployed to this namespace.
     """
+    if state and (context or namespace):
+        raise UsageError("--state is a folder on this machine, so it cannot go with --context or --namespace")
+    if os.path.lexists(folder):
+        raise Jr2Error(f"{folder} exists already. Name a new folder; a backup overwrites nothing")
+    runs = _from_cluster(folder, context, namespace) if context or namespace else _from_here(folder, state)
+    say(f"Copied {runs:,} {'run' if runs == 1 else 'runs'} to {folder}")
+
+
+def _from_cluster(folder: Path, context: str | None, namespace: str | None) -> int:
+    import trio
+
+    from jr2_trio.cluster.state_copy import copy_state
+
+    from .workspaces import Where
+
+    namespace, context = Where(context=context, namespace=namespace).cluster()
+    with _partial(folder) as copy:
+        trio.run(copy_state, namespace, context, copy, say)
+        runs, _ = _contents(copy / STORE_FILE)
+        _put_in_place(copy, folder)
+    return runs
+
+
+def _from_here(folder: Path, state: Path | None) -> int:
     if state is None:
         root = find_instance()
         state = Path(address.state) if (address := live_address(root)) else root / ".jr2"
     store = state if state.is_file() else state / STORE_FILE
     if not store.is_file():
-        raise Jr2Error(f"there is no store at {store}. Name the Orchestrator's state folder with --state")
-    if os.path.lexists(folder):
-        raise Jr2Error(f"{folder} exists already. Name a new folder; a backup overwrites nothing")
-    folder.parent.mkdir(parents=True, exist_ok=True)
+        raise Jr2Error(f"there is no store at {store}. Name a state folder with --state, or a deployment with -n")
     for tries_left in reversed(range(_TRIES)):
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.partial-", dir=folder.parent) as scratch:
-            copy = Path(scratch, "state")
-            (copy / STATE_MARKER).parent.mkdir(parents=True)
+        with _partial(folder) as copy:
+            (copy / STATE_MARKER).parent.mkdir()
             (copy / STATE_MARKER).touch()
-            copy.chmod(0o700)
             runs, held = _copy_store(store, copy / store.name)
             missing = set() if state.is_file() else _copy_code(state, copy, held)
             if missing and tries_left:  # a publish has collected one since the store was copied
@@ -58,22 +92,35 @@ def backup(folder: Path, /, *, state: Path | None = None) -> None:
             break
     for hash in sorted(missing):
         say(f"warning: the Assembly {hash} is missing from {state}, so its runs would be restored as drifted")
-    say(f"Copied {runs:,} {'run' if runs == 1 else 'runs'} to {folder}")
+    return runs
+
+
+@contextmanager
+def _partial(folder: Path) -> Iterator[Path]:
+    """An empty, private folder on the same disk."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.partial-", dir=folder.parent) as scratch:
+        (copy := Path(scratch, "state")).mkdir(0o700)
+        yield copy
 
 
 def _copy_store(store: Path, copy: Path) -> tuple[int, set[str]]:
-    """How many runs the copy has, and the Assemblies that they hold."""
     copy.touch(0o600)
     try:
         with closing(sqlite3.connect(f"{store.resolve().as_uri()}?mode=ro", uri=True)) as live:
             if live.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
                 raise Jr2Error(f"{store} is not a jr2 store")
             live.execute("VACUUM INTO ?", (str(copy),))
-        with closing(sqlite3.connect(copy)) as db:
-            (runs,) = db.execute("SELECT count(*) FROM runs").fetchone()
-            return runs, {assembly for assembly, _, _ in reads.assembly_holders(db)}
+        return _contents(copy)
     except sqlite3.Error as error:
         raise Jr2Error(f"{store} cannot be copied: {error}. No backup was made") from None
+
+
+def _contents(store: Path) -> tuple[int, set[str]]:
+    """How many runs it has, and the Assemblies that they hold."""
+    with closing(sqlite3.connect(store)) as db:
+        (runs,) = db.execute("SELECT count(*) FROM runs").fetchone()
+        return runs, {assembly for assembly, _, _ in reads.assembly_holders(db)}
 
 
 def _copy_code(state: Path, copy: Path, held: set[str]) -> set[str]:

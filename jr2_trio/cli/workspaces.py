@@ -174,8 +174,10 @@ async def print_log(workspace: str, *, follow: bool, where: Where) -> None:
     """What a Workspace's programs have printed. With `follow`, until the Workspace is gone."""
     name = await _name_of(workspace, where)
     if (state := where.local_state()) is None:
-        namespace, _ = where.cluster()
-        raise Jr2Error(f"a pod's log is read with `kubectl logs -n {namespace} {name} --all-containers`")
+        from jr2_trio.cluster.sandbox_verbs import show_log
+
+        await show_log(*where.cluster(), name, show, follow=follow)
+        return
     folder = folder_of(state, name)
     offsets = dict.fromkeys(("custodian", "effector", "harness"), 0)
     while True:

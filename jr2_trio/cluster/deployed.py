@@ -41,7 +41,7 @@ async def open_deployed(namespace: str, context: str | None = None) -> AsyncIter
         with within_patience():
             kube = await stack.enter_async_context(open_context(context))
             secret = await instance_secret(kube, namespace)
-            await _orchestrator_pod(kube, namespace)
+            await orchestrator_pod(kube, namespace)
         url = await stack.enter_async_context(open_orchestrator_url(kube, namespace))
         yield Deployed(kube.access.context, namespace, url, secret["JR2_INSTANCE_TOKEN"].decode())
 
@@ -64,7 +64,7 @@ async def deployed_versions(namespace: str, context: str | None = None) -> Deplo
 @asynccontextmanager
 async def open_orchestrator_url(kube: Kube, namespace: str) -> AsyncIterator[str]:
     async with open_port_forward(
-        kube, namespace, lambda: _orchestrator_pod(kube, namespace), names.ORCHESTRATOR_PORT
+        kube, namespace, lambda: orchestrator_pod(kube, namespace), names.ORCHESTRATOR_PORT
     ) as port:
         yield f"http://127.0.0.1:{port}"
 
@@ -97,7 +97,7 @@ def within_patience() -> Iterator[None]:
     raise ClusterUnreachable(f"cannot reach the cluster: it gave no answer in {PATIENCE} s.")
 
 
-async def _orchestrator_pod(kube: Kube, namespace: str) -> str:
+async def orchestrator_pod(kube: Kube, namespace: str) -> str:
     for pod in await pods_of(kube, namespace, names.ORCHESTRATOR):
         if pod.ready:
             return pod.metadata.name

@@ -44,6 +44,9 @@ ASKED = "jr2.dev/asked-"
 REPO_VOLUME = "repo-"
 """With a Repo's key appended: the pod volume that mounts its cache."""
 
+STATE_FOLDER = "/var/lib/jr2/state"
+"""In the Orchestrator's pod, on its volume."""
+
 
 def cache_folder(namespace: str) -> str:
     """Where each node keeps one Instance's Repo caches."""

@@ -1,16 +1,16 @@
-"""The cluster's halves of `jr2 ls`, `jr2 rm` and `jr2 ssh`. They need kube access, and no Orchestrator."""
+"""The cluster's halves of `jr2 ls`, `logs`, `rm` and `ssh`. They need kube access, and no Orchestrator."""
 
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import trio
 
 from jr2_trio.cluster.backend.record import info_of
 from jr2_trio.cluster.deployed import instance_secret, within_patience
-from jr2_trio.cluster.errors import ClusterError
+from jr2_trio.cluster.errors import ApiError, ClusterError
 from jr2_trio.cluster.kube.api import Kube, open_context
 from jr2_trio.cluster.kube.channels import Channel, execute
 from jr2_trio.cluster.kube.kinds import POD, SANDBOX
@@ -36,18 +36,39 @@ async def remove_sandbox(namespace: str, context: str | None, name: str) -> None
         await kube.delete(SANDBOX, namespace, name)
 
 
-async def sandbox_log(namespace: str, context: str | None, name: str) -> list[str]:
+async def show_log(
+    namespace: str, context: str | None, name: str, show: Callable[[str], None], *, follow: bool
+) -> None:
     """The lines of all of a Sandbox's containers, in the order in which they were written."""
-    lines = []
+    shown: dict[str, str] = {}
     async with open_context(context) as kube:
         await _find(kube, namespace, name)
-        pod = await kube.get(POD, namespace, name)
-        for container in Pod.model_validate(pod).status.containers if pod else ():
-            if container.last_exit or not container.state.waiting:
-                log = await kube.logs(namespace, name, container=container.name, timestamps="true")
-                stamped = (line.partition(" ") for line in log.split("\n") if line)
-                lines += [(moment, f"{container.name}: {text}") for moment, _, text in stamped]
-    return [text for _, text in sorted(lines, key=lambda line: line[0])]
+        while True:
+            for moment, container, text in await _lines_after(kube, namespace, name, shown):
+                shown[container] = moment
+                show(f"{container}: {text}")
+            if not (follow and await kube.get(SANDBOX, namespace, name)):
+                return
+            await trio.sleep(1)
+
+
+async def _lines_after(kube: Kube, namespace: str, name: str, shown: dict[str, str]) -> list[tuple[str, str, str]]:
+    """Each with its time and its container. The kubelet's times are of one width, so they sort as text."""
+    lines, pod = [], await kube.get(POD, namespace, name)
+    for container in Pod.model_validate(pod).status.containers if pod else ():
+        last = shown.get(container.name, "")
+        query = {"container": container.name, "timestamps": "true"} | ({"sinceTime": last} if last else {})
+        try:
+            log = await kube.logs(namespace, name, **query)
+        except ApiError as error:
+            if error.status in (400, 404):  # It has not started, or has just gone.
+                continue
+            raise
+        stamped = (line.partition(" ") for line in log.split("\n"))
+        lines += [
+            (moment, container.name, text) for moment, _, text in stamped if moment[:1].isdigit() and moment > last
+        ]
+    return sorted(lines, key=lambda line: line[0])
 
 
 async def shell(namespace: str, context: str | None, name: str, argv: Sequence[str] = ()) -> int:

@@ -127,6 +127,10 @@ class TestOneSandboxFromAFullQuotaToItsLoss:
             == f"0: {git(origin, 'rev-parse', 'main')}".strip()
         )
 
+    def test_logs_shows_what_each_container_printed(self, jr2, world, bench):
+        bench.sh(f"git ls-remote {world.api.url}/unlisted")
+        assert "custodian: " in jr2.cli("logs", bench.name).stdout
+
     def test_ssh_pipes_its_streams_and_gives_the_exit_code(self, jr2, bench):
         done = jr2.cli("ssh", bench.run[:8], "--", "sh", "-c", "tr a-z A-Z; pwd >&2; exit 3", stdin="typed")
         assert (done.returncode, done.stdout, done.stderr.splitlines()[-1]) == (3, "TYPED", "/work")
