@@ -1,5 +1,6 @@
 """`jr2 build`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from cyclopts import Parameter
 
 from jr2_trio.wire.errors import LoadError
 
-from .terminal import result, say
+from .terminal import UsageError, result, say
 
 
 async def build(
@@ -19,7 +20,8 @@ async def build(
 ) -> None:
     """Build and push the Instance's images, and write its manifests. It needs no cluster and applies nothing.
 
-    The manifests hold no Secret, so they can be committed. The files and the images go to stdout as JSON.
+    The files have your own manifests/ too, but no Secret, so they can be committed. Their names and the images go
+    to stdout as JSON.
 
     Parameters
     ----------
@@ -33,21 +35,28 @@ async def build(
         The namespace to write into the manifests; by default, the Instance's name.
     """
     from jr2_trio.assembly.instance import find_instance
+    from jr2_trio.cluster.converge.fitness import refuse_reserved
     from jr2_trio.cluster.converge.imaging import prepare_images
     from jr2_trio.cluster.converge.needs import Needs
-    from jr2_trio.cluster.converge.rendering import render
+    from jr2_trio.cluster.converge.rendering import committable, render
     from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, Delivery
 
     from .check import check_instance
 
     root = find_instance()
+    if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(root / "manifests")):  # noqa: ASYNC240
+        raise UsageError(
+            "--out: manifests/ is for your own objects, and `jr2 up` applies them all. Name another folder"
+        )
     checked = check_instance(root)
     needs, cluster = Needs(root, checked.config, checked.charts), checked.config.cluster
     needs.refuse_what_cannot_run()
+    refuse_reserved(namespace := namespace or checked.config.name)
+    manifests = committable(root, namespace, say)
     if cluster.registry is None and not no_push:
         raise LoadError('There is nowhere to push to. Set cluster=Cluster(registry="host/path"), or pass --no-push.')
     platforms = sorted(set(cluster.platforms)) or [USUAL_PLATFORM]
     delivery = Delivery(cluster.registry, None, platforms, say, force=force, build_only=no_push)
     images = await prepare_images(needs, delivery, None)
-    files = render(needs, namespace or checked.config.name, images, out)
+    files = render(needs, namespace, images, manifests, out)
     result({"manifests": files, "images": images.by_role()})

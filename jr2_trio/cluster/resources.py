@@ -54,6 +54,10 @@ class SandboxSpec(View):
     repos: tuple[MountedRepo, ...] = ()
     idle_timeout: Duration | None = None
 
+    @property
+    def images(self) -> set[str]:
+        return {self.image, *(str(each.get("image")) for each in (*self.init_containers, *self.sidecars))}
+
 
 class Program(View):
     restart_count: int = 0

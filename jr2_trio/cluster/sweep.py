@@ -66,7 +66,8 @@ async def _roots(kube: Kube) -> set[str]:
     for namespace in {names.SYSTEM_NAMESPACE, *(each["metadata"]["name"] for each in instances)}:
         if found := await kube.get(CONFIG_MAP, namespace, names.IMAGE_MAP):
             roots.update(ImageMap.of(found).by_role().values())
-        roots.update(each["spec"]["image"] for each in await kube.items(SANDBOX, namespace))
+        for sandbox in await kube.items(SANDBOX, namespace):  # One that waits for quota has no pod yet.
+            roots |= Sandbox.model_validate(sandbox).spec.images
         for pod in await kube.items(POD, namespace):
             roots |= Pod.model_validate(pod).images
     return set(map(_plain, roots))

@@ -17,21 +17,28 @@ from jr2_trio.cluster.converge import ssh_keys
 from jr2_trio.cluster.converge.applying import with_revision
 from jr2_trio.cluster.converge.diagnosis import hints
 from jr2_trio.cluster.converge.dialogue import Declined, Dialogue
-from jr2_trio.cluster.converge.fitness import refuse_old
+from jr2_trio.cluster.converge.fitness import refuse_foreign_operator, refuse_old, refuse_reserved
 from jr2_trio.cluster.converge.instance import instance_objects
 from jr2_trio.cluster.converge.needs import Needs
 from jr2_trio.cluster.converge.nodes import Node, placement_warnings, platforms_of
 from jr2_trio.cluster.converge.preflight import judge
+from jr2_trio.cluster.converge.rendering import committable
+from jr2_trio.cluster.converge.rollout import is_rolled_out
+from jr2_trio.cluster.converge.system import operator_objects
 from jr2_trio.cluster.converge.up import is_newer
 from jr2_trio.cluster.converge.user_manifests import user_manifests
 from jr2_trio.cluster.converge.values import Values
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.images.map import ImageMap
 from jr2_trio.cluster.kube.secrets import secret_values
+from jr2_trio.cluster.operator.admission import forbidden
+from jr2_trio.cluster.resources import SandboxSpec
 from jr2_trio.sandbox.port import SandboxError, Size
 from jr2_trio.sandbox.specs import sandbox_spec
 from jr2_trio.wire.errors import LoadError
 from tests.needs import need_tool
+
+from .objects import pod
 
 CANARIES = {"ANTHROPIC_API_KEY": "canary-model", "HELD": "canary-held", "DEPLOY": "canary-deploy", "GIT": "canary-git"}
 CONFIG = Config(
@@ -101,6 +108,13 @@ def test_each_secret_reaches_only_the_container_that_uses_it(tmp_path):
     assert "canary" not in json.dumps(
         [sandbox, composition.settings("app", b"key"), instance_objects(needs, "app", IMAGES)]
     )
+
+
+def test_the_operator_admits_the_fullest_sandbox_and_a_sweep_sees_all_its_images(tmp_path):
+    needs = everything(tmp_path, image="file:images/tools", user="visitor", effector_image="pusher")
+    spec = SandboxSpec.model_validate(composed(needs).resource_spec("settings"))
+    assert forbidden(spec) == []
+    assert spec.images == {"built", "kit", "visitor", "pusher"}
 
 
 def test_what_was_minted_is_kept_and_only_a_changed_value_replaces_the_pod_that_reads_it(tmp_path, monkeypatch):
@@ -263,6 +277,41 @@ def test_kubernetes_must_be_1_30_and_the_operator_is_never_downgraded():
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize("namespace", ["default", "kube-system", "jr2-system"])
+def test_a_namespace_that_down_must_never_empty_is_not_taken(namespace):
+    with pytest.raises(ClusterError, match="Name another with -n"):
+        refuse_reserved(namespace)
+
+
+def test_another_jr2s_operator_and_image_map_are_not_taken_for_ours():
+    *_, operator = operator_objects("kit", "class")
+    refuse_foreign_operator(operator)
+    operator["spec"]["template"]["spec"]["containers"][0]["command"] = ["/manager"]
+    with pytest.raises(ClusterError, match="cannot share a cluster"):
+        refuse_foreign_operator(operator)
+    with pytest.raises(ClusterError, match='jr2-images in namespace "app" is not as'):
+        ImageMap.of({"metadata": {"namespace": "app"}, "data": {"sandbox": "{"}})
+
+
+@pytest.mark.parametrize(("updated", "done"), [(1, False), (2, True)])
+def test_a_rollout_waits_for_each_node_that_is_wanted_and_for_no_other(updated, done):
+    status = {"observedGeneration": 1, "desiredNumberScheduled": 2, "numberReady": 2, "updatedNumberScheduled": updated}
+    live = {"kind": "DaemonSet", "metadata": {"generation": 1}, "status": status}
+    assert is_rolled_out(live, [pod(), pod(), pod({}, node="down")]) is done
+
+
+def test_build_places_the_users_manifests_and_leaves_out_their_secrets(tmp_path):
+    (tmp_path / "manifests").mkdir()
+    (tmp_path / "manifests" / "a.yaml").write_text(
+        "{apiVersion: v1, kind: Service, metadata: {name: here}}\n---\n"
+        "{apiVersion: v1, kind: Service, metadata: {name: there, namespace: other}}\n---\n"
+        "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: canary}}"
+    )
+    said = []
+    assert [body["metadata"]["namespace"] for body in committable(tmp_path, "app", said.append)] == ["app", "other"]
+    assert "the Secret login from manifests/ is left out" in said[0]
 
 
 def test_a_hint_names_the_image_and_the_nodes_platforms():

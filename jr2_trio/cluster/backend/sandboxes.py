@@ -80,7 +80,7 @@ class ClusterSandboxes:
             try:
                 await patiently(lambda: self._write(spec))
                 break
-            except (ApiError, LoadError) as error:
+            except (ClusterError, LoadError) as error:
                 if not (isinstance(error, ApiError) and error.is_over_quota):
                     raise SandboxError(str(error)) from None
                 await on_wait(Wait("quota", error.reason))

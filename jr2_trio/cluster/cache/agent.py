@@ -12,8 +12,9 @@ import trio
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names
 from jr2_trio.cluster.cache.plan import Job, next_job, retry_pause
+from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
-from jr2_trio.cluster.kube.kinds import POD, REPO, SECRET
+from jr2_trio.cluster.kube.kinds import POD, REPO, SECRET, Object
 from jr2_trio.cluster.kube.mirror import Mirror
 from jr2_trio.cluster.kube.queue import WorkQueue
 from jr2_trio.cluster.kube.secrets import secret_values
@@ -64,7 +65,19 @@ class CacheAgent:
                 for entry in await trio.Path(self._folder).iterdir():
                     if await entry.is_dir():
                         self._queue.wake(entry.name)
+                try:
+                    await self._withdraw_for_absent_nodes()
+                except ClusterError as error:
+                    log.warning("%s", error)
                 await trio.sleep(_SWEEP_SECONDS)
+
+    async def _withdraw_for_absent_nodes(self) -> None:
+        """A node that leaves says nothing, and its reports would pile up. An agent that is back repeats its own."""
+        agents = await self._kube.items(POD, self._namespace, labelSelector=f"{names.APP_LABEL}={names.CACHE_AGENT}")
+        staffed = {self._node, *(agent["spec"].get("nodeName") for agent in agents)}
+        for repo in list(self._repos.items.values()):
+            for node in {report.node for report in repo.status.nodes} - staffed:
+                await self._write_as(node, REPO.new(repo.metadata.name))
 
     def _on_repo(self, before: Repo | None, after: Repo | None) -> None:
         if repo := after or before:
@@ -147,9 +160,11 @@ class CacheAgent:
 
     async def _publish(self, repo: Repo, report: NodeCache) -> None:
         if report != repo.status.on(self._node):
-            body = REPO.new(repo.metadata.name, status={"nodes": [report.wire()]})
-            manager = f"{names.CACHE_AGENT}-{self._node}"[:128]
-            await self._kube.apply(REPO, self._namespace, body, manager=manager, subresource="status")
+            await self._write_as(self._node, REPO.new(repo.metadata.name, status={"nodes": [report.wire()]}))
+
+    async def _write_as(self, node: str, body: Object) -> None:
+        manager = f"{names.CACHE_AGENT}-{node}"[:128]
+        await self._kube.apply(REPO, self._namespace, body, manager=manager, subresource="status")
 
     async def _repack(self, key: str) -> None:
         try:

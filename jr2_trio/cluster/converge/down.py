@@ -5,6 +5,7 @@ from collections.abc import Callable
 import trio
 
 from jr2_trio.cluster import names
+from jr2_trio.cluster.converge.fitness import refuse_foreign_operator
 from jr2_trio.cluster.converge.system import operator_objects, priority_classes
 from jr2_trio.cluster.deployed import within_patience
 from jr2_trio.cluster.errors import ClusterError, NotDeployed
@@ -55,6 +56,7 @@ async def take_down(
     losses = [f'namespace "{namespace}", with all its runs and Workspaces'] if found else []
     if everything:
         await _refuse_if_shared(kube, namespace)
+        refuse_foreign_operator(await kube.get(DEPLOYMENT, names.SYSTEM_NAMESPACE, names.OPERATOR))
         shared = [*operator_objects("", ""), *priority_classes()]
         doomed += [(kind, body["metadata"]["name"]) for body in shared if not (kind := known_kind(body)).namespaced]
         losses.append("the operator")

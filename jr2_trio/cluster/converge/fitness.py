@@ -1,5 +1,6 @@
 """Whether this cluster, and the places that the Instance calls, will do. Each check changes nothing."""
 
+import json
 import re
 from collections.abc import Callable
 from urllib.parse import quote
@@ -10,10 +11,11 @@ import trio
 from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.authoring.dispatch import Dispatch
 from jr2_trio.cluster import names
+from jr2_trio.cluster.converge.instance import STATE_CLAIM, state_claim
 from jr2_trio.cluster.converge.needs import Needs
 from jr2_trio.cluster.errors import ApiError, ClusterError
 from jr2_trio.cluster.kube.api import Kube
-from jr2_trio.cluster.kube.kinds import POD, PRIORITY_CLASS, SANDBOX
+from jr2_trio.cluster.kube.kinds import POD, PRIORITY_CLASS, SANDBOX, VOLUME_CLAIM, Object
 
 OLDEST = (1, 30)
 
@@ -24,6 +26,39 @@ def refuse_old(version: str) -> None:
     """`version` is the server's `gitVersion`, such as `v1.31.2-eks-7f9249a`."""
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         raise ClusterError(f"This cluster runs Kubernetes {version}. jr2 needs {OLDEST[0]}.{OLDEST[1]} or newer.")
+
+
+def refuse_reserved(namespace: str) -> None:
+    if namespace in ("default", names.SYSTEM_NAMESPACE) or namespace.startswith("kube-"):
+        owner = "the operator's" if namespace == names.SYSTEM_NAMESPACE else "Kubernetes' own"
+        raise ClusterError(
+            f'Namespace "{namespace}" is {owner}, and an Instance needs one to itself. Name another with -n.'
+        )
+
+
+def refuse_foreign_operator(deployment: Object | None) -> None:
+    """The jr2 that is written in TypeScript gives its operator and its definitions the same names as this one."""
+    if deployment and "jr2_trio" not in json.dumps(deployment["spec"]["template"]["spec"]["containers"]):
+        raise ClusterError(
+            f"The operator in {names.SYSTEM_NAMESPACE} is not jr2-trio's, and the two cannot share a cluster. "
+            "Remove it with the `jr2 down --all` of the jr2 that installed it, or name another cluster with --context."
+        )
+
+
+async def check_claim(kube: Kube, needs: Needs, namespace: str) -> None:
+    """Dry-run any change to the Orchestrator's volume, since few are allowed."""
+    if (found := await kube.get(VOLUME_CLAIM, namespace, STATE_CLAIM)) is None:
+        return
+    try:
+        await kube.apply(VOLUME_CLAIM, namespace, state_claim(needs), dry_run=True)
+    except ApiError as error:
+        if error.status not in (403, 422):
+            raise
+        size, kind = found["spec"]["resources"]["requests"]["storage"], found["spec"].get("storageClassName")
+        raise ClusterError(
+            f"The volume {STATE_CLAIM} cannot be changed so: {error.reason.splitlines()[0]}\n"
+            f"  To keep it as it is, set Cluster(storage={size!r}, storage_class={kind!r})."
+        ) from None
 
 
 async def check_prerequisites(kube: Kube, needs: Needs) -> None:

@@ -65,6 +65,10 @@ def _only_from_orchestrator(name: str, label: str, value: str) -> Object:
     return NETWORK_POLICY.new(name, spec=spec)
 
 
+def state_claim(needs: Needs) -> Object:
+    return VOLUME_CLAIM.new(STATE_CLAIM, spec=_claim(needs, needs.config.cluster.storage))
+
+
 def _claim(needs: Needs, size: str) -> Object:
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
     return stated(spec | {"storageClassName": needs.config.cluster.storage_class})
@@ -72,7 +76,7 @@ def _claim(needs: Needs, size: str) -> Object:
 
 def _orchestrator(needs: Needs, namespace: str, image: str) -> list[Object]:
     port = names.ORCHESTRATOR_PORT
-    serve = ["serve", "--in-cluster", "--host", "0.0.0.0", "--port", str(port), "--state", "/var/lib/jr2/state"]
+    serve = ["serve", "--in-cluster", "--host", "0.0.0.0", "--port", str(port), "--state", names.STATE_FOLDER]
     container = kit_container(
         "orchestrator",
         image,
@@ -96,7 +100,7 @@ def _orchestrator(needs: Needs, namespace: str, image: str) -> list[Object]:
     }
     return [
         *account(names.ORCHESTRATOR, namespace, _ORCHESTRATOR_RULES),
-        VOLUME_CLAIM.new(STATE_CLAIM, spec=_claim(needs, needs.config.cluster.storage)),
+        state_claim(needs),
         service(names.ORCHESTRATOR, port),
         sole_deployment(names.ORCHESTRATOR, pod),
     ]

@@ -65,7 +65,7 @@ async def wait_rolled_out(kube: Kube, body: Object, limit: float, say: Callable[
                 raise ClusterError(f"{kind.name} {name} was deleted while it rolled out. Run `jr2 up` again.")
             pods = await pods_of(kube, namespace, name)
             current = [pod for pod in pods if pod.metadata.annotations.get(names.REVISION) == revision]
-            if _is_done(live, pods, current):
+            if is_rolled_out(live, current):
                 return _verify_images(name, template, current)
             if progress.is_hopeless(current):
                 outcome = "cannot start"
@@ -74,11 +74,14 @@ async def wait_rolled_out(kube: Kube, body: Object, limit: float, say: Callable[
     raise ClusterError(f"{kind.name} {name} {outcome}.\n{await diagnose(kube, namespace, name, pods)}")
 
 
-def _is_done(live: Object, pods: Sequence[Pod], current: Sequence[Pod]) -> bool:
+def is_rolled_out(live: Object, current: Sequence[Pod]) -> bool:
+    """Other pods do not count: one on a node that is down, or has since been tainted, may stay for good."""
     status = live.get("status", {})
-    wanted = status.get("desiredNumberScheduled") if live["kind"] == DAEMON_SET.name else 1
-    observed = status.get("observedGeneration", 0) >= live["metadata"]["generation"]
-    return bool(observed and len(pods) == sum(pod.ready for pod in current) == wanted)
+    ready, wanted = sum(pod.ready for pod in current), 1
+    if live["kind"] == DAEMON_SET.name:
+        wanted = status.get("desiredNumberScheduled", 0)
+        ready = min(ready, status.get("numberReady", 0), status.get("updatedNumberScheduled", 0))
+    return bool(status.get("observedGeneration", 0) >= live["metadata"]["generation"] and ready >= wanted)
 
 
 def _verify_images(name: str, template: Object, pods: Sequence[Pod]) -> None:

@@ -36,6 +36,7 @@ from jr2_trio.cluster.kube import kinds
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import Object
 from jr2_trio.cluster.kube.secrets import secret, secret_values
+from jr2_trio.cluster.resources import Sandbox
 from jr2_trio.cluster.sweep import sweep_images
 from jr2_trio.sandbox.specs import size_of
 from jr2_trio.wire.errors import Jr2Error, Refused
@@ -69,11 +70,15 @@ class Up:
     async def run(self) -> None:
         kube, needs, say = self.kube, self.needs, self.dialogue.say
         needs.refuse_what_cannot_run()
+        fitness.refuse_reserved(self.namespace)
         manifests = user_manifests(needs.root)
         with within_patience():
             fitness.refuse_old((await kube.call("GET", "/version"))["gitVersion"])
         await fitness.check_prerequisites(kube, needs)
+        operator = await kube.get(kinds.DEPLOYMENT, names.SYSTEM_NAMESPACE, names.OPERATOR)
+        fitness.refuse_foreign_operator(operator)
         await self._claim_namespace()
+        await fitness.check_claim(kube, needs, self.namespace)
         before = await read_image_map(kube, self.namespace)
         images = await prepare_images(needs, await self._delivery(), before)
         for body in manifests:
@@ -112,8 +117,6 @@ class Up:
         name, instance = self.namespace, self.needs.config.name
         found = await self.kube.get(kinds.NAMESPACE, None, name)
         owner = instance_of(found) if found else None
-        if name == names.SYSTEM_NAMESPACE:
-            raise ClusterError(f'Namespace "{name}" is the operator\'s. Name another with -n.')
         if found and found["metadata"].get("deletionTimestamp"):
             raise ClusterError(f'Namespace "{name}" is being deleted. Try again once it is gone.')
         if owner is None:
@@ -193,8 +196,7 @@ class Up:
     async def _list_outdated_sandboxes(self, images: ImageMap) -> None:
         current = set(images.by_role().values())
         for sandbox in await self._sandboxes():
-            spec = sandbox["spec"]
-            refs = {spec["image"], *(sidecar["image"] for sidecar in spec.get("sidecars", ()))}
+            refs = Sandbox.model_validate(sandbox).spec.images
             if old := sorted(ref for ref in refs - current if "/jr2-" in ref):
                 self.dialogue.say(f"{sandbox['metadata']['name']} keeps {', '.join(old)} until it ends")
 

@@ -4,6 +4,7 @@ import json
 from pathlib import PurePath
 
 from jr2_trio.cluster import names
+from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import CONFIG_MAP, Object
 from jr2_trio.cluster.kube.views import View
@@ -42,7 +43,13 @@ class ImageMap(View):
     @classmethod
     def of(cls, config_map: Object) -> "ImageMap":
         data = config_map.get("data", {})
-        return cls.model_validate(data | {key: json.loads(data.get(key, "{}")) for key in _STRUCTURED})
+        try:
+            return cls.model_validate(data | {key: json.loads(data.get(key, "{}")) for key in _STRUCTURED})
+        except ValueError:
+            raise ClusterError(
+                f'The ConfigMap {names.IMAGE_MAP} in namespace "{config_map["metadata"].get("namespace")}" is not as '
+                "`jr2 up` writes it. Delete it, and run `jr2 up` for that Instance."
+            ) from None
 
 
 async def read_image_map(kube: Kube, namespace: str) -> ImageMap | None:

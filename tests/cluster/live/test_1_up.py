@@ -3,7 +3,9 @@
 import base64
 import json
 import os
+import signal
 
+import httpx
 import pytest
 import yaml
 
@@ -86,6 +88,21 @@ def test_version_shows_what_is_deployed(jr2):
     assert report["image orchestrator"]["ref"].endswith(report["orchestrator"]["hash"])
 
 
+def test_a_backup_comes_from_the_orchestrators_pod_with_its_code(jr2, tmp_path):
+    done = jr2.cli("backup", str(tmp_path / "copy"), "-n", "live")
+    assert (tmp_path / "copy" / "store.db").is_file(), done.stderr
+    assert list((tmp_path / "copy").glob("assemblies/*/workflows/notify.py"))
+    assert (tmp_path / "copy").stat().st_mode & 0o077 == 0
+
+
+def test_the_console_is_forwarded_until_it_is_interrupted(jr2):
+    with jr2.spawn_cli("console", "--no-browser") as console:
+        page = httpx.get(console.stdout.readline().strip(), trust_env=False, headers={"accept": "text/html"})
+        console.send_signal(signal.SIGINT)
+        console.communicate()
+    assert (page.status_code, "<html" in page.text, console.returncode) == (200, True, 130)
+
+
 def test_build_writes_what_up_applied_and_no_secret(jr2, world, tmp_path):
     done = jr2.slow_cli("build", "--no-push", "--out", str(tmp_path))
     assert done.returncode == 0, done.stderr
@@ -93,7 +110,7 @@ def test_build_writes_what_up_applied_and_no_secret(jr2, world, tmp_path):
     assert not [value for value in (*SECRETS.values(), world.model.key, world.git.token, jr2.token) if value in text]
 
     objects = list(yaml.safe_load_all(text))
-    assert {"Deployment", "DaemonSet", "CustomResourceDefinition"} <= {body["kind"] for body in objects}
+    assert {"note", names.CACHE_AGENT, "sandboxes.core.jr2.dev"} <= {body["metadata"]["name"] for body in objects}
     for body in objects:
         path = kinds.known_kind(body).path(body["metadata"].get("namespace"), body["metadata"]["name"])
         # Without force, apply refuses to give any field another value than `jr2 up` did.
