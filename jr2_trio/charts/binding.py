@@ -1,7 +1,7 @@
 """Joining Open bodies to the door. A compiled Machine can run Charts once `attach` has seen it."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -14,9 +14,10 @@ from jr2_trio.statechart.chart import Chart, EventType, Invoke, InvokeKind, Node
 
 from .briefing import briefing
 from .data import DataCodec, refuse
-from .door import ChartRefusal, admit, readmit
+from .door import ChartRefusal, admit, readmit, source_of
 from .grammar import grammar
 from .lent import lent_slots
+from .references import mentioned_input_keys
 from .text import shown
 from .validation import Schema
 
@@ -32,9 +33,20 @@ class BodyBinder:
         """The text of a named Chart, or None. Whoever keeps named Charts replaces this."""
         self.wrapper: str | None = None
         """The Workflow whose own body this is, under which a short name is looked up."""
-        self._body = body
+        self.body = body
         body.frozen = True
-        self._chart = lru_cache(_CHARTS_KEPT)(lambda text: readmit(json.loads(text), body))
+        self._admitted: dict[str, Chart] = {}
+        """The latest, by source. It is replaced and never changed, since a publish admits in a thread."""
+        self._readmitted = lru_cache(_CHARTS_KEPT)(lambda text: readmit(json.loads(text), body))
+
+    def admit(self, text: object, input_keys: Collection[str] | None = None) -> Chart:
+        """The door, which a text that it lately admitted passes at once. Raises `ChartRefusal`."""
+        source = source_of(text)
+        chart = self._admitted.get(source)
+        if chart is None or (input_keys is not None and not mentioned_input_keys(source) <= set(input_keys)):
+            chart = admit(json.loads(source), self.body, input_keys)  # a copy, which no caller can change
+            self._admitted = dict([*self._admitted.items(), (source, chart)][-_CHARTS_KEPT:])
+        return chart
 
     def bind(self, input: Any) -> tuple[str, JsonValue]:
         text, rest = input["chart"], {key: value for key, value in input.items() if key not in _NOT_INPUT}
@@ -43,13 +55,13 @@ class BodyBinder:
             if text is None:
                 refuse(f"(chart): no Chart that can run is named {shown(name)}")
         try:
-            return admit(text, self._body, rest.keys()).source, rest
+            return self.admit(text, rest.keys()).source, rest
         except ChartRefusal as refusal:
             refuse(*refusal.report)
 
     def chart(self, text: str) -> Chart:
         try:
-            return self._chart(text)
+            return self._admitted.get(text) or self._readmitted(text)
         except ChartRefusal as refusal:
             raise ValueError("; ".join(refusal.report)) from None
 
@@ -59,8 +71,9 @@ def attach(root: Chart) -> None:
     charts = [root]
     for chart in charts:
         invokes = [invoke for invoke in body_invokes(chart) if invoke.binder is None]
+        binders = {invoke.slot: BodyBinder(invoke.slot) for invoke in invokes}
         for invoke in invokes:
-            invoke.binder, invoke.machine = BodyBinder(invoke.slot), _lent_parts(invoke.slot)
+            invoke.binder, invoke.machine = binders[invoke.slot], _lent_parts(invoke.slot)
         if invokes:
             chart.events = {name: _narrowed(event, invokes[0].slot) for name, event in chart.events.items()}
         below = dict.fromkeys(invoke.machine for invoke in chart.invokes())
@@ -69,6 +82,11 @@ def attach(root: Chart) -> None:
 
 def body_invokes(chart: Chart) -> Iterator[Invoke]:
     return (invoke for invoke in chart.invokes() if isinstance(invoke.slot, OpenBody))
+
+
+def binder_of(invoke: Invoke) -> BodyBinder:
+    assert isinstance(invoke.binder, BodyBinder), "attach() has not seen this Machine"
+    return invoke.binder
 
 
 def chart_name(text: object) -> str | None:

@@ -27,8 +27,9 @@ from jr2_trio.statechart.scope import reading
 from jr2_trio.statechart.signals import Failure
 from jr2_trio.wire.bodies import explain
 
-from .data import Data, DataCodec, Resolver, apply, checked_output, hit_ceiling, refuse
+from .data import Data, DataCodec, Resolver, apply, checked_output, refuse
 from .lent import FAILURE, SENT_BY, Lent
+from .meter import charge_guard, charge_microstep, charge_template, hit_ceiling
 from .outline import Call, Edge, Outline, State, Text
 from .payloads import ChartEvent, event_type
 from .text import Where, compact, dotted
@@ -90,7 +91,7 @@ class _Compiler:
             route=edge.route,
             event=edge.key if edge.route is Route.EVENT else "",
             targets=tuple(self._nodes[target] for target in self._outline.targets(edge)),
-            guard=None if guard is None else self._guard(guard, f"{origin}.guard"),
+            guard=None if guard is None else _metered(self._guard(guard, f"{origin}.guard"), guard),
             guard_name=None if guard is None else _guard_name(guard),
             actions=self._actions(edge.where, edge.text, "actions"),
             reenter=edge.text.get("reenter", False),
@@ -174,6 +175,23 @@ def _agent(name: str, text: Text) -> Agent:
     )
 
 
+def _metered(guard: Guard, text: Any) -> Guard:
+    operands = _operands(text)
+
+    def metered(data: Data, event: object) -> object:
+        charge_guard(operands)
+        return guard(data, event)
+
+    return metered
+
+
+def _operands(text: Any) -> int:
+    if isinstance(text, str) or "type" in text:
+        return 1
+    [(operator, operands)] = text.items()
+    return 1 + sum(map(_operands, [operands] if operator == "not" else operands))
+
+
 def _guard_name(text: Any) -> str:
     if isinstance(text, str) or "type" in text:
         return text if isinstance(text, str) else str(text["type"])
@@ -182,10 +200,10 @@ def _guard_name(text: Any) -> str:
 
 
 def _lent_call(lent: LentFunction, params: Text, origin: str) -> Callable[[Data, object], object]:
-    size = len(to_json(params))
+    written = to_json(params)
 
     def call(data: Data, event: object) -> object:
-        data.handle(size)
+        charge_template(written)
         try:
             checked = lent.params.model_validate_json(to_json(Resolver(data, event, origin).value(params)))
         except ValidationError as error:
@@ -197,7 +215,10 @@ def _lent_call(lent: LentFunction, params: Text, origin: str) -> Callable[[Data,
 
 
 def _input(lent: Lent, template: Any, origin: str) -> Callable[[Data, object], JsonValue]:
+    written = to_json(template)
+
     def give(data: Data, event: object) -> JsonValue:
+        charge_template(written)
         resolver = Resolver(data, None, origin)
         if lent.kind is InvokeKind.TURN:
             return {key: True if key == "continue" else resolver.text(value) for key, value in template.items()}
@@ -239,5 +260,6 @@ def _enforcer(ceilings: Ceilings) -> Callable[[Spent, int], None]:
             hit_ceiling("transitions", f"it would have taken more than {ceilings.transitions} transitions")
         if children > ceilings.fan_out:
             hit_ceiling("fanOut", f"it would have run {children} things at once; the most is {ceilings.fan_out}")
+        charge_microstep()
 
     return enforce

@@ -8,25 +8,20 @@ from typing import Any, Final, NoReturn
 from pydantic import BaseModel, JsonValue
 from pydantic_core import from_json, to_json
 
-from jr2_trio.outcomes import CeilingHit, CeilingName, ChartRefused
+from jr2_trio.outcomes import ChartRefused
 from jr2_trio.statechart.chart import Ended
 from jr2_trio.statechart.signals import Failure, Fault
-from jr2_trio.wire.limits import CHART_DATA_BYTES, CHART_STEP_BYTES, JSON_DEPTH, MIB
+from jr2_trio.wire.limits import CHART_DATA_BYTES, JSON_DEPTH, MIB
 
+from .meter import charge_call, charge_context, charge_copy, charge_template, hit_ceiling
 from .references import PLACEHOLDER, Path, Reference, whole_reference
 from .text import is_number
 
 ABSENT: Final = object()
-_OVERHEAD_BYTES = 512  # so that many small copies count as the work that they are
-_BYTES_PER_ITEM = 16  # likewise for the items of a list or an object
 
 
 def refuse(*report: str) -> NoReturn:
     raise Ended(ChartRefused(report=list(report)).wire())
-
-
-def hit_ceiling(ceiling: CeilingName, detail: str) -> NoReturn:
-    raise Ended(CeilingHit(ceiling=ceiling, detail=detail).wire())
 
 
 @dataclass(slots=True)
@@ -37,16 +32,9 @@ class Data:
     input: dict[str, Any]
     most_bytes: int
     """No less than the size of `context`, which is measured only when this passes the limit."""
-    handled: int = 0
-    """Bytes copied or measured in this step, which holds up every other run while it lasts."""
-
-    def handle(self, size: int) -> None:
-        self.handled += size + _OVERHEAD_BYTES
-        if self.handled > CHART_STEP_BYTES:
-            hit_ceiling("size", f"it would have copied over {CHART_STEP_BYTES // MIB} MiB in one step")
 
     def grew(self, by: int) -> None:
-        self.handle(by)
+        charge_call(by)
         self.most_bytes += by
         if self.most_bytes > CHART_DATA_BYTES:
             self.measure()
@@ -54,7 +42,7 @@ class Data:
     def measure(self) -> None:
         self.most_bytes = len(to_json(self.context))
         _check_size(self.most_bytes, "its context")
-        self.handle(self.most_bytes)
+        charge_call(self.most_bytes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +53,14 @@ class DataCodec:
         return Data(from_json(self.initial), input, len(self.initial))
 
     def load(self, text: bytes) -> Data:
+        charge_context(text)
         saved = from_json(text)
         return Data(saved["context"], saved["input"], len(text))
 
     def dump(self, data: Data) -> bytes:
-        return to_json({"context": data.context, "input": data.input})
+        text = to_json({"context": data.context, "input": data.input})
+        charge_context(text)
+        return text
 
 
 class Resolver:
@@ -108,7 +99,7 @@ class Resolver:
         if value is ABSENT:
             refuse(f"(run time): {self._origin}: {reference} is absent")
         encoded = to_json(value)
-        self._data.handle(len(encoded) + _BYTES_PER_ITEM * sum(map(encoded.count, b",[{")))
+        charge_copy(encoded)
         self._bytes += len(encoded)
         _check_size(self._bytes, f"the value at {self._origin}")
         return encoded
@@ -153,7 +144,7 @@ def apply(action: Mapping[str, Any], data: Data, payload: Any, origin: str) -> N
     old = value_at(data.context, path)
     match action["type"]:
         case "clear":
-            data.handle(0)
+            charge_call(0)
             if old is not ABSENT:
                 parent = value_at(data.context, path[:-1])
                 del parent[int(path[-1]) if isinstance(parent, list) else path[-1]]
@@ -163,6 +154,7 @@ def apply(action: Mapping[str, Any], data: Data, payload: Any, origin: str) -> N
             if not is_number(new):
                 refuse(f"(run time): {origin}: the number is too large")
         case kind:
+            charge_template(to_json(action["from"]))
             resolver = Resolver(data, payload, origin)
             if resolver.is_absent(action["from"]):
                 return
@@ -170,7 +162,7 @@ def apply(action: Mapping[str, Any], data: Data, payload: Any, origin: str) -> N
             if kind == "append":
                 earlier = [] if old is ABSENT else old if isinstance(old, list) else [old]
                 new = [*earlier, added]
-                data.handle(len(earlier))
+                charge_call(len(earlier))
                 added = [added] if isinstance(old, list) else new
     if len(path) + _depth(added) > JSON_DEPTH:
         hit_ceiling("size", f"its context nests deeper than {JSON_DEPTH} levels")

@@ -9,7 +9,7 @@ from jr2_trio.wire.limits import CHART_PATH_SEGMENTS
 
 from .data import ABSENT, value_at
 from .outline import Edge, Outline
-from .payloads import payload_schema_faults, presence
+from .payloads import presence
 from .references import Path, Reference, whole_reference, written_references
 from .text import Fault, Where, choices, shown
 
@@ -68,7 +68,7 @@ class _Flow:
         self._schemas = _OWN_EVENTS | {
             name: event["input"]
             for name, event in outline.text.get("events", {}).items()
-            if next(payload_schema_faults(event["input"], ()), None) is None
+            if not outline.payload_faults[name]
         }
         self._written: set[Path] = set()
         """Each path that an action writes, and those above it."""

@@ -9,8 +9,10 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from jr2_trio.analysis.checks import own_findings
+from jr2_trio.analysis.agent_checks import check_agents
 from jr2_trio.analysis.proofs.checks import door_faults
+from jr2_trio.analysis.route_checks import check_routes
+from jr2_trio.analysis.seat_checks import check_seats
 from jr2_trio.authoring.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.parties import PARTIES
@@ -24,7 +26,7 @@ from .lent import lent_slots
 from .names import agent_faults, event_faults, input_faults, name_faults
 from .outline import Outline
 from .structure import structure_faults
-from .text import Fault, Where, canonical, raw_faults
+from .text import Fault, Where, canonical, compact, raw_faults
 
 _MOST_FAULTS = 100
 
@@ -63,6 +65,12 @@ def readmit(text: Any, body: OpenBody, input_keys: Collection[str] | None = None
         )
     )
     return compile_chart(outline, body)
+
+
+def source_of(text: Any) -> str:
+    """The text as a run saves it. Raises `ChartRefusal` if it cannot be saved."""
+    _stop_at(raw_faults(text))
+    return compact(text)
 
 
 def _stop_at(faults: Iterable[object]) -> None:
@@ -107,7 +115,7 @@ def _count_faults(outline: Outline) -> Iterator[Fault]:
 
 def _trial_faults(chart: Chart) -> Iterator[str]:
     """All that would only be a warning for a Python Machine, since nobody is there to read a Chart's."""
-    for finding in own_findings(chart):
+    for finding in chain(check_routes(chart), check_agents(chart), check_seats(chart)):
         problem, _, remedy = finding.problem.partition(". ")
         is_for_python = "=" in remedy
         yield f"{finding.origin}: {problem if is_for_python else finding.problem}"

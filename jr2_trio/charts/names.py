@@ -10,7 +10,6 @@ from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, InvokeKind, R
 
 from .lent import BUILT_IN_ACTIONS, FAILURE, SENT_BY, Inputs, allowed_access
 from .outline import Call, Outline, Use
-from .payloads import payload_schema_faults
 from .references import whole_reference
 from .text import Fault, Where, choices, shown
 
@@ -48,10 +47,10 @@ def event_faults(outline: Outline) -> Iterator[Fault]:
             if name not in declared and name != "*" and "." not in name:
                 yield _unknown((*state.where, "on", name), name, 'declared in "events"', "Declared are", declared)
     handled = {edge.key for edge in outline.edges if edge.route is Route.EVENT}
-    for name, event in declared.items():
+    for name in declared:
         if name not in handled:
             yield Fault(("events", name), 'no state handles it. Add it to a state\'s "on", or remove it')
-        yield from payload_schema_faults(event["input"], ("events", name, "input"))
+        yield from outline.payload_faults[name]
 
 
 def agent_faults(outline: Outline, body: OpenBody) -> Iterator[Fault]:

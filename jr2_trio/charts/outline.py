@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from jr2_trio.statechart.chart import InvokeKind, NodeKind, Route
 
 from .lent import TURN_INPUTS, Lent
-from .text import Where, choices, shown
+from .payloads import payload_schema_faults
+from .text import Fault, Where, choices, shown
 
 Text = Mapping[str, Any]
 
@@ -22,22 +24,17 @@ class State:
     key: str
     parent: State | None
     children: dict[str, State] = field(default_factory=dict)
+    kind: NodeKind = field(init=False)
+    lineage: list[State] = field(init=False, repr=False)
+    """This state, then its ancestors, nearest first."""
+
+    def __post_init__(self) -> None:
+        self.kind = _kind(self.text, is_root=self.parent is None)
+        self.lineage = [self, *(self.parent.lineage if self.parent else ())]
 
     @property
     def keys(self) -> str:
         return ".".join(map(str, self.where[1::2]))
-
-    @property
-    def kind(self) -> NodeKind:
-        if "type" in self.text:
-            return NodeKind(self.text["type"])
-        if "history" in self.text:
-            return NodeKind.HISTORY
-        return NodeKind.COMPOUND if self.children or self.parent is None else NodeKind.ATOMIC
-
-    def lineage(self) -> list[State]:
-        """This state, then its ancestors, nearest first."""
-        return [self] if self.parent is None else [self, *self.parent.lineage()]
 
     def family(self) -> Iterator[State]:
         """This state and all below it, in document order."""
@@ -47,9 +44,10 @@ class State:
 
     def beside(self, other: State) -> bool:
         """Whether the two are in different regions of one parallel state."""
-        theirs = other.lineage()
-        common = next(state for state in self.lineage() if state in theirs)
-        return common not in (self, other) and common.kind is NodeKind.PARALLEL
+        for common in self.lineage:
+            if common in other.lineage:
+                break
+        return common.kind is NodeKind.PARALLEL and common is not self and common is not other
 
 
 @dataclass(eq=False, slots=True)
@@ -114,6 +112,12 @@ class Outline:
             *(use for edge in self.edges for use in _actions(edge, "actions")),
         ]
 
+    @cached_property
+    def payload_faults(self) -> dict[str, list[Fault]]:
+        """For each declared event, what is wrong with its schema."""
+        events = self.text.get("events", {})
+        return {name: list(payload_schema_faults(events[name]["input"], ("events", name, "input"))) for name in events}
+
     def target(self, source: State, target: str) -> State | str:
         """The state that a target names, or why it names none."""
         first, *keys = target.split(".")
@@ -155,6 +159,14 @@ def each(where: Where, written: Any) -> list[tuple[Where, Any]]:
     if isinstance(written, list):
         return [((*where, index), item) for index, item in enumerate(written)]
     return [(where, written)]
+
+
+def _kind(text: Text, *, is_root: bool) -> NodeKind:
+    if "type" in text:
+        return NodeKind(text["type"])
+    if "history" in text:
+        return NodeKind.HISTORY
+    return NodeKind.COMPOUND if text.get("states") or is_root else NodeKind.ATOMIC
 
 
 def _state(where: Where, text: Text, key: str, parent: State | None) -> State:

@@ -13,6 +13,7 @@ Path = tuple[str, ...]
 SEGMENT = r"(?:[A-Za-z_][A-Za-z0-9_-]*|0|[1-9][0-9]{0,8})"
 PATH = rf"{SEGMENT}(?:\.{SEGMENT}){{0,{CHART_PATH_SEGMENTS - 1}}}"
 PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
+_INPUT_KEY = re.compile(rf"input\.({SEGMENT})")
 _REFERENCE = re.compile(rf"(?:context|event|input)\.{PATH}")
 
 
@@ -51,3 +52,8 @@ def written_references(template: object, where: Where) -> Iterator[tuple[Where, 
     elif isinstance(template, dict | list):
         for key, child in template.items() if isinstance(template, dict) else enumerate(template):
             yield from written_references(child, (*where, key))
+
+
+def mentioned_input_keys(source: str) -> set[str]:
+    """Each key of the input that a Chart refers to, and any that its prose only seems to."""
+    return set(_INPUT_KEY.findall(source))

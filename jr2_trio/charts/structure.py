@@ -69,7 +69,7 @@ def _shared_id_faults(outline: Outline) -> Iterator[Fault]:
     by_id: dict[str, list[Call]] = defaultdict(list)
     for call in outline.calls:
         for other in by_id[call.id]:
-            if other.state in call.state.lineage() or other.state.beside(call.state):
+            if other.state in call.state.lineage or other.state.beside(call.state):
                 why = f'can run together with an invoke of "{other.state.keys}" that has the same id'
                 yield Fault(call.where, f"{why}. Give each its own")
                 break
@@ -105,8 +105,8 @@ def _cycle_faults(outline: Outline) -> Iterator[Fault]:
 def _active_with(target: State) -> set[State]:
     """The states that a transition to `target` may leave active."""
     if target.kind is NodeKind.HISTORY and target.parent is not None:
-        return {*target.lineage(), *target.parent.family()}
-    found = set(target.lineage())
+        return {*target.lineage, *target.parent.family()}
+    found = set(target.lineage)
     pending = [state for state in found if state is target or state.kind is NodeKind.PARALLEL]
     while pending:
         state = pending.pop()
@@ -120,7 +120,7 @@ def _active_with(target: State) -> set[State]:
 def _turn_faults(outline: Outline) -> Iterator[Fault]:
     turns = [call for call in outline.calls if call.runs(InvokeKind.TURN)]
     left = _states_that_can_be_left(outline) if turns else set()
-    parallel = {above for state in outline.states if state.kind is NodeKind.PARALLEL for above in state.lineage()}
+    parallel = {above for state in outline.states if state.kind is NodeKind.PARALLEL for above in state.lineage}
     for call in turns:
         if "onDone" in call.text:
             yield Fault((*call.where, "onDone"), 'a Turn ends when the Agent picks an event. Handle that in "on"')
@@ -141,8 +141,8 @@ def _states_that_can_be_left(outline: Outline) -> set[State]:
     left: set[State] = set()
     emptied: set[State] = set()
     for source, target, reenter in moves:
-        staying = target.lineage()
-        left.update(state for state in source.lineage() if state not in staying)
+        staying = target.lineage
+        left.update(state for state in source.lineage if state not in staying)
         if reenter:
             left.add(source)
         emptied.add(source)

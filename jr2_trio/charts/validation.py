@@ -41,21 +41,11 @@ def validator_of(schema: Schema, patterns: Mapping[str, str]) -> Validator:
     from jsonschema import Draft202012Validator, ValidationError
     from jsonschema.validators import extend
 
-    def resolved(form: Schema) -> Schema:
-        return schema["$defs"][form["$ref"].rpartition("/")[2]] if "$ref" in form else form
-
-    def flattened(forms: Sequence[Schema]) -> Iterator[Schema]:
-        for form in map(resolved, forms):
-            yield from flattened(form["anyOf"]) if "anyOf" in form else [form]
-
-    def ref(validator: Any, name: str, value: object, holder: Schema) -> Iterator[ValidationError]:
-        yield from validator.descend(value, resolved(holder))
-
     def any_of(validator: Any, forms: list[Schema], value: object, holder: Schema) -> Iterator[ValidationError]:
-        forms = list(flattened(forms))
-        typed = [form for form in forms if validator.is_type(value, form["type"])]
-        if typed:
-            yield from validator.descend(value, next((f for f in typed if _is_meant(f, value)), typed[0]))
+        if typed := [form for form in forms if validator.is_type(value, form["type"])]:
+            meant = next((form for form in typed if _is_meant(form, value)), typed[0])
+            if len(meant) > 1:  # it says more than its type
+                yield from validator.descend(value, meant)
         else:
             types = dict.fromkeys(_TYPES[form["type"]] for form in forms)
             yield ValidationError(f"must be {' or '.join(types)}; got {shown(value)}")
@@ -64,9 +54,38 @@ def validator_of(schema: Schema, patterns: Mapping[str, str]) -> Validator:
         if isinstance(value, str) and not re.fullmatch(pattern, value):  # `$` alone would let a newline by
             yield ValidationError(f"{shown(value)} is not {patterns[pattern]}")
 
-    keywords = {"$ref": ref, "anyOf": any_of, "pattern": pattern}
-    validator: Validator = extend(Draft202012Validator, keywords)(schema)  # type: ignore[no-untyped-call]
+    keywords = {"anyOf": any_of, "pattern": pattern}
+    validator: Validator = extend(Draft202012Validator, keywords)(_linked(schema))  # type: ignore[no-untyped-call]
     return validator
+
+
+def _linked(schema: Schema) -> Schema:
+    """With each `$ref` replaced by its definition, and nested forms flattened: each hop would cost a validator."""
+    definitions: dict[str, Schema] = {name: {} for name in schema["$defs"]}
+    unions: list[list[Schema]] = []
+
+    def link(value: Any) -> Any:
+        if isinstance(value, list):
+            return [link(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "$ref" in value:
+            return definitions[value["$ref"].rpartition("/")[2]]
+        linked = {key: link(item) for key, item in value.items() if key != "$defs"}
+        if "anyOf" in linked:
+            unions.append(linked["anyOf"])
+        return linked
+
+    def flattened(forms: Sequence[Schema]) -> Iterator[Schema]:
+        for form in forms:
+            yield from flattened(form["anyOf"]) if "anyOf" in form else [form]
+
+    for name, definition in schema["$defs"].items():
+        definitions[name].update(link(definition))
+    root: Schema = link(schema)
+    for forms in unions:
+        forms[:] = list(flattened(forms))
+    return root
 
 
 def _is_meant(form: Schema, value: object) -> bool:

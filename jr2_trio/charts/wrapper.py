@@ -9,8 +9,8 @@ from jr2_trio.authoring.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart, Invoke
 from jr2_trio.statechart.signals import Path
 
-from .binding import BodyBinder, body_invokes, chart_fields, chart_name
-from .door import ChartRefusal, admit
+from .binding import BodyBinder, binder_of, body_invokes, chart_fields, chart_name
+from .door import ChartRefusal
 from .text import parse
 
 CHART_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
@@ -20,26 +20,31 @@ CHART_SUFFIX = ".chart.json"
 
 @dataclass(frozen=True, slots=True)
 class Wrapper:
-    bodies: tuple[OpenBody, ...]
+    binders: tuple[BodyBinder, ...]
+    """One for each of its Open bodies."""
     fields: tuple[str, ...]
     """The fields of its input that take a Chart."""
 
     @staticmethod
     def of(chart: Chart) -> "Wrapper | None":
-        bodies = tuple(dict.fromkeys(invoke.slot for _, invoke in own_bodies(chart)))
-        if not bodies:
+        binders = tuple({invoke.slot: binder_of(invoke) for _, invoke in own_bodies(chart)}.values())
+        if not binders:
             return None
         model = chart.source.input_model
-        return Wrapper(bodies, tuple(chart_fields(model.model_json_schema())) if model else ())
+        return Wrapper(binders, tuple(chart_fields(model.model_json_schema())) if model else ())
+
+    @property
+    def bodies(self) -> list[OpenBody]:
+        return [binder.body for binder in self.binders]
 
     def admit(self, text: object) -> None:
         """Raise `ChartRefusal` unless one of the bodies admits the text."""
         report = []
-        for body in self.bodies:
+        for binder in self.binders:
             try:
-                admit(text, body)
+                binder.admit(text)
             except ChartRefusal as refusal:
-                prefix = f'body "{body.name}": ' if len(self.bodies) > 1 else ""
+                prefix = f'body "{binder.body.name}": ' if len(self.binders) > 1 else ""
                 report += [prefix + line for line in refusal.report]
             else:
                 return
@@ -65,11 +70,9 @@ def lend_named_charts(workflow: str, chart: Chart, text_of: Callable[[str], Any]
     """Let this Workflow's Open bodies take `{"name": ...}`. For its own, `<name>` stands for `<workflow>/<name>`."""
     for member in chart.family():
         for invoke in body_invokes(member):
-            assert isinstance(invoke.binder, BodyBinder)
-            invoke.binder.text_of = text_of
+            binder_of(invoke).text_of = text_of
     for _, invoke in own_bodies(chart):
-        assert isinstance(invoke.binder, BodyBinder)
-        invoke.binder.wrapper = workflow
+        binder_of(invoke).wrapper = workflow
 
 
 def read_chart(source: bytes) -> Any:

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from jr2_trio.analysis.doc import machine_doc
 from jr2_trio.assembly.dispatches import without_fields
 from jr2_trio.assembly.named_charts import Named
-from jr2_trio.charts.door import ChartRefusal, readmit
+from jr2_trio.charts.binding import binder_of
+from jr2_trio.charts.door import ChartRefusal
 from jr2_trio.charts.wrapper import Wrapper, own_bodies
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.signals import Path
@@ -88,7 +89,7 @@ def named_doc(workflow: Workflow, named: Named) -> MachineDoc:
     bound: dict[Path, Chart] = {}
     for path, invoke in own_bodies(workflow.chart):
         with suppress(ChartRefusal):
-            bound[path] = readmit(named.text, invoke.slot)
+            bound[path] = binder_of(invoke).admit(named.text)
     return machine_doc(workflow.name, workflow.chart, bound)
 
 

@@ -52,7 +52,7 @@ CHART_PARTIES = 100  # Gates and Turns
 STATE_PARTIES = 4  # on one state of a Chart
 CHART_VALUES = 10_000  # JSON values in one Chart
 CHART_DATA_BYTES = 4 * MIB  # a running Chart's context, or its output
-CHART_STEP_BYTES = 16 * MIB  # what a Chart copies in one step
+CHART_STEP_BYTES = 16 * MIB  # a Chart's work in one step, counted as bytes copied
 
 # What is kept of one run.
 JOURNAL_BYTES = 16 * MIB  # its latest steps and frames

@@ -1,4 +1,5 @@
-"""The CPU time that the door takes over the costliest texts found, each at one of its limits.
+"""The CPU time that the door takes over the costliest texts found, each at one of its limits, and that
+the first step takes of the costliest loops.
 
 python -m tests.benchmarks.chart_door
 """
@@ -7,6 +8,7 @@ import time
 
 from jr2_trio.charts.door import ChartRefusal, admit
 from tests.charts.lending import ALARM, open_body
+from tests.charts.test_running import AGAIN, FAIL, NEVER, action, run
 
 BODY = open_body(size=2**20)
 EVENTS = [f"e{n}" for n in range(64)]
@@ -78,6 +80,14 @@ TEXTS = {
     ),
     "Gates above Gates": gates_above_gates(),
 }
+LOOPS = {
+    "9,900 guards": {"always": AGAIN | {"guard": {"or": [NEVER] * 9900 + [{"not": NEVER}]}}},
+    "999 timers": {"always": AGAIN, "after": {str(n): {} for n in range(1, 1000)}},
+    "400 invokes": {"always": AGAIN, "invoke": [{"src": "double", "input": {"n": 1}}] * 400},
+    "199 regions": {"always": AGAIN, "type": "parallel", "states": {f"r{n}": {} for n in range(199)}},
+    "a long template": {"always": AGAIN, "entry": [action("set", "a", [""] * 9900)]},
+    "Failures": {"invoke": FAIL | {"onError": AGAIN | {"guard": NEVER}}, "entry": [action("clear", "a")] * 3000},
+}
 
 
 def main():
@@ -89,6 +99,10 @@ def main():
         except ChartRefusal as refusal:
             verdict = refusal.report[0][:70]
         print(f"{(time.process_time() - began) * 1000:6.0f} ms  {name:28} {verdict}")
+    for name, state in LOOPS.items():
+        began = time.process_time()
+        outcome = run(chart({"s": state}), size=2**20, transitions=10_000).output
+        print(f"{(time.process_time() - began) * 1000:6.0f} ms  door and loop: {name:16} {outcome['detail']}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from jsonschema import Draft202012Validator
 
 from jr2_trio import Agent, Command, LoadError, Machine
 from jr2_trio.authoring.compile import compiled
+from jr2_trio.charts.binding import attach
 from jr2_trio.charts.door import ChartRefusal, admit
 from jr2_trio.charts.grammar import grammar
 from jr2_trio.charts.wrapper import Wrapper
@@ -306,6 +307,7 @@ def test_one_body_that_admits_a_chart_is_enough_and_otherwise_each_reports():
     machine = Machine("two")
     machine.state("a").invoke(open_body("strict", gate=False))
     machine.state("b").invoke(open_body("loose"))
+    attach(compiled(machine))
     wrapper = Wrapper.of(compiled(machine))
     wrapper.admit(ALARM)
     with pytest.raises(ChartRefusal) as refusal:

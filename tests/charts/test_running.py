@@ -4,6 +4,8 @@ import pytest
 from pydantic import BaseModel
 
 from jr2_trio import Agent, AgentFault, ChartText, Event, Machine
+from jr2_trio.authoring.compile import compiled
+from jr2_trio.charts.wrapper import Wrapper
 from jr2_trio.testing import simulate
 from jr2_trio.wire.errors import DriftError
 
@@ -216,6 +218,45 @@ def test_past_the_fan_out_ceiling_nothing_starts():
 )
 def test_data_that_grows_without_bound_hits_the_size_ceiling(text):
     assert run(text).output["ceiling"] == "size"
+
+
+NEVER = "jr2.failure"
+AGAIN = {"target": "s", "reenter": True, "guard": {"not": NEVER}, "actions": [action("increment", "n")]}
+FAIL = {"src": "fail", "input": {"reason": "no"}}
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"always": AGAIN | {"guard": {"or": [NEVER] * 2000 + [{"not": NEVER}]}}},
+        {"always": AGAIN, "after": {str(n): {} for n in range(1, 100)}},
+        {"always": AGAIN, "invoke": [{"src": "double", "input": {"n": 1}}] * 20},
+        {"always": AGAIN, "entry": [action("set", "a", [""] * 1000)]},
+        {"invoke": FAIL | {"onError": AGAIN | {"guard": NEVER}}, "entry": [action("clear", "a")] * 100},
+    ],
+    ids=["guards", "timers", "invokes", "templates", "failures"],
+)
+def test_a_loop_that_never_waits_is_ended_by_its_work_before_its_transitions_run_out(state):
+    output = run(chart({"s": state}), transitions=1000).output
+    assert (output["ceiling"], "in one step" in output["detail"]) == ("size", True)
+
+
+def test_work_is_counted_afresh_in_each_step():
+    lap = {"entry": [action("set", "b", "{{context.a}}")] * 30, "after": {"1000": {"target": "s", "reenter": True}}}
+    sim = run(chart({"s": lap}, context={"a": "x" * 90_000}), transitions=10)
+    sim.advance(11)
+    assert sim.output["ceiling"] == "transitions"
+
+
+def test_a_chart_passes_the_door_once_for_many_runs_but_each_input_is_checked():
+    machine = Machine("loose", context=Job, input=Job)
+    call = machine.state("running").invoke(open_body(), input=lambda job: {"chart": job.chart, job.service: "x"})
+    call.on_outcome(to=machine.final("ended"))
+    call.on_error(to=machine.failure("broken", reason="broken"))
+    assert simulate(machine, {"chart": ALARM, "service": "service"}).running(analyst)
+    assert simulate(machine, {"chart": ALARM, "service": "team"}).value == "ended"
+    [binder] = Wrapper.of(compiled(machine)).binders
+    assert binder.admit(ALARM) is binder.admit(ALARM, ["service"]) is binder.chart(binder.admit(ALARM).source)
 
 
 def test_a_run_whose_chart_is_no_longer_admitted_does_not_fit():
