@@ -3,8 +3,9 @@
 Everything public is listed here, and loads on first use so that the `jr2` command starts quickly.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from . import _exports
 
 if TYPE_CHECKING:
     from .authoring.actions import (
@@ -177,13 +178,6 @@ _HOMES = {
     "statechart.signals": ("Failure", "Fault"),
     "wire.errors": ("Jr2Error", "LoadError", "RequestError"),
 }
-_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-
-
-def _load(name: str) -> object:
-    if name not in _HOME_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:
@@ -191,4 +185,4 @@ def __dir__() -> list[str]:
 
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt import
-    __getattr__ = _load
+    __getattr__ = _exports.loader(__name__, _HOMES)

@@ -20,12 +20,13 @@ from jr2_trio.statechart.chart import (
 )
 from jr2_trio.wire.errors import LoadError
 
+from .arguments import event_class
 from .context import ModelContext, NoContext, fields_for
 from .drafts import PAYLOADS, InvokeDraft, RouteDraft, StateDraft
 from .durations import seconds
 from .events import Event, FromEvent, event_type, foreign_event
 from .machine import Machine
-from .states import State, event_class
+from .states import State
 from .values import as_json, parsed
 
 _ARGUMENT_TYPES: Mapping[str, tuple[type, str]] = {

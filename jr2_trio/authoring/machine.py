@@ -9,13 +9,14 @@ from typing_extensions import TypeVar
 
 from jr2_trio.statechart.chart import Chart, InvokeKind, NodeKind, Rule
 
+from .arguments import actor_id, synchronous
 from .context import unsaveable_fields
 from .drafts import InvokeDraft, StateDraft
 from .events import Event
 from .origins import refusal
 from .rules import rule_of
 from .slots import Slot
-from .states import Invocation, State, actor_id, synchronous
+from .states import Invocation, State
 
 C = TypeVar("C", default=None)
 InputT = TypeVar("InputT", default=Any)

@@ -18,13 +18,14 @@ from jr2_trio.statechart.signals import Failure, Fault
 from jr2_trio.wire import limits
 
 from .actions import child_id_problem, current_child, spawn
+from .arguments import event_class, synchronous
 from .drafts import InvokeDraft
 from .durations import Duration, seconds
 from .events import Event
 from .function import Function
 from .machine import Machine
 from .origins import refusal
-from .states import State, event_class, synchronous
+from .states import State
 from .values import as_json, parsed
 
 InputT = TypeVar("InputT", default=Any)

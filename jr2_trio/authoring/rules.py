@@ -2,10 +2,10 @@
 
 from jr2_trio.statechart.chart import ANY_EVENT, Rule
 
+from .arguments import event_class
 from .events import Event
 from .origins import caller, refusal
 from .slots import ServiceSlot, Slot
-from .states import event_class
 
 
 def rule_of(slot: Slot | str, after: type[Event]) -> Rule:

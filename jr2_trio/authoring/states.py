@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
@@ -12,7 +11,8 @@ from pydantic import BaseModel
 from jr2_trio.statechart.chart import InvokeKind, NodeKind, Route
 from jr2_trio.statechart.signals import Failure, Fault
 
-from .drafts import PAYLOADS, InvokeDraft, RouteDraft, StateDraft
+from .arguments import actor_id, event_class, handler
+from .drafts import InvokeDraft, RouteDraft, StateDraft
 from .durations import Duration, seconds
 from .events import Event, FromEvent
 from .origins import refusal
@@ -44,7 +44,7 @@ class _Handle:
 
     def _add(self, action: Callable[..., object]) -> None:
         self._state.check_unfrozen()
-        self._route.actions.append(_handler(action, "an action", self._route.route))
+        self._route.actions.append(handler(action, "an action", self._route.route))
 
 
 class Decorator(_Handle, Generic[C]):
@@ -253,7 +253,7 @@ class State(Generic[C]):
         """Once this state has been active for `delay`, restarts included."""
         route = _route(Route.AFTER, to, when, do, reenter, description)
         try:
-            route.delay = _handler(delay, "a delay") if callable(delay) else seconds(delay)
+            route.delay = handler(delay, "a delay") if callable(delay) else seconds(delay)
         except ValueError as error:
             raise refusal(str(error)) from None
         return Decorator(self._draft, self._add_route(route))
@@ -285,13 +285,13 @@ class State(Generic[C]):
     def on_entry(self, action: Callable[[C], R]) -> Callable[[C], R]:
         """Run the action whenever this state is entered."""
         self._draft.check_unfrozen()
-        self._draft.entry.append(_handler(action, "an action"))
+        self._draft.entry.append(handler(action, "an action"))
         return action
 
     def on_exit(self, action: Callable[[C], R]) -> Callable[[C], R]:
         """Run the action whenever this state is left."""
         self._draft.check_unfrozen()
-        self._draft.exit.append(_handler(action, "an action"))
+        self._draft.exit.append(handler(action, "an action"))
         return action
 
     def _add_route(self, route: RouteDraft) -> RouteDraft:
@@ -366,47 +366,11 @@ class State(Generic[C]):
         return draft
 
 
-def synchronous(function: P, role: str) -> P:
-    if not callable(function):
-        raise refusal(f"{role} must be a function; got {function!r}. If that is a call, wrap it in a lambda.")
-    if isinstance(function, Slot) or inspect.iscoroutinefunction(function):
-        raise refusal(
-            f"{role} runs inside a step, so it cannot wait or do I/O; "
-            f"{getattr(function, '__name__', function)} "
-            "does. Decorate it with @effect, and run it with state.invoke(...)."
-        )
-    return function
-
-
-def _handler(function: P, role: str, route: Route = Route.ALWAYS) -> P:
-    """Refuses now what would otherwise be a TypeError on the day that the route is first taken."""
-    synchronous(function, role)
-    parameters = ("context", *PAYLOADS.get(route, ()))
-    if inspect.isfunction(function):
-        try:
-            inspect.signature(function, follow_wrapped=False).bind(*parameters)
-        except TypeError:
-            raise refusal(f"here {role} takes ({', '.join(parameters)}), and {function.__name__} does not.") from None
-    return function
-
-
-def event_class(event: object, call: str) -> type[Event]:
-    if not (isinstance(event, type) and issubclass(event, Event)):
-        raise refusal(f"{call} takes a subclass of Event, as in `class Approve(Event)`; got {event!r}.")
-    return event
-
-
-def actor_id(id: str) -> str:
-    if not isinstance(id, str) or not re.fullmatch(r"[\w-]+", id):
-        raise refusal(f"{id!r} cannot be an id. Use letters, digits, _ and -.")
-    return id
-
-
 def _route(
     route: Route, to: Targets[Any], when: Any, do: Any, reenter: bool | None, description: str | None
 ) -> RouteDraft:
-    actions = [_handler(action, "an action", route) for action in (do if isinstance(do, list | tuple) else [do])]
-    guard = None if when is None else _handler(when, "a guard", route)
+    actions = [handler(action, "an action", route) for action in (do if isinstance(do, list | tuple) else [do])]
+    guard = None if when is None else handler(when, "a guard", route)
     return RouteDraft(route, _targets(to), guard, actions, reenter, description)
 
 
@@ -419,7 +383,7 @@ def _targets(to: Targets[Any]) -> tuple[StateDraft, ...]:
 
 
 def _value(value: P, role: str) -> P:
-    return _handler(value, role) if callable(value) and not isinstance(value, FromEvent) else value
+    return handler(value, role) if callable(value) and not isinstance(value, FromEvent) else value
 
 
 def _arguments(**given: object) -> dict[str, object]:

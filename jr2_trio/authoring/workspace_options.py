@@ -11,12 +11,12 @@ from pydantic import BaseModel
 
 from jr2_trio.statechart.macrostep import Broken
 
+from .arguments import synchronous
 from .machine import Machine
 from .origins import refusal
 from .repo_urls import parse_url
 from .sizes import StatedSize, stated_size
 from .slots import OPEN, Open
-from .states import synchronous
 
 _SLOT_KEY = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,99}")
 _NOT_IN_A_REF = re.compile(r"[ ~^:?*\[\\]|\.\.|@\{|//|^[-/]|[/.]$|(^|/)\.|\.lock(/|$)|^(@|HEAD|)$")

@@ -12,4 +12,4 @@ def test_nothing_is_offered_by_accident():
 
 
 def test_the_export_list_is_what_can_be_loaded():
-    assert sorted(jr2_trio.__all__) == sorted(jr2_trio._HOME_OF)
+    assert sorted(jr2_trio.__all__) == sorted(name for names in jr2_trio._HOMES.values() for name in names)
