@@ -21,10 +21,16 @@ HANDED_OUT = {  # what users get from a call and never import
     "jr2_trio.authoring.function": ("CurrentEffect",),
     "jr2_trio.authoring.states": ("Invocation",),
     "jr2_trio.embed": ("Embedded",),
+    "jr2_trio.statechart.signals": ("Usage",),
     "jr2_trio.wire.runs": ("GateView", "OpenGate", "ResumeReport", "RunDetail"),
 }
 NEVER_CONSTRUCTED = ("Delivery", "Jr2", "ModelRequest", "Run", "Simulation", "State")
-INTERNAL = ("jr2_trio.Delivery.acts", "jr2_trio.Failure.as_output", "jr2_trio.Retry.pause_after")
+INTERNAL = (
+    "jr2_trio.Delivery.acts",
+    "jr2_trio.Failure.as_output",
+    "jr2_trio.Retry.pause_after",
+    *(f"jr2_trio.testing.Reply{way}{part}" for way in ".(" for part in ("calls", "failure")),
+)
 SLOT_MACHINERY = ("jr2_trio.authoring.slots", "jr2_trio.authoring.effects")
 
 
@@ -47,7 +53,7 @@ def members(name, kind):
     if any(base.__module__ in SLOT_MACHINERY for base in kind.__mro__):
         return
     for member, value in inspect.getmembers(kind):
-        if not member.startswith("_") and inspect.isfunction(value):
+        if not member.startswith("_") and (inspect.isfunction(value) or inspect.ismethod(value)):
             yield from parameters(f"{name}.{member}", value)
         elif not member.startswith("_") and isinstance(value, property):
             yield f"{name}.{member}"
