@@ -72,9 +72,9 @@ def presence(schema: Mapping[str, Any], path: Sequence[str]) -> bool | None:
     """True if every payload has a value at `path`, False if some may, None if the schema declares none."""
     certain = True
     for segment in path:
-        if segment in schema.get("properties", ()):
+        if segment in schema.get("properties", ()) or segment in schema.get("required", ()):
             certain &= schema.get("type") == "object" and segment in schema.get("required", ())
-            schema = schema["properties"][segment]
+            schema = schema.get("properties", {}).get(segment, {})
         elif segment.isdigit() and (schema.get("type") == "array" or "items" in schema):
             certain &= schema.get("type") == "array" and int(segment) < schema.get("minItems", 0)
             schema = schema.get("items", {})

@@ -1,7 +1,7 @@
 """The door's rules on a Chart's shape: its states, its targets, its eventless cycles and its Turns."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, InvokeKind, NodeKind, Route
 
@@ -15,6 +15,7 @@ _REFUSED_KEYS = {
     NodeKind.FINAL: ("on", "invoke", "always", "after", "states", "initial", "history"),
     NodeKind.HISTORY: ("on", "invoke", "always", "after", "states", "initial", "entry", "exit"),
 }
+_HAPPEN_ONCE = (Route.OUTCOME, Route.ERROR, Route.AFTER)
 
 
 def structure_faults(outline: Outline) -> Iterator[Fault]:
@@ -25,7 +26,8 @@ def structure_faults(outline: Outline) -> Iterator[Fault]:
     for call in outline.calls:
         if call.runs(InvokeKind.EFFECT) and not call.text.get("onDone"):
             yield Fault(call.where, 'needs "onDone", to say where the outcome of the Effect leads')
-    yield from _shared_id_faults(outline)
+    yield from _shared_id_faults((call.id, call) for call in outline.calls)
+    yield from _shared_id_faults((_gate_id(call), call) for call in outline.calls if call.runs(InvokeKind.GATE))
     yield from _cycle_faults(outline)
     yield from _turn_faults(outline)
 
@@ -63,18 +65,28 @@ def _target_faults(edge: Edge, outline: Outline) -> Iterator[Fault]:
             yield Fault(where, "several targets must each be in a different region of a parallel state")
         else:
             reached.append(target)
+    if reached == [edge.state] and edge.route in _HAPPEN_ONCE and "reenter" not in edge.text:
+        why = "leads to its own state, which restarts no invoke or timer, so the Chart could wait there for good"
+        yield Fault(edge.where, f'{why}. Set "reenter" to true to restart them, or to false to keep them')
 
 
-def _shared_id_faults(outline: Outline) -> Iterator[Fault]:
+def _gate_id(call: Call) -> str:
+    match call.text:
+        case {"input": {"gate": str(id)}}:
+            return id
+    return call.id
+
+
+def _shared_id_faults(calls: Iterable[tuple[str, Call]]) -> Iterator[Fault]:
     by_id: dict[str, list[Call]] = defaultdict(list)
-    for call in outline.calls:
-        for other in by_id[call.id]:
+    for id, call in calls:
+        for other in by_id[id]:
             if other.state in call.state.lineage or other.state.beside(call.state):
                 why = f'can run together with an invoke of "{other.state.keys}" that has the same id'
                 yield Fault(call.where, f"{why}. Give each its own")
                 break
         else:
-            by_id[call.id].append(call)
+            by_id[id].append(call)
 
 
 def _cycle_faults(outline: Outline) -> Iterator[Fault]:

@@ -156,6 +156,13 @@ REFUSALS = [
     ),
     ({"states.look.on.diagnosed.target": GONE}, "states.look.invoke: ", "nothing ends this Turn"),
     ({"states.ask.invoke": [{"src": "gate", "id": "g"}] * 2}, "states.ask.invoke.1: ", "Give each its own"),
+    (
+        {"states.ask.invoke": [{"src": "gate", "id": "g"}, {"src": "gate", "input": {"gate": "g"}}]},
+        "states.ask.invoke.1: ",
+        "Give each its own",
+    ),
+    ({"states.wake.invoke.onError": "wake"}, "states.wake.invoke.onError: ", 'Set "reenter" to true'),
+    ({"states.ask.after.5": "#alarm.ask"}, "states.ask.after.5: ", "restarts no invoke or timer"),
     ({"states.wake.invoke.onDone": GONE}, "states.wake.invoke: ", 'needs "onDone"'),
     # Dataflow
     ({PROMPT: "{{context.caus}}"}, f"{PROMPT}: ", "no action is sure to write it. The context has: cause"),
@@ -225,6 +232,8 @@ DETAIL = {"type": "object", "properties": {"lines": ITEMS}, "required": ["lines"
         {PROMPT: "{{context.a}}", ENTRY: [{"type": "increment", "path": "a.b"}]},
         {PROMPT: "{{context.cause.lines.0}}", f"{PAYLOAD}.properties.cause": DETAIL},
         {f"{PAYLOAD}.required": [], "context.cause": ""},
+        {f"{PAYLOAD}.properties": GONE},
+        {"states.ask.after.5": {"target": "ask", "reenter": False}, ESCALATE: "ask"},
         {COPY: [setting("cause", "{{event.type}} from {{event.sender.party}} {{event.sender.id}}")]},
         {"states.wake.invoke.onError": {"target": "ask", "actions": [setting("a", "{{event.error}}")]}},
         guarded({"or": [{"type": "at_least", "params": {"value": 1}}, {"not": "jr2.failure"}]}),

@@ -10,7 +10,7 @@ from jr2_trio.charts.door import ChartRefusal, admit
 from jr2_trio.charts.wrapper import read_chart
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.saved import restore, save
-from jr2_trio.statechart.signals import Defective, Deliver, Done, Fire, Moment, Settle
+from jr2_trio.statechart.signals import Deliver, Done, Fire, Moment, Settle
 from jr2_trio.statechart.step import start, step
 
 from .lending import ALARM, MODEL, open_body
@@ -66,7 +66,7 @@ actions = st.lists(
 )
 guards = st.fixed_dictionaries({"type": st.just("at_least"), "params": st.fixed_dictionaries({"value": sources})})
 targets = st.sampled_from(["#f.a", "#f.b", "#f.c", "#f.end"])
-moves = st.fixed_dictionaries({"target": targets}, optional={"actions": actions, "reenter": st.booleans()})
+moves = st.fixed_dictionaries({"target": targets, "reenter": st.booleans()}, optional={"actions": actions})
 work = st.sampled_from(
     [
         {"invoke": {"src": "own", "input": {"prompt": "{{context.list}}"}}, "on": {"go": "#f.end"}},
@@ -162,16 +162,10 @@ def test_mangled_bytes_are_refused_in_words(noise, at):
 def test_an_admitted_chart_runs_and_restores_with_no_error_of_jr2s_own(text, random):
     if (chart := admitted(text)) is None:
         return
-    try:
-        result = start(chart, {}, MOMENT)
-        for _ in range(8):
-            if result.ending is not None or not (possible := list(signals(result.snapshot.root))):
-                break
-            snapshot = restore(chart, save(result.snapshot), result.snapshot.serial, MOMENT)
-            result = step(snapshot, random.choice(possible), MOMENT)
-    except Defective as defect:
-        fault = defect.fault
-    else:
-        assert not isinstance(result.ending, Done) or result.ending.output["outcome"] in OUTCOMES
-        return
-    assert "is open already" in fault.message
+    result = start(chart, {}, MOMENT)
+    for _ in range(8):
+        if result.ending is not None or not (possible := list(signals(result.snapshot.root))):
+            break
+        snapshot = restore(chart, save(result.snapshot), result.snapshot.serial, MOMENT)
+        result = step(snapshot, random.choice(possible), MOMENT)
+    assert not isinstance(result.ending, Done) or result.ending.output["outcome"] in OUTCOMES
