@@ -1,8 +1,6 @@
 """The Orchestrator under test. README.md says how to point the suite at another."""
 
 import contextlib
-import os
-import pkgutil
 import uuid
 
 import pytest
@@ -11,15 +9,9 @@ from jr2_trio.testing.model import ScriptedModel
 from tests.needs import ROOT
 
 from .instances import MODEL_KEY, write_files, write_instance, write_origin, write_shared_instance
-from .orchestrators import HOST, Local, Remote
+from .orchestrators import HOST, Local, back_end
 
 _EXAMPLES = ("fix", "triage")
-
-
-def back_end():
-    if name := os.environ.get("JR2_CONFORMANCE_BACK_END"):
-        return pkgutil.resolve_name(name)
-    return Remote if "JR2_CONFORMANCE_URL" in os.environ else Local
 
 
 def pytest_runtest_setup(item):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pkgutil
 import secrets
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from urllib.parse import quote
 
 import httpx
 from httpx_sse import connect_sse
+
+from jr2_trio.assembly.archive import pack
 
 from .reference import check_answer, check_frame
 
@@ -71,6 +74,13 @@ class Orchestrator:
         tokens = {"JR2_TOKEN": self.token, "JR2_PUBLISH_TOKEN": self.publish_token}
         done = self.cli("up", "--url", self.url, env=tokens)
         assert done.returncode == 0, done.stderr
+
+    def put_assembly(self, tree, hash=None):
+        """The answer to a publish of this staged tree, whatever it is."""
+        kit = self.http.get("/assembly").json()["kitVersion"]
+        headers = {"jr2-kit-version": kit, "jr2-assembly-hash": hash or tree.hash}
+        with self.client(self.publish_token) as client:
+            return client.put("/assembly", content=pack(tree), headers=headers)
 
     @classmethod
     def repo_url(cls, path):
@@ -163,6 +173,7 @@ class Local(Orchestrator):
     """A real `jr2 serve` on the folder. `flags` are added to its command line."""
 
     can_kill = is_local = True
+    command = JR2
 
     def __init__(self, root, *, env=None, flags=()):
         super().__init__(root, env=env)
@@ -182,7 +193,7 @@ class Local(Orchestrator):
         port = httpx.URL(self.url).port if self.url else 0
         with self._log.open("a") as log:
             self.process = subprocess.Popen(
-                [*JR2, "serve", "--port", str(port), *self.flags],
+                [*self.command, "serve", "--port", str(port), *self.flags],
                 cwd=self.root,
                 env={**self.env, "JR2_INSTANCE_TOKEN": self.token, "JR2_PUBLISH_TOKEN": self.publish_token},
                 stdin=subprocess.DEVNULL,
@@ -222,3 +233,9 @@ class Remote(Orchestrator):
         self.env |= {"JR2_URL": self.url, "JR2_TOKEN": self.token}
         self.connect()
         self.publish()
+
+
+def back_end():
+    if name := os.environ.get("JR2_CONFORMANCE_BACK_END"):
+        return pkgutil.resolve_name(name)
+    return Remote if "JR2_CONFORMANCE_URL" in os.environ else Local

@@ -12,12 +12,13 @@ from .reference import ROUTES
 
 
 @pytest.fixture
-def turn(jr2, model):
+def turn(jr2, model, request):
     """A run whose Agent is in its Turn, and the path of that Agent's routes."""
+    workflow, agent = getattr(request, "param", ("advise", "adviser"))
     model.add(hold := Hold("I have nothing to add."))
-    run = jr2.start_run("advise")
+    run = jr2.start_run(workflow)
     assert hold.reached.wait(PATIENCE), jr2.status(run)
-    yield run, f"/agents/{segment(f'{run}/root/adviser')}"
+    yield run, f"/agents/{segment(f'{run}/root/{agent}')}"
     jr2.cancel(run)
     hold.release()
 
@@ -42,6 +43,28 @@ def test_a_pick_that_waits_on_a_person_is_outstanding_until_they_answer(jr2, tur
     assert (ended["moved"], ended["turnComplete"], ended["allowed"]) == (True, True, [])
     assert jr2.wait_ended(run)["status"] == "done"
     assert jr2.http.get(f"{agent}/surface").status_code == 404
+
+
+@pytest.mark.parametrize("turn", [("seat", "worker")], indirect=True, ids=["seat"])
+def test_each_kind_of_receipt_and_each_frame_of_a_turn_has_its_shape(jr2, turn):
+    run, agent = turn
+
+    def pick(type, meanwhile=lambda: None, **payload):
+        receipt = jr2.http.post(f"{agent}/events", json={"type": type, **payload}).json()
+        meanwhile()
+        if receipt.get("outstanding"):
+            return jr2.http.get(f"{agent}/deliveries/{segment(receipt['deliveryId'])}").json()
+        return receipt
+
+    assert pick("note", text=" ")["moved"] is False
+    assert pick("bounce")["straightBack"] is True
+    assert pick("count")["answer"] == {"kind": "answer", "value": 0}
+    assert pick("recall")["answer"] == {"kind": "output", "actor": "memory", "output": {"year": 1987}}
+    assert "answer" not in pick("crash")
+    assert pick("ask", meanwhile=lambda: jr2.send(run, "working", "interrupt"))["stopped"] is True
+    with jr2.feed(f"/runs/{run}/events", last_event_id="0") as frames:
+        jr2.cancel(run)
+        assert {"admission", "pick", "child-error"} <= {frame.event for frame in frames}
 
 
 def test_a_bad_pick_is_a_400_that_lists_the_allowed_ones(jr2, turn):
@@ -73,6 +96,8 @@ def test_a_sandbox_token_reaches_only_its_own_agents_and_no_run(jr2, turn):
         assert own.get(f"{agent}/surface").status_code == 200
         assert other.get(f"{agent}/surface").status_code == 403
         assert other.post(f"{agent}/events", json={"type": "ask"}).status_code == 403
+        asked = own.post(f"{agent}/events", json={"type": "ask"}).json()
+        assert other.get(f"{agent}/deliveries/{segment(asked['deliveryId'])}").status_code == 403
         assert other.post("/sandboxes/ws-third/fetch", json={}).status_code == 403
         for route in (route for route, (band, _) in ROUTES.items() if band in ("instance", "publish")):
             method, path = route.replace(":runId", run).split()

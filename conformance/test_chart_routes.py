@@ -1,8 +1,14 @@
 """The status codes and shapes of the routes for Charts and for publishing."""
 
+import io
+import tarfile
 import uuid
 
 from jsonschema import Draft202012Validator
+
+from jr2_trio.assembly.instance import stage
+
+from .instances import write_instance
 
 CHART = {
     "id": "ask",
@@ -53,7 +59,15 @@ def test_a_put_is_refused_in_order(jr2):
     assert jr2.http.put("/workflows/nothing/charts/Bad_Name", content=b"{").status_code == 422
     assert jr2.http.put("/workflows/nothing/charts/Bad_Name", json=CHART).status_code == 400
     assert jr2.http.put("/workflows/nothing/charts/ask", json=CHART).status_code == 404
-    assert jr2.http.put("/workflows/echo/charts/ask", json=CHART).status_code in (404, 409)
+    for takes_none in ("echo", "planner"):
+        assert jr2.http.put(f"/workflows/{takes_none}/charts/ask", json=UNLENT).status_code == 409
+
+
+def test_a_start_of_a_named_chart_takes_a_key_but_no_chart(jr2):
+    path, key = "/workflows/plan/charts/filed/runs", {"idempotency-key": str(uuid.uuid4())}
+    assert jr2.http.post(path, json={"chart": CHART}).status_code == 400
+    assert [jr2.http.post(path, headers=key).status_code for _ in range(2)] == [201, 200]
+    assert jr2.http.post("/workflows/plan/runs", headers=key).status_code == 409
 
 
 def test_a_chart_file_runs_but_cannot_be_put_or_deleted(jr2):
@@ -69,16 +83,32 @@ def test_a_wrappers_chart_schema_admits_only_what_it_lends(jr2):
     assert not schema.is_valid(UNLENT)
 
 
-def test_a_refused_publish_leaves_the_current_assembly(jr2):
-    current = jr2.http.get("/assembly").json()["current"]
+def archive_of(name):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        archive.addfile(tarfile.TarInfo(name))
+    return buffer.getvalue()
 
-    def publish(kit, hash):
+
+def test_a_refused_publish_leaves_the_current_assembly(jr2, tmp_path):
+    current = jr2.http.get("/assembly").json()["current"]
+    kit = current["kitVersion"]
+
+    def publish(kit, hash, content=b"not an archive"):
         with jr2.client(jr2.publish_token) as client:
             headers = {"jr2-kit-version": kit, "jr2-assembly-hash": hash}
-            return client.put("/assembly", content=b"not an archive", headers=headers)
+            return client.put("/assembly", content=content, headers=headers)
 
-    assert publish("0.0.0-other", "0" * 12).status_code == 409
-    assert publish(current["kitVersion"], "not-a-hash").status_code == 400
-    assert publish(current["kitVersion"], "0" * 12).status_code == 400
-    assert publish(current["kitVersion"], current["hash"]).json()["unchanged"] is True
+    other = publish("0.0.0-other", "not-a-hash")
+    assert (other.status_code, other.json()["kitVersion"]) == (409, {"assembly": "0.0.0-other", "orchestrator": kit})
+    assert publish(kit, "not-a-hash").status_code == 400
+    assert publish(kit, current["hash"]).json()["unchanged"] is True
+    assert publish(kit, "0" * 12).status_code == 400
+    astray = publish(kit, "0" * 12, archive_of("a//b"))
+    assert (astray.status_code, astray.json()["entry"]) == (400, "a//b")
+
+    broken = stage(write_instance(tmp_path, {"workflows/empty.py": "\n"}))
+    mislabelled, refused = jr2.put_assembly(broken, "0" * 12), jr2.put_assembly(broken)
+    assert (mislabelled.status_code, broken.hash in mislabelled.json()["error"]) == (400, True)
+    assert (refused.status_code, refused.json()["error"]) == (422, "refused")
+    assert "workflows/empty.py" in refused.json()["report"][0]
     assert jr2.http.get("/assembly").json()["current"] == current

@@ -149,6 +149,9 @@ def test_a_foreign_dispatch_whose_first_answer_is_lost_makes_one_run(jr2, server
     assert [call.method for call in server.calls] == ["POST", "POST", "GET"]
     [callee] = jr2.http.get("/runs", params={"workflow": "double", "status": "all"}).json()
     assert (callee["dispatchedBy"]["run"], callee["dispatchedBy"]["instance"]) == (run.id, "effects")
+    [observed] = [each for each in jr2.http.get("/workflows/calls/runs").json() if each["runId"] == run.id]
+    assert observed["dispatched"] == [{"slot": "foreign", "run": callee["runId"]}]
+    assert [each["run"] for each in jr2.status(run.id)["dispatched"]] == [callee["runId"]]
 
     refused = run.do("foreign", value="many")
     assert (refused["outcome"], refused["status"]) == ("refused", 400)

@@ -2,11 +2,12 @@
 
 import json
 import socket
+import sys
+from pathlib import Path
 
 import httpx
 import pytest
 
-from jr2_trio.assembly.archive import pack
 from jr2_trio.assembly.instance import stage
 from tests.assembly.instances import ORDER, WRAPPER, chart, order, write
 
@@ -112,15 +113,41 @@ def test_a_kept_chart_that_a_publish_breaks_is_a_409_until_another_cures_it(relo
     assert finish(reloading, reloading.start_run("w/kept"), "yes") == "said"
 
 
-def test_an_assembly_that_does_not_load_is_a_422_with_a_report(reloading, tmp_path):
-    save(reloading, order("old"))
-    tree, before = stage(write(tmp_path, {"workflows/empty.py": "\n"})), reloading.http.get("/assembly").json()
-    headers = {"jr2-kit-version": before["kitVersion"], "jr2-assembly-hash": tree.hash}
-    with reloading.client(reloading.publish_token) as client:
-        answer = client.put("/assembly", content=pack(tree), headers=headers)
-    assert (answer.status_code, answer.json()["error"]) == (422, "refused")
-    assert "workflows/empty.py" in answer.json()["report"][0]
-    assert current(reloading) == before["current"]["hash"]
+def test_an_ended_runs_chart_that_the_current_code_cannot_admit_is_said_not_to_be_drawn(reloading):
+    save(reloading, order("brief"))
+    run = reloading.start_run("w", {"chart": chart("said")})
+    reloading.cancel(run)
+    save(reloading, order("old") | {"workflows/w.py": WRAPPER.replace("gate=True", "gate=False")})
+    [missing] = reloading.http.get(f"/workflows/w/runs/{run}/machine").json()["chartsNotDrawn"]
+    assert (missing["src"], '"gate" is not lent' in missing["reason"]) == ("plan", True)
+    save(reloading, {"workflows/w.py": WRAPPER})
+
+
+def test_with_no_assembly_a_live_run_is_kept_and_answers_503_until_the_first_publish(serve):
+    jr2 = serve(order("old"))
+    run = jr2.start_run("order")
+    jr2.kill()
+    (jr2.root / ".jr2" / "assemblies" / "current").unlink()
+    jr2.command = [sys.executable, Path(__file__).with_name("unpublished.py")]
+    jr2.start()
+
+    assert (jr2.http.get("/assembly").json()["current"], jr2.http.get("/workflows").json()) == (None, [])
+    assert jr2.http.post("/workflows/order/runs").status_code == 404
+    agent = f"/agents/{run}%2Froot%2Fanyone"
+    for answer in (
+        jr2.http.get(f"{agent}/surface"),
+        jr2.http.post(f"{agent}/events", json={"type": "approve"}),
+        jr2.http.get(f"{agent}/deliveries/1"),
+        jr2.send(run, "waiting", "approve"),
+    ):
+        assert (answer.status_code, "retry-after" in answer.headers) == (503, True)
+    with jr2.feed(f"/runs/{run}/events") as frames:
+        assert [frame.event for frame in frames] == ["status", "gone"]
+
+    published = jr2.put_assembly(stage(write(jr2.root, order("new")))).json()
+    assert (published["workflows"], [held["runs"] for held in published["held"]]) == (["order"], [[], [run]])
+    assert jr2.http.get(f"{agent}/surface").status_code == 404
+    assert finish(jr2, run) == "old tea"
 
 
 def test_up_with_a_url_publishes_another_folder_and_needs_the_publish_token(reloading, tmp_path):

@@ -114,6 +114,7 @@ def test_a_signal_ends_the_feeds_refuses_work_and_lets_an_effect_finish_and_a_se
             assert all(frame.json().get("status", "active") == "active" for frame in frames)
         eventually(lambda: jr2.http.get("/readyz").status_code == 503)
         assert jr2.http.post("/workflows/slow/runs", json={"folder": "x"}).status_code == 503
+        assert jr2.http.get("/agents/nobody/surface").status_code == 503
         return run
 
     drained = start_work_and_signal("drained")

@@ -1,5 +1,7 @@
 """The open band's account of the Orchestrator and its Workflows."""
 
+import re
+
 import pytest
 from jsonschema import Draft202012Validator
 
@@ -70,7 +72,10 @@ def test_an_unknown_workflow_has_no_runs(jr2):
     [
         "/",
         "/nothing",
-        "/assets/nothing.ts",
+        "/assets/elk.js",
+        "/assets/main.ts",
+        "/assets/components/run.ts",
+        "/assets/vendor/preact.js",
         "/workflows/nothing",
         "/workflows/nothing/machine",
         "/workflows/nothing/chart-schema",
@@ -89,6 +94,8 @@ def test_a_browser_gets_the_console_with_no_token(jr2, path):
         page, style = browser.get(path, headers={"accept": "text/html"}), browser.get("/assets/style.css")
     assert (page.status_code, page.headers["content-type"].partition(";")[0]) == (200, "text/html")
     assert (style.status_code, style.headers["content-type"].partition(";")[0]) == (200, "text/css")
+    [script] = re.findall(r'<script [^>]*src="([^"]+)"', page.text)
+    assert jr2.http.get(script).headers["content-type"].startswith("text/javascript")
 
 
 def test_the_repos_are_listed(jr2):

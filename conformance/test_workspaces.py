@@ -70,6 +70,14 @@ def test_git_fetch_in_a_sandbox_sees_a_new_commit_and_the_verbs_reach_the_sandbo
     assert (repo["bound"], any(node["synced"] for node in repo["nodes"])) == (False, True)
 
     name = listed(jr2)[run]["name"]
+
+    def fetch(identity=repo["identity"]):
+        return jr2.http.post(f"/sandboxes/{name}/fetch", json={"identity": identity})
+
+    assert ("fetched" in fetch().json(), fetch("example.invalid/other").status_code) == (True, 404)
+    path.rename(path.with_suffix(".moved"))
+    assert fetch().json().keys() == {"stale", "asOf"}
+
     shell = jr2.cli("ssh", run[:8], "--", "sh", "-c", "cat /work/app/fix-login/a.txt; exit 3")
     assert (shell.returncode, shell.stdout) == (3, "one\n")
     assert jr2.cli("rm", name[:-1]).returncode == 1
