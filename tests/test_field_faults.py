@@ -6,7 +6,7 @@ import pytest
 import trio
 from pydantic import BaseModel
 
-from jr2_trio import Event, Machine, RequestError, effect, emit
+from jr2_trio import Event, Machine, RequestError, effect, emit, send_to, spawn
 from tests.restarts import until_killed
 
 
@@ -156,6 +156,24 @@ async def test_a_history_state_remembers_through_a_restart_between_every_two_eve
             await jr2.run(run_id).send("desk", event)
             value = (await jr2.run(run_id).status()).value
     assert value == {"working": {"drafting": back_in}}
+
+
+async def test_a_spawned_child_takes_an_event_by_its_id_after_a_kill_and_its_end_reaches_the_parent(tmp_path):
+    worker = Machine("worker", context=Log, input=Log)
+    worker.state("waiting").on(Reject, to=worker.final("done", output=lambda log: log.count))
+    machine = Machine("boss", context=Log)
+    machine.spawns(worker).on_ok(do=lambda log, number: log.lines.append(f"{number} ended"))
+    leading = machine.state("leading")
+    leading.on_entry(lambda log: [spawn(worker, id=f"w{number}", input=Log(count=number)) for number in (1, 2)])
+    leading.gate(id="desk")
+    leading.on(Tick, do=lambda log, tick: send_to(f"w{tick.number}", Reject()))
+
+    async with until_killed(machine, tmp_path) as jr2:
+        run_id = (await jr2.start("boss")).id
+    async with until_killed(machine, tmp_path) as jr2:
+        await jr2.run(run_id).send("desk", Tick(number=2))
+        status = await jr2.run(run_id).status()
+    assert ([child.id for child in status.children], status.context["lines"]) == (["w1"], ["2 ended"])
 
 
 @pytest.mark.parametrize("order", ["first", "second"])
