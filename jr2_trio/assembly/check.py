@@ -19,6 +19,7 @@ from jr2_trio.sandbox.checks import missing_workspace_warnings, workspace_refusa
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import LoadError
 
+from .allowances import allowance_refusals, allowance_warnings
 from .dispatches import check_dispatches
 from .instance import own_files
 from .loading import chart_files, load_config, load_workflows
@@ -99,6 +100,8 @@ def _check_chart_files(checked: Checked, package: Package) -> None:
             problems.append(f"{file}: {CHART_NAME_RULE}.")
         elif not wrapper.fields:
             problems.append(f"{file}: the input of {workflow} takes no Chart. Give it a field of type ChartText.")
+        elif f"{workflow}/{name}" in checked.file_charts:  # one folder is spelled with _ and one with -
+            problems.append(f"{file}: another file is also the Chart {workflow}/{name}. Keep one.")
         else:
             try:
                 text = read_chart((package.root / file).read_bytes())
@@ -122,6 +125,8 @@ def _check_against_config(checked: Checked, kept: Collection[str] | None) -> Non
     checked.warnings += workspace_warnings(charts, config)
     checked.warnings += dict.fromkeys(line for chart in charts.values() for line in missing_workspace_warnings(chart))
     _refuse(line for chart in charts.values() for line in provider_refusals(chart, config))
+    _refuse(line for chart in charts.values() for line in allowance_refusals(chart, config))
+    checked.warnings += dict.fromkeys(line for chart in charts.values() for line in allowance_warnings(chart))
     _refuse(line for chart in charts.values() for line in budget_refusals(chart, config))
 
 

@@ -158,6 +158,34 @@ def test_a_bad_chart_file_is_refused(tmp_path, name, text, expected):
     assert problem.startswith(f"workflows/w/{expected}")
 
 
+def test_two_chart_files_of_one_name_are_refused(tmp_path):
+    files = {f"workflows/{folder}/a.chart.json": CHART for folder in ("on_call", "on-call")}
+    [problem] = problems(tmp_path, {"workflows/on_call.py": WRAPPER, **files})
+    assert "another file is also the Chart on-call/a" in problem
+
+
+def allowing(allowance, after=""):
+    source = WRAPPER.replace("gate=True", allowance).replace("running.invoke", "call = running.invoke")
+    source = source.replace(".on_outcome(", "\ncall.on_error(to=done)\ncall.on_outcome(")
+    return {"workflows/w.py": source.replace(", input=Job", "") + after}
+
+
+def test_an_allowed_model_needs_its_provider(tmp_path):
+    [problem] = problems(tmp_path, allowing("models=['antropic/haiku']"))
+    assert "plan allows antropic/haiku, but there is no provider 'antropic'" in problem
+
+
+def test_allowed_access_is_warned_of_unless_a_workspace_is_around_it(tmp_path):
+    allowance = "models=['anthropic/haiku'], workspace='read'"
+    [warning] = checked(tmp_path / "bare", allowing(allowance)).warnings
+    assert 'plan allows "read" access and is inside no Workspace' in warning
+    wrapped = (
+        "from jr2_trio import WorkspaceLost, workspace\nmachine.on(WorkspaceLost, to=done)\n"
+        "machine = workspace(machine, input=Job, repos={'app': 'https://git.invalid/app.git'})\n"
+    )
+    assert not [line for line in checked(tmp_path / "in", allowing(allowance, wrapped)).warnings if "allows" in line]
+
+
 def dispatching(sent="pass", taken="pass", workflow="callee"):
     head = "from typing import Literal\nfrom pydantic import BaseModel, Field\nfrom jr2_trio import *\n"
     head = head.replace("*", "Dispatch, Machine")
