@@ -9,11 +9,13 @@ from typing import NoReturn
 
 from jr2_trio.outcomes import CeilingHit, CeilingName
 from jr2_trio.statechart.chart import Ended
-from jr2_trio.statechart.macrostep import Shared
 from jr2_trio.statechart.scope import STEPPING
 from jr2_trio.statechart.signals import Path
 from jr2_trio.wire.limits import CHART_STEP_BYTES, MIB
 
+from .payloads import ChartEvent
+
+_BLIND_WEIGHT = 8  # every status makes these dry runs, for each open Gate
 _CALL = 512
 _ITEM = 16  # of a list or an object; or one operand of a guard
 _TEMPLATE_ITEM = 128
@@ -27,7 +29,7 @@ _INVOKE = 8192
 class _Meter:
     """One Chart may take many macrosteps in a step, as when what it invokes fails at once."""
 
-    step: Shared
+    scope: object
     path: Path
     used: int = 0
 
@@ -51,7 +53,8 @@ def charge_template(written: bytes) -> None:
 
 def charge_context(encoded: bytes) -> None:
     """For loading or saving all of it, which is much quicker for each byte than a copy."""
-    _charge(len(encoded) // 16 + 4 * _items(encoded))
+    _charge(len(encoded) // 16)  # first, since counting its items is work too
+    _charge(4 * _items(encoded))
 
 
 def charge_guard(operands: int) -> None:
@@ -72,10 +75,12 @@ def _charge(size: int) -> None:
     step = STEPPING.get()
     if step is None or step.actor.chart.ceilings is None:
         return
-    cache = step.actor.chart.cache
+    # The dry runs that list what a party may send share a meter. Past it a guard raises, which they count as true.
+    is_blind = step.signal is None and not step.plans and not isinstance(step.payload, ChartEvent)
+    scope, cache = step.shared.moment if is_blind else step.shared, step.actor.chart.cache
     meter = cache.get(_Meter)
-    if meter is None or meter.step is not step.shared or meter.path != step.path:
-        meter = cache[_Meter] = _Meter(step.shared, step.path)
-    meter.used += size
+    if meter is None or meter.scope is not scope or meter.path != step.path:
+        meter = cache[_Meter] = _Meter(scope, step.path)
+    meter.used += size * _BLIND_WEIGHT if is_blind else size
     if meter.used > CHART_STEP_BYTES:
         hit_ceiling("size", f"it would have done more in one step than copying {CHART_STEP_BYTES // MIB} MiB takes")

@@ -85,6 +85,11 @@ LOOPS = {
     "999 timers": {"always": AGAIN, "after": {str(n): {} for n in range(1, 1000)}},
     "400 invokes": {"always": AGAIN, "invoke": [{"src": "double", "input": {"n": 1}}] * 400},
     "199 regions": {"always": AGAIN, "type": "parallel", "states": {f"r{n}": {} for n in range(199)}},
+    "199 targets": {
+        "always": AGAIN | {"target": [f".r{n}" for n in range(199)]},
+        "type": "parallel",
+        "states": {f"r{n}": {} for n in range(199)},
+    },
     "a long template": {"always": AGAIN, "entry": [action("set", "a", [""] * 9900)]},
     "Failures": {"invoke": FAIL | {"onError": AGAIN | {"guard": NEVER}}, "entry": [action("clear", "a")] * 3000},
 }

@@ -248,6 +248,24 @@ def test_work_is_counted_afresh_in_each_step():
     assert sim.output["ceiling"] == "transitions"
 
 
+def test_listing_what_a_gate_would_take_stops_asking_costly_guards_but_a_real_event_is_still_judged():
+    asked = []
+
+    def never(value: str) -> bool:
+        asked.append(value)
+        return False
+
+    route = {"target": "end", "guard": {"type": "never", "params": {"value": "{{context.a}}"}}}
+    names = [*(f"e{n}" for n in range(63)), "escalate"]
+    events = {name: {"input": {"type": "object"}} for name in names}
+    state = {"invoke": {"src": "gate"}, "on": dict.fromkeys(names, route)}
+    sim = run(chart({"s": state}, events=events, context={"a": "x" * 80_000}), guards=[never])
+    allowed = sim.allowed("plan.s")
+    assert allowed == names[len(asked) :]
+    assert 0 < len(asked) < 32
+    assert not sim.send(Escalate())
+
+
 def test_a_chart_passes_the_door_once_for_many_runs_but_each_input_is_checked():
     machine = Machine("loose", context=Job, input=Job)
     call = machine.state("running").invoke(open_body(), input=lambda job: {"chart": job.chart, job.service: "x"})
