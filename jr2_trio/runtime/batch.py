@@ -223,11 +223,16 @@ class Batch:
             self.memos[key] = value
             self.may_hold |= key.startswith(memos.HOLD)
             self.status_changed |= key.startswith(memos.IN_STATUS)
+            if value is not None and key.startswith(memos.DISPATCHED):
+                self._keep_latest(memos.DISPATCHED, limits.DISPATCHES)
 
     def keep_receipt(self, key: str, receipt: object) -> None:
         """What to answer if this request comes again. Only the latest are kept."""
         self.remember(memos.RECEIPT + key, receipt)
-        for old in list(self.recall_all(memos.RECEIPT))[: -limits.RECEIPTS]:
+        self._keep_latest(memos.RECEIPT, limits.RECEIPTS)
+
+    def _keep_latest(self, prefix: str, most: int) -> None:
+        for old in list(self.recall_all(prefix))[:-most]:
             self.remember(old, None)
 
     def show(self, name: str, data: Row) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import logging
 import math
-import sqlite3
 from collections.abc import Mapping
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import trio
 
 from jr2_trio.authoring.values import as_json
-from jr2_trio.store import marks
+from jr2_trio.store import marks, reads
 from jr2_trio.store.database import RETRY_SECONDS
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import RequestError, StoreError, Unavailable
@@ -105,7 +104,7 @@ class Scheduler:
         at = f"schedule {schedule.name}, at {schedule.local(firing).isoformat()}"
         prefix = f"schedule:{schedule.name}:"
         key = f"{prefix}{firing:.0f}"
-        others = [] if schedule.overlap == "allow" else await self._home.store.read(_active_besides, prefix, key)
+        others = [] if schedule.overlap == "allow" else await self._home.store.read(reads.active_besides, prefix, key)
         if others and schedule.overlap == "skip":
             log.info("%s: skipped, since run %s is still active", at, others[0], extra={"run": others[0]})
             return
@@ -124,13 +123,6 @@ class Scheduler:
             log.error("%s: no run was started: %s", at, error)
             return
         log.info("%s: started run %s", at, run_id, extra={"run": run_id})
-
-
-def _active_besides(db: sqlite3.Connection, prefix: str, key: str) -> list[str]:
-    """The active runs whose start keys have that prefix, but for that key's own."""
-    # `+` keeps SQLite on the index by status, since nearly all of a schedule's runs have ended.
-    query = "SELECT id FROM runs WHERE status = 'active' AND +start_key GLOB ? AND +start_key != ?"
-    return [run_id for (run_id,) in db.execute(query, (f"{prefix}*", key))]
 
 
 def _input(schedule: Schedule, firing: float) -> Mapping[str, Any]:

@@ -48,6 +48,13 @@ def by_start_key(db: sqlite3.Connection, key: str) -> RunRow | None:
     return RunRow(*found) if found else None
 
 
+def active_besides(db: sqlite3.Connection, prefix: str, key: str) -> list[str]:
+    """The active runs whose start keys have that prefix, but for that key's own."""
+    # `+` keeps SQLite on the index by status, since nearly all of a schedule's runs have ended.
+    query = "SELECT id FROM runs WHERE status = 'active' AND +start_key GLOB ? AND +start_key != ?"
+    return [run_id for (run_id,) in db.execute(query, (f"{prefix}*", key))]
+
+
 def matching(db: sqlite3.Connection, wanted: RunFilter) -> list[str]:
     """Run ids, newest first."""
     conditions = {

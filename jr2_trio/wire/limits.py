@@ -58,5 +58,6 @@ CHART_STEP_BYTES = 16 * MIB  # a Chart's work in one step, counted as bytes copi
 JOURNAL_BYTES = 16 * MIB  # its latest steps and frames
 JOURNAL_VALUE_BYTES = 64 * KIB  # a larger payload or context is left out of a journalled step
 RECEIPTS = 256  # the latest idempotency keys of its Gate sends, picks and tool calls
+DISPATCHES = 256  # the latest runs that it started, which its status lists
 FAULT_LENGTH = 8192
 TOOL_RESULT_LENGTH = 64 * KIB  # characters that a model reads of one of your tools

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from jr2_trio import Config, Dispatch, Machine, Secret, open_orchestrator, secret
 from jr2_trio.actors import dispatch
+from jr2_trio.wire import limits
 from tests.counting import until
 from tests.restarts import until_killed
 
@@ -31,6 +32,22 @@ async def test_each_run_of_a_dispatch_knows_the_other(tmp_path, autojump_clock):
     assert caller.output == {"outcome": "started", "run": started.run_id}
     assert [(each.slot, each.run) for each in caller.dispatched] == [("go", started.run_id)]
     assert (started.dispatched_by.run, started.dispatched_by.depth) == (caller.run_id, 1)
+
+
+async def test_a_run_that_dispatches_for_ever_lists_only_the_latest(tmp_path, autojump_clock, monkeypatch):
+    monkeypatch.setattr(limits, "DISPATCHES", 2)
+    watcher = Machine("watcher")
+    calling, resting = watcher.state("calling"), watcher.state("resting")
+    calling.invoke(Dispatch("go", workflow="nap"), input={"seconds": 1}).on_outcome(to=resting)
+    resting.after(10, to=calling)
+    async with until_killed([watcher, callee], tmp_path) as jr2:
+        run = await jr2.start("watcher")
+        await trio.sleep(35)
+    async with until_killed([watcher, callee], tmp_path) as jr2:
+        await trio.sleep(10)
+        listed = [each.run for each in (await jr2.run(run.id).status()).dispatched]
+        newest, before, *older = await jr2.runs(workflow="nap", status=None)
+    assert (listed, len(older)) == ([before.run_id, newest.run_id], 3)
 
 
 async def test_a_wait_outlasts_a_restart_and_gives_the_output(tmp_path, autojump_clock):
