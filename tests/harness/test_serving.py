@@ -1,4 +1,6 @@
 import hashlib
+import socket
+import sys
 
 import httpx
 import pytest
@@ -111,3 +113,13 @@ async def test_a_live_socket_is_not_taken_over_but_a_stale_one_is(nursery, route
 async def test_a_request_that_was_never_sent_says_so(tmp_path):
     with pytest.raises(httpx.ConnectError):
         await client_for(f"unix:{tmp_path}/absent.sock").get("/healthz")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux, where a full backlog answers nothing")
+async def test_an_address_that_stays_silent_is_given_up_on_in_seconds(autojump_clock):
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+        pytest.raises(OSError, match="did not answer in 6 s"),
+    ):
+        await connect(f"http://127.0.0.1:{full.getsockname()[1]}")

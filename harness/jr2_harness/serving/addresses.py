@@ -3,6 +3,7 @@
 import fcntl
 import os
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ Address = str
 
 _UNIX = "unix:"
 _LONGEST_SOCKET_PATH = 100  # the kernel's limit is 107 bytes on Linux and 103 on macOS
+_CONNECT_SECONDS = 6  # long enough for a name look-up to be tried twice
 
 
 class AddressInUse(OSError):
@@ -37,9 +39,21 @@ def short_path(path: Path) -> Iterator[str]:
 async def connect(address: Address) -> trio.SocketStream:
     """Raises `OSError` if nothing answers there."""
     if not address.startswith(_UNIX):
-        return await trio.open_tcp_stream(*_host_and_port(address))
+        return await _connect_tcp(address)
     with short_path(Path(address.removeprefix(_UNIX))) as path:
         return await trio.open_unix_socket(path)
+
+
+async def _connect_tcp(address: Address) -> trio.SocketStream:
+    """A deleted pod's address may go silent, with no reset. That must not cost a long poll's whole wait."""
+    with trio.move_on_after(_CONNECT_SECONDS):
+        stream = await trio.open_tcp_stream(*_host_and_port(address))
+        if sys.platform == "linux":
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            for option, value in ((socket.TCP_KEEPIDLE, 3), (socket.TCP_KEEPINTVL, 1), (socket.TCP_KEEPCNT, 5)):
+                stream.setsockopt(socket.IPPROTO_TCP, option, value)
+        return stream
+    raise TimeoutError(f"{address} did not answer in {_CONNECT_SECONDS} s")
 
 
 @asynccontextmanager
