@@ -15,7 +15,6 @@ _REFUSED_KEYS = {
     NodeKind.FINAL: ("on", "invoke", "always", "after", "states", "initial", "history"),
     NodeKind.HISTORY: ("on", "invoke", "always", "after", "states", "initial", "entry", "exit"),
 }
-_HAPPEN_ONCE = (Route.OUTCOME, Route.ERROR, Route.AFTER)
 
 
 def structure_faults(outline: Outline) -> Iterator[Fault]:
@@ -65,9 +64,6 @@ def _target_faults(edge: Edge, outline: Outline) -> Iterator[Fault]:
             yield Fault(where, "several targets must each be in a different region of a parallel state")
         else:
             reached.append(target)
-    if reached == [edge.state] and edge.route in _HAPPEN_ONCE and "reenter" not in edge.text:
-        why = "leads to its own state, which restarts no invoke or timer, so the Chart could wait there for good"
-        yield Fault(edge.where, f'{why}. Set "reenter" to true to restart them, or to false to keep them')
 
 
 def _gate_id(call: Call) -> str:

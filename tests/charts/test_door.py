@@ -161,8 +161,6 @@ REFUSALS = [
         "states.ask.invoke.1: ",
         "Give each its own",
     ),
-    ({"states.wake.invoke.onError": "wake"}, "states.wake.invoke.onError: ", 'Set "reenter" to true'),
-    ({"states.ask.after.5": "#alarm.ask"}, "states.ask.after.5: ", "restarts no invoke or timer"),
     ({"states.wake.invoke.onDone": GONE}, "states.wake.invoke: ", 'needs "onDone"'),
     # Dataflow
     ({PROMPT: "{{context.caus}}"}, f"{PROMPT}: ", "no action is sure to write it. The context has: cause"),
@@ -233,7 +231,7 @@ DETAIL = {"type": "object", "properties": {"lines": ITEMS}, "required": ["lines"
         {PROMPT: "{{context.cause.lines.0}}", f"{PAYLOAD}.properties.cause": DETAIL},
         {f"{PAYLOAD}.required": [], "context.cause": ""},
         {f"{PAYLOAD}.properties": GONE},
-        {"states.ask.after.5": {"target": "ask", "reenter": False}, ESCALATE: "ask"},
+        {"states.ask.after.5": "ask", ESCALATE: "ask"},
         {COPY: [setting("cause", "{{event.type}} from {{event.sender.party}} {{event.sender.id}}")]},
         {"states.wake.invoke.onError": {"target": "ask", "actions": [setting("a", "{{event.error}}")]}},
         guarded({"or": [{"type": "at_least", "params": {"value": 1}}, {"not": "jr2.failure"}]}),

@@ -66,7 +66,7 @@ actions = st.lists(
 )
 guards = st.fixed_dictionaries({"type": st.just("at_least"), "params": st.fixed_dictionaries({"value": sources})})
 targets = st.sampled_from(["#f.a", "#f.b", "#f.c", "#f.end"])
-moves = st.fixed_dictionaries({"target": targets, "reenter": st.booleans()}, optional={"actions": actions})
+moves = st.fixed_dictionaries({"target": targets}, optional={"actions": actions, "reenter": st.booleans()})
 work = st.sampled_from(
     [
         {"invoke": {"src": "own", "input": {"prompt": "{{context.list}}"}}, "on": {"go": "#f.end"}},
