@@ -209,6 +209,7 @@ class _EntrySet:
         self.history = history
         self.staying = staying
         self.states: set[Node] = set()
+        self._filled: set[Node] = set()
 
     def add_transition(self, transition: Transition, domain: Node | None) -> None:
         if domain is not None and domain not in self.staying:
@@ -248,7 +249,8 @@ class _EntrySet:
                 self._fill_regions(ancestor)
 
     def _fill_regions(self, state: Node) -> None:
-        if state.kind is NodeKind.PARALLEL:
+        if state.kind is NodeKind.PARALLEL and state not in self._filled:
+            self._filled.add(state)
             for region in state.regions():
                 if region not in self.staying and not any(entered.within(region) for entered in self.states):
                     self.add(region)
