@@ -78,7 +78,7 @@ def collector():
         def do_POST(self):
             sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["content-length"])))
             server.spans += [span for each in sent.resource_spans for scope in each.scope_spans for span in scope.spans]
-            self.send_response(200 if self.path == "/v1/traces" else 404)
+            self.send_response_only(200 if self.path == "/v1/traces" else 404)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
