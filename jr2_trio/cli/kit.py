@@ -32,13 +32,11 @@ async def push(
     base_image
         What to build on. By default, Python's own slim image.
     """
-    from jr2_trio.authoring.config import Cluster
     from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, Delivery
     from jr2_trio.cluster.images.recipes import kit_recipe
 
-    cluster = Cluster(registry=registry, base_image=base_image)
-    delivery = Delivery(cluster.registry, None, sorted(set(platform or [USUAL_PLATFORM])), say)
+    delivery = Delivery(registry, None, sorted(set(platform or [USUAL_PLATFORM])), say)
     with tempfile.TemporaryDirectory(prefix="jr2-build-") as scratch:
-        recipe = kit_recipe(Path(scratch), cluster.base_image)
+        recipe = kit_recipe(Path(scratch), base_image)
         await delivery.deliver(recipe)
     result({"image": delivery.ref(recipe)})

@@ -109,6 +109,13 @@ async def test_with_no_way_to_the_nodes_nothing_is_built(context, tools, kind, p
     assert calls() == []
 
 
+@pytest.mark.parametrize("registry", ["", "https://host", "host/team/", "host/Team", "me:canary@host"])
+def test_a_registry_that_no_tool_would_take_is_refused_before_any_build(registry):
+    with pytest.raises(ClusterError, match=r"such as ghcr\.io/acme") as refusal:
+        Delivery(registry, None, [AMD], print)
+    assert "canary" not in str(refusal.value)
+
+
 async def test_a_failed_build_shows_the_tools_own_words(context, tools):
     tools(docker='test "$1" = info || { echo "no such base" >&2; exit 1; }')
     with pytest.raises(ClusterError, match="`docker build` exited with 1:\n  no such base"):

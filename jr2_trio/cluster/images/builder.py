@@ -101,7 +101,7 @@ class Builder:
             if not await self._can_run(wanted):
                 raise ClusterError(
                     f"{self.tool} cannot run {wanted} programs on this machine, so it cannot build for it. "
-                    "Install qemu-user-static, or narrow Cluster(platforms=[...])."
+                    "Install qemu-user-static, or leave it out of the platforms."
                 )
 
     async def _can_run(self, wanted: str) -> bool:

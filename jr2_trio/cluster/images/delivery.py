@@ -1,5 +1,6 @@
 """Which platforms to build for, and how an image gets to the nodes."""
 
+import re
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from jr2_trio.cluster.images.recipes import Recipe
 PLATFORMS = ("linux/amd64", "linux/arm64")
 USUAL_PLATFORM: Final = "linux/amd64"
 """What to build for when there is no cluster to ask."""
+
+_REGISTRY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*")
 
 
 def choose_platforms(found: Collection[str], say: Callable[[str], None]) -> list[str]:
@@ -40,6 +43,14 @@ class Delivery:
     force: bool = False
     build_only: bool = False
     _builder: Builder | None = None
+
+    def __post_init__(self) -> None:
+        if self.registry is not None and not _REGISTRY.fullmatch(self.registry):
+            # It is not repeated, since what is wrong with it may be a password.
+            raise ClusterError(
+                "Give the registry as a host and a lower-case path, such as ghcr.io/acme, "
+                "with no scheme, login or final slash."
+            )
 
     def ref(self, recipe: Recipe) -> str:
         return recipe.ref(self.registry, self.platforms)
