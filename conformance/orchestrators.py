@@ -173,10 +173,10 @@ class Local(Orchestrator):
     """A real `jr2 serve` on the folder. `flags` are added to its command line."""
 
     can_kill = is_local = True
-    command = JR2
 
     def __init__(self, root, *, env=None, flags=()):
         super().__init__(root, env=env)
+        self.command = JR2
         self.flags = flags
         self.token, self.publish_token = secrets.token_urlsafe(), secrets.token_urlsafe()
         self.process = None
