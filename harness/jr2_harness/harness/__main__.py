@@ -1,5 +1,6 @@
 """`python -m jr2_harness.harness SETTINGS.json`. A first signal drains it, and a second stops it at once."""
 
+import gc
 import logging
 import signal
 import sys
@@ -28,6 +29,7 @@ async def _run_until_signalled(settings: Settings) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000, 20, 100)  # at the defaults, collections add a fifth to the import of an SDK
     logging.basicConfig(format="%(name)s time=%(asctime)s %(message)s", datefmt="%FT%T%z")
     logging.getLogger("jr2").setLevel(logging.INFO)
     trio.run(_run_until_signalled, Settings.model_validate_json(Path(sys.argv[1]).read_bytes()))
