@@ -43,7 +43,7 @@ class Play:
         assert hold.reached.wait(PATIENCE), self.jr2.status(self.id)
 
     def usage(self):
-        return self.jr2.status(self.id)["usage"]
+        return self.jr2.status(self.id).get("usage", {"requests": 0})
 
     def retries(self):
         """The reason of each `retry` frame. This ends the run, so that its feed ends."""
