@@ -1,16 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# One worker more than there are cores, since many tests wait on a process.
+PYTEST := $(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 8 --dist loadfile
 RUNNABLE := .venv/.runnable
 READY := .venv/.ready
+# With no bytecode kept, each pytest that a test starts would compile its plugins again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs test-model test-cluster soak bench compiled
+.PHONY: demo test test-long lint docs test-model test-cluster soak bench compiled
 
 demo: compiled
 	@$(BIN)/jr2 demo
 
 test: $(READY) compiled
-	$(BIN)/pytest -n auto --dist loadfile -m "not cluster and not model"
+	$(PYTEST) -m "not long and not cluster and not model"
+
+test-long: $(READY) compiled
+	$(PYTEST) -m long
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import pytest
 
 from .orchestrators import JR2, clean_environment
 
-pytestmark = pytest.mark.local
+pytestmark = [pytest.mark.local, pytest.mark.long]
 
 
 @pytest.fixture

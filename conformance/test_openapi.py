@@ -4,8 +4,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from .orchestrators import clean_environment
 from .reference import ROUTES
+
+pytestmark = pytest.mark.long
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # Feeds never end, a cancel would end the run that the rest are aimed at, and it cannot write an archive.

@@ -21,7 +21,7 @@ from jr2_trio.testing.model import Reply, ScriptedModel
 from .instances import MODEL_KEY, TEMPLATE, write_files, write_instance
 from .orchestrators import Local, eventually
 
-pytestmark = pytest.mark.local
+pytestmark = [pytest.mark.local, pytest.mark.long]
 
 GITHUB_SECRET = "It's a Secret to Everybody"
 STANDARD_SECRET = "whsec_" + base64.b64encode(b"twenty-four bytes of key").decode()

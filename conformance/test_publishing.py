@@ -13,7 +13,7 @@ from tests.assembly.instances import ORDER, WRAPPER, chart, order, write
 
 from .orchestrators import Local, eventually
 
-pytestmark = pytest.mark.local
+pytestmark = [pytest.mark.local, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,8 @@ from tests.git_servers import git, make_origin, make_ssh_key
 
 from .orchestrators import eventually
 
+pytestmark = pytest.mark.long
+
 CONFIG = """
 from jr2_trio import Config, Git, GitCredential, GitSigning
 

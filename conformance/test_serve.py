@@ -10,7 +10,7 @@ import pytest
 from .instances import TEMPLATE, write_instance
 from .orchestrators import Local, eventually
 
-pytestmark = pytest.mark.local
+pytestmark = [pytest.mark.local, pytest.mark.long]
 
 SLOW = """\
     from pathlib import Path

@@ -82,6 +82,7 @@ def files_of_the_page(tracker, forge):
 
 
 @pytest.mark.local
+@pytest.mark.long
 def test_tickets_become_pull_requests_three_at_a_time(serve, tmp_path):
     origin = make_origin(tmp_path / "forge/acme/app.git", PROJECT)
     with open_tracker() as tracker, https_git(tmp_path / "forge") as forge, ScriptedModel(play) as model:

@@ -14,7 +14,7 @@ from tests.needs import ROOT
 
 from .orchestrators import JR2, Local, clean_environment
 
-pytestmark = pytest.mark.local
+pytestmark = [pytest.mark.local, pytest.mark.long]
 
 
 def blocks(language):

@@ -10,6 +10,8 @@ import pytest
 from .instances import TEMPLATE, git, write_origin
 from .orchestrators import JR2, eventually
 
+pytestmark = pytest.mark.long
+
 WORKBENCH = TEMPLATE / "workflows" / "workbench.py"
 AGAIN = """\
     from jr2_trio import Machine

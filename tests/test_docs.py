@@ -15,6 +15,7 @@ def python_in(page):
     return "\n\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name)
 def test_the_python_on_a_page_runs_as_one_module_and_its_own_tests_pass(page, tmp_path):
     code = python_in(page)

@@ -11,6 +11,8 @@ import pytest
 
 from tests.needs import ROOT, need_shared, need_tool
 
+pytestmark = pytest.mark.long
+
 USER_CODE = """\
 from pydantic import BaseModel
 

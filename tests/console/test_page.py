@@ -13,6 +13,8 @@ from tests.needs import need_shared
 
 from .rig import open_browser, open_orchestrator
 
+pytestmark = pytest.mark.long
+
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 PASSES = "import unittest\nclass It(unittest.TestCase):\n    def test_it(self): pass\n"
 CHART = {

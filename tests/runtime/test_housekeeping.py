@@ -11,7 +11,7 @@ class Finish(Event): ...
 def fragile_talker():
     machine = Machine("talker")
     talking, paused, done = machine.state("talking"), machine.state("paused"), machine.final("done")
-    agent = Agent("helper", model="anthropic/claude-haiku-4-5", instructions="Help.", workspace="none")
+    agent = Agent("helper", model="openai/gpt-5-mini", instructions="Help.", workspace="none")
     talking.turn(agent, prompt="Go.", continues=True)
     talking.on(Finish, to=paused)
     talking.on(AgentFault, to=done)

@@ -1,6 +1,10 @@
+import pytest
+
 from tests.needs import need_tool
 
 from .soak import VICTIMS, Soak
+
+pytestmark = pytest.mark.long
 
 
 async def test_kills_of_every_process_under_load_break_no_guarantee(tmp_path):
