@@ -54,7 +54,7 @@ async def open_runtime(
         nullcontext() if clock.is_virtual else watching_the_loop(),
     ):
         async with open_sandboxes() as sandboxes, trio.open_nursery() as writing:
-            writing.start_soon(opened.write_forever, name="jr2 store")
+            writing.start_soon(opened.writer.run, name="jr2 store")
             async with trio.open_nursery() as nursery:
                 home = Home(opened, catalog, clock, nursery, probe)
                 orchestrator = Orchestrator(home)
@@ -114,5 +114,5 @@ async def _drain(home: Home) -> None:
 
 
 async def _while(home: Home, is_working: Callable[[Run], bool]) -> None:
-    while home.store.failure is None and (home.busy or any(map(is_working, home.runs.values()))):
+    while home.store.writer.failure is None and (home.busy or any(map(is_working, home.runs.values()))):
         await home.wait_rested()

@@ -78,7 +78,7 @@ class Orchestrator:
 
     @property
     def not_ready(self) -> str | None:
-        return "the Orchestrator is stopping" if self.home.stopping else self.home.store.failure
+        return "the Orchestrator is stopping" if self.home.stopping else self.home.store.writer.failure
 
     def close_feeds(self) -> None:
         self.home.feeds.close()

@@ -20,8 +20,8 @@ import trio
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from jr2_trio.store.database import RETRY_SECONDS
 from jr2_trio.store.records import RunRow, StoredRun
+from jr2_trio.store.writer import RETRY_SECONDS
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Conflict, DriftError, Jr2Error, RequestError, StoreError, TooMany, Unavailable
 

@@ -19,8 +19,8 @@ import trio
 
 from jr2_trio.statechart.signals import Fault, Fire, Moment, Path
 from jr2_trio.statechart.snapshot import Actor, Snapshot
-from jr2_trio.store.database import RETRY_SECONDS
 from jr2_trio.store.records import StoredRun
+from jr2_trio.store.writer import RETRY_SECONDS
 from jr2_trio.store.writes import Save
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import RequestError, StoreError, TooMany, Unavailable

@@ -17,7 +17,7 @@ import trio
 
 from jr2_trio.authoring.values import as_json
 from jr2_trio.store import marks, reads
-from jr2_trio.store.database import RETRY_SECONDS
+from jr2_trio.store.writer import RETRY_SECONDS
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import RequestError, StoreError, Unavailable
 

@@ -84,7 +84,8 @@ class _Gauges(Collector):
         yield self._by_workflow("jr2_runs_live", "Runs that are running or parked.", live)
         yield self._by_workflow("jr2_runs_queued", "Runs that wait under a limit.", home.queue.lengths)
         yield GaugeMetricFamily("jr2_runs_stalled", "Active runs that could not be restored.", len(home.stalled))
-        yield GaugeMetricFamily("jr2_store_writable", "0 while the store takes no write.", home.store.failure is None)
+        writable = home.store.writer.failure is None
+        yield GaugeMetricFamily("jr2_store_writable", "0 while the store takes no write.", writable)
 
     def _by_workflow(self, name: str, about: str, counts: Tally[str]) -> GaugeMetricFamily:
         totals = Tally(dict.fromkeys(map(_wrapper, self._home.catalog.current() or ()), 0))

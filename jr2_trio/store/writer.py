@@ -1,0 +1,108 @@
+"""The store's one writer.
+
+It commits the saves that are waiting as one transaction, in a thread, so the loop never waits on the disk and many
+runs share one fsync. Saves land in the order they were made. A save that raises wrote nothing.
+
+No task stands between a save and that thread. One that called `trio.to_thread.run_sync` would add three turns of
+the loop to the four that a lone run's step takes.
+"""
+
+import logging
+import sqlite3
+from collections import deque
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+
+from jr2_trio.wire.errors import StoreError
+
+from .failures import explain
+from .writes import Save, commit
+
+log = logging.getLogger("jr2.store")
+
+RETRY_SECONDS = 1
+# With no bound, a crowd of busy runs falls into lockstep, and the loop and the disk take turns to stand idle.
+_SAVES_AT_ONCE = 512
+
+
+class _Transaction:
+    __slots__ = ("done", "error", "saves")
+
+    def __init__(self) -> None:
+        self.saves: list[Save] = []
+        self.done = trio.Event()
+        self.error: str | None = None
+
+
+class Writer:
+    def __init__(self, path: Path, db: sqlite3.Connection, *, inline: bool) -> None:
+        self.failure: str | None = None
+        """Why the last write failed, until one succeeds."""
+        self._path, self._db, self._inline = path, db, inline
+        self._loop = trio.lowlevel.current_trio_token()
+        self._waiting: deque[_Transaction] = deque()
+        self._current: _Transaction | None = None
+        self._failed = trio.Event()
+        self._is_open = False
+
+    async def save(self, save: Save) -> None:
+        """Return once it is on disk. Raises `StoreError`."""
+        if not self._waiting or len(self._waiting[-1].saves) == _SAVES_AT_ONCE:
+            self._waiting.append(_Transaction())
+        transaction = self._waiting[-1]
+        transaction.saves.append(save)
+        self._begin_next()
+        await transaction.done.wait()
+        if transaction.error is not None:
+            raise StoreError(transaction.error)
+
+    async def run(self) -> NoReturn:
+        """Saves are written only while this runs. After a failure, it keeps asking whether the disk takes writes."""
+        self._is_open = True
+        self._begin_next()
+        try:
+            while True:
+                await self._failed.wait()
+                await trio.sleep(RETRY_SECONDS)
+                self._failed = trio.Event()
+                if self.failure is not None and not self._waiting:
+                    self._waiting.append(_Transaction())
+                    self._begin_next()
+        finally:
+            self._is_open = False
+            if self._current is not None:
+                with trio.CancelScope(shield=True):
+                    await self._current.done.wait()
+
+    def _begin_next(self) -> None:
+        if self._current is None and self._waiting and self._is_open:
+            transaction = self._current = self._waiting.popleft()
+            if self._inline:
+                self._commit(transaction)
+                self._loop.run_sync_soon(self._end, transaction)
+            else:
+                trio.lowlevel.start_thread_soon(
+                    lambda: self._commit(transaction),
+                    lambda _: self._loop.run_sync_soon(self._end, transaction),
+                    name="jr2 store",
+                )
+
+    def _commit(self, transaction: _Transaction) -> None:
+        try:
+            commit(self._db, transaction.saves)
+        except Exception as error:  # whatever escaped would be taken for a success
+            transaction.error = explain(self._path, "written", error)
+
+    def _end(self, transaction: _Transaction) -> None:
+        failure = transaction.error
+        if failure is not None:
+            self._failed.set()
+            if failure != self.failure:
+                log.error("%s Nothing is acknowledged until it can be.", failure)
+        elif self.failure is not None:
+            log.warning("the store %s can be written again.", self._path)
+        self.failure, self._current = failure, None
+        transaction.done.set()
+        self._begin_next()
