@@ -5,14 +5,17 @@ and one reader that stopped reading can hold up its end, since writes are shield
 """
 
 import logging
+import os
 import socket
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
+from hypercorn.events import Event, RawData, Updated
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
@@ -69,7 +72,7 @@ class _Connections:
     async def handle(self, stream: trio.SocketStream) -> None:
         self._open.add(stream)
         try:
-            await TCPServer(self._app, self._config, self._context, ConnectionState({}), cast(Any, stream)).run()
+            await _Connection(self._app, self._config, self._context, ConnectionState({}), cast(Any, stream)).run()
         except* Exception as group:
             log.debug("a connection was dropped", exc_info=group)
         finally:
@@ -85,3 +88,37 @@ class _Connections:
     def cut(self) -> None:
         for stream in self._open:
             stream.socket.close()
+
+
+class _Connection(TCPServer):
+    """Hypercorn's own, less the dozen turns of the loop that it takes for locks on each request."""
+
+    _idle: trio.CancelScope | None = None
+
+    async def protocol_send(self, event: Event) -> None:
+        if isinstance(event, Updated):
+            await self._set_idle(event.idle)
+        elif not isinstance(event, RawData):
+            await super().protocol_send(event)
+        elif rest := self._send_nowait(event.data):
+            await super().protocol_send(RawData(rest))
+
+    def _send_nowait(self, data: bytes) -> bytes:
+        """Returns what the socket did not take. A broken one takes nothing."""
+        if data and not self.send_lock.locked():
+            with suppress(OSError):
+                return data[os.write(cast(Any, self.stream).socket.fileno(), data) :]
+        return data
+
+    async def _set_idle(self, is_idle: bool) -> None:
+        async def close_in_time(scope: trio.CancelScope) -> None:
+            with scope:
+                await self._idle_timeout()
+
+        if self._idle is None:  # until its first request, a connection is watched by hypercorn
+            await self.idle_task.stop()
+        else:
+            self._idle.cancel()
+        self._idle = trio.CancelScope()
+        if is_idle:
+            self._task_group.spawn(close_in_time, self._idle)

@@ -167,6 +167,16 @@ async def test_a_feed_that_is_ended_before_shutdown_arrives_whole(bench):
     await bench.stopped.wait()
 
 
+async def test_frames_that_the_socket_takes_only_in_part_arrive_whole_and_in_order(bench):
+    texts = [letter * 8_000_000 for letter in "abc"]
+    async with bench.http.stream("GET", "/feed") as answer:
+        for text in texts:
+            bench.feeds[0].send_nowait(Frame("emit", text))
+        bench.feeds[0].close()
+        is_whole = await answer.aread() == "".join(f'event: emit\ndata: "{text}"\n\n' for text in texts).encode()
+    assert is_whole
+
+
 async def stall_a_reader(bench):
     stream = await bench.send_raw("GET /feed")
     await read_until(stream, b"text/event-stream")
