@@ -89,7 +89,8 @@ def restart(bench):
 
 def answer(bench):
     def show(figures):
-        return f"{duration(figures['median'])} median, {duration(figures['p99'])} p99 of {figures['answers']:,}"
+        post = f"; the POST alone, {duration(figures['post'])} median" if "post" in figures else ""
+        return f"{duration(figures['median'])} median, {duration(figures['p99'])} p99 of {figures['answers']:,}{post}"
 
     return _after_restart(bench, "An answer until its run is done, {:,} parked", show)
 

@@ -71,12 +71,14 @@ def answers(trial):
     server.process.wait()
 
     def answer(run_id):
+        began = time.perf_counter()
         request("POST", f"/runs/{run_id}/gates/waiting/events", {"type": "approve"})
+        posts.append(time.perf_counter() - began)
         assert request("GET", f"/runs/{run_id}")["output"] == "approved"
 
     server = Server(trial)
-    request = server.connect()
-    return trials.answering(trial, answer, launched=server.launched)
+    request, posts = server.connect(), []
+    return trials.answering(trial, answer, launched=server.launched) | {"post": statistics.median(posts[1:])}
 
 
 def commands(trial):
