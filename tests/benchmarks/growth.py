@@ -137,6 +137,7 @@ def copy_the_run(store, copies):
                     f"INSERT INTO {table} SELECT {', '.join(replaced.get(name, name) for name in columns)} "
                     "FROM copies CROSS JOIN original; DROP TABLE original"
                 )
+        db.executescript("PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL")  # or opening it would pay for the sync
 
 
 def ended_runs(trial):

@@ -1,6 +1,8 @@
 """The rows of the tables. Each is a function that runs what it needs and gives lines of cells."""
 
+from contextlib import suppress
 from functools import partial
+from itertools import product
 
 from .installs import DURABLE, STATECHARTS
 from .running import NoFigure
@@ -25,17 +27,24 @@ def _cell(measure, show, size=None, unit=None):
 
 
 def _race(bench, work, ours, peers, name, *, size, seconds, unit, counts):
-    """A line of rates, and ours over the best peer's."""
-    rates = {}
+    """A line of rates, and ours over the best peer's. They take turns, since a shared machine's speed drifts."""
+    contenders, rates = (ours, *peers), {}
 
-    def show(who, figures):
-        rates[who] = figures["rate"]
-        return f"{figures['rate']:,.0f} {counts}/s"
+    def heat(who, number):
+        return bench.figures(who, name, size, seconds, folder=f"{name}.{number}")
 
-    cells = [
-        _cell(partial(bench.figures, who, name, size, seconds), partial(show, who), size, unit)
-        for who in (ours, *peers)
-    ]
+    def median_heat(who):
+        heats = sorted((heat(who, number) for number in range(bench.heats)), key=lambda figures: figures["rate"])
+        rates[who] = heats[len(heats) // 2]["rate"]
+        return heats[len(heats) // 2] | {"least": heats[0]["rate"], "most": heats[-1]["rate"]}
+
+    def show(figures):
+        return f"{figures['rate']:,.0f} {counts}/s [{figures['least']:,.0f} to {figures['most']:,.0f}]"
+
+    for number, who in product(range(bench.heats), contenders):
+        with suppress(NoFigure):  # its cell says why
+            heat(who, number)
+    cells = [_cell(partial(median_heat, who), show, size, unit) for who in contenders]
     if ours in rates and len(rates) > 1:
         cells[0] += f", {rates.pop(ours) / max(rates.values()):.1f} times the best peer"
     return [[work, *cells]]

@@ -26,6 +26,7 @@ class NoFigure(Exception):
 class Bench:
     def __init__(self, scratch, *, quick, patient):
         self.failures = []
+        self.heats = 1 if quick else 3
         self._stretch = _PATIENT_STRETCH if patient else 1
         self._scratch, self._quick, self._done = scratch, quick, {}
 
@@ -34,12 +35,12 @@ class Bench:
 
     def figures(self, who, name, size=0, seconds=60, *, folder=None):
         """`who` is a peer, or the name of one of our modules. Trials that name one `folder` share its files."""
-        if (who, name) not in self._done:
+        if (key := (who, name, folder)) not in self._done:
             try:
-                self._done[who, name] = self._run(who, name, size, seconds * self._stretch, folder or name)
+                self._done[key] = self._run(who, name, size, seconds * self._stretch, folder or name)
             except NoFigure as problem:
-                self._done[who, name] = problem
-        if isinstance(found := self._done[who, name], NoFigure):
+                self._done[key] = problem
+        if isinstance(found := self._done[key], NoFigure):
             raise found
         return found
 
