@@ -4,6 +4,7 @@ import itertools
 import random
 import shutil
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import trio
 from conformance.instances import write_origin
 from conformance.orchestrators import Local
 from jr2_trio import connect
+from jr2_trio.testing import Reply, ScriptedModel
 from jr2_trio.wire.errors import Conflict, Unavailable
 from tests.counting import CountingServer
 
@@ -20,8 +22,8 @@ from .verdict import Evidence
 
 VICTIMS = {"orchestrator": 0.2, "effector": 0.4, "harness": 0.4}
 """Roughly each one's share of the kills. An Orchestrator takes longest to come back."""
-DRIVERS = {"errand": 3, "build": 1}
-NOTES = {"errand": 8, "build": 150}
+DRIVERS = {"errand": 3, "build": 1, "advice": 2}
+NOTES = {"errand": 8, "build": 150, "advice": 8}
 PATIENCE = 180
 """How long a healthy system may go without progress, on a loaded machine."""
 
@@ -34,15 +36,15 @@ class Soak:
         self.evidence = Evidence()
         self.winding_down = False
         self.everyone = set()
-        self.last_call = dict.fromkeys(("function", "http"), 0)
+        self.last_call = dict.fromkeys(("function", "http", "pick"), 0)
 
     async def run(self, kills):
         began = time.monotonic()
         root = shutil.copytree(Path(__file__).with_name("instance"), self.folder / "instance")
         self.repo = write_origin(self.folder / "origin.git", {"README": "soak\n"})
-        with CountingServer(self._answer) as server:
+        with CountingServer(self._answer) as server, ScriptedModel(_advise) as model:
             env = {"SOAK_URL": server.url, "SOAK_FOLDER": str(self.folder), "SOAK_TOKEN": "soak-canary-token"}
-            self.orchestrator = Local(root, env=env)
+            self.orchestrator = Local(root, env=env | model.env)
             try:
                 await trio.to_thread.run_sync(self.orchestrator.start)
                 async with connect(self.orchestrator.url, self.orchestrator.token) as jr2:
@@ -63,7 +65,7 @@ class Soak:
     def _count(self, server):
         self.evidence.seen.update(call.body.decode() for call in server.calls)
         for run in self.evidence.runs:
-            if run.status == "done" and run.workflow != "errand":
+            if run.status == "done" and run.workflow in ("build", "leaf"):
                 self.evidence.seen.update(run.output["calls"] if run.workflow == "build" else [run.output["name"]])
 
     async def _kill_under_load(self, jr2, kills):
@@ -142,6 +144,11 @@ class Soak:
                 if not self.evidence.leftovers:
                     return
                 await trio.sleep(0.1)
+
+
+def _advise(request):
+    """No label comes twice from here, so one that is seen twice was a pick that was taken twice."""
+    return Reply.pick("check", label=f"pick/{uuid.uuid4()}") if len(request.results) < 2 else Reply.pick("report")
 
 
 async def _answered(request, *arguments, **options):

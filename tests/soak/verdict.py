@@ -20,6 +20,11 @@ class Evidence:
         done = (run.output for run in self.runs if run.status == "done" and run.workflow != "leaf")
         return {label: outcome for output in done for label, outcome in output["outcomes"].items()}
 
+    def turns(self):
+        """How many ended by a pick, and how many by each fault."""
+        done = (run.output for run in self.runs if run.status == "done" and run.workflow == "advice")
+        return sum((Counter(output["turns"]) for output in done), Counter())
+
     def faults(self):
         """A line for each broken guarantee, by guarantee."""
         outcomes, by_id = self.outcomes(), {run.run_id: run for run in self.runs}
@@ -47,6 +52,9 @@ class Evidence:
                 for id, has in notes.items()
                 if has != self.acknowledged[id]
             ],
+            "Turns that faulted, but for a kill of their Harness": [
+                end for end in self.turns() if not end.startswith(("picked", "Turn lost (Harness restarted"))
+            ],
             "stuck or broken runs": [
                 f"{run.run_id} ({run.workflow}): {run.status} in {run.value}: {run.fault or run.output}"
                 for run in self.runs
@@ -61,6 +69,7 @@ class Evidence:
             f"{self.kills.total()} kills in {self.seconds:.0f} s: {dict(self.kills)}",
             f"{len(self.runs)} runs; {sum(map(len, self.acknowledged.values()))} acknowledged events",
             f"{outcomes.total()} Effects: {dict(sorted(outcomes.items()))}",
+            f"{self.turns().total()} Turns: {dict(self.turns())}",
         ]
         for guarantee, faults in self.faults().items():
             lines += [f"{guarantee}: {len(faults)}", *(f"    {fault}" for fault in faults[:10])]
