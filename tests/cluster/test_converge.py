@@ -8,7 +8,20 @@ import pytest
 
 from jr2_harness.pod.effector import merged
 from jr2_harness.pod.provider_check import Verdict
-from jr2_trio import Agent, Command, Config, Git, GitCredential, Machine, Push, Sandbox, Secret, secret, workspace
+from jr2_trio import (
+    Agent,
+    Command,
+    Config,
+    Dispatch,
+    Git,
+    GitCredential,
+    Machine,
+    Push,
+    Sandbox,
+    Secret,
+    secret,
+    workspace,
+)
 from jr2_trio.authoring.compile import compiled
 from jr2_trio.cluster import names
 from jr2_trio.cluster.backend.composing import Composition
@@ -17,7 +30,12 @@ from jr2_trio.cluster.converge import ssh_keys
 from jr2_trio.cluster.converge.applying import with_revision
 from jr2_trio.cluster.converge.diagnosis import hints
 from jr2_trio.cluster.converge.dialogue import Declined, Dialogue
-from jr2_trio.cluster.converge.fitness import refuse_foreign_operator, refuse_old, refuse_reserved
+from jr2_trio.cluster.converge.fitness import (
+    probe_dispatch_targets,
+    refuse_foreign_operator,
+    refuse_old,
+    refuse_reserved,
+)
 from jr2_trio.cluster.converge.instance import instance_objects
 from jr2_trio.cluster.converge.needs import Needs
 from jr2_trio.cluster.converge.nodes import Node, placement_warnings, platforms_of
@@ -36,6 +54,7 @@ from jr2_trio.cluster.resources import SandboxSpec
 from jr2_trio.sandbox.port import SandboxError, Size
 from jr2_trio.sandbox.specs import sandbox_spec
 from jr2_trio.wire.errors import LoadError
+from tests.counting import CountingServer
 from tests.needs import need_tool
 
 from .objects import pod
@@ -334,3 +353,20 @@ def test_manifests_are_read_as_people_save_them_and_a_broken_one_is_named_withou
         with pytest.raises(LoadError, match=f"manifests/b.yaml.* {said}") as refusal:
             user_manifests(tmp_path)
         assert "canary" not in str(refusal.value)
+
+
+async def test_another_orchestrator_is_probed_with_no_token_and_only_warned_of(tmp_path):
+    def answer(call):
+        if call.target != "/workflows/silent":
+            call.reply_json({}, 200 if call.target == "/workflows/there" else 404)
+
+    said = []
+    with CountingServer(answer) as peer:
+        target = {"url": peer.url, "token": secret("DEPLOY")}
+        slots = [Dispatch(name, workflow=name, target=target) for name in ("there", "missing", "silent")]
+        await probe_dispatch_targets(needs_of(tmp_path, *slots), said.append)
+    unreached, missing = sorted(said)
+    assert unreached.startswith(f"warning: the dispatch target {peer.url} cannot be reached from here")
+    assert missing == f"warning: the dispatch target {peer.url} has no Workflow missing"
+    assert len(peer.calls) == 3
+    assert "canary" not in repr([call.headers for call in peer.calls])
