@@ -1,5 +1,6 @@
 """The Orchestrator's end of the Harness wire, for one conversation. Every call is safe to repeat."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from jr2_trio.statechart.signals import Usage
 from jr2_trio.wire.base import instant
 
 from .host import Heard, Row
+
+log = logging.getLogger("jr2.agents")
 
 _PATIENCE = 90
 
@@ -41,7 +44,7 @@ class Link:
         await self._insist("POST", f"{self._path}/abort", json={"submission_id": submission_id})
 
     async def _insist(self, method: str, path: str, **options: Any) -> bytes:
-        for pause in pauses(patience=_PATIENCE):
+        for tries, pause in enumerate(pauses(patience=_PATIENCE)):
             try:
                 answer = await self._http.request(method, path, timeout=wire.MAX_WAIT + 10, **options)
             except httpx.TransportError as error:
@@ -52,6 +55,8 @@ class Link:
                 cause = error_of(answer)
                 if answer.is_client_error:
                     raise NoConversation(cause) if answer.status_code == 404 else Refused(cause)
+            if not tries:
+                log.info("asking the Harness again: %s %s: %r", method, path, cause)
             await trio.sleep(pause)
         raise Refused(f"the Harness gave no answer for {_PATIENCE} s: {cause}")
 
