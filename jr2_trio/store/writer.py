@@ -78,7 +78,7 @@ class Writer:
 
     def _begin_next(self) -> None:
         if self._current is None and self._waiting and self._is_open:
-            transaction = self._current = self._waiting.popleft()
+            transaction = self._waiting.popleft()
             if self._inline:
                 self._commit(transaction)
                 self._loop.run_sync_soon(self._end, transaction)
@@ -88,6 +88,7 @@ class Writer:
                     lambda _: self._loop.run_sync_soon(self._end, transaction),
                     name="jr2 store",
                 )
+            self._current = transaction  # only now, or closing would wait for a thread that could not start
 
     def _commit(self, transaction: _Transaction) -> None:
         try:
