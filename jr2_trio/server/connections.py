@@ -91,9 +91,19 @@ class _Connections:
 
 
 class _Connection(TCPServer):
-    """Hypercorn's own, less the dozen turns of the loop that it takes for locks on each request."""
+    """Hypercorn's own, with two changes.
+
+    It takes no lock for a write that need not wait, or for its idle timer, which cost a dozen turns of the loop on
+    each request. And once its client has gone, it does not keep the socket until that timer ends.
+    """
 
     _idle: trio.CancelScope | None = None
+    _client_left = False
+
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        self._client_left = True
+        await self._set_idle(False)
 
     async def protocol_send(self, event: Event) -> None:
         if isinstance(event, Updated):
@@ -120,5 +130,5 @@ class _Connection(TCPServer):
         else:
             self._idle.cancel()
         self._idle = trio.CancelScope()
-        if is_idle:
+        if is_idle and not self._client_left:
             self._task_group.spawn(close_in_time, self._idle)

@@ -127,6 +127,19 @@ async def test_an_idle_connection_is_closed_after_its_answer(bench, mock_clock):
         assert await stream.receive_some() == b""
 
 
+@pytest.mark.parametrize("request_line", [None, "POST /things/a", "POST /things/a/events"])
+async def test_a_connection_that_its_client_has_ended_is_not_kept_until_it_is_idle(bench, request_line):
+    stream = await bench.send_raw(request_line) if request_line else await trio.open_tcp_stream(*bench.address)
+    async with stream:
+        if request_line == "POST /things/a":
+            await read_until(stream, b"}")
+        await stream.send_eof()
+        bench.proceed.set()
+        with trio.fail_after(30):
+            async for _ in stream:
+                pass
+
+
 async def test_a_handler_finishes_though_its_client_has_left(bench):
     async with await bench.send_raw("POST /things/a/events"):
         await bench.began.wait()
