@@ -110,8 +110,11 @@ class _Connection(TCPServer):
             await self._set_idle(event.idle)
         elif not isinstance(event, RawData):
             await super().protocol_send(event)
-        elif rest := self._send_nowait(event.data):
-            await super().protocol_send(RawData(rest))
+        else:
+            # Hypercorn answers a cancelled request with a 500, which its client would not repeat.
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if rest := self._send_nowait(event.data):
+                await super().protocol_send(RawData(rest))
 
     def _send_nowait(self, data: bytes) -> bytes:
         """Returns what the socket did not take. A broken one takes nothing."""

@@ -8,6 +8,7 @@ import stat
 import httpx
 import pytest
 import trio
+import trio.testing
 
 from jr2_trio.server.calls import Site
 from jr2_trio.server.connections import serve
@@ -146,6 +147,23 @@ async def test_a_handler_finishes_though_its_client_has_left(bench):
     await bench.http.post("/things/b")
     bench.proceed.set()
     await bench.finished.wait()
+
+
+async def test_a_request_under_a_cancelled_server_is_cut_and_gets_no_500():
+    with listen_tcp("127.0.0.1", 0) as listener:
+        bench = Bench(listener)
+        bench.address = listener.getsockname()
+        async with trio.open_nursery() as serving:
+            await serving.start(bench.serve)
+            streams = [await bench.send_raw("POST /things/a/events") for _ in range(20)]
+            await bench.began.wait()
+            await trio.testing.wait_all_tasks_blocked()
+            serving.cancel_scope.cancel()
+        answers = []
+        for stream in streams:
+            async with stream:
+                answers.append(await stream.receive_some())
+    assert set(answers) == {b""}
 
 
 async def test_an_encoded_slash_stays_in_its_name_and_is_decoded_once(bench):
