@@ -144,21 +144,41 @@ async def test_a_body_of_two_million_levels_is_a_400(http):
 @pytest.mark.parametrize(
     ("event", "limit", "what"),
     [
-        (Grow, limits.CONTEXT_BYTES, "context"),
-        (Spawn, limits.CHILDREN, "children"),
-        (Fetch, limits.VALUE_BYTES, "its result"),
-        (Finish, limits.VALUE_BYTES, 'in state "end"'),
+        ("grow", limits.CONTEXT_BYTES, "context"),
+        ("spawn", limits.CHILDREN, "children"),
+        ("finish", limits.VALUE_BYTES, 'in state "end"'),
     ],
 )
-async def test_a_run_that_passes_a_limit_ends_with_a_fault_that_names_it_and_others_go_on(jr2, event, limit, what):
+async def test_an_event_that_would_take_a_run_past_a_limit_is_a_413_and_changes_nothing(jr2, http, event, limit, what):
+    run = await jr2.start("greedy")
+    before, path = await run.status(), f"/runs/{run.id}/gates/waiting/events"
+    answer = await http.post(path, json={"type": event, "size": limit + 1}, headers={"idempotency-key": "again"})
+    assert answer.status_code == 413
+    assert what in answer.json()["error"]
+    assert str(limit) in answer.json()["error"]
+    assert await run.status() == before
+    await run.send("waiting", Finish(size=3), key="again")
+    assert (await run.wait()).output == "xxx"
+
+
+async def test_a_run_that_passes_a_limit_by_itself_ends_with_a_fault_that_names_it_and_others_go_on(jr2):
     run, other = await jr2.start("greedy"), await jr2.start("greedy")
-    await run.send("waiting", event(size=limit + 1))
+    await run.send("waiting", Fetch(size=limits.VALUE_BYTES + 1))
     ended = await run.wait()
-    assert (ended.status, ended.context["text"], ended.children) == ("error", "", [])
-    assert what in ended.fault
-    assert str(limit) in ended.fault
+    assert ended.status == "error"
+    assert "its result" in ended.fault
+    assert str(limits.VALUE_BYTES) in ended.fault
     await other.send("waiting", Finish(size=3))
     assert (await other.wait()).output == "xxx"
+
+
+async def test_a_timer_that_takes_a_context_past_its_limit_is_a_defect(tmp_path, autojump_clock):
+    machine = Machine("swelling", context=Pile)
+    machine.state("waiting").after(1, do=lambda pile: setattr(pile, "text", "x" * limits.CONTEXT_BYTES))
+    async with open_orchestrator({"swelling": machine}, store=tmp_path / "runs.db") as jr2:
+        ended = await (await jr2.start("swelling")).wait()
+    assert (ended.status, ended.context["text"]) == ("error", "")
+    assert f"past the limit of {limits.CONTEXT_BYTES}" in ended.fault
 
 
 async def test_an_event_past_a_full_queue_is_a_429_and_each_one_before_it_is_taken(jr2):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
+from jr2_trio.statechart.macrostep import PastLimit
 from jr2_trio.wire import limits
 from jr2_trio.wire.bodies import explain
 
@@ -15,7 +16,7 @@ def as_json(value: object) -> Any:
     """Raises `ValueError` for a value that has no JSON form, or too large a one."""
     text = to_json(value, round_trip=True)
     if len(text) > limits.VALUE_BYTES:
-        raise ValueError(
+        raise PastLimit(
             f"the value is {len(text)} bytes, past the limit of {limits.VALUE_BYTES}. "
             "Keep large data elsewhere, and pass a reference to it"
         )

@@ -16,11 +16,13 @@ from jr2_trio.actors.host import Cause, Duty, Heard, Row
 from jr2_trio.authoring.slots import Slot
 from jr2_trio.statechart.chart import InvokeKind, Sender
 from jr2_trio.statechart.commands import Commands
+from jr2_trio.statechart.macrostep import PastLimit
 from jr2_trio.statechart.signals import Defective, Deliver, Done, Failure, Fault, Path, Settle, Signal
 from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
 from jr2_trio.statechart.step import Step, is_current, start, step
 from jr2_trio.store.records import DutyRow, LedgerRow
 from jr2_trio.wire import limits
+from jr2_trio.wire.errors import TooLarge
 from jr2_trio.wire.runs import Status
 
 from . import journal, memos, picks
@@ -79,8 +81,11 @@ class Batch:
         except Defective as defective:
             self.fail(defective.fault, ["start", input])
 
-    def step(self, signal: Signal) -> Step | None:
-        """None if the signal moved nothing because it came too late, or because it showed a defect."""
+    def step(self, signal: Signal, *, may_refuse: bool = False) -> Step | None:
+        """None if the signal moved nothing because it came too late, or because it showed a defect.
+
+        With `may_refuse`, one that would take the run past a limit of size raises `TooLarge` and changes nothing.
+        """
         if self.snapshot is None or not is_current(self.snapshot.root, signal):
             return None
         if self.row.status != "active":
@@ -90,6 +95,8 @@ class Batch:
         try:
             taken = step(self.snapshot, signal, self.moment)
         except Defective as defective:
+            if may_refuse and isinstance(defective.fault.cause, PastLimit):
+                raise TooLarge(f"the run did not take this event, and is as it was. {defective.fault}") from None
             self.fail(defective.fault, _pending(signal))
             return None
         self._absorb(taken)

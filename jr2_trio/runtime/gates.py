@@ -42,9 +42,9 @@ def deliver(batch: Batch, gate_id: str, body: Mapping[str, Any], key: str | None
         now = gate.movable(batch.moment)
         why = "its guards refuse this payload" if name in now else f"it takes: {', '.join(now) or 'nothing'}"
         raise Conflict(f'the Gate "{gate_id}" does not take {name} now; {why}.', acceptsNow=now)
+    batch.step(event, may_refuse=True)
     if key is not None:
         batch.keep_receipt(receipt_key(key), True)
-    batch.step(event)
 
 
 def deliver_by_meta(batch: Batch, meta: Mapping[str, Any], body: Mapping[str, Any], key: str) -> bool:

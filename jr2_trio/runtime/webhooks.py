@@ -18,7 +18,7 @@ from jr2_trio.authoring.deliveries import Delivery, Send, Start
 from jr2_trio.store import marks, reads
 from jr2_trio.store.records import StoredRun
 from jr2_trio.wire import limits
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, RequestError, Unavailable
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, RequestError, TooLarge, Unavailable
 from jr2_trio.wire.webhooks import Delivered
 
 from . import gates
@@ -51,7 +51,7 @@ async def take(orchestrator: Orchestrator, webhook: Webhook, identity: str, deli
                 for stored in await home.store.read(reads.by_ids, list(stalled)) if stalled else ():
                     if _is_meant_for(stored, act):
                         missed[stored.row.id] = stalled[stored.row.id]
-        except (BadRequest, NotFound, Conflict, Refused) as error:
+        except (BadRequest, NotFound, Conflict, Refused, TooLarge) as error:
             problems.append(str(error))
     if problems:
         log.error("webhook %s: %s", webhook.name, "; ".join(problems))
@@ -94,7 +94,7 @@ async def _send(orchestrator: Orchestrator, send: Send, key: str) -> list[str]:
         try:
             if await home.runs[run_id].ask(lambda batch: gates.deliver_by_meta(batch, send.meta, send.event, key)):
                 answered.append(run_id)
-        except BadRequest as error:
+        except (BadRequest, TooLarge) as error:
             refusal = error
     if refusal is not None:
         raise refusal

@@ -28,6 +28,10 @@ class Broken(Exception):
     """A defect whose message says it all."""
 
 
+class PastLimit(ValueError):
+    """A context, a value or a count of children is too large."""
+
+
 @dataclass(slots=True, eq=False)
 class StartChild:
     id: str
@@ -209,7 +213,7 @@ class Macrostep:
             self._acted = False
             text = self.actor.chart.context.dump(self._context)
             if len(text) > limits.CONTEXT_BYTES:
-                raise Broken(
+                raise PastLimit(
                     f"its context is {len(text)} bytes, past the limit of {limits.CONTEXT_BYTES}. "
                     "Keep large data elsewhere, and a reference to it here."
                 )
@@ -372,6 +376,6 @@ class Macrostep:
         else:
             where = self.state.keys
         place = f'{self.actor.chart.id}, in state "{where}"' if where else self.actor.chart.id
-        if isinstance(error, Broken):
-            return Fault(f"{place}: {doing}{error}")
+        if isinstance(error, Broken | PastLimit):
+            return Fault(f"{place}: {doing}{error}", None if isinstance(error, Broken) else error)
         return Fault(f"{place}: {doing}{type(error).__name__}: {error}", error)

@@ -17,7 +17,7 @@ from jr2_trio.wire import limits
 
 from .chart import Chart, Ended, Invoke, InvokeKind, Spent
 from .configuration import Configuration
-from .macrostep import Broken, Macrostep, Shared, StartChild, StopChild
+from .macrostep import Broken, Macrostep, PastLimit, Shared, StartChild, StopChild
 from .rules import enforce
 from .scope import STEPPING
 from .signals import Defective, Deliver, Done, Failure, Fault, Fire, Moment, Path, Settle, Signal
@@ -169,7 +169,7 @@ class _Tree:
         if starting and len(path) >= MOST_DEPTH:
             raise Broken(f"child Machines nest at most {MOST_DEPTH} deep.")
         if len(actor.children) + starting > limits.CHILDREN:
-            raise Broken(f"a Machine has at most {limits.CHILDREN} live children. Use pool() with a cap.")
+            raise PastLimit(f"a Machine has at most {limits.CHILDREN} live children. Use pool() with a cap.")
         for gate in actor.invocations.values():
             if gate.invoke.kind is InvokeKind.GATE and gate.input and gate.serial > macrostep.began_at:
                 self._check_gate(gate.serial, gate.input)
