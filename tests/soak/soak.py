@@ -125,9 +125,10 @@ class Soak:
     async def _wait_all_at_work(self):
         def signs():
             files = self.orchestrator.root.glob(".jr2/sandboxes/*/work/*/*/calls")
+            written = 0
             with suppress(FileNotFoundError):
-                return (*self.last_call.values(), max((file.stat().st_mtime_ns for file in files), default=0))
-            return (0, 0, 0)
+                written = max((file.stat().st_mtime_ns for file in files), default=0)
+            return (*self.last_call.values(), written)
 
         before = signs()
         with trio.fail_after(PATIENCE):
