@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 from . import _exports
 
 if TYPE_CHECKING:
-    from .authoring.actions import (
+    from jr2_trio.authoring.effects.command import Command, arg
+    from jr2_trio.authoring.effects.dispatch import Dispatch
+    from jr2_trio.authoring.effects.function import Retry, current_effect, effect
+    from jr2_trio.authoring.effects.http import Http, basic, bearer, file
+    from jr2_trio.authoring.effects.push import Push
+    from jr2_trio.authoring.effects.secrets import secret
+    from jr2_trio.authoring.machines.actions import (
         answer,
         cancel,
         current_child,
@@ -21,8 +27,15 @@ if TYPE_CHECKING:
         spawn,
         stop,
     )
+    from jr2_trio.authoring.machines.events import AgentFault, Event, WorkspaceLost, from_event
+    from jr2_trio.authoring.machines.machine import Machine
+    from jr2_trio.authoring.machines.states import State
+    from jr2_trio.authoring.wrappers.customize import customize
+    from jr2_trio.authoring.wrappers.open_body import ChartText, OpenBody
+    from jr2_trio.authoring.wrappers.pool import PoolOutput, Source, pool
+    from jr2_trio.authoring.wrappers.workspace import WorkspaceHandles, workspace
+
     from .authoring.agents import Agent, Mcp
-    from .authoring.command import Command, arg
     from .authoring.config import (
         Cluster,
         Config,
@@ -40,19 +53,7 @@ if TYPE_CHECKING:
         Secret,
         Webhook,
     )
-    from .authoring.customize import customize
-    from .authoring.dispatch import Dispatch
-    from .authoring.events import AgentFault, Event, WorkspaceLost, from_event
-    from .authoring.function import Retry, current_effect, effect
-    from .authoring.http import Http, basic, bearer, file
-    from .authoring.machine import Machine
-    from .authoring.open_body import ChartText, OpenBody
-    from .authoring.pool import PoolOutput, Source, pool
-    from .authoring.push import Push
-    from .authoring.secrets import secret
     from .authoring.slots import OPEN
-    from .authoring.states import State
-    from .authoring.workspace import WorkspaceHandles, workspace
     from .client import connect
     from .embed import open_orchestrator
     from .handles import Jr2, Run
@@ -127,7 +128,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "authoring.actions": (
+    "authoring.machines.actions": (
         "answer",
         "cancel",
         "current_child",
@@ -141,7 +142,7 @@ _HOMES = {
         "stop",
     ),
     "authoring.agents": ("Agent", "Mcp"),
-    "authoring.command": ("Command", "arg"),
+    "authoring.effects.command": ("Command", "arg"),
     "authoring.config": (
         "Cluster",
         "Config",
@@ -159,19 +160,19 @@ _HOMES = {
         "Secret",
         "Webhook",
     ),
-    "authoring.customize": ("customize",),
-    "authoring.dispatch": ("Dispatch",),
-    "authoring.events": ("AgentFault", "Event", "WorkspaceLost", "from_event"),
-    "authoring.function": ("Retry", "current_effect", "effect"),
-    "authoring.http": ("Http", "basic", "bearer", "file"),
-    "authoring.machine": ("Machine",),
-    "authoring.open_body": ("ChartText", "OpenBody"),
-    "authoring.pool": ("PoolOutput", "Source", "pool"),
-    "authoring.push": ("Push",),
-    "authoring.secrets": ("secret",),
+    "authoring.wrappers.customize": ("customize",),
+    "authoring.effects.dispatch": ("Dispatch",),
+    "authoring.machines.events": ("AgentFault", "Event", "WorkspaceLost", "from_event"),
+    "authoring.effects.function": ("Retry", "current_effect", "effect"),
+    "authoring.effects.http": ("Http", "basic", "bearer", "file"),
+    "authoring.machines.machine": ("Machine",),
+    "authoring.wrappers.open_body": ("ChartText", "OpenBody"),
+    "authoring.wrappers.pool": ("PoolOutput", "Source", "pool"),
+    "authoring.effects.push": ("Push",),
+    "authoring.effects.secrets": ("secret",),
     "authoring.slots": ("OPEN",),
-    "authoring.states": ("State",),
-    "authoring.workspace": ("WorkspaceHandles", "workspace"),
+    "authoring.machines.states": ("State",),
+    "authoring.wrappers.workspace": ("WorkspaceHandles", "workspace"),
     "client": ("connect",),
     "handles": ("Jr2", "Run"),
     "embed": ("open_orchestrator",),

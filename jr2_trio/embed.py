@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import trio
 
 from jr2_trio.assembly.check import check_workflows
-from jr2_trio.authoring.compile import compiled
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.slots import EffectSlot
 from jr2_trio.handles import Jr2, Run
 from jr2_trio.runtime.chart_workflows import workflow_for

@@ -11,7 +11,7 @@ import trio
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
-from jr2_harness.backoff import pauses
+from jr2_harness.protocol.backoff import pauses
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_model, read_object

@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeAlias
 from pydantic import JsonValue
 from typing_extensions import TypeVar
 
-from jr2_harness.outcomes import (
+from jr2_harness.protocol.outcomes import (
     Diverged,
     Exited,
     Killed,

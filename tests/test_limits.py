@@ -11,12 +11,12 @@ import pytest
 import trio
 from pydantic import BaseModel
 
-from jr2_harness import worktrees
-from jr2_harness.tools import files
+from jr2_harness.harness.tools import files
+from jr2_harness.scripts import worktrees
 from jr2_trio import Event, Machine, RequestError, effect, open_orchestrator, spawn
 from jr2_trio.actors import command, function
-from jr2_trio.authoring.command import MAX_TAIL
-from jr2_trio.authoring.http import MAX_BODY
+from jr2_trio.authoring.effects.command import MAX_TAIL
+from jr2_trio.authoring.effects.http import MAX_BODY
 from jr2_trio.statechart import macrostep, step
 from jr2_trio.wire import limits
 from tests.needs import ROOT, missing

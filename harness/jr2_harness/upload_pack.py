@@ -3,6 +3,8 @@
     python -m jr2_harness.upload_pack CUSTODIAN CACHE SERVICE IDENTITY
 
 It holds no credential and needs no environment. If the remote cannot be reached, git still succeeds.
+
+Each stored Worktree names this module in its git config, so the module keeps its name.
 """
 
 import contextlib

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from pydantic import BaseModel, JsonValue
 
-from jr2_harness.effector.wire import CommandOrder, SecretVariable
-from jr2_harness.execs import CANNOT_START, ExecOrder
-from jr2_trio.authoring.command import Command
+from jr2_harness.protocol.effects import CommandOrder, SecretVariable
+from jr2_harness.protocol.jobs import CANNOT_START, ExecOrder
+from jr2_trio.authoring.effects.command import Command
 from jr2_trio.outcomes import Exited
 from jr2_trio.sandbox.port import SandboxError
 

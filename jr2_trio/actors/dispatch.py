@@ -12,11 +12,11 @@ from typing import Any, Protocol
 import trio
 from pydantic import JsonValue, ValidationError
 
-from jr2_harness.backoff import pauses
-from jr2_harness.effector.settings import origin_of
-from jr2_harness.effector.wire import HttpOrder
-from jr2_trio.authoring.dispatch import Dispatch, Target
-from jr2_trio.authoring.http import MAX_BODY
+from jr2_harness.protocol.backoff import pauses
+from jr2_harness.protocol.effector_settings import origin_of
+from jr2_harness.protocol.effects import HttpOrder
+from jr2_trio.authoring.effects.dispatch import Dispatch, Target
+from jr2_trio.authoring.effects.http import MAX_BODY
 from jr2_trio.outcomes import DispatchOutcome, DispatchRefused, Settled, Started, Unknown, Unreachable
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.wire.base import instant

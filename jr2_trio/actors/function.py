@@ -9,9 +9,9 @@ from typing import Any
 import trio
 from pydantic import JsonValue, ValidationError
 
-from jr2_harness.scrub import Scrubber
+from jr2_harness.protocol.scrub import Scrubber
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.function import CURRENT, CurrentEffect, Function, Misuse
+from jr2_trio.authoring.effects.function import CURRENT, CurrentEffect, Function, Misuse
 from jr2_trio.outcomes import Raised, TimedOut, Unknown
 from jr2_trio.wire.bodies import explain
 from jr2_trio.wire.errors import LoadError

@@ -7,8 +7,8 @@ from typing import Any
 import httpx
 import trio
 
-from jr2_harness.backoff import pauses
-from jr2_harness.harness import wire
+from jr2_harness.protocol import turns as wire
+from jr2_harness.protocol.backoff import pauses
 from jr2_harness.serving.client import error_of, segment
 from jr2_trio.statechart.signals import Usage
 from jr2_trio.wire.base import instant

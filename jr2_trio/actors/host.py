@@ -24,7 +24,7 @@ from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.signals import Usage
 
 if TYPE_CHECKING:
-    from jr2_harness.harness.wire import Used
+    from jr2_harness.protocol.turns import Used
     from jr2_trio.authoring.config import Config
     from jr2_trio.sandbox.port import Sandboxes
     from jr2_trio.statechart.parties import Party

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from jr2_harness.effector.settings import origin_of
-from jr2_harness.effector.wire import HttpOrder, Upload
-from jr2_trio.authoring.http import Http
+from jr2_harness.protocol.effector_settings import origin_of
+from jr2_harness.protocol.effects import HttpOrder, Upload
+from jr2_trio.authoring.effects.http import Http
 from jr2_trio.outcomes import Refused
 
 from .frames import show

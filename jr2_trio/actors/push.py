@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from jr2_harness.effector.push.wire import PushOrder
-from jr2_harness.execs import ExecOrder
-from jr2_trio.authoring.push import Push
+from jr2_harness.protocol.jobs import ExecOrder
+from jr2_harness.protocol.push import PushOrder
+from jr2_trio.authoring.effects.push import Push
 from jr2_trio.outcomes import Rejected
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.sandbox.pushing import push_refusal

@@ -16,9 +16,9 @@ import httpx
 import trio
 from pydantic import BaseModel, ValidationError
 
-from jr2_harness.backoff import pauses
-from jr2_harness.effector.signing import Signer
-from jr2_harness.jobs import LONG_POLL, Progress
+from jr2_harness.protocol.backoff import pauses
+from jr2_harness.protocol.jobs import LONG_POLL, Progress
+from jr2_harness.protocol.signing import Signer
 from jr2_harness.serving.client import NEVER_SENT, error_of
 from jr2_harness.serving.routes import MAX_BODY
 from jr2_trio.outcomes import Unknown

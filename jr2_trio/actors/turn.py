@@ -20,7 +20,8 @@ from typing import Any, Literal, NoReturn
 import trio
 from pydantic import BaseModel
 
-from jr2_harness.harness import briefing, wire
+from jr2_harness.protocol import briefing
+from jr2_harness.protocol import turns as wire
 from jr2_trio.authoring.agents import Agent
 from jr2_trio.sandbox.port import Connection, NotRunning, SandboxError, SandboxGone
 from jr2_trio.statechart.chart import AGENT_FAULT

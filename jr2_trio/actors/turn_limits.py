@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jr2_harness.harness.wire import Allowance
+from jr2_harness.protocol.turns import Allowance
 from jr2_trio.analysis.budgets import price_problem
 from jr2_trio.authoring.agents import Agent
 

@@ -11,8 +11,8 @@ from datetime import datetime
 import trio
 from pydantic import JsonValue
 
-from jr2_trio.authoring.workspace import BODY, Attachment, WorkspaceContext, WorkspaceHandles, WorkspaceStep
-from jr2_trio.authoring.workspace_options import Plan
+from jr2_trio.authoring.wrappers.workspace import BODY, Attachment, WorkspaceContext, WorkspaceHandles, WorkspaceStep
+from jr2_trio.authoring.wrappers.workspace_options import Plan
 from jr2_trio.sandbox.checks import problems_of
 from jr2_trio.sandbox.port import Binding, SandboxError, SandboxSpec, Wait
 from jr2_trio.sandbox.pushing import push_refusals

@@ -5,7 +5,7 @@ A pick is answered once nothing below that state is running, so everything there
 
 from collections.abc import Iterator
 
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart, Invoke, InvokeKind, Node, NodeKind
 from jr2_trio.statechart.parties import seat_of
 

@@ -7,7 +7,7 @@ from jr2_trio.statechart.chart import Chart, InvokeKind
 
 
 def price_problem(model: str, config: Config) -> str | None:
-    from jr2_harness.prices import has_price  # its price table is slow to load, and few Machines need it
+    from jr2_harness.protocol.prices import has_price  # its price table is slow to load, and few Machines need it
 
     provider = config.all_providers().get(model.partition("/")[0])
     if has_price(model, provider.for_harness() if provider else None):

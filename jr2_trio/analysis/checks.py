@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jr2_trio.authoring.machine import Machine
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.machines.machine import Machine
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
 
 from .agent_checks import check_agents

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jr2_harness.effector.settings import origin_of
-from jr2_trio.authoring.command import Command
+from jr2_harness.protocol.effector_settings import origin_of
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.dispatch import Dispatch
-from jr2_trio.authoring.effects import Effect
-from jr2_trio.authoring.function import Function
-from jr2_trio.authoring.http import Http
+from jr2_trio.authoring.effects.command import Command
+from jr2_trio.authoring.effects.dispatch import Dispatch
+from jr2_trio.authoring.effects.function import Function
+from jr2_trio.authoring.effects.http import Http
+from jr2_trio.authoring.effects.slot import Effect
 from jr2_trio.authoring.slots import OPEN
 from jr2_trio.statechart.chart import Chart
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from types import FunctionType
 
-from jr2_trio.authoring.events import FromEvent
-from jr2_trio.authoring.states import State
+from jr2_trio.authoring.machines.events import FromEvent
+from jr2_trio.authoring.machines.states import State
 from jr2_trio.statechart.chart import ANY_EVENT, Chart, InvokeKind, Node, Transition
 from jr2_trio.statechart.parties import seat_of
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from jr2_trio.authoring.machine import Machine
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.slots import EffectSlot
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import (
     AGENT_FAULT,
     ANY_EVENT,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.open_body import OpenBody
-from jr2_trio.authoring.workspace_options import WorkspaceOptions
+from jr2_trio.authoring.wrappers.open_body import OpenBody
+from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
 from jr2_trio.charts.binding import body_invokes
 from jr2_trio.statechart.chart import Chart
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jr2_trio.authoring.dispatch import Dispatch
+from jr2_trio.authoring.effects.dispatch import Dispatch
 from jr2_trio.charts.payloads import KEYWORDS
 from jr2_trio.charts.wrapper import Wrapper
 from jr2_trio.statechart.chart import Chart

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from jr2_harness.disk import SCRATCH, replace_file, sync
+from jr2_harness.protocol.disk import SCRATCH, replace_file, sync
 from jr2_trio.wire.assembly import CurrentAssembly
 from jr2_trio.wire.base import Instant
 from jr2_trio.wire.errors import StoreError

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from jr2_trio.authoring.compile import compiled
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.charts.binding import attach
 from jr2_trio.charts.wrapper import CHART_SUFFIX
 from jr2_trio.statechart.chart import Chart

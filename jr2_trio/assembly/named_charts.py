@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jr2_harness.disk import replace_file, sync
+from jr2_harness.protocol.disk import replace_file, sync
 from jr2_trio.charts.door import ChartRefusal
 from jr2_trio.charts.text import chart_hash, compact
 from jr2_trio.charts.wrapper import CHART_NAME, CHART_SUFFIX, Wrapper, read_chart

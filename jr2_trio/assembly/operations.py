@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.door import root_input
+from jr2_trio.authoring.machines.door import root_input
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import BadRequest, LoadError
 

@@ -8,7 +8,7 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
-from jr2_harness.disk import sync
+from jr2_harness.protocol.disk import sync
 from jr2_trio.wire.limits import ASSEMBLY_BYTES, ASSEMBLY_ENTRIES, ASSEMBLY_PATH_BYTES, MIB
 
 _NAME_BYTES = 255

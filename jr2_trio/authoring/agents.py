@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol, Self, get_args, runtime_checkable
 from urllib.parse import urlsplit
 
-from jr2_harness.harness.wire import Access, Definition, McpServer, ThinkingLevel, ToolSpec
+from jr2_harness.protocol.turns import Access, Definition, McpServer, ThinkingLevel, ToolSpec
 
 from .durations import Duration, seconds
 from .origins import refusal

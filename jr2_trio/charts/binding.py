@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from jr2_trio.authoring.compile import compiled
-from jr2_trio.authoring.open_body import CHART_FORMAT, OpenBody
+from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.authoring.wrappers.open_body import CHART_FORMAT, OpenBody
 from jr2_trio.statechart.chart import Chart, EventType, Invoke, InvokeKind, Node, NodeKind
 
 from .briefing import briefing

@@ -1,6 +1,6 @@
 """What an Agent is told on the Turns when it may write a Chart."""
 
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 
 _HOW_CHARTS_RUN = """\
 A Chart is a statechart written as one JSON object. It starts in the state that "initial" names, and is done \

@@ -7,8 +7,8 @@ from pydantic import JsonValue, ValidationError
 from pydantic_core import to_json
 
 from jr2_trio.authoring.agents import Agent
-from jr2_trio.authoring.compile import compiled
-from jr2_trio.authoring.open_body import Ceilings, LentFunction, OpenBody
+from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.authoring.wrappers.open_body import Ceilings, LentFunction, OpenBody
 from jr2_trio.outcomes import ChartDone
 from jr2_trio.statechart.chart import (
     Action,

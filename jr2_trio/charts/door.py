@@ -13,7 +13,7 @@ from jr2_trio.analysis.agent_checks import check_agents
 from jr2_trio.analysis.proofs.checks import door_faults
 from jr2_trio.analysis.route_checks import check_routes
 from jr2_trio.analysis.seat_checks import check_seats
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.parties import PARTIES
 from jr2_trio.wire import limits

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, get_args
 
-from jr2_harness.harness.wire import ThinkingLevel
-from jr2_trio.authoring.open_body import LentFunction, OpenBody
+from jr2_harness.protocol.turns import ThinkingLevel
+from jr2_trio.authoring.wrappers.open_body import LentFunction, OpenBody
 
 from .lent import ACCESS, BUILT_IN_ACTIONS, FAILURE, SENT_BY, allowed_access, lent_slots
 from .references import PATH

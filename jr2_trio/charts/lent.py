@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jr2_trio.authoring.effects import Effect
-from jr2_trio.authoring.function import Function
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.effects.function import Function
+from jr2_trio.authoring.effects.slot import Effect
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import InvokeKind
 
 SENT_BY = "jr2.sentBy"

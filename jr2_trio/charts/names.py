@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from jr2_harness.harness.wire import ThinkingLevel
-from jr2_trio.authoring.open_body import LentFunction, OpenBody
+from jr2_harness.protocol.turns import ThinkingLevel
+from jr2_trio.authoring.wrappers.open_body import LentFunction, OpenBody
 from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, InvokeKind, Route
 
 from .lent import BUILT_IN_ACTIONS, FAILURE, SENT_BY, Inputs, allowed_access

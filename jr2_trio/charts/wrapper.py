@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart, Invoke
 from jr2_trio.statechart.signals import Path
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from jr2_harness.disk import sync
+from jr2_harness.protocol.disk import sync
 from jr2_trio.assembly.folder import AssemblyFolder
 from jr2_trio.assembly.instance import STATE_MARKER, find_instance
 from jr2_trio.runtime.publishing import STORE_FILE

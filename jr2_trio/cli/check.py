@@ -13,7 +13,7 @@ from jr2_trio.assembly.instance import find_instance
 from jr2_trio.assembly.loading import workflow_files
 from jr2_trio.assembly.package import Package
 from jr2_trio.assembly.typecheck import type_errors
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.runtime.publishing import STORE_FILE
 from jr2_trio.runtime.restoring import fit
 from jr2_trio.runtime.workflows import workflow_of

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import trio
 
-from jr2_trio.authoring.function import CURRENT
+from jr2_trio.authoring.effects.function import CURRENT
 
 _RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LEVELS = {"warning": logging.WARNING, "error": logging.ERROR, "refusing": logging.ERROR}

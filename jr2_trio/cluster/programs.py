@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jr2_harness import pod
-from jr2_harness.effector.settings import Settings as EffectorSettings
-from jr2_harness.harness.settings import Settings as HarnessSettings
-from jr2_harness.pod.effector import MERGED
+from jr2_harness.protocol import pod
+from jr2_harness.protocol.effector_settings import Settings as EffectorSettings
+from jr2_harness.protocol.harness_settings import Settings as HarnessSettings
+from jr2_harness.protocol.pod import MERGED
 from jr2_trio.authoring.config import Config
 from jr2_trio.cluster import names
 from jr2_trio.cluster.blueprint import Origins

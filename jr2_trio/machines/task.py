@@ -7,16 +7,16 @@ from pydantic import AliasChoices, BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeVar
 
-from jr2_harness.harness.wire import ThinkingLevel
+from jr2_harness.protocol.turns import ThinkingLevel
 from jr2_trio.authoring.agents import Agent
-from jr2_trio.authoring.events import AgentFault, Event, WorkspaceLost
-from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.effects.push import Push
+from jr2_trio.authoring.machines.events import AgentFault, Event, WorkspaceLost
+from jr2_trio.authoring.machines.machine import Machine
+from jr2_trio.authoring.machines.states import State
 from jr2_trio.authoring.origins import refusal
-from jr2_trio.authoring.push import Push
 from jr2_trio.authoring.slots import OPEN, Open
-from jr2_trio.authoring.states import State
-from jr2_trio.authoring.workspace import WorkspaceHandles, workspace
-from jr2_trio.authoring.workspace_options import Bound
+from jr2_trio.authoring.wrappers.workspace import WorkspaceHandles, workspace
+from jr2_trio.authoring.wrappers.workspace_options import Bound
 from jr2_trio.outcomes import Pushed, PushOutcome
 
 __all__ = ["Approve", "Finish", "RequestChanges", "TaskInput", "TaskOutput", "task", "task_body"]

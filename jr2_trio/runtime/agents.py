@@ -8,7 +8,7 @@ from typing import Any
 import trio
 from pydantic_core import to_json
 
-from jr2_trio.authoring.function import Function
+from jr2_trio.authoring.effects.function import Function
 from jr2_trio.sandbox.tokens import INSTANCE_HARNESS
 from jr2_trio.statechart.parties import Party, menu_of
 from jr2_trio.statechart.signals import Done, Fault

@@ -29,7 +29,7 @@ from . import journal, memos, picks
 from .workflows import Workflow
 
 if TYPE_CHECKING:
-    from jr2_harness.harness.wire import Used
+    from jr2_harness.protocol.turns import Used
 
     from .run import Run
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from jr2_harness.backoff import pauses
+from jr2_harness.protocol.backoff import pauses
 from jr2_trio.actors.host import Cause, Heard
 from jr2_trio.actors.kinds import actor_module
 from jr2_trio.statechart.commands import Child

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import trio
 from pydantic_core import from_json
 
-from jr2_trio.authoring.deliveries import Delivery, Send, Start
+from jr2_trio.authoring.config.deliveries import Delivery, Send, Start
 from jr2_trio.store import marks, reads
 from jr2_trio.store.records import StoredRun
 from jr2_trio.wire import limits

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pydantic import BaseModel
 
 from jr2_trio.analysis.fingerprint import fingerprint
-from jr2_trio.authoring.door import root_input
+from jr2_trio.authoring.machines.door import root_input
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import DriftError
 

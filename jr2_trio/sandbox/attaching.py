@@ -1,10 +1,10 @@
-"""The Orchestrator's half of `jr2_harness.worktrees`: its requests and answers, for both back ends."""
+"""The Orchestrator's half of `jr2_harness.scripts.worktrees`: its requests and answers, for both back ends."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from jr2_harness.worktrees import AttachRequest, DiffRequest
+from jr2_harness.protocol.worktrees import AttachRequest, DiffRequest
 from jr2_trio.wire.errors import BadRequest, NotFound
 
 from .port import Attached, Diff, SandboxError, SandboxSpec

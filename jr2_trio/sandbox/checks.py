@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from jr2_trio.analysis.effect_secrets import effects_of
-from jr2_trio.authoring.command import Command
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.push import Push
-from jr2_trio.authoring.workspace_options import WorkspaceOptions
+from jr2_trio.authoring.effects.command import Command
+from jr2_trio.authoring.effects.push import Push
+from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.wire.errors import LoadError
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import certifi
 
-from jr2_harness.custodian.rules import target_of
-from jr2_harness.custodian.settings import HeldSecret, KeyPair, ModelRoute, Settings, Values, stand_in
-from jr2_harness.disk import replace_file
+from jr2_harness.protocol.custodian_settings import HeldSecret, KeyPair, ModelRoute, Settings, Values, stand_in
+from jr2_harness.protocol.disk import replace_file
+from jr2_harness.protocol.egress import target_of
 from jr2_trio.authoring.config import Config, Secret
 from jr2_trio.authoring.config.secrets import TRUST_VARIABLES, fits_a_header
 from jr2_trio.authoring.config.section import located
@@ -100,7 +100,7 @@ def custodian_values(
     secrets = held_secrets(config, held)
     leaves = {}
     if hosts := {target_of(host, 443).host for secret in secrets for host in secret.hosts}:
-        from jr2_harness.custodian.certificates import leaf_for
+        from jr2_harness.protocol.certificates import leaf_for
 
         signer, old = authority(), previous.leaves if previous else {}
         leaves = {host: leaf_for(host, signer, previous=old.get(host)) for host in sorted(hosts)}
@@ -126,7 +126,7 @@ def _model_keys(config: Config) -> dict[str, str]:
 def stored_authority(file: Path) -> KeyPair:
     """The Instance's CA, which is made on first use and never replaced."""
     if not file.exists():
-        from jr2_harness.custodian.certificates import new_authority
+        from jr2_harness.protocol.certificates import new_authority
 
         replace_file(file, new_authority().model_dump_json())
     return KeyPair.model_validate_json(file.read_bytes())

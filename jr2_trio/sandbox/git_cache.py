@@ -15,8 +15,8 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.git_remote import Remote as Remote
-from jr2_harness.git_remote import plain_environment, remote_environment, run_with_children
+from jr2_harness.protocol.git_remote import Remote as Remote
+from jr2_harness.protocol.git_remote import plain_environment, remote_environment, run_with_children
 
 PROBE_LIMIT = 5 * 60
 CLONE_LIMIT = 20 * 60

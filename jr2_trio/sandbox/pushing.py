@@ -4,15 +4,15 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from jr2_harness.effector.push.wire import PushCredential
+from jr2_harness.protocol.push import PushCredential
 from jr2_trio.analysis.effect_secrets import effects_of
-from jr2_trio.authoring.compile import compiled
 from jr2_trio.authoring.config import Config, GitCredential
 from jr2_trio.authoring.config.secrets import SHORTEST, fits_a_header
 from jr2_trio.authoring.config.section import located
-from jr2_trio.authoring.push import Push
+from jr2_trio.authoring.effects.push import Push
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.authoring.repo_urls import parse_url
-from jr2_trio.authoring.workspace_options import WorkspaceOptions
+from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
 from jr2_trio.statechart.chart import Chart
 
 USERS_HOSTS = "~/.ssh/known_hosts"

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 from jr2_trio.analysis.effect_secrets import effects_of, sandbox_effector_needs
-from jr2_trio.authoring.compile import compiled
 from jr2_trio.authoring.config import Config
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.authoring.repo_urls import identity_of, key_of
 from jr2_trio.authoring.sizes import StatedSize, stated_size
-from jr2_trio.authoring.workspace_options import BoundRepo, Plan, WorkspaceOptions
+from jr2_trio.authoring.wrappers.workspace_options import BoundRepo, Plan, WorkspaceOptions
 from jr2_trio.statechart.chart import Chart
 
 from .port import Binding, SandboxError, SandboxSpec, Size

@@ -6,7 +6,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from jr2_harness.disk import sync
+from jr2_harness.protocol.disk import sync
 from jr2_trio.wire.errors import Jr2Error
 
 SHORTEST_TOKEN = 16

@@ -5,7 +5,7 @@ import logging
 
 from quart_trio.wrappers import TrioResponse
 
-from jr2_trio.authoring.deliveries import Delivery
+from jr2_trio.authoring.config.deliveries import Delivery
 from jr2_trio.runtime import webhooks
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_object

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.embed import open_embedded
 from jr2_trio.handles import Jr2
 

@@ -13,9 +13,9 @@ import trio
 import trio.testing
 
 from jr2_trio.analysis.effect_secrets import effects_of
-from jr2_trio.authoring.compile import compiled
-from jr2_trio.authoring.function import Function
-from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.effects.function import Function
+from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.runtime import gates, memos, views
 from jr2_trio.runtime.invocation import Running
 from jr2_trio.runtime.orchestrator import Orchestrator

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
-from jr2_harness.providers.catalog import Api
+from jr2_harness.protocol.models import Api
 
 from .model_requests import Invalid, read_request
 from .model_script import Hold, ModelRequest, Reply, ScriptedError

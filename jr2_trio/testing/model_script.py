@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import trio
 
-from jr2_harness.providers.catalog import Api
+from jr2_harness.protocol.models import Api
 
 PICK_PREFIX = "mcp__jr2__"
 

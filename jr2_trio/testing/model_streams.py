@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jr2_harness.providers.catalog import Api
+from jr2_harness.protocol.models import Api
 
 from .model_script import Reply, ScriptedError
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from jr2_trio.authoring.machine import Machine
+    from jr2_trio.authoring.machines.machine import Machine
     from jr2_trio.embed import Embedded
 
     from .model import ScriptedModel

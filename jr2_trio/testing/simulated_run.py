@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from jr2_trio.authoring.events import Event
-from jr2_trio.authoring.function import Function
+from jr2_trio.authoring.effects.function import Function
+from jr2_trio.authoring.machines.events import Event
 from jr2_trio.authoring.values import parsed
 from jr2_trio.outcomes import Unknown
 from jr2_trio.statechart.chart import Chart, InvokeKind

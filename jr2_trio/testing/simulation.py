@@ -8,16 +8,16 @@ from typing_extensions import TypeVar
 
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.authoring.agents import Agent
-from jr2_trio.authoring.compile import compiled
-from jr2_trio.authoring.door import root_input
 from jr2_trio.authoring.durations import Duration, seconds
-from jr2_trio.authoring.events import AgentFault, Event, payload_of
-from jr2_trio.authoring.function import Function
-from jr2_trio.authoring.machine import Machine
+from jr2_trio.authoring.effects.function import Function
+from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.authoring.machines.door import root_input
+from jr2_trio.authoring.machines.events import AgentFault, Event, payload_of
+from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.slots import EffectSlot, Slot
 from jr2_trio.authoring.values import as_json
-from jr2_trio.authoring.workspace import BODY, WorkspaceHandles
-from jr2_trio.authoring.workspace_options import WorkspaceOptions
+from jr2_trio.authoring.wrappers.workspace import BODY, WorkspaceHandles
+from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
 from jr2_trio.charts.binding import attach
 from jr2_trio.outcomes import Outcome, Returned
 from jr2_trio.statechart.chart import Chart, InvokeKind

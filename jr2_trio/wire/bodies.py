@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from jr2_harness.validation import explain as explain
+from jr2_harness.protocol.validation import explain as explain
 
 from . import limits
 from .base import Json

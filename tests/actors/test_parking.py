@@ -2,7 +2,7 @@ import pytest
 
 from jr2_trio import Agent, AgentFault, Event, Machine, effect
 from jr2_trio.actors.parking import GateWait
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.parties import parties
 from jr2_trio.statechart.signals import Moment, Usage

@@ -1,10 +1,10 @@
 """What is checked of an Agent's model at load."""
 
-from jr2_harness.providers.catalog import Prices
+from jr2_harness.protocol.models import Prices
 from jr2_trio import Agent, AgentFault, Config, Event, Machine, Provider
 from jr2_trio.analysis.budgets import budget_refusals
 from jr2_trio.analysis.providers import provider_refusals
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 
 LAB = {"api": "openai-completions", "base_url": "http://localhost:8000/v1"}
 CONFIG = Config(

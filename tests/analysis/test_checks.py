@@ -8,7 +8,7 @@ import pytest
 
 from jr2_trio import Agent, AgentFault, Command, Event, Machine, OpenBody, WorkspaceLost, from_event, workspace
 from jr2_trio.analysis.checks import check_chart
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from tests.needs import need_shared
 
 coder = Agent("coder", model="test/model", instructions="")

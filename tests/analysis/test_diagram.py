@@ -18,7 +18,7 @@ from jr2_trio.analysis.diagram.mermaid import to_mermaid
 from jr2_trio.analysis.diagram.process import draw_svg
 from jr2_trio.analysis.diagram.svg import to_svg
 from jr2_trio.analysis.doc import machine_doc
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.cli.main import main
 from jr2_trio.server.console.diagrams import Diagrams
 from jr2_trio.wire.docs import MachineBodyDoc, MachineStateDoc, MachineTransitionDoc

@@ -5,7 +5,7 @@ import pytest
 from jr2_trio import Command, Event, Machine
 from jr2_trio.analysis.doc import machine_doc
 from jr2_trio.analysis.fingerprint import fingerprint
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 
 
 class Approve(Event):

@@ -1,6 +1,6 @@
 from jr2_trio import Agent, Command, Config, Dispatch, Http, Machine, Secret, bearer, effect, file, secret
 from jr2_trio.analysis import effect_secrets
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 
 
 @effect(secrets=["TOOL"])

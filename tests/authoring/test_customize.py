@@ -5,7 +5,7 @@ import pytest
 from jr2_trio import OPEN, Agent, Command, Event, LoadError, Machine, OpenBody, customize, pool, workspace
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.analysis.fingerprint import fingerprint
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.testing import simulate
 
 coder = Agent("coder", model=OPEN, instructions="Be brief.")

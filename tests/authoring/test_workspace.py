@@ -21,7 +21,7 @@ from jr2_trio import (
     workspace,
 )
 from jr2_trio.assembly.check import check_workflows
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.sandbox.checks import bound_repos, workspace_refusals
 from jr2_trio.sandbox.port import SandboxError, Size
 from jr2_trio.sandbox.specs import check_fence, sandbox_name, sandbox_spec, size_of

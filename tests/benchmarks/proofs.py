@@ -7,7 +7,7 @@ from itertools import pairwise
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.analysis.proofs.checks import door_faults
 from jr2_trio.analysis.proofs.verdicts import verdicts
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.charts.door import readmit
 from tests.analysis.proofs.machines import Release, Skip, publish
 from tests.analysis.proofs.test_open_bodies import PAUSE, ruled_body

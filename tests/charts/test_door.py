@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from jr2_trio import Agent, Command, LoadError, Machine
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.charts.binding import attach
 from jr2_trio.charts.door import ChartRefusal, admit
 from jr2_trio.charts.grammar import grammar

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from jr2_trio import Agent, AgentFault, ChartText, Event, Machine
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.charts.wrapper import Wrapper
 from jr2_trio.testing import simulate
 from jr2_trio.wire.errors import DriftError

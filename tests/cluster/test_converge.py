@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from jr2_harness.pod.effector import merged
-from jr2_harness.pod.provider_check import Verdict
+from jr2_harness.protocol.pod import Verdict
 from jr2_trio import (
     Agent,
     Command,
@@ -22,7 +22,7 @@ from jr2_trio import (
     secret,
     workspace,
 )
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.cluster import names
 from jr2_trio.cluster.backend.composing import Composition
 from jr2_trio.cluster.blueprint import Blueprint

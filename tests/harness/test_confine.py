@@ -6,8 +6,9 @@ import sys
 import pytest
 import trio
 
-from jr2_harness import landlock
-from jr2_harness.confine import Confinement, open_confined
+from jr2_harness.processes.confine import open_confined
+from jr2_harness.protocol import landlock
+from jr2_harness.protocol.confinement import Confinement
 from tests.needs import missing
 
 

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from jr2_harness.confine import Confinement
-from jr2_harness.execs import ExecOrder, mount_execs
-from jr2_harness.jobs import BUFFERED
-from jr2_harness.memory import MemoryGuard
+from jr2_harness.processes.execs import mount_execs
+from jr2_harness.processes.jobs import BUFFERED
+from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.protocol.confinement import Confinement
+from jr2_harness.protocol.jobs import ExecOrder
 from jr2_harness.serving import Routes, serve
 from jr2_harness.serving.client import client_for
 from jr2_trio.actors.remote import Place, RemoteJob

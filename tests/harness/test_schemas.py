@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, RootModel
 
-from jr2_harness.providers.schemas import flat, tool_name
+from jr2_harness.protocol.schemas import flat, tool_name
 
 
 class Colour(Enum):

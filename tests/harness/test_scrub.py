@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jr2_harness.scrub import Scrubber
+from jr2_harness.protocol.scrub import Scrubber
 
 SECRET = 'pa ss/"wörd"+\\🔑?~>>>~~~'
 FORMS = [

@@ -17,9 +17,9 @@ from jr2_trio.server.table import ROUTES
 PINNED = Path(__file__).with_name("surface.txt")
 MODULES = ("jr2_trio", "jr2_trio.outcomes", "jr2_trio.testing", "jr2_trio.machines.task")
 HANDED_OUT = {  # what users get from a call and never import
-    "jr2_trio.authoring.actions": ("CurrentRun",),
-    "jr2_trio.authoring.function": ("CurrentEffect",),
-    "jr2_trio.authoring.states": ("Invocation",),
+    "jr2_trio.authoring.machines.actions": ("CurrentRun",),
+    "jr2_trio.authoring.effects.function": ("CurrentEffect",),
+    "jr2_trio.authoring.machines.states": ("Invocation",),
     "jr2_trio.embed": ("Embedded",),
     "jr2_trio.statechart.signals": ("Usage",),
     "jr2_trio.wire.runs": ("GateView", "OpenGate", "ResumeReport", "RunDetail"),
@@ -31,7 +31,7 @@ INTERNAL = (
     "jr2_trio.Retry.pause_after",
     *(f"jr2_trio.testing.Reply{way}{part}" for way in ".(" for part in ("calls", "failure")),
 )
-SLOT_MACHINERY = ("jr2_trio.authoring.slots", "jr2_trio.authoring.effects")
+SLOT_MACHINERY = ("jr2_trio.authoring.slots", "jr2_trio.authoring.effects.slot")
 
 
 def parameters(name, function):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness import landlock
+from jr2_harness.protocol import landlock
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.workspace_options import BoundRepo
+from jr2_trio.authoring.wrappers.workspace_options import BoundRepo
 from jr2_trio.sandbox.local import open_local_sandboxes
 from jr2_trio.sandbox.port import SandboxSpec
 from jr2_trio.sandbox.specs import DEFAULT_SIZE, binding

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from jr2_trio import Machine, OpenBody
-from jr2_trio.authoring.open_body import ChartText
+from jr2_trio.authoring.wrappers.open_body import ChartText
 
 
 class Plan(BaseModel):

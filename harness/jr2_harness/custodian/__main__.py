@@ -7,8 +7,9 @@ from pathlib import Path
 
 import trio
 
+from jr2_harness.protocol.custodian_settings import Settings
+
 from .program import run_custodian
-from .settings import Settings
 
 
 async def _run_until_signalled(settings: Settings) -> None:

@@ -7,6 +7,8 @@ from urllib.parse import quote, urlsplit
 
 import h11
 
+from jr2_harness.protocol.custodian_settings import CREDENTIAL_HEADERS, Settings, Values
+from jr2_harness.protocol.egress import is_plain_path, target_of
 from jr2_harness.serving import Refusal, Request, connect
 from jr2_harness.serving.connection import WIRE_HEADER, Connection
 from jr2_harness.serving.server import request_of
@@ -14,8 +16,6 @@ from jr2_harness.serving.server import request_of
 from .dialer import Dialer
 from .health import answer_health, is_health_check
 from .relay import end_to_end, relay
-from .rules import is_plain_path, target_of
-from .settings import CREDENTIAL_HEADERS, Settings, Values
 
 _SEGMENT = r"(?!\.\.?(?:/|$))[^/]+"
 _AGENT_ROUTES = re.compile(

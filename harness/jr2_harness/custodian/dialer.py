@@ -11,11 +11,10 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 import h11
 import trio
 
+from jr2_harness.protocol.custodian_settings import Values
+from jr2_harness.protocol.egress import Target, address_problem, is_this_machine
 from jr2_harness.serving import Refusal
 from jr2_harness.serving.connection import BROKEN, Connection
-
-from .rules import Target, address_problem, is_this_machine
-from .settings import Values
 
 _CONNECT_LIMIT = 30
 

@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 import h11
 import trio
 
+from jr2_harness.protocol.custodian_settings import HeldSecret, KeyPair, Settings, Values
+from jr2_harness.protocol.egress import Target, admitting_entry, target_of
 from jr2_harness.serving import Refusal
 from jr2_harness.serving.connection import Connection, response_head
 from jr2_harness.serving.server import converse
@@ -25,8 +27,6 @@ from .forwarder import splice
 from .health import answer_health
 from .held import with_secrets
 from .relay import end_to_end, relay
-from .rules import Target, admitting_entry, target_of
-from .settings import HeldSecret, KeyPair, Settings, Values
 
 log = logging.getLogger("jr2.custodian")
 

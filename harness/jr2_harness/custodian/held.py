@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import h11
 
+from jr2_harness.protocol.custodian_settings import CREDENTIAL_HEADERS, HeldSecret, stand_in
+from jr2_harness.protocol.egress import Target, is_plain_path, is_under, target_of
 from jr2_harness.serving import Refusal
 
 from .relay import end_to_end
-from .rules import Target, is_plain_path, is_under, target_of
-from .settings import CREDENTIAL_HEADERS, HeldSecret, stand_in
 
 # TRACE is left out: its answer repeats the request, secret and all.
 _METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())

@@ -2,6 +2,7 @@
 
 import trio
 
+from jr2_harness.protocol.custodian_settings import Settings, Values
 from jr2_harness.serving import Address
 from jr2_harness.serving.server import serve_exchanges
 
@@ -9,7 +10,6 @@ from .control import Control
 from .dialer import Dialer
 from .egress import Egress
 from .health import answer_health
-from .settings import Settings, Values
 
 
 async def run_custodian(

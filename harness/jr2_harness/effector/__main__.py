@@ -7,10 +7,10 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.scrub import Scrubber
+from jr2_harness.protocol.effector_settings import Settings, Values
+from jr2_harness.protocol.scrub import Scrubber
 
 from .program import run_effector
-from .settings import Settings, Values
 from .vault import Vault
 
 DRAIN = 20.0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.confine import confined
+from jr2_harness.protocol.confinement import confined
 
 from .vault import Vault
 

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.confine import confined
-from jr2_harness.execs import CANNOT_START, outcome_of, see_out
-from jr2_harness.jobs import Job, Output
-from jr2_harness.outcomes import Exited, Outcome, TimedOut, Unknown
+from jr2_harness.processes.execs import outcome_of, see_out
+from jr2_harness.processes.jobs import Job, Output
+from jr2_harness.protocol.confinement import confined
+from jr2_harness.protocol.effects import CommandOrder
+from jr2_harness.protocol.jobs import CANNOT_START
+from jr2_harness.protocol.outcomes import Exited, Outcome, TimedOut, Unknown
 
 from . import reaper
 from .checkout import Checkout, GitFailed
 from .vault import Vault
-from .wire import CommandOrder
 
 GRACE = 5.0
 """Between SIGTERM and SIGKILL, when the command's state exits."""

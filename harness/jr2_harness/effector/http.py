@@ -12,14 +12,14 @@ from urllib.parse import quote, urlencode, urlsplit
 import httpx
 import trio
 
-from jr2_harness.outcomes import Outcome, Refused, Response, Unknown, Unreachable
-from jr2_harness.scrub import Scrubber
+from jr2_harness.protocol.effector_settings import origin_of
+from jr2_harness.protocol.effects import HttpOrder
+from jr2_harness.protocol.outcomes import Outcome, Refused, Response, Unknown, Unreachable
+from jr2_harness.protocol.placeholders import filled, names_in
+from jr2_harness.protocol.scrub import Scrubber
 
-from .placeholders import filled, names_in
-from .settings import origin_of
 from .uploads import open_upload
 from .vault import Vault
-from .wire import HttpOrder
 
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+](json|xml)|application/((x-)?(ndjson|javascript)|jsonl|x-www-form-urlencoded)")
 

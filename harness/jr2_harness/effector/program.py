@@ -6,16 +6,16 @@ from typing import Any, NoReturn
 
 import trio
 
-from jr2_harness.jobs import Job, Jobs, Work
+from jr2_harness.processes.jobs import Job, Jobs, Work
+from jr2_harness.protocol.effects import CommandOrder, HttpOrder, Order
+from jr2_harness.protocol.push import PushOrder
+from jr2_harness.protocol.signing import Verifier
 from jr2_harness.serving import Address, Reply, Request, Routes, reply, serve
 
 from .command import run_command
 from .http import run_http, secrets_of
 from .push.job import run_push
-from .push.wire import PushOrder
-from .signing import Verifier
 from .vault import Vault
-from .wire import CommandOrder, HttpOrder, Order
 
 log = logging.getLogger("jr2.effector")
 

@@ -5,7 +5,7 @@ import stat
 from contextlib import ExitStack
 from typing import BinaryIO
 
-from .wire import Upload
+from jr2_harness.protocol.effects import Upload
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 

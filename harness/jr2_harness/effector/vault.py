@@ -11,10 +11,9 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.scrub import Scrubber
+from jr2_harness.protocol.effector_settings import Settings, Values
+from jr2_harness.protocol.scrub import Scrubber
 from jr2_harness.serving import Refusal
-
-from .settings import Settings, Values
 
 SHORTEST_SECRET = 8
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import trio
 
+from jr2_harness.protocol.harness_settings import Settings
+
 from .program import run_harness
-from .settings import Settings
 
 
 async def _run_until_signalled(settings: Settings) -> None:

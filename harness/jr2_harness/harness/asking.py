@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import trio
 
-from jr2_harness import prices
-from jr2_harness.providers.adapters import Adapters
-from jr2_harness.providers.failures import ProviderFailure, Trouble
-from jr2_harness.providers.messages import CHARACTERS_PER_TOKEN, Draft, Request, well_formed
+from jr2_harness.protocol import prices
+from jr2_harness.protocol.turns import Allowance, Fault, FaultType, ThinkingLevel, Usage
 
+from .providers.adapters import Adapters
+from .providers.failures import ProviderFailure, Trouble
+from .providers.messages import CHARACTERS_PER_TOKEN, Draft, Request, well_formed
 from .reporter import Reporter
-from .wire import Allowance, Fault, FaultType, ThinkingLevel, Usage
 
 RETRIES = 2
 LONGEST_WAIT = 300

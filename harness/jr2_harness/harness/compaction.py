@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jr2_harness.providers.catalog import output_limit
-from jr2_harness.providers.messages import (
+from jr2_harness.protocol.models import output_limit
+
+from .asking import Asker, Failed
+from .conversation import Compacted
+from .providers.messages import (
     AssistantMessage,
     Message,
     Request,
@@ -13,10 +16,7 @@ from jr2_harness.providers.messages import (
     estimated_tokens,
     well_formed,
 )
-from jr2_harness.tools.tool import clipped
-
-from .asking import Asker, Failed
-from .conversation import Compacted
+from .tools.tool import clipped
 
 _KEPT_TOKENS = 20_000
 _LEAST_RESERVE = 16_384

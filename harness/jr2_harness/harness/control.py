@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import httpx
 import trio
 
-from jr2_harness.backoff import pauses
+from jr2_harness.protocol.backoff import pauses
+from jr2_harness.protocol.turns import JsonObject, Receipt, Surface, ToolAnswer
 from jr2_harness.serving.client import error_of, segment
-
-from .wire import JsonObject, Receipt, Surface, ToolAnswer
 
 log = logging.getLogger("jr2.harness")
 

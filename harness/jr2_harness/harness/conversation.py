@@ -16,17 +16,10 @@ from typing import Annotated, Literal
 import trio
 from pydantic import Field, TypeAdapter, ValidationError
 
-from jr2_harness import disk
-from jr2_harness.providers.messages import (
-    AssistantMessage,
-    Message,
-    ToolResult,
-    UserMessage,
-    estimated_tokens,
-)
+from jr2_harness.protocol import briefing, disk
+from jr2_harness.protocol.turns import Fault, Page, Record, Settled, ToolSpec, Wire
 
-from . import briefing
-from .wire import Fault, Page, Record, Settled, ToolSpec, Wire
+from .providers.messages import AssistantMessage, Message, ToolResult, UserMessage, estimated_tokens
 
 Outcome = Literal["completed", "ended", "aborted", "failed"]
 

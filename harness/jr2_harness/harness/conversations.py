@@ -13,11 +13,11 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from jr2_harness.protocol.turns import Admission
 from jr2_harness.serving import Refusal
 
 from .conversation import Conversation, Opened
 from .submission import Submission, Surroundings
-from .wire import Admission
 
 log = logging.getLogger("jr2.harness")
 

@@ -3,16 +3,16 @@
 import trio
 
 from jr2_harness.custodian.forwarder import forward, proxy_variables
-from jr2_harness.execs import mount_execs
-from jr2_harness.memory import MemoryGuard
-from jr2_harness.providers.adapters import Adapters
+from jr2_harness.processes.execs import mount_execs
+from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.protocol.harness_settings import Settings
+from jr2_harness.protocol.turns import MAX_WAIT, Abort, Aborted, Admission, Admitted, Freed, Live
 from jr2_harness.serving import Address, Refusal, Reply, Request, Routes, bearer_guard, reply, serve
 from jr2_harness.serving.client import client_for
 
 from .conversations import Conversations
-from .settings import Settings
+from .providers.adapters import Adapters
 from .submission import Surroundings
-from .wire import MAX_WAIT, Abort, Aborted, Admission, Admitted, Freed, Live
 from .worktree_routes import mount_worktrees
 
 _LARGEST_BODY = 16 * 2**20

@@ -10,10 +10,10 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from jr2_harness.tools.tool import clipped
+from jr2_harness.protocol.turns import Answered, Called, Noted, Record, Said, Usage, Used
 
 from .conversation import Conversation, Recorded
-from .wire import Answered, Called, Noted, Record, Said, Usage, Used
+from .tools.tool import clipped
 
 _LONGEST_PRINTED = 2000
 _LONGEST_RECORDED = 20_000

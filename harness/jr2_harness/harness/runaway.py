@@ -2,7 +2,7 @@
 
 import json
 
-from jr2_harness.providers.messages import Call
+from .providers.messages import Call
 
 _REPEATS = 4
 _LONGEST_CYCLE = 4

@@ -13,31 +13,23 @@ from dataclasses import dataclass
 import httpx
 import trio
 
-from jr2_harness import prices
-from jr2_harness.memory import MemoryGuard
-from jr2_harness.providers.adapters import Adapters
-from jr2_harness.providers.messages import (
-    AssistantMessage,
-    Call,
-    Draft,
-    Request,
-    ToolResult,
-    UserMessage,
-    well_formed,
-)
-from jr2_harness.providers.schemas import flat
-from jr2_harness.tools.shell import Shell
-from jr2_harness.tools.tool import LONGEST_RESULT, Output, Tool, clipped
+from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.protocol import briefing, prices
+from jr2_harness.protocol.harness_settings import Settings
+from jr2_harness.protocol.schemas import flat
+from jr2_harness.protocol.turns import Admission, Fault, JsonObject, MemoryLimit, MenuEntry, Receipt, ToolSpec
 
-from . import briefing, compaction
+from . import compaction
 from .asking import Asker, Failed, Overflow
 from .control import Control, Declined, TurnOver
 from .conversation import RESTARTED, Conversation, Outcome
+from .providers.adapters import Adapters
+from .providers.messages import AssistantMessage, Call, Draft, Request, ToolResult, UserMessage, well_formed
 from .reporter import Reporter
 from .runaway import RunawayWatch
-from .settings import Settings
 from .toolbox import gather_tools
-from .wire import Admission, Fault, JsonObject, MemoryLimit, MenuEntry, Receipt, ToolSpec
+from .tools.shell import Shell
+from .tools.tool import LONGEST_RESULT, Output, Tool, clipped
 
 log = logging.getLogger("jr2.harness")
 

@@ -6,15 +6,15 @@ from importlib import import_module
 
 import trio
 
-from jr2_harness.custodian.settings import stand_in
-from jr2_harness.tools.shell import Shell
-from jr2_harness.tools.tool import LONGEST_RESULT, Output, Tool, clipped
-from jr2_harness.tools.working import working_tools
+from jr2_harness.protocol.custodian_settings import stand_in
+from jr2_harness.protocol.turns import Definition, JsonObject, McpServer
 
 from .asking import Failed
 from .control import Control, Declined
 from .conversation import Conversation, Listed
-from .wire import Definition, JsonObject, McpServer
+from .tools.shell import Shell
+from .tools.tool import LONGEST_RESULT, Output, Tool, clipped
+from .tools.working import working_tools
 
 
 async def gather_tools(
@@ -48,8 +48,8 @@ async def _mcp_tools(
     shell: Shell | None,
     proxy: str | None,
 ) -> list[Tool]:
-    await trio.to_thread.run_sync(import_module, "jr2_harness.tools.mcp_servers", abandon_on_cancel=True)
-    from jr2_harness.tools.mcp_servers import McpSession, McpUnavailable, Reach
+    await trio.to_thread.run_sync(import_module, "jr2_harness.harness.tools.mcp_servers", abandon_on_cancel=True)
+    from .tools.mcp_servers import McpSession, McpUnavailable, Reach
 
     environment = shell.confinement.environment() if shell else os.environ
     if server.secret is not None and environment.get(server.secret) != stand_in(server.secret):

@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
-from jr2_harness import worktrees
-from jr2_harness.confine import Confinement, open_confined
+from jr2_harness.processes.confine import open_confined
+from jr2_harness.protocol.confinement import Confinement
+from jr2_harness.scripts import worktrees
 from jr2_harness.serving import Refusal, Reply, Request, Routes
 
 

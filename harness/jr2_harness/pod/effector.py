@@ -8,10 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from . import SETTINGS, VALUES
-
-MERGED = 100
-"""The descriptor from which the Effector reads its values."""
+from jr2_harness.protocol.pod import MERGED, SETTINGS, VALUES
 
 
 def merged(parts: list[dict[str, Any]]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import shutil
 import signal
 import sys
 
-from . import RUNTIME, SETTINGS
+from jr2_harness.protocol.pod import RUNTIME, SETTINGS
 
 
 def main() -> int:

@@ -5,7 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 
-from jr2_harness import landlock
+from jr2_harness.protocol import landlock
 
 
 def problems() -> Iterator[str]:

@@ -6,31 +6,21 @@ It goes by a Turn's own path, through a Custodian. The verdicts are printed as J
 import contextlib
 import sys
 from pathlib import Path
-from typing import Literal
 
 import trio
-from pydantic import BaseModel
 
-from jr2_harness.harness.settings import Settings
-from jr2_harness.harness.wire import ToolSpec
-from jr2_harness.providers.adapters import Adapters
-from jr2_harness.providers.catalog import ModelProvider
-from jr2_harness.providers.failures import ProviderFailure, Trouble
-from jr2_harness.providers.messages import Draft, Request, UserMessage
+from jr2_harness.harness.providers.adapters import Adapters
+from jr2_harness.harness.providers.failures import ProviderFailure, Trouble
+from jr2_harness.harness.providers.messages import Draft, Request, UserMessage
+from jr2_harness.protocol.harness_settings import Settings
+from jr2_harness.protocol.models import ModelProvider
+from jr2_harness.protocol.pod import MODEL_LIMIT, SETTINGS, Verdict
+from jr2_harness.protocol.turns import ToolSpec
 from jr2_harness.serving import connect
 
-from . import SETTINGS
-
-MODEL_LIMIT = 360
 PROMPT = "Call the tool `ready`, and say nothing else."
 
 _TOOL = ToolSpec(name="ready", description="Say that you are ready.", input={"type": "object", "properties": {}})
-
-
-class Verdict(BaseModel):
-    model: str
-    result: Literal["called", "text", "busy", "failed"]
-    detail: str = ""
 
 
 async def check(adapters: Adapters, model: str, provider: ModelProvider) -> Verdict:

@@ -8,9 +8,8 @@ import sys
 from pathlib import Path
 
 from jr2_harness.custodian.forwarder import proxy_variables
-from jr2_harness.harness.settings import Settings
-
-from . import SETTINGS
+from jr2_harness.protocol.harness_settings import Settings
+from jr2_harness.protocol.pod import SETTINGS
 
 
 def main(term: str, *argv: str) -> None:

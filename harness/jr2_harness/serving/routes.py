@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
-from jr2_harness.validation import explain
+from jr2_harness.protocol.validation import explain
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from jr2_trio.analysis.findings import Finding, refuse, warn
-from jr2_trio.authoring.machine import Machine
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.machines.machine import Machine
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
 
 from .search import can_start

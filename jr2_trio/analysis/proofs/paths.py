@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from jr2_trio.analysis.triggers import delay_label
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import (
     AGENT_FAULT,
     ANY_EVENT,

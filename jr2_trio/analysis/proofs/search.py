@@ -20,7 +20,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
-from jr2_trio.authoring.open_body import OpenBody
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart, Invoke, InvokeKind, Route, Rule
 from jr2_trio.statechart.step import MOST_DEPTH
 

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 
-from jr2_trio.authoring.actions import raise_event, send_parent, send_to
-from jr2_trio.authoring.open_body import OpenBody
-from jr2_trio.authoring.states import State
+from jr2_trio.authoring.machines.actions import raise_event, send_parent, send_to
+from jr2_trio.authoring.machines.states import State
+from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
 
 _SENDING = (raise_event, send_to, send_parent)

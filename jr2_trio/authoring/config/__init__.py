@@ -4,10 +4,10 @@ A Config holds no secret. It names the environment variables that do, and they a
 used, so nothing that prints, publishes or stores a Config can leak one.
 """
 
-from jr2_harness.providers.catalog import Prices
-from jr2_trio.authoring.deliveries import Delivery
+from jr2_harness.protocol.models import Prices
 
 from .cluster import Cluster
+from .deliveries import Delivery
 from .git import Git, GitCredential, GitIdentity, GitPush, GitSigning
 from .instance import Config
 from .operations import RunLimit, Schedule, Webhook

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from jr2_harness.custodian.rules import egress_entry
+from jr2_harness.protocol.egress import egress_entry
 
 from .cluster import Cluster
 from .git import Git

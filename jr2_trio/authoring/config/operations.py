@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, StrictInt, field_validator
 
-from jr2_trio.authoring.deliveries import Delivery
 from jr2_trio.wire.errors import LoadError
 
+from .deliveries import Delivery
 from .secrets import SHORTEST
 from .section import Section, Variable
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, field_validator
 
-from jr2_harness.providers.catalog import Api, ModelProvider, Prices
+from jr2_harness.protocol.models import Api, ModelProvider, Prices
 from jr2_trio.wire.errors import LoadError
 
 from .section import Section, Variable

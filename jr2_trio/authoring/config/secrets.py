@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from jr2_harness.custodian.rules import bound_host, is_plain_path
-from jr2_harness.custodian.settings import CREDENTIAL_HEADERS
+from jr2_harness.protocol.custodian_settings import CREDENTIAL_HEADERS
+from jr2_harness.protocol.egress import bound_host, is_plain_path
 from jr2_trio.wire.errors import LoadError
 
 from .section import Section, Variable

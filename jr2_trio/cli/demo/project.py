@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from jr2_harness.git_remote import plain_environment
+from jr2_harness.protocol.git_remote import plain_environment
 from jr2_trio.testing.model import Hold, Line, Reply
 from jr2_trio.wire.errors import Jr2Error
 

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from jr2_harness import pod
-from jr2_harness.confine import Confinement
-from jr2_harness.memory import MemoryLimit
+from jr2_harness.protocol import pod
+from jr2_harness.protocol.confinement import Confinement, MemoryLimit
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names, programs
 from jr2_trio.cluster.backend.repos import unreachable_repo

@@ -15,8 +15,8 @@ from typing import NoReturn
 import httpx
 import trio
 
-from jr2_harness.backoff import pauses
-from jr2_harness.pod import RUNTIME
+from jr2_harness.protocol.backoff import pauses
+from jr2_harness.protocol.pod import RUNTIME
 from jr2_harness.serving.client import client_for, error_of
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names

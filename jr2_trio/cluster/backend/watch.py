@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import trio
 
-from jr2_harness.backoff import pauses
+from jr2_harness.protocol.backoff import pauses
 from jr2_trio.cluster.errors import ApiError, ClusterUnreachable
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import SANDBOX

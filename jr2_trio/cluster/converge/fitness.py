@@ -9,7 +9,7 @@ import httpx
 import trio
 
 from jr2_trio.analysis.effect_secrets import effects_of
-from jr2_trio.authoring.dispatch import Dispatch
+from jr2_trio.authoring.effects.dispatch import Dispatch
 from jr2_trio.cluster import names
 from jr2_trio.cluster.converge.instance import STATE_CLAIM, state_claim
 from jr2_trio.cluster.converge.needs import Needs

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from jr2_trio.analysis.effect_secrets import EffectorNeeds, effects_of, instance_effector_needs, sandbox_effector_needs
 from jr2_trio.authoring.agents import Agent
-from jr2_trio.authoring.compile import compiled
 from jr2_trio.authoring.config import Config, GitCredential
-from jr2_trio.authoring.open_body import OpenBody
-from jr2_trio.authoring.workspace_options import WorkspaceOptions
+from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.authoring.wrappers.open_body import OpenBody
+from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
 from jr2_trio.cluster import names
 from jr2_trio.cluster.backend.repos import unreachable_repo
 from jr2_trio.cluster.blueprint import Blueprint, Origins, portable

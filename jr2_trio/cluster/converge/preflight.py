@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from jr2_harness import pod as layout
-from jr2_harness.pod.provider_check import MODEL_LIMIT, Verdict
+from jr2_harness.protocol import pod as layout
+from jr2_harness.protocol.pod import MODEL_LIMIT, Verdict
 from jr2_trio.cluster import names, programs
 from jr2_trio.cluster.containers import KIT_USER, empty_volume, kit_container, sized
 from jr2_trio.cluster.converge.diagnosis import diagnose

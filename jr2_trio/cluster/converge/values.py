@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from jr2_harness.custodian.certificates import new_authority
-from jr2_harness.custodian.settings import KeyPair
-from jr2_harness.custodian.settings import Values as CustodianValues
+from jr2_harness.protocol.certificates import new_authority
+from jr2_harness.protocol.custodian_settings import KeyPair
+from jr2_harness.protocol.custodian_settings import Values as CustodianValues
 from jr2_trio.analysis.effect_secrets import function_secrets
 from jr2_trio.authoring.config import GitCredential
 from jr2_trio.authoring.config.section import located

@@ -11,7 +11,7 @@ from typing import Generic, NoReturn, TypeVar
 import trio
 from pydantic import ValidationError
 
-from jr2_harness.backoff import pauses
+from jr2_harness.protocol.backoff import pauses
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import Kind, Object

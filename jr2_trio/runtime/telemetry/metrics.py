@@ -16,7 +16,7 @@ from jr2_trio.store.records import LedgerRow, RunRow
 from .observer import Observer
 
 if TYPE_CHECKING:
-    from jr2_harness.harness.wire import Used
+    from jr2_harness.protocol.turns import Used
     from jr2_trio.runtime.home import Home
 
 _SECONDS = (0.01, 0.1, 1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400)

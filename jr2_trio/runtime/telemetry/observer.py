@@ -8,7 +8,7 @@ from jr2_trio.runtime.batch import Batch, is_effect
 from jr2_trio.store.records import LedgerRow, RunRow
 
 if TYPE_CHECKING:
-    from jr2_harness.harness.wire import Used
+    from jr2_harness.protocol.turns import Used
 
 
 class Observer:

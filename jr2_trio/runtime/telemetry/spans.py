@@ -25,7 +25,7 @@ from jr2_trio.store.records import LedgerRow, RunRow
 from .observer import Observer
 
 if TYPE_CHECKING:
-    from jr2_harness.harness.wire import Used
+    from jr2_harness.protocol.turns import Used
 
 _ROOT = "run"
 _MISHAPS = ("unknown", "timeout", "killed", "unreachable", "refused", "rejected", "diverged", "raised", "ceiling")

@@ -40,7 +40,7 @@ Mounts = Mapping[str, Path]
 
 def program() -> str:
     """Raises `SandboxError` where Sandboxes cannot be isolated."""
-    from jr2_harness.landlock import abi
+    from jr2_harness.protocol.landlock import abi
 
     if sys.platform != "linux":
         raise SandboxError(f"a Workspace is isolated only on Linux. Use `jr2 up` and a cluster. {_ALTERNATIVE}")

@@ -19,7 +19,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from jr2_harness.disk import replace_file, sync
+from jr2_harness.protocol.disk import replace_file, sync
 from jr2_trio.sandbox.port import Attached, SandboxError, SandboxSpec
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]*")

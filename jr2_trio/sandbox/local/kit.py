@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import jr2_harness
-from jr2_harness.disk import replace_file
+from jr2_harness.protocol.disk import replace_file
 
 from .bubblewrap import HOME, KIT, OWN_FOLDERS, USER_ID, Mounts
 

@@ -8,11 +8,11 @@ import contextlib
 import threading
 from pathlib import Path
 
-from jr2_harness.custodian.settings import KeyPair
-from jr2_harness.custodian.settings import Values as CustodianValues
-from jr2_harness.effector import settings as effector
-from jr2_harness.harness import settings as harness
-from jr2_harness.memory import MemoryLimit
+from jr2_harness.protocol import effector_settings as effector
+from jr2_harness.protocol import harness_settings as harness
+from jr2_harness.protocol.confinement import MemoryLimit
+from jr2_harness.protocol.custodian_settings import KeyPair
+from jr2_harness.protocol.custodian_settings import Values as CustodianValues
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import custody, tokens
 from jr2_trio.sandbox.pushing import push_credentials

@@ -36,7 +36,7 @@ async def diff(view: View, spec: SandboxSpec, attached: Attached, slot: str | No
 
 
 async def _run(view: View, verb: Literal["attach", "diff"], request: object) -> bytes:
-    argv = view.python("jr2_harness.worktrees", verb)
+    argv = view.python("jr2_harness.scripts.worktrees", verb)
     writable, read_only = (["work"], []) if verb == "attach" else ([], ["work"])
     with trio.move_on_after(_LIMITS[verb]):
         done = await trio.run_process(

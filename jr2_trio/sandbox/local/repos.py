@@ -17,7 +17,7 @@ from typing import Literal
 import trio
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from jr2_harness.disk import replace_file
+from jr2_harness.protocol.disk import replace_file
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.repo_urls import parse_url

@@ -3,7 +3,7 @@
 from jr2_trio import Agent, AgentFault, Command, Event, Machine
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.analysis.proofs.checks import assurances
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.charts.binding import attach
 
 MODEL = "anthropic/claude-haiku-4-5"

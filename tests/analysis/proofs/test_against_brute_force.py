@@ -10,7 +10,7 @@ import pytest
 from jr2_trio.analysis.proofs import moves, search, warnings
 from jr2_trio.analysis.proofs.direct import is_direct
 from jr2_trio.analysis.proofs.verdicts import judge
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.statechart import macrostep, step
 from jr2_trio.statechart.chart import InvokeKind
 

@@ -5,7 +5,7 @@ import pytest
 from jr2_trio import AgentFault, Machine, effect, pool, raise_event, send_parent
 from jr2_trio.analysis.fingerprint import fingerprint
 from jr2_trio.analysis.proofs import verdicts
-from jr2_trio.authoring.compile import compiled
+from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.outcomes import Exited
 from jr2_trio.statechart import step
 from jr2_trio.testing import simulate

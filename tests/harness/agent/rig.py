@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 import httpx
 import trio
 
-from jr2_harness.confine import Confinement
-from jr2_harness.custodian import settings as custody
-from jr2_harness.custodian.certificates import leaf_for, new_authority
 from jr2_harness.custodian.program import run_custodian
-from jr2_harness.harness.settings import Settings
-from jr2_harness.harness.wire import Page
-from jr2_harness.providers.catalog import ModelProvider, Prices, standard_providers
+from jr2_harness.protocol import custodian_settings as custody
+from jr2_harness.protocol.certificates import leaf_for, new_authority
+from jr2_harness.protocol.confinement import Confinement
+from jr2_harness.protocol.harness_settings import Settings
+from jr2_harness.protocol.models import ModelProvider, Prices, standard_providers
+from jr2_harness.protocol.turns import Page
 from jr2_harness.serving import Refusal, Routes, reply, serve
 from jr2_harness.serving.client import segment
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from jr2_harness.custodian.certificates import leaf_for
-from jr2_harness.providers.schemas import tool_name
+from jr2_harness.protocol.certificates import leaf_for
+from jr2_harness.protocol.schemas import tool_name
 from jr2_trio.testing.model import Reply
 from tests.harness.agent.rig import AUTHORITY
 

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
-from jr2_harness.custodian import certificates
-from jr2_harness.custodian.certificates import leaf_for, new_authority
+from jr2_harness.protocol import certificates
+from jr2_harness.protocol.certificates import leaf_for, new_authority
 from jr2_trio.sandbox.custody import stored_authority
 
 

@@ -5,8 +5,8 @@ import base64
 import pytest
 
 from jr2_harness.custodian.dialer import Dialer
-from jr2_harness.custodian.rules import Target
-from jr2_harness.custodian.settings import Values
+from jr2_harness.protocol.custodian_settings import Values
+from jr2_harness.protocol.egress import Target
 from jr2_harness.serving import Refusal
 from jr2_harness.serving.connection import response_head
 from jr2_harness.serving.server import request_of, serve_exchanges

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jr2_harness.custodian.rules import address_problem, admitting_entry, target_of
+from jr2_harness.protocol.egress import address_problem, admitting_entry, target_of
 
 
 @pytest.mark.parametrize(

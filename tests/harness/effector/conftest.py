@@ -5,8 +5,8 @@ import pytest
 import trio
 
 from jr2_harness.effector.program import run_effector
-from jr2_harness.effector.settings import Settings, Values
 from jr2_harness.effector.vault import Vault
+from jr2_harness.protocol.effector_settings import Settings, Values
 from jr2_harness.serving.client import client_for
 from jr2_trio.actors.remote import Place, RemoteJob
 from jr2_trio.sandbox.port import Connection

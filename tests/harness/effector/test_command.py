@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from jr2_harness.effector.wire import CommandOrder, SecretVariable
+from jr2_harness.protocol.effects import CommandOrder, SecretVariable
 from tests.counting import until
 from tests.git_servers import git
 

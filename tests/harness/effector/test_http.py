@@ -6,7 +6,7 @@ import ssl
 import pytest
 import trustme
 
-from jr2_harness.effector.wire import HttpOrder, Upload
+from jr2_harness.protocol.effects import HttpOrder, Upload
 from jr2_trio.actors.host import Defect
 from tests.counting import CountingServer
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import trio
 
-from jr2_harness import push_sync
 from jr2_harness.effector.push.job import run_push
-from jr2_harness.effector.push.wire import PushOrder
-from jr2_harness.effector.settings import Settings, Values
 from jr2_harness.effector.vault import Vault
-from jr2_harness.jobs import Job
+from jr2_harness.processes.jobs import Job
+from jr2_harness.protocol.effector_settings import Settings, Values
+from jr2_harness.protocol.push import PushOrder
+from jr2_harness.scripts import push_sync
 from jr2_trio import Config, Git, GitCredential, Push
 from jr2_trio.authoring.config import GitIdentity, GitPush, GitSigning
 from jr2_trio.sandbox.pushing import push_credentials, push_refusal

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from jr2_harness.protocol.push import Pair, PushOrder
+
 from .repository import Repository
 from .signer import Signer
-from .wire import Pair, PushOrder
 
 Via = Literal["ancestry", "pair", "cherry"]
 

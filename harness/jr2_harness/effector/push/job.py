@@ -10,16 +10,16 @@ from typing import Any, Literal
 
 import trio
 
-from jr2_harness.git_remote import Remote, remote_environment
-from jr2_harness.jobs import Job
-from jr2_harness.outcomes import Diverged, Pushed, Rejected, Unknown
+from jr2_harness.processes.jobs import Job
+from jr2_harness.protocol.git_remote import Remote, remote_environment
+from jr2_harness.protocol.outcomes import Diverged, Pushed, Rejected, Unknown
+from jr2_harness.protocol.push import PushCredential, PushOrder
 
 from ..checkout import GitFailed
 from ..vault import Vault
 from .copies import NoCommonPoint, Via, copy_each, plan, squash
 from .repository import Repository
 from .signer import open_signer
-from .wire import PushCredential, PushOrder
 
 Stage = Literal["import", "fetch", "sign", "push"]
 

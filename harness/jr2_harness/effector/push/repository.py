@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
 
-from jr2_harness.git_remote import plain_environment, run_with_children
+from jr2_harness.protocol.git_remote import plain_environment, run_with_children
 
 from ..checkout import Checkout, GitFailed
 from ..vault import Vault

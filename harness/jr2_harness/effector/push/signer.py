@@ -9,13 +9,13 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.git_remote import write_key
+from jr2_harness.protocol.git_remote import write_key
+from jr2_harness.protocol.push import PushCredential
 from jr2_harness.serving import short_path
 
 from ..checkout import GitFailed
 from ..vault import Vault
 from .repository import Repository
-from .wire import PushCredential
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,123 @@
+"""The memory limit: past it, the Agent's processes are killed and the Harness lives on to say so.
+
+The kernel's own killer could pick the Harness, and a laptop often has no cgroup to give, so the Harness
+watches. It counts anonymous and shared memory only. The page cache gives way by itself.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import time
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+
+from jr2_harness.protocol.confinement import MemoryLimit
+
+_SHM = "/dev/shm"
+_KILL_AT = 0.9
+_INTERVAL = 0.02
+_INTERVAL_ALONE = 0.1
+_KILLS_KEPT = 16
+_MACHINES_OWN_PID_NAMESPACE = 0xEFFFFFFC
+
+
+@dataclass(slots=True)
+class Kill:
+    """One passing of the limit. Whoever tells an Agent of it sets `told`."""
+
+    at: float
+    peak: int
+    limit: int
+    told: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"killed: memory limit (peak {self.peak >> 20}Mi of {self.limit >> 20}Mi); "
+            "use fewer workers or a larger Size"
+        )
+
+
+class MemoryGuard:
+    def __init__(self, limit: MemoryLimit | None) -> None:
+        if limit is not None and os.stat("/proc/self/ns/pid").st_ino == _MACHINES_OWN_PID_NAMESPACE:
+            raise ValueError(
+                "a memory limit needs a pid namespace of its own, or it would kill this machine's processes"
+            )
+        self._limit = limit
+        self.kills: deque[Kill] = deque(maxlen=_KILLS_KEPT)
+
+    def kill_since(self, started: float) -> Kill | None:
+        """The kill that ended a process started at this `time.time()`, if there was one."""
+        return next((kill for kill in self.kills if kill.at >= started), None)
+
+    def take_untold(self) -> list[Kill]:
+        """The kills that no Agent has heard of, now marked as told."""
+        untold = [kill for kill in self.kills if not kill.told]
+        for kill in untold:
+            kill.told = True
+        return untold
+
+    async def watch(self) -> NoReturn:
+        while self._limit is None:
+            await trio.sleep_forever()
+        threshold = int(self._limit.bytes * _KILL_AT)
+        while True:
+            others = _other_processes()
+            if others and (used := _used(self._limit, others, threshold)) >= threshold:
+                self.kills.append(Kill(time.time(), used, self._limit.bytes))
+                await _kill_others()
+            await trio.sleep(_INTERVAL if others else _INTERVAL_ALONE)
+
+
+def _other_processes() -> list[int]:
+    return [pid for name in os.listdir("/proc") if name.isdigit() and (pid := int(name)) not in (1, os.getpid())]
+
+
+def _used(limit: MemoryLimit, others: list[int], threshold: int) -> int:
+    if limit.cgroup is not None and (used := _sum(f"{limit.cgroup}/memory.stat", "anon ", "shmem ")):
+        return used
+    pids = [os.getpid(), *others]
+    in_shm = shutil.disk_usage(_SHM).used
+    # `status` is cheap, but counts the pages that forked workers share once for each. Only the exact sum may
+    # kill.
+    used = in_shm + 1024 * sum(_sum(f"/proc/{pid}/status", "RssAnon:", "RssShmem:") for pid in pids)
+    if used < threshold:
+        return used
+    anonymous = 1024 * sum(_own_share(pid, "Pss_Anon:", "RssAnon:") for pid in pids)
+    mapped = 1024 * sum(_own_share(pid, "Pss_Shmem:", "RssShmem:") for pid in pids)
+    return anonymous + max(in_shm, mapped)
+
+
+def _own_share(pid: int, exact: str, rough: str) -> int:
+    # A process can make its `smaps_rollup` unreadable, but not its `status`.
+    return _sum(f"/proc/{pid}/smaps_rollup", exact) or _sum(f"/proc/{pid}/status", rough)
+
+
+def _sum(file: str, *fields: str) -> int:
+    try:
+        lines = Path(file).read_text(errors="replace").splitlines()
+    except OSError:
+        return 0
+    return sum(int(line.split()[1]) for line in lines if line.startswith(fields))
+
+
+async def _kill_others() -> None:
+    # One call reaches all but init and the caller, so no process escapes by forking.
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGKILL)
+    dying = _other_processes()
+    # Their memory is counted until they are gone, and one passing of the limit must make one kill.
+    with trio.move_on_after(5):
+        while any(_sum(f"/proc/{pid}/status", "VmSize:") for pid in dying):  # noqa: ASYNC110
+            await trio.sleep(_INTERVAL)
+    for entry in os.scandir(_SHM):
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(entry.path, ignore_errors=True)
+        else:
+            with contextlib.suppress(OSError):
+                os.unlink(entry.path)

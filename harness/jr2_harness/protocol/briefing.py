@@ -1,0 +1,114 @@
+"""All that jr2 itself says to a model. It explains the Agent's seat, and never its task."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from .schemas import tool_name
+from .turns import Access, ConversationNew, JsonObject, MemoryLimit, MenuEntry, Notice, PickAnswered, Receipt
+
+NUDGE = "You stopped without a pick, and the workflow is waiting for one. Call one of the allowed picks now."
+WAKE = "The workflow takes picks from you again. Go on with your task."
+RESUME = "Your session was restarted. Go on with your task from where you were."
+
+AFTER_THE_TURN = "Not run: your Turn was already over."
+AFTER_A_PICK = "Not run: one answer may hold only one pick. Read the first pick's result, then decide again."
+CUT_AT_THE_LIMIT = "Not run: your answer reached its length limit inside this call. Do it in smaller pieces."
+INTERRUPTED = "The Turn was interrupted before this call gave a result. It may have run in part, or not at all."
+TURN_IS_OVER = "Your Turn is over. Stop here."
+
+_PICKS = """\
+You are one part of a workflow, which gives you Turns. Tools named mcp__jr2__* are picks. A pick is the only \
+way to tell the workflow anything: it does not read your text.
+- The latest "Allowed now" list says which picks you may make. Others are refused.
+- Make one pick at a time, after the work that it reports. Its result says whether your Turn goes on.
+- When your Turn is over, or no pick is allowed and your work is done, stop.
+- A <jr2-turn> block comes from the workflow, not from a person."""
+
+
+def pick_tool(event: str) -> str:
+    return tool_name(f"mcp__jr2__{event}")
+
+
+def system_prompt(instructions: str, access: Access, cpus: float | None, memory_bytes: int | None) -> str:
+    """The same for every request of a conversation, so that the provider's cache holds."""
+    lines = [_PICKS]
+    if access == "none":
+        lines.append("You have no shell and no files.")
+    else:
+        lines.append("Your shell and files are in a Sandbox, which reaches only the hosts that it was given.")
+        if access == "read":
+            lines.append("The repositories are read-only to you.")
+        size = [f"{cpus:g} CPUs"] if cpus else []
+        size += [f"{memory_bytes >> 20} MiB of memory"] if memory_bytes else []
+        if size:
+            lines.append(f"Whatever the system reports, it has {' and '.join(size)}. Size parallel work to fit.")
+    return "\n".join([instructions, "", "<jr2-briefing>", *lines, "</jr2-briefing>"]).lstrip("\n")
+
+
+def turn_block(
+    menu: Sequence[MenuEntry],
+    allowed: Sequence[str],
+    *,
+    cwd: str | None = None,
+    notices: Iterable[Notice] = (),
+) -> str:
+    """It follows the prompt and ends with the Allowed picks, since models heed what they read last."""
+    lines = [f"Working directory: {cwd}"] if cwd else []
+    lines += map(_notice, notices)
+    lines += dict.fromkeys(entry.briefing for entry in menu if entry.briefing and entry.name in allowed)
+    return "\n".join(["<jr2-turn>", *lines, allowed_now(allowed), "</jr2-turn>"])
+
+
+def allowed_now(allowed: Sequence[str]) -> str:
+    return f"Allowed now: {', '.join(f'`{pick_tool(name)}`' for name in allowed) or 'no pick'}"
+
+
+def receipt_text(pick: str, receipt: Receipt) -> str:
+    if not receipt.moved:
+        advice = (
+            "The workflow did not accept these arguments. Change them, or pick something else."
+            if pick in receipt.allowed
+            else "That pick is not allowed now. Choose another."
+        )
+        return f"{advice}\n{allowed_now(receipt.allowed)}"
+    if receipt.straight_back:
+        lines = ["The workflow took your pick and came straight back. No work ran."]
+    elif receipt.answered:
+        lines = [_answer(receipt.answer, receipt.stopped)]
+    else:
+        lines = ["The workflow took your pick."]
+    if receipt.turn_complete:
+        return "\n".join([*lines, TURN_IS_OVER])
+    return "\n".join([*lines, "Your Turn goes on.", allowed_now(receipt.allowed)])
+
+
+def _answer(answer: JsonObject | None, stopped: bool) -> str:
+    match answer:
+        case {"kind": "event", "event": event, "payload": payload}:
+            said = f"The reply to your pick is {event}" + (f": {_shown(payload)}" if payload else ".")
+        case {"kind": "output", "actor": actor, **rest}:
+            said = f"Your pick ran {actor}, which gave: {_shown(rest.get('output'))}"
+        case {"kind": "answer", **rest}:
+            said = f"The answer to your pick: {_shown(rest.get('value'))}"
+        case _:
+            said = "Your pick got no reply."
+    return f"The work that your pick started was stopped before it finished. {said}" if stopped else said
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _notice(notice: Notice) -> str:
+    match notice:
+        case ConversationNew():
+            return (
+                f"Your earlier conversation is gone ({notice.reason}), so the prompt may refer to things "
+                "that you cannot see. Work that you did then still stands."
+            )
+        case PickAnswered():
+            when = "before a restart" if notice.cut else "in your last Turn"
+            return f"You picked {notice.pick} {when}, and it was taken. {_answer(notice.answer, notice.stopped)}"
+        case MemoryLimit():
+            size = f" of {notice.limit >> 20} MiB" if notice.limit else ""
+            return f"Processes in this Sandbox were killed at its memory limit{size}. Run fewer things at once."

@@ -1,0 +1,64 @@
+"""What a model costs and how much it holds: as its provider's config states, or else as genai-prices knows.
+
+genai-prices takes a few hundred milliseconds to import, so it is loaded only when asked.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .models import ModelProvider, Prices
+from .turns import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+_LISTED_AS = {"openai-responses": "openai"}
+
+
+def has_price(model: str, provider: ModelProvider | None = None) -> bool:
+    """Whether a cost limit can be kept for `<provider>/<id>`."""
+    return cost(model, Usage(input=1, output=1), provider) is not None
+
+
+def cost(model: str, usage: Usage, provider: ModelProvider | None = None) -> float | None:
+    """The cost of one request in US dollars, or None if the price is unknown."""
+    if provider and provider.prices:
+        return _at_stated(provider.prices, usage)
+    listed = _listed(model, usage)
+    return float(listed.total_price) if listed else None
+
+
+def context_window(model: str, provider: ModelProvider) -> int | None:
+    if provider.context_window:
+        return provider.context_window
+    listed = _listed(model, Usage())
+    return listed.model.context_window if listed else None
+
+
+def _at_stated(prices: Prices, usage: Usage) -> float:
+    cache_read = prices.input if prices.cache_read is None else prices.cache_read
+    cache_write = prices.input if prices.cache_write is None else prices.cache_write
+    return (
+        usage.input * prices.input
+        + usage.output * prices.output
+        + usage.cache_read * cache_read
+        + usage.cache_write * cache_write
+    ) / 1e6
+
+
+def _listed(model: str, usage: Usage) -> PriceCalculation | None:
+    import genai_prices
+
+    provider, _, model_id = model.partition("/")
+    counts = genai_prices.Usage(
+        # genai-prices counts cached tokens as part of the input.
+        input_tokens=usage.input + usage.cache_read + usage.cache_write,
+        cache_read_tokens=usage.cache_read,
+        cache_write_tokens=usage.cache_write,
+        output_tokens=usage.output,
+    )
+    try:
+        return genai_prices.calc_price(counts, model_id, provider_id=_LISTED_AS.get(provider, provider))
+    except LookupError:
+        return None

@@ -1,0 +1,1 @@
+"""The kinds of Effect, one module for each."""

@@ -1,0 +1,1 @@
+"""Machines, their states and events, and how they compile to a chart."""

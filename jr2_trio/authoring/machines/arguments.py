@@ -1,0 +1,50 @@
+"""Refusing, where it is written, a function, an event class or an id that could never work."""
+
+import inspect
+import re
+from typing import TypeVar
+
+from jr2_trio.authoring.origins import refusal
+from jr2_trio.authoring.slots import Slot
+from jr2_trio.statechart.chart import Route
+
+from .drafts import PAYLOADS
+from .events import Event
+
+F = TypeVar("F")
+
+
+def synchronous(function: F, role: str) -> F:
+    if not callable(function):
+        raise refusal(f"{role} must be a function; got {function!r}. If that is a call, wrap it in a lambda.")
+    if isinstance(function, Slot) or inspect.iscoroutinefunction(function):
+        raise refusal(
+            f"{role} runs inside a step, so it cannot wait or do I/O; "
+            f"{getattr(function, '__name__', function)} "
+            "does. Decorate it with @effect, and run it with state.invoke(...)."
+        )
+    return function
+
+
+def handler(function: F, role: str, route: Route = Route.ALWAYS) -> F:
+    """Refuses now what would otherwise be a TypeError on the day that the route is first taken."""
+    synchronous(function, role)
+    parameters = ("context", *PAYLOADS.get(route, ()))
+    if inspect.isfunction(function):
+        try:
+            inspect.signature(function, follow_wrapped=False).bind(*parameters)
+        except TypeError:
+            raise refusal(f"here {role} takes ({', '.join(parameters)}), and {function.__name__} does not.") from None
+    return function
+
+
+def event_class(event: object, call: str) -> type[Event]:
+    if not (isinstance(event, type) and issubclass(event, Event)):
+        raise refusal(f"{call} takes a subclass of Event, as in `class Approve(Event)`; got {event!r}.")
+    return event
+
+
+def actor_id(id: str) -> str:
+    if not isinstance(id, str) or not re.fullmatch(r"[\w-]+", id):
+        raise refusal(f"{id!r} cannot be an id. Use letters, digits, _ and -.")
+    return id

@@ -1,0 +1,190 @@
+"""`workspace()`: a Machine that owns one Sandbox, and runs a body in it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel, JsonValue
+from typing_extensions import TypeVar
+
+from jr2_trio.authoring.machines.actions import current_run
+from jr2_trio.authoring.machines.context import INSTANCE_ID
+from jr2_trio.authoring.machines.machine import Machine
+from jr2_trio.authoring.origins import caller, refusal
+from jr2_trio.authoring.sizes import Resources, stated_size
+from jr2_trio.authoring.slots import Open, ServiceSlot
+from jr2_trio.authoring.values import as_json
+from jr2_trio.statechart.signals import Failure
+
+from .workspace_options import Bound, Plan, WorkspaceOptions, user_container
+
+InputT = TypeVar("InputT", default=Any)
+OutputT = TypeVar("OutputT")
+Step = Literal["lease", "place", "provision", "attach", "watch", "delete"]
+BODY = "body"
+"""The body's id as a child of the wrapper."""
+
+
+class WorkspaceHandles(BaseModel):
+    """What a body gets in its context field `workspace`. Paths are as its Agents and commands see them."""
+
+    repos: dict[str, str]
+    """The Worktree of each Repo Slot, in declared order."""
+    branch: str
+    review: dict[str, str] = {}
+    """With `review_sha`, the Worktree that is detached there, for each slot whose Repo has that commit."""
+
+
+class Attachment(BaseModel):
+    sandbox: str
+    handles: WorkspaceHandles
+    bases: dict[str, str] = {}
+
+
+class WorkspaceContext(BaseModel):
+    input: dict[str, JsonValue]
+    plan: Plan
+    attachment: Attachment | None = None
+    output: JsonValue = None
+    failure: Failure | None = None
+
+
+class WorkspaceStep(ServiceSlot):
+    kind = "workspace"
+
+    def __init__(self, step: Step, options: WorkspaceOptions) -> None:
+        super().__init__(step)
+        self.step = step
+        self.options = options
+
+    def open_parts(self) -> tuple[str, ...]:
+        slots = self.options.open_slots() if self.step == "place" else ()
+        return tuple("repos" if slot == "*" else f"repos.{slot}" for slot in slots)
+
+    @property
+    def settles(self) -> bool:
+        """False for a step that lasts as long as its state."""
+        return self.step not in ("lease", "watch")
+
+    def simulated(self, input: JsonValue) -> JsonValue:
+        """What the step settles with where there is no Sandbox."""
+        if self.step != "attach":
+            return None
+        plan = Plan.model_validate(input)
+        branch = plan.branch or "jr2/simulated"
+        repos = {slot: f"/work/{slot}/{branch.replace('/', '-')}" for slot in plan.repos}
+        review = {slot: f"{path}-review" for slot, path in repos.items() if plan.review_sha}
+        handles = WorkspaceHandles(repos=repos, branch=branch, review=review)
+        return Attachment(sandbox="ws-simulated", handles=handles).model_dump(mode="json")
+
+
+def workspace(
+    body: Machine[Any, Any, OutputT],
+    *,
+    repos: Mapping[str, Bound | Open | Callable[[InputT], Bound]] | Open,
+    input: type[InputT] | None = None,
+    branch: Callable[[InputT], str | None] | str | None = None,
+    review_sha: Callable[[InputT], str | None] | str | None = None,
+    resources: Resources | None = None,
+    secrets: Sequence[str] = (),
+    image: str | None = None,
+    user: str | Mapping[str, object] | None = None,
+    effector_image: str | None = None,
+    work_group: Callable[[InputT], int | None] | int | None = None,
+) -> Machine[Any, InputT, OutputT]:
+    """A Machine that makes a Sandbox, runs `body` in it, deletes it, and ends as the body did.
+
+    Each Repo Slot is a url, `{"url": ..., "ref": ...}`, `OPEN`, or a function of the input that gives one of
+    the first two. `branch` defaults to `jr2/<run id>`, made unique for each Workspace of a run. `resources`
+    is the Size, and `secrets` names the held secrets that Agents may use unseen. The last four apply in a
+    cluster.
+    """
+    try:
+        size, (user_image, user_size) = stated_size(resources), user_container(user)
+    except ValueError as error:
+        raise refusal(f"workspace(): {error}") from None
+    door: Any = input
+    return _wrapper(
+        WorkspaceOptions(
+            inner=body,
+            input=door,
+            repos=dict(repos) if isinstance(repos, Mapping) else repos,
+            branch=branch,
+            review_sha=review_sha,
+            work_group=work_group,
+            image=image,
+            user_image=user_image,
+            user_size=user_size,
+            size=size,
+            secrets=secrets,
+            effector_image=effector_image,
+            origin=caller(),
+            build=_wrapper,
+        )
+    )
+
+
+def _wrapper(options: WorkspaceOptions) -> Machine[Any, Any, Any]:
+    body = options.inner
+
+    def init(input: object) -> WorkspaceContext:
+        fields = dict(input) if isinstance(input, BaseModel) else input or {}
+        return WorkspaceContext(input=as_json(fields), plan=options.plan(input))
+
+    machine: Machine[WorkspaceContext, Any, Any] = Machine(
+        body.id,
+        context=WorkspaceContext,
+        input=options.input,
+        output=body.output_model,
+        init=init,
+        budget_usd=body.budget_usd,
+    )
+    machine.wrapper = options
+    placing = machine.state("placing", description="Waiting for room")
+    provisioning = machine.state("provisioning", description="Fetching the Repos")
+    attaching = machine.state("attaching", description="Making the Worktrees")
+    running = machine.state("running")
+    teardown = machine.state("teardown", description="Deleting the Sandbox")
+    failing = machine.state("failing", description="Deleting the Sandbox, after a Failure")
+    done = machine.final("done", output=lambda context: context.output)
+    failed = machine.failure("failed", reason=lambda c: _failure(c).reason, detail=lambda c: _failure(c).detail)
+
+    machine.invoke(WorkspaceStep("lease", options))
+    placing.invoke(WorkspaceStep("place", options), input=_plan).on_ok(to=provisioning)
+    provisioning.invoke(WorkspaceStep("provision", options)).on_ok(to=attaching)
+    attaching.invoke(WorkspaceStep("attach", options), input=_plan).on_ok(to=running, do=_keep_attachment)
+    running.invoke(WorkspaceStep("watch", options))
+    work = running.invoke(body, id=BODY, input=_input_of_body)
+    work.on_ok(to=teardown, do=_keep_output)
+    work.on_failure(to=failing, do=_keep_failure)
+    delete = WorkspaceStep("delete", options)
+    for deleting, end in ((teardown, done), (failing, failed)):
+        deletion = deleting.invoke(delete)
+        deletion.on_ok(to=end)
+        deletion.on_error(to=end)  # The Lease's duty goes on trying.
+    return machine
+
+
+def _plan(context: WorkspaceContext) -> Plan:
+    return context.plan
+
+
+def _failure(context: WorkspaceContext) -> Failure:
+    assert context.failure is not None
+    return context.failure
+
+
+def _input_of_body(context: WorkspaceContext) -> dict[str, object]:
+    assert context.attachment is not None
+    return {INSTANCE_ID: current_run().instance_id, **context.input, "workspace": context.attachment.handles}
+
+
+def _keep_attachment(context: WorkspaceContext, attachment: JsonValue) -> None:
+    context.attachment = Attachment.model_validate(attachment)
+
+
+def _keep_output(context: WorkspaceContext, output: object) -> None:
+    context.output = as_json(output)
+
+
+def _keep_failure(context: WorkspaceContext, failure: Failure) -> None:
+    context.failure = failure
