@@ -72,14 +72,14 @@ class Embedded(Jr2):
 
         `await nursery.start(...)` returns the URL, which says what port 0 became.
         """
-        from jr2_trio.server.calls import Site
+        from jr2_trio.server.calls import ServerContext
         from jr2_trio.server.connections import serve
         from jr2_trio.server.table import SERVED
 
-        site = Site(self._orchestrator, Tokens(instance=checked_token(token, "token")))
+        context = ServerContext(self._orchestrator, Tokens(instance=checked_token(token, "token")))
         with listen_tcp(host, port) as listener:
             task_status.started(url_of(listener))
-            await serve(site, SERVED, listener, until=self._closed.wait)
+            await serve(context, SERVED, listener, until=self._closed.wait)
 
 
 def open_orchestrator(

@@ -15,7 +15,7 @@ from pydantic import JsonValue, ValidationError
 from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.effector_settings import origin_of
 from jr2_harness.protocol.effects import HttpOrder
-from jr2_trio.authoring.effects.dispatch import Dispatch, Target
+from jr2_trio.authoring.effects.dispatch import Dispatch, DispatchTarget
 from jr2_trio.authoring.effects.http import MAX_BODY
 from jr2_trio.outcomes import DispatchOutcome, DispatchRefused, Settled, Started, Unknown, Unreachable
 from jr2_trio.sandbox.port import SandboxError
@@ -99,7 +99,7 @@ class _Local:
 
 
 class _Foreign:
-    def __init__(self, host: Host, workflow: str, target: Target, deadline: float) -> None:
+    def __init__(self, host: Host, workflow: str, target: DispatchTarget, deadline: float) -> None:
         self._host = host
         self._workflow = workflow
         self._origin = origin_of(target["url"])

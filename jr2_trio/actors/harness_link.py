@@ -20,11 +20,11 @@ log = logging.getLogger("jr2.agents")
 _PATIENCE = 90
 
 
-class Refused(Exception):
+class HarnessRefused(Exception):
     """The Harness will not do it, or cannot be reached."""
 
 
-class NoConversation(Refused):
+class NoConversation(HarnessRefused):
     pass
 
 
@@ -54,11 +54,11 @@ class Link:
                     return answer.content
                 cause = error_of(answer)
                 if answer.is_client_error:
-                    raise NoConversation(cause) if answer.status_code == 404 else Refused(cause)
+                    raise NoConversation(cause) if answer.status_code == 404 else HarnessRefused(cause)
             if not tries:
                 log.info("asking the Harness again: %s %s: %r", method, path, cause)
             await trio.sleep(pause)
-        raise Refused(f"the Harness gave no answer for {_PATIENCE} s: {cause}")
+        raise HarnessRefused(f"the Harness gave no answer for {_PATIENCE} s: {cause}")
 
 
 def heard_in(agent: str, records: Sequence[wire.Record]) -> Heard:
@@ -85,6 +85,6 @@ def _entry(record: wire.Record) -> Row | None:
             return {"type": "pick" if record.pick else "call", "name": record.name, "arguments": record.arguments}
         case wire.Answered():
             return {"type": "answer", "name": record.name, "text": record.text}
-        case wire.Settled(error=wire.Fault(message=message)):
+        case wire.SubmissionEnded(error=wire.Fault(message=message)):
             return {"type": "note", "text": message}
     return None

@@ -17,7 +17,7 @@ import trio
 from pydantic import BaseModel, ValidationError
 
 from jr2_harness.protocol.backoff import pauses
-from jr2_harness.protocol.jobs import LONG_POLL, Progress
+from jr2_harness.protocol.jobs import LONG_POLL, JobProgress
 from jr2_harness.protocol.signing import Signer
 from jr2_harness.serving.client import NEVER_SENT, error_of
 from jr2_harness.serving.routes import MAX_BODY
@@ -78,11 +78,11 @@ class RemoteJob:
             await trio.sleep(pause)
         raise Defect(f"the {self._program} could not be reached, so nothing was sent: {cause}")
 
-    async def progress(self, after: int | None = None) -> Progress | None:
+    async def progress(self, after: int | None = None) -> JobProgress | None:
         """The next news; None if the id is not known there. Raises `OutOfReach`."""
         answer = await self._insist("GET", params={} if after is None else {"after": after})
         try:
-            return None if answer.status_code == 404 else Progress.model_validate_json(answer.content)
+            return None if answer.status_code == 404 else JobProgress.model_validate_json(answer.content)
         except ValidationError:
             raise Defect(f"the {self._program}'s answer is malformed; is it of another release?") from None
 

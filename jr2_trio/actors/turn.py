@@ -27,10 +27,10 @@ from jr2_trio.sandbox.port import Connection, NotRunning, SandboxError, SandboxG
 from jr2_trio.statechart.chart import AGENT_FAULT
 
 from .conversations import base_iid, continued_key, notices_key
-from .harness_link import Link, NoConversation, Refused, heard_in
+from .harness_link import HarnessRefused, Link, NoConversation, heard_in
 from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
 from .parking import LOOK_EVERY, GateWait
-from .turn_limits import Limits, TurnFault
+from .turn_limits import TurnFault, TurnLimits
 from .workspace import enclosing_workspace
 
 log = logging.getLogger("jr2.agents")
@@ -60,7 +60,7 @@ class _Progress(BaseModel):
     picking: bool = False
     """The model's last call was a pick whose answer it has not been given."""
     parked: bool = False
-    settled: wire.Settled | None = None
+    settled: wire.SubmissionEnded | None = None
     nudges: int = 0
     readmissions: int = 0
     rerolled: bool = False
@@ -99,7 +99,7 @@ class _Turn:
     def __init__(self, host: TurnHost, agent: Agent) -> None:
         self.host, self.agent, self.input = host, agent, host.input
         self.at = _Progress.model_validate(host.row) if host.row else self._first_row()
-        self.limits = Limits(host, agent)
+        self.limits = TurnLimits(host, agent)
         self.overspent = False
 
     def _first_row(self) -> _Progress:
@@ -153,7 +153,7 @@ class _Turn:
                 await self._recover(at.settled or await self._submit(definition))
         except NoConversation:
             return "conversation lost: the Harness no longer has it."
-        except Refused as error:
+        except HarnessRefused as error:
             return f"the Harness did not take the Turn: {error}"
         except SandboxGone as error:
             await trio.sleep(_LOSS_NOTICE)  # the Machine is about to hear that its Workspace is lost
@@ -184,7 +184,7 @@ class _Turn:
     async def _record(self) -> None:
         await self.host.record(self.at.model_dump(mode="json"), on_exit=self._duty())
 
-    async def _submit(self, definition: wire.Definition) -> wire.Settled:
+    async def _submit(self, definition: wire.Definition) -> wire.SubmissionEnded:
         self.host.waits_on("its Harness")
         async with self.host.services.sandboxes.open_harness(self.at.sandbox) as harness:
             link = Link(harness.http, self.at.iid)
@@ -211,7 +211,7 @@ class _Turn:
             at.kept, at.notices = False, [_conversation_new("the Harness no longer has it"), *at.notices]
             await self._admit(link, definition)
 
-    async def _follow(self, link: Link, harness: Connection) -> wire.Settled:
+    async def _follow(self, link: Link, harness: Connection) -> wire.SubmissionEnded:
         at, gate_wait = self.at, GateWait(harness.would_rest) if harness.would_rest else None
 
         async def read(wait: float) -> None:
@@ -222,7 +222,7 @@ class _Turn:
                 self._hear([record for record in unread if record.submission_id == self._submission_id], page.next)
 
         async def catch_up() -> None:
-            with suppress(Refused, RuntimeError):  # the link may close under a caller that is not this task
+            with suppress(HarnessRefused, RuntimeError):  # the link may close under a caller that is not this task
                 if at.offset is not None:
                     await read(0)
 
@@ -258,7 +258,7 @@ class _Turn:
                     # Turns that run at once are each allowed all that is left, so only the run sees the sum.
                     self.overspent |= self.limits.is_budget_spent()
                     at.tokens, at.usd = at.tokens + record.usage.tokens, at.usd + (record.usage.usd or 0)
-                case wire.Settled():
+                case wire.SubmissionEnded():
                     at.settled = record
         host.note(at.model_dump(mode="json"), on_exit=self._duty(), heard=heard_in(self.agent.name, records))
 
@@ -271,7 +271,7 @@ class _Turn:
 
     # Between Submissions
 
-    async def _recover(self, settled: wire.Settled) -> None:
+    async def _recover(self, settled: wire.SubmissionEnded) -> None:
         """Line up the next Submission, or raise `TurnFault`."""
         at, error = self.at, settled.error
         if settled.outcome == "completed":
@@ -351,7 +351,7 @@ class _Turn:
     async def _fault(self, reason: str) -> None:
         host, at = self.host, self.at
         if at.settled is None:  # the state may stay, so the model is stopped now
-            with trio.move_on_after(_LOSS_NOTICE), suppress(Refused, SandboxError):
+            with trio.move_on_after(_LOSS_NOTICE), suppress(HarnessRefused, SandboxError):
                 self._hear(*await _abort(host.services, self._duty().data))
         at.faulted = True
         host.note(at.model_dump(mode="json"))

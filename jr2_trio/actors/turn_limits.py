@@ -14,7 +14,7 @@ class TurnFault(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class TurnLimits:
     host: TurnHost
     agent: Agent
 

@@ -14,7 +14,7 @@ from jr2_trio.statechart.chart import (
     InvokeKind,
     Node,
     NodeKind,
-    Route,
+    RouteKind,
     Transition,
 )
 
@@ -22,7 +22,7 @@ from .findings import Finding, refuse, warn
 from .reachable import is_failure
 from .triggers import triggers
 
-_COVERS = {Route.OUTCOME: Route.OK, Route.ERROR: Route.FAILURE}
+_COVERS = {RouteKind.OUTCOME: RouteKind.OK, RouteKind.ERROR: RouteKind.FAILURE}
 
 
 def check_routes(chart: Chart) -> Iterator[Finding]:
@@ -35,7 +35,7 @@ def check_routes(chart: Chart) -> Iterator[Finding]:
                 transition.origin,
             )
     for invoke in chart.invokes():
-        if isinstance(invoke.slot, EffectSlot) and all(t.route is Route.OK for t in invoke.on_done):
+        if isinstance(invoke.slot, EffectSlot) and all(t.route is RouteKind.OK for t in invoke.on_done):
             yield warn(
                 f'"{invoke.state.key}" routes {"only the success" if invoke.on_done else "no outcome"} of '
                 f"{invoke.src}, so any other outcome ends the run with an error. Add on_outcome(to=...).",
@@ -62,7 +62,7 @@ def _check_fault_route(invoke: Invoke) -> Iterator[Finding]:
     elif (
         isinstance(slot, OpenBody)
         and (slot.agents or slot.models)
-        and not any(transition.route is Route.ERROR for transition in invoke.on_error)
+        and not any(transition.route is RouteKind.ERROR for transition in invoke.on_error)
     ):
         yield refuse(
             f'"{state.key}" runs {invoke.src}, whose Chart may run an Agent, and nothing routes its fault. '

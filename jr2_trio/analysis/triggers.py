@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from jr2_trio.statechart.chart import Chart, Delay, Invoke, Node, Route, Transition
+from jr2_trio.statechart.chart import Chart, Delay, Invoke, Node, RouteKind, Transition
 
-_RESULTS = {Route.OK: "ok", Route.OUTCOME: "outcome", Route.FAILURE: "failure", Route.ERROR: "error"}
+_RESULTS = {RouteKind.OK: "ok", RouteKind.OUTCOME: "outcome", RouteKind.FAILURE: "failure", RouteKind.ERROR: "error"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,9 @@ import io
 import os
 import tarfile
 
-from .tree import BadEntry, Entry, Kind, Tree
+from .tree import BadEntry, FileEntry, FileKind, Tree
 
-_TYPES = {Kind.FOLDER: tarfile.DIRTYPE, Kind.FILE: tarfile.REGTYPE, Kind.LINK: tarfile.SYMTYPE}
+_TYPES = {FileKind.FOLDER: tarfile.DIRTYPE, FileKind.FILE: tarfile.REGTYPE, FileKind.LINK: tarfile.SYMTYPE}
 _KINDS = {type: kind for kind, type in _TYPES.items()}
 _NOWHERE = "/nonexistent/assembly"
 
@@ -17,8 +17,8 @@ def pack(tree: Tree) -> bytes:
         for entry in tree.entries:
             member = tarfile.TarInfo(entry.path)
             member.type = _TYPES[entry.kind]
-            member.mode = 0o755 if entry.executable or entry.kind is not Kind.FILE else 0o644
-            if entry.kind is Kind.LINK:
+            member.mode = 0o755 if entry.executable or entry.kind is not FileKind.FILE else 0o644
+            if entry.kind is FileKind.LINK:
                 member.linkname = os.fsdecode(entry.data)
             else:
                 member.size = len(entry.data)
@@ -35,7 +35,7 @@ def unpack(data: bytes) -> Tree:
         raise ValueError(f"the body is not a whole, uncompressed tar archive: {error}") from None
 
 
-def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Entry:
+def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo) -> FileEntry:
     kind = _KINDS.get(member.type)
     if kind is None:
         raise BadEntry(member.name, "is not a folder, a file or a symbolic link")
@@ -48,10 +48,10 @@ def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Entry:
             tarfile.data_filter(member, _NOWHERE)
         except tarfile.FilterError:
             raise BadEntry(member.name, "leads out of the Assembly") from None
-    if kind is Kind.LINK:
-        return Entry(member.name, kind, os.fsencode(member.linkname))
+    if kind is FileKind.LINK:
+        return FileEntry(member.name, kind, os.fsencode(member.linkname))
     content = archive.extractfile(member)
     if content is None:
-        return Entry(member.name, kind)
+        return FileEntry(member.name, kind)
     with content:
-        return Entry(member.name, kind, content.read(), executable=bool(member.mode & 0o100))
+        return FileEntry(member.name, kind, content.read(), executable=bool(member.mode & 0o100))

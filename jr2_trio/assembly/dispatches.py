@@ -18,16 +18,16 @@ _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 
 @dataclass
-class Findings:
+class DispatchFindings:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def check_dispatches(
     charts: Mapping[str, Chart], file_charts: Collection[str], kept: Collection[str] | None
-) -> Findings:
+) -> DispatchFindings:
     """`kept` names the runtime Charts, or is None where they are not known."""
-    findings = Findings()
+    findings = DispatchFindings()
     slots = (invoke.slot for root in charts.values() for chart in root.family() for invoke in chart.invokes())
     for slot in dict.fromkeys(slot for slot in slots if isinstance(slot, Dispatch) and slot.target is None):
         found = _check(slot, charts, file_charts, kept)
@@ -41,16 +41,16 @@ def _check(
     charts: Mapping[str, Chart],
     file_charts: Collection[str],
     kept: Collection[str] | None,
-) -> Findings:
+) -> DispatchFindings:
     name, _, chart_name = slot.workflow.partition("/")
-    callee, findings = charts.get(name), Findings()
+    callee, findings = charts.get(name), DispatchFindings()
     wrapper = Wrapper.of(callee) if callee is not None and chart_name else None
     is_named = wrapper is not None and bool(wrapper.fields)
     if is_named and slot.workflow not in file_charts and kept is None:
         findings.warnings.append(f"{slot.workflow} is not a Chart file, so it must be kept with `jr2 chart put`.")
     elif callee is None or (chart_name and slot.workflow not in (*file_charts, *(kept or ()))):
         known = ", ".join([*charts, *file_charts, *(kept or ())])
-        return Findings([f"it dispatches to {slot.workflow}, which is not a Workflow. There are: {known}."])
+        return DispatchFindings([f"it dispatches to {slot.workflow}, which is not a Workflow. There are: {known}."])
     sent, model = slot.input_schema(), callee.source.input_model if callee else None
     if sent is not None and model is not None:
         taken = without_fields(model.model_json_schema(), wrapper.fields if wrapper else ())

@@ -30,7 +30,7 @@ HASH = re.compile(r"[0-9a-f]{12}")
 log = logging.getLogger("jr2")
 
 
-class Record(CurrentAssembly):
+class AssemblyRecord(CurrentAssembly):
     published_at: Instant
 
 
@@ -49,11 +49,11 @@ class AssemblyFolder:
             return None
         return hash if HASH.fullmatch(hash) else None
 
-    def record(self, hash: str) -> Record | None:
+    def record(self, hash: str) -> AssemblyRecord | None:
         """None if the Assembly is not here. Raises `StoreError` if it may be, but cannot be read."""
         path = self._root / f"{hash}.json"
         try:
-            record = Record.model_validate_json(path.read_bytes())
+            record = AssemblyRecord.model_validate_json(path.read_bytes())
         except FileNotFoundError:
             return None
         except (OSError, ValidationError) as error:
@@ -75,7 +75,7 @@ class AssemblyFolder:
             sync(self._root)
         return place
 
-    def make_current(self, record: Record) -> None:
+    def make_current(self, record: AssemblyRecord) -> None:
         replace_file(self._root / f"{record.hash}.json", record.model_dump_json())
         replace_file(self._root / "current", f"{record.hash}\n")
 

@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from jr2_trio.wire.errors import LoadError
 
-from .tree import BadEntry, Entry, Kind, Tree, check_size
+from .tree import BadEntry, FileEntry, FileKind, Tree, check_size
 
 CONFIG_FILE = "jr2_config.py"
 STATE_MARKER = "assemblies/.jr2"
@@ -89,10 +89,10 @@ def _ignored(root: Path) -> GitIgnoreSpec:
     return ignored
 
 
-def _entry(root: Path, path: str, status: os.stat_result) -> Entry:
+def _entry(root: Path, path: str, status: os.stat_result) -> FileEntry:
     if stat.S_ISDIR(status.st_mode):
-        return Entry(path, Kind.FOLDER)
+        return FileEntry(path, FileKind.FOLDER)
     if stat.S_ISLNK(status.st_mode):
-        return Entry(path, Kind.LINK, os.fsencode(os.readlink(root / path)))
+        return FileEntry(path, FileKind.LINK, os.fsencode(os.readlink(root / path)))
     check_size(path, status.st_size)
-    return Entry(path, Kind.FILE, (root / path).read_bytes(), executable=bool(status.st_mode & 0o100))
+    return FileEntry(path, FileKind.FILE, (root / path).read_bytes(), executable=bool(status.st_mode & 0o100))

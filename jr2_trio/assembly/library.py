@@ -13,7 +13,7 @@ from jr2_trio.wire.errors import DriftError, LoadError, StoreError
 from jr2_trio.wire.limits import IMPORT_SECONDS
 
 from .check import Checked, check_package
-from .folder import AssemblyFolder, Record
+from .folder import AssemblyFolder, AssemblyRecord
 from .loading import load_workflow, workflow_files
 from .package import MissingDependency, Package
 from .tree import Tree
@@ -23,7 +23,7 @@ from .tree import Tree
 class Assembly:
     """An Assembly that has been imported whole, and has passed the check."""
 
-    record: Record
+    record: AssemblyRecord
     checked: Checked
 
 
@@ -52,7 +52,9 @@ class Library:
             raise StoreError(f"the Assembly cannot be written: {error}") from None
         checked = await self._check(tree.hash, kept)
         workflows = sorted([*checked.charts, *checked.file_charts])
-        record = Record(hash=tree.hash, kit_version=kit_version(), workflows=workflows, published_at=datetime.now(UTC))
+        record = AssemblyRecord(
+            hash=tree.hash, kit_version=kit_version(), workflows=workflows, published_at=datetime.now(UTC)
+        )
         return Assembly(record, checked)
 
     async def make_current(self, assembly: Assembly) -> None:

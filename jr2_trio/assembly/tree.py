@@ -23,7 +23,7 @@ class BadEntry(ValueError):
         self.path = path
 
 
-class Kind(Enum):
+class FileKind(Enum):
     """The values are the tags that the hash uses."""
 
     FOLDER = b"d"
@@ -32,9 +32,9 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class FileEntry:
     path: str
-    kind: Kind
+    kind: FileKind
     data: bytes = b""
     """A file's content, or a link's target."""
     executable: bool = False
@@ -43,9 +43,9 @@ class Entry:
 class Tree:
     """Folders, files and links that stay inside it. `entries` is depth first, with names in byte order."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[FileEntry]) -> None:
         """Raises `BadEntry`. It stops reading `entries` as soon as they pass a limit."""
-        self._by_path: dict[str, Entry] = {}
+        self._by_path: dict[str, FileEntry] = {}
         size = 0
         for entry in entries:
             _check_path(entry.path)
@@ -59,7 +59,7 @@ class Tree:
         self.entries = sorted(self._by_path.values(), key=lambda entry: entry.path.encode().split(b"/"))
         for entry in self.entries:
             self._check_parent(entry)
-            if entry.kind is Kind.LINK:
+            if entry.kind is FileKind.LINK:
                 self._check_link(entry)
 
     @cached_property
@@ -68,7 +68,7 @@ class Tree:
         digest = hashlib.sha256(b"salt:assembly\n")
         for entry in self.entries:
             digest.update(entry.kind.value + _framed(entry.path.encode()))
-            if entry.kind is not Kind.FOLDER:
+            if entry.kind is not FileKind.FOLDER:
                 digest.update(_framed(entry.data))
         return digest.hexdigest()[:12]
 
@@ -77,7 +77,7 @@ class Tree:
 
     def read(self, path: str) -> bytes | None:
         entry = self._by_path.get(path)
-        return entry.data if entry is not None and entry.kind is Kind.FILE else None
+        return entry.data if entry is not None and entry.kind is FileKind.FILE else None
 
     def write(self, root: Path) -> None:
         """Make `root`, which must not exist, and return once all of it is on disk."""
@@ -86,12 +86,12 @@ class Tree:
         for entry in self.entries:
             path = root / entry.path
             match entry.kind:
-                case Kind.FOLDER:
+                case FileKind.FOLDER:
                     path.mkdir()
                     folders.append(path)
-                case Kind.LINK:
+                case FileKind.LINK:
                     path.symlink_to(os.fsdecode(entry.data))
-                case Kind.FILE:
+                case FileKind.FILE:
                     with path.open("xb") as file:
                         file.write(entry.data)
                     path.chmod(0o755 if entry.executable else 0o644)
@@ -99,13 +99,13 @@ class Tree:
         for folder in folders:
             sync(folder)
 
-    def _check_parent(self, entry: Entry) -> None:
+    def _check_parent(self, entry: FileEntry) -> None:
         name = entry.path.rpartition("/")[0]
         parent = self._by_path.get(name)
-        if name and (parent is None or parent.kind is not Kind.FOLDER):
+        if name and (parent is None or parent.kind is not FileKind.FOLDER):
             raise BadEntry(entry.path, f"is under {name!r}, which is not a folder of the Assembly")
 
-    def _check_link(self, link: Entry) -> None:
+    def _check_link(self, link: FileEntry) -> None:
         """Follow the link as the kernel would, through any other links on the way."""
         if not link.data or b"\0" in link.data or len(link.data) >= ASSEMBLY_PATH_BYTES:
             raise BadEntry(link.path, "is a link whose target is not a path")
@@ -120,7 +120,7 @@ class Tree:
                 here.pop()
             elif segment not in ("", "."):
                 entry = self._by_path.get("/".join([*here, segment]))
-                if entry is None or entry.kind is not Kind.LINK:
+                if entry is None or entry.kind is not FileKind.LINK:
                     here.append(segment)
                     continue
                 if entry.data.startswith(b"/"):

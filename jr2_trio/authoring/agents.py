@@ -17,7 +17,7 @@ _LONGEST_TOOL_NAME = 64  # OpenAI's limit, the lowest
 
 
 @runtime_checkable
-class Tool(Protocol):
+class EffectTool(Protocol):
     """What an Agent needs of an `@effect` function."""
 
     name: str
@@ -87,7 +87,7 @@ class Agent(Slot):
         workspace: Access = "write",
         thinking_level: ThinkingLevel = "off",
         description: str | None = None,
-        tools: Sequence[Tool] = (),
+        tools: Sequence[EffectTool] = (),
         mcp: Sequence[Mcp] = (),
         nudges: int = 2,
         max_steps: int = 256,
@@ -160,12 +160,12 @@ def model_problem(model: object) -> str | None:
     return f'a model is "<provider>/<id>", such as "anthropic/claude-sonnet-4-5"; got {model!r}.'
 
 
-def _checked_tools(who: str, tools: Sequence[Tool], access: Access) -> tuple[Tool, ...]:
+def _checked_tools(who: str, tools: Sequence[EffectTool], access: Access) -> tuple[EffectTool, ...]:
     if not isinstance(tools, list | tuple):
         raise refusal(f"{who}: tools is a list of @effect functions.")
     taken = set() if access == "none" else set(_WORKING_TOOLS)
     for tool in tools:
-        if not isinstance(tool, Tool):
+        if not isinstance(tool, EffectTool):
             raise refusal(f"{who}: {tool!r} cannot be a tool. Write a function and put @effect on it.")
         if tool.name in taken or tool.name.startswith("mcp__"):
             raise refusal(f"{who}: the tool name {tool.name} is taken. Rename the function.")

@@ -19,7 +19,7 @@ from jr2_trio.statechart.chart import (
     InvokeKind,
     Node,
     NodeKind,
-    Route,
+    RouteKind,
     Spent,
     Transition,
 )
@@ -30,7 +30,7 @@ from jr2_trio.wire.bodies import explain
 from .data import Data, DataCodec, Resolver, apply, checked_output, refuse
 from .lent import FAILURE, SENT_BY, Lent
 from .meter import charge_guard, charge_microstep, charge_template, hit_ceiling
-from .outline import Call, Edge, Outline, State, Text
+from .outline import Edge, InvokeOutline, Outline, StateOutline, Text
 from .payloads import ChartEvent, event_type
 from .text import Where, compact, dotted
 
@@ -43,7 +43,7 @@ class _Compiler:
     def __init__(self, outline: Outline, body: OpenBody) -> None:
         self._outline = outline
         self._body = body
-        self._nodes: dict[State, Node] = {}
+        self._nodes: dict[StateOutline, Node] = {}
         self._agents = {name: _agent(name, text) for name, text in outline.text.get("agents", {}).items()}
 
     def chart(self) -> Chart:
@@ -64,7 +64,7 @@ class _Compiler:
             rules=self._body.rules,
         )
 
-    def _node(self, state: State, parent: Node | None) -> Node:
+    def _node(self, state: StateOutline, parent: Node | None) -> Node:
         text = state.text
         node = self._nodes[state] = Node(
             key=state.key or text.get("id", "chart"),
@@ -84,12 +84,12 @@ class _Compiler:
             node.output = _output(text.get("output"), dotted((*state.where, "output")))
         return node
 
-    def _connect(self, edge: Edge, invokes: Mapping[Call, Invoke]) -> None:
+    def _connect(self, edge: Edge, invokes: Mapping[InvokeOutline, Invoke]) -> None:
         node, guard, origin = self._nodes[edge.state], edge.text.get("guard"), dotted(edge.where)
         transition = Transition(
             source=node,
             route=edge.route,
-            event=edge.key if edge.route is Route.EVENT else "",
+            event=edge.key if edge.route is RouteKind.EVENT else "",
             targets=tuple(self._nodes[target] for target in self._outline.targets(edge)),
             guard=None if guard is None else _metered(self._guard(guard, f"{origin}.guard"), guard),
             guard_name=None if guard is None else _guard_name(guard),
@@ -98,13 +98,13 @@ class _Compiler:
             description=edge.text.get("description"),
             origin=origin,
         )
-        if edge.call is not None and edge.route is Route.OUTCOME:
+        if edge.call is not None and edge.route is RouteKind.OUTCOME:
             invokes[edge.call].on_done += (transition,)
         elif edge.call is not None:
             invokes[edge.call].on_error += (transition,)
-        elif edge.route is Route.EVENT:
+        elif edge.route is RouteKind.EVENT:
             node.on[edge.key] = (*node.on.get(edge.key, ()), transition)
-        elif edge.route is Route.ALWAYS:
+        elif edge.route is RouteKind.ALWAYS:
             node.always += (transition,)
         else:
             if not node.delays or node.delays[-1].key != edge.key:
@@ -112,7 +112,7 @@ class _Compiler:
                 node.delays += (Delay(edge.key, seconds),)
             node.delays[-1].transitions += (transition,)
 
-    def _invoke(self, call: Call) -> Invoke:
+    def _invoke(self, call: InvokeOutline) -> Invoke:
         lent, src, node = call.lent, call.text["src"], self._nodes[call.state]
         assert lent is not None
         invoke = Invoke(
@@ -248,7 +248,7 @@ def _wall_clock(root: Node, seconds: float) -> Delay:
     def expire(data: Data, event: object) -> None:
         hit_ceiling("wallClock", f"it was still running after {seconds:g} s")
 
-    transition = Transition(root, Route.AFTER, guard=expire, guard_name="wallClock", origin="(chart)")
+    transition = Transition(root, RouteKind.AFTER, guard=expire, guard_name="wallClock", origin="(chart)")
     return Delay("wallClock", seconds, (transition,))
 
 

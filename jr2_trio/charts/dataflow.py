@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, Route
+from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, RouteKind
 from jr2_trio.wire.limits import CHART_PATH_SEGMENTS
 
 from .data import ABSENT, value_at
 from .outline import Edge, Outline
 from .payloads import presence
 from .references import Path, Reference, whole_reference, written_references
-from .text import Fault, Where, choices, shown
+from .text import ReportLine, Where, choices, shown
 
 _MOST_STEPS = 50_000
 
@@ -22,23 +22,23 @@ def _fields(*required: str, **more: Any) -> dict[str, Any]:
 
 _ENVELOPE = _fields("type", "sender", sender=_fields("party", "id"))
 _OWN_EVENTS = {AGENT_FAULT: _fields("instanceId", "reason"), WORKSPACE_LOST: _fields(reason={}, message={})}
-_RESULTS = {Route.OUTCOME: _fields("output"), Route.ERROR: _fields("error")}
+_RESULTS = {RouteKind.OUTCOME: _fields("output"), RouteKind.ERROR: _fields("error")}
 
 
-def dataflow_faults(outline: Outline, input_keys: Collection[str] | None) -> Iterator[Fault]:
+def dataflow_faults(outline: Outline, input_keys: Collection[str] | None) -> Iterator[ReportLine]:
     """With `input_keys` None, any key of the input is taken to be there."""
     flow = _Flow(outline, input_keys)
     for where, template, edge, is_from in _templates(outline):
         may_be_absent = is_from and whole_reference(template) is not None
         for at, written in written_references(template, where):
             if flow.steps > _MOST_STEPS:
-                yield Fault((), "has too many references, or copies too tangled, to check. Make it simpler")
+                yield ReportLine((), "has too many references, or copies too tangled, to check. Make it simpler")
                 return
             reference = Reference.parse(written)
             if reference is None:
-                yield Fault(at, _malformed(written))
+                yield ReportLine(at, _malformed(written))
             elif why := flow.lacks(reference, edge, may_be_absent):
-                yield Fault(at, f"{shown(str(reference))} {why}")
+                yield ReportLine(at, f"{shown(str(reference))} {why}")
 
 
 def _templates(outline: Outline) -> Iterator[tuple[Where, object, Edge | None, bool]]:
@@ -102,7 +102,7 @@ class _Flow:
         return None
 
     def _event_lacks(self, path: Path, edge: Edge | None, may_be_absent: bool) -> str | None:
-        if edge is None or edge.route in (Route.ALWAYS, Route.AFTER):
+        if edge is None or edge.route in (RouteKind.ALWAYS, RouteKind.AFTER):
             return 'cannot be read here: only on, onDone and onError have an event. Copy it with a "set" there'
         schema = self._schema(path, edge)
         if schema is None:  # the event is undeclared or its schema is faulty, which has its own line
@@ -115,7 +115,7 @@ class _Flow:
         return None
 
     def _schema(self, path: Path, edge: Edge) -> dict[str, Any] | None:
-        if edge.route is not Route.EVENT:
+        if edge.route is not RouteKind.EVENT:
             return _RESULTS.get(edge.route)
         if path[0] == "type" or (path[0] == "sender" and edge.key not in _OWN_EVENTS):
             return _ENVELOPE

@@ -26,7 +26,7 @@ from .lent import lent_slots
 from .names import agent_faults, event_faults, input_faults, name_faults
 from .outline import Outline
 from .structure import structure_faults
-from .text import Fault, Where, canonical, compact, raw_faults
+from .text import ReportLine, Where, canonical, compact, raw_faults
 
 _MOST_FAULTS = 100
 
@@ -81,14 +81,14 @@ def _stop_at(faults: Iterable[object]) -> None:
         raise ChartRefusal(*dict.fromkeys(lines))
 
 
-def _size_faults(text: object, body: OpenBody) -> Iterator[Fault]:
+def _size_faults(text: object, body: OpenBody) -> Iterator[ReportLine]:
     if (size := len(canonical(text).encode())) > body.ceilings.size:
-        yield Fault((), f"is {size} bytes; the size ceiling is {body.ceilings.size}")
+        yield ReportLine((), f"is {size} bytes; the size ceiling is {body.ceilings.size}")
     states = list(_states((), text))
     if len(states) > limits.CHART_STATES:
-        yield Fault((), f"has {len(states)} states; the most is {limits.CHART_STATES}")
+        yield ReportLine((), f"has {len(states)} states; the most is {limits.CHART_STATES}")
     if too_deep := [where for where in states if len(where) > 2 * limits.CHART_LEVELS]:
-        yield Fault(too_deep[0], f"states nest at most {limits.CHART_LEVELS} levels deep")
+        yield ReportLine(too_deep[0], f"states nest at most {limits.CHART_LEVELS} levels deep")
 
 
 def _states(where: Where, state: object) -> Iterator[Where]:
@@ -98,7 +98,7 @@ def _states(where: Where, state: object) -> Iterator[Where]:
             yield from _states((*where, "states", key), child)
 
 
-def _count_faults(outline: Outline) -> Iterator[Fault]:
+def _count_faults(outline: Outline) -> Iterator[ReportLine]:
     parties = Counter(call.state for call in outline.calls if call.lent and call.lent.kind in PARTIES)
     for what, count, most in (
         ("transitions", sum(len(edge.targets()) or 1 for edge in outline.edges), limits.CHART_TRANSITIONS),
@@ -107,10 +107,10 @@ def _count_faults(outline: Outline) -> Iterator[Fault]:
         ("Gates and Turns", parties.total(), limits.CHART_PARTIES),
     ):
         if count > most:
-            yield Fault((), f"has {count} {what}; the most is {most}")
+            yield ReportLine((), f"has {count} {what}; the most is {most}")
     for state, count in parties.items():
         if count > limits.STATE_PARTIES:
-            yield Fault(state.where, f"has {count} Gates and Turns; the most is {limits.STATE_PARTIES}")
+            yield ReportLine(state.where, f"has {count} Gates and Turns; the most is {limits.STATE_PARTIES}")
 
 
 def _trial_faults(chart: Chart) -> Iterator[str]:

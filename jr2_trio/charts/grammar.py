@@ -9,7 +9,7 @@ from jr2_trio.authoring.wrappers.open_body import LentFunction, OpenBody
 
 from .lent import ACCESS, BUILT_IN_ACTIONS, FAILURE, SENT_BY, allowed_access, lent_slots
 from .references import PATH
-from .text import Fault
+from .text import ReportLine
 from .validation import Schema, schema_faults, validator_of
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def grammar(body: OpenBody | None = None) -> Schema:
     return {**chart, "$defs": {f"Chart{name}": schema for name, schema in definitions.items()}}
 
 
-def grammar_faults(text: object) -> Iterator[Fault]:
+def grammar_faults(text: object) -> Iterator[ReportLine]:
     return schema_faults(_validator(), text, ())
 
 

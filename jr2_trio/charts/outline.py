@@ -8,24 +8,24 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from jr2_trio.statechart.chart import InvokeKind, NodeKind, Route
+from jr2_trio.statechart.chart import InvokeKind, NodeKind, RouteKind
 
 from .lent import TURN_INPUTS, Lent
 from .payloads import payload_schema_faults
-from .text import Fault, Where, choices, shown
+from .text import ReportLine, Where, choices, shown
 
 Text = Mapping[str, Any]
 
 
 @dataclass(eq=False, slots=True)
-class State:
+class StateOutline:
     where: Where
     text: Text
     key: str
-    parent: State | None
-    children: dict[str, State] = field(default_factory=dict)
+    parent: StateOutline | None
+    children: dict[str, StateOutline] = field(default_factory=dict)
     kind: NodeKind = field(init=False)
-    lineage: list[State] = field(init=False, repr=False)
+    lineage: list[StateOutline] = field(init=False, repr=False)
     """This state, then its ancestors, nearest first."""
 
     def __post_init__(self) -> None:
@@ -36,13 +36,13 @@ class State:
     def keys(self) -> str:
         return ".".join(map(str, self.where[1::2]))
 
-    def family(self) -> Iterator[State]:
+    def family(self) -> Iterator[StateOutline]:
         """This state and all below it, in document order."""
         yield self
         for child in self.children.values():
             yield from child.family()
 
-    def beside(self, other: State) -> bool:
+    def beside(self, other: StateOutline) -> bool:
         """Whether the two are in different regions of one parallel state."""
         for common in self.lineage:
             if common in other.lineage:
@@ -51,12 +51,12 @@ class State:
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class InvokeOutline:
     """An invoke. `lent` is None if its `src` names nothing."""
 
     where: Where
     text: Text
-    state: State
+    state: StateOutline
     id: str
     lent: Lent | None
 
@@ -70,10 +70,10 @@ class Edge:
 
     where: Where
     text: Text
-    state: State
-    route: Route
+    state: StateOutline
+    route: RouteKind
     key: str = ""
-    call: Call | None = None
+    call: InvokeOutline | None = None
 
     def targets(self) -> list[tuple[Where, str]]:
         return each((*self.where, "target"), self.text["target"]) if "target" in self.text else []
@@ -99,7 +99,7 @@ class Outline:
         self.calls = [call for state in self.states for call in self._calls(state)]
         self.edges = [edge for state in self.states for edge in _edges(state)]
         for call in self.calls:
-            for key, route in (("onDone", Route.OUTCOME), ("onError", Route.ERROR)):
+            for key, route in (("onDone", RouteKind.OUTCOME), ("onError", RouteKind.ERROR)):
                 self.edges += _written((*call.where, key), call.text.get(key, []), call.state, route, call=call)
         self.guards = [
             guard
@@ -113,12 +113,12 @@ class Outline:
         ]
 
     @cached_property
-    def payload_faults(self) -> dict[str, list[Fault]]:
+    def payload_faults(self) -> dict[str, list[ReportLine]]:
         """For each declared event, what is wrong with its schema."""
         events = self.text.get("events", {})
         return {name: list(payload_schema_faults(events[name]["input"], ("events", name, "input"))) for name in events}
 
-    def target(self, source: State, target: str) -> State | str:
+    def target(self, source: StateOutline, target: str) -> StateOutline | str:
         """The state that a target names, or why it names none."""
         first, *keys = target.split(".")
         if first.startswith("#"):
@@ -136,12 +136,12 @@ class Outline:
             state = state.children[key]
         return state
 
-    def targets(self, edge: Edge) -> list[State]:
+    def targets(self, edge: Edge) -> list[StateOutline]:
         """Those of its targets that name a state."""
         found = (self.target(edge.state, target) for _, target in edge.targets())
-        return [state for state in found if isinstance(state, State)]
+        return [state for state in found if isinstance(state, StateOutline)]
 
-    def _calls(self, state: State) -> Iterator[Call]:
+    def _calls(self, state: StateOutline) -> Iterator[InvokeOutline]:
         invokes = each((*state.where, "invoke"), state.text.get("invoke", []))
         unnamed = Counter(text["src"] for _, text in invokes if "id" not in text)
         seen: Counter[str] = Counter()
@@ -151,7 +151,7 @@ class Outline:
             if unnamed[src] > 1 and "id" not in text:
                 id = f"{id}.{seen[src]}"
                 seen[src] += 1
-            yield Call(where, text, state, text.get("id", id), self.slots.get(src))
+            yield InvokeOutline(where, text, state, text.get("id", id), self.slots.get(src))
 
 
 def each(where: Where, written: Any) -> list[tuple[Where, Any]]:
@@ -169,22 +169,22 @@ def _kind(text: Text, *, is_root: bool) -> NodeKind:
     return NodeKind.COMPOUND if text.get("states") or is_root else NodeKind.ATOMIC
 
 
-def _state(where: Where, text: Text, key: str, parent: State | None) -> State:
-    state = State(where, text, key, parent)
+def _state(where: Where, text: Text, key: str, parent: StateOutline | None) -> StateOutline:
+    state = StateOutline(where, text, key, parent)
     for child, child_text in text.get("states", {}).items():
         state.children[child] = _state((*where, "states", child), child_text, child, state)
     return state
 
 
-def _edges(state: State) -> Iterator[Edge]:
-    for key, route in (("on", Route.EVENT), ("after", Route.AFTER)):
+def _edges(state: StateOutline) -> Iterator[Edge]:
+    for key, route in (("on", RouteKind.EVENT), ("after", RouteKind.AFTER)):
         for trigger, written in state.text.get(key, {}).items():
             yield from _written((*state.where, key, trigger), written, state, route, trigger)
-    yield from _written((*state.where, "always"), state.text.get("always", []), state, Route.ALWAYS)
+    yield from _written((*state.where, "always"), state.text.get("always", []), state, RouteKind.ALWAYS)
 
 
 def _written(
-    where: Where, written: Any, state: State, route: Route, key: str = "", call: Call | None = None
+    where: Where, written: Any, state: StateOutline, route: RouteKind, key: str = "", call: InvokeOutline | None = None
 ) -> list[Edge]:
     return [
         Edge(at, {"target": text} if isinstance(text, str) else text, state, route, key, call)
@@ -201,6 +201,6 @@ def _named_guards(where: Where, guard: Any, edge: Edge) -> Iterator[Use]:
             yield from _named_guards(at, operand, edge)
 
 
-def _actions(holder: State | Edge, key: str) -> list[Use]:
+def _actions(holder: StateOutline | Edge, key: str) -> list[Use]:
     edge = holder if isinstance(holder, Edge) else None
     return [Use(where, text, edge) for where, text in each((*holder.where, key), holder.text.get(key, []))]

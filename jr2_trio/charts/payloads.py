@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jr2_trio.statechart.chart import EventType, Sender
 
-from .text import Fault, Where, dotted
+from .text import ReportLine, Where, dotted
 from .validation import plain_validator, schema_faults, validator_of
 
 if TYPE_CHECKING:
@@ -42,15 +42,15 @@ class ChartEvent:
         return str(self.fields.get("output", self.fields))
 
 
-def payload_schema_faults(schema: Mapping[str, Any], where: Where) -> Iterator[Fault]:
+def payload_schema_faults(schema: Mapping[str, Any], where: Where) -> Iterator[ReportLine]:
     if faults := list(islice(schema_faults(_validator(), _without_dialect(schema), where), 20)):
         yield from faults
         return
     if schema.get("type") != "object":
-        yield Fault(where, 'must have "type": "object"')
+        yield ReportLine(where, 'must have "type": "object"')
     for reserved in ("type", "sender"):
         if reserved in schema.get("properties", ()) or reserved in schema.get("required", ()):
-            yield Fault((*where, "properties", reserved), f'jr2 sets an event\'s "{reserved}"; rename this field')
+            yield ReportLine((*where, "properties", reserved), f'jr2 sets an event\'s "{reserved}"; rename this field')
 
 
 def event_type(name: str, text: Mapping[str, Any]) -> EventType:

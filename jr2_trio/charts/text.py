@@ -23,7 +23,7 @@ _NAMES_LISTED = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class ReportLine:
     """One line of a report."""
 
     where: Where
@@ -75,27 +75,27 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def raw_faults(text: object) -> Iterator[Fault]:
+def raw_faults(text: object) -> Iterator[ReportLine]:
     """What must be ruled out before anything walks the text by recursion, or stores it."""
     pending: list[tuple[Where, object]] = [((), text)]
     count = 1
     for where, value in pending:
         if isinstance(value, dict | list):
             if (count := count + len(value)) > CHART_VALUES:
-                yield Fault((), f"holds more than {CHART_VALUES:,} JSON values")
+                yield ReportLine((), f"holds more than {CHART_VALUES:,} JSON values")
                 return
             if len(where) >= JSON_DEPTH:
-                yield Fault(where, f"nests deeper than {JSON_DEPTH} levels")
+                yield ReportLine(where, f"nests deeper than {JSON_DEPTH} levels")
                 return
             for key, child in value.items() if isinstance(value, dict) else enumerate(value):
                 if key in _RESERVED_KEYS or (isinstance(key, str) and _SURROGATE.search(key)):
-                    yield Fault((*where, key), f"{shown(key)} may not be a key")
+                    yield ReportLine((*where, key), f"{shown(key)} may not be a key")
                 pending.append(((*where, key), child))
         elif isinstance(value, str):
             if _SURROGATE.search(value):
-                yield Fault(where, "holds half of a surrogate pair, which is not a character")
+                yield ReportLine(where, "holds half of a surrogate pair, which is not a character")
         elif value is not None and not is_number(value) and not isinstance(value, bool):
-            yield Fault(where, "is not a finite number, or any other JSON value")
+            yield ReportLine(where, "is not a finite number, or any other JSON value")
 
 
 def is_number(value: object) -> bool:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .text import Fault, Where, choices, shown
+from .text import ReportLine, Where, choices, shown
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -96,7 +96,7 @@ def _is_meant(form: Schema, value: object) -> bool:
     return key in value and form["properties"][key].get("const", value[key]) == value[key]
 
 
-def schema_faults(validator: Validator, value: Any, at: Where) -> Iterator[Fault]:
+def schema_faults(validator: Validator, value: Any, at: Where) -> Iterator[ReportLine]:
     """In plain words, which never repeat more of the value than `shown` does."""
     for error in validator.iter_errors(value):
         where = (*at, *error.absolute_path)
@@ -107,16 +107,16 @@ def schema_faults(validator: Validator, value: Any, at: Where) -> Iterator[Fault
             case "additionalProperties":
                 known = schema.get("properties", {})
                 for key in (key for key in found if key not in known):
-                    yield Fault((*where, key), f"is not a key here. The keys are: {choices(known)}")
+                    yield ReportLine((*where, key), f"is not a key here. The keys are: {choices(known)}")
             case "required":
-                yield Fault(where, f"needs {choices(key for key in rule if key not in found)}")
+                yield ReportLine(where, f"needs {choices(key for key in rule if key not in found)}")
             case "type":
                 types = [rule] if isinstance(rule, str) else rule
-                yield Fault(where, f"must be {' or '.join(_TYPES.get(t, t) for t in types)}; got {shown(found)}")
+                yield ReportLine(where, f"must be {' or '.join(_TYPES.get(t, t) for t in types)}; got {shown(found)}")
             case "enum" | "const":
                 allowed = rule if error.validator == "enum" else [rule]
-                yield Fault(where, f"must be one of {', '.join(map(shown, allowed[:40]))}; got {shown(found)}")
+                yield ReportLine(where, f"must be one of {', '.join(map(shown, allowed[:40]))}; got {shown(found)}")
             case "anyOf" | "pattern":
-                yield Fault(where, error.message)
+                yield ReportLine(where, error.message)
             case keyword:
-                yield Fault(where, f"{shown(found)} breaks the rule {keyword}: {shown(rule)}")
+                yield ReportLine(where, f"{shown(found)} breaks the rule {keyword}: {shown(rule)}")

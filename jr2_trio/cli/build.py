@@ -39,7 +39,7 @@ async def build(
     from jr2_trio.cluster.converge.imaging import prepare_images
     from jr2_trio.cluster.converge.needs import Needs
     from jr2_trio.cluster.converge.rendering import committable, render
-    from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, Delivery
+    from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, ImageDelivery
 
     from .check import check_instance
 
@@ -56,7 +56,7 @@ async def build(
     if cluster.registry is None and not no_push:
         raise LoadError('There is nowhere to push to. Set cluster=Cluster(registry="host/path"), or pass --no-push.')
     platforms = sorted(set(cluster.platforms)) or [USUAL_PLATFORM]
-    delivery = Delivery(cluster.registry, None, platforms, say, force=force, build_only=no_push)
+    delivery = ImageDelivery(cluster.registry, None, platforms, say, force=force, build_only=no_push)
     images = await prepare_images(needs, delivery, None)
     files = render(needs, namespace, images, manifests, out)
     result({"manifests": files, "images": images.by_role()})

@@ -32,10 +32,10 @@ async def push(
     base_image
         What to build on. By default, Python's own slim image.
     """
-    from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, Delivery
+    from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, ImageDelivery
     from jr2_trio.cluster.images.recipes import kit_recipe
 
-    delivery = Delivery(registry, None, sorted(set(platform or [USUAL_PLATFORM])), say)
+    delivery = ImageDelivery(registry, None, sorted(set(platform or [USUAL_PLATFORM])), say)
     with tempfile.TemporaryDirectory(prefix="jr2-build-") as scratch:
         recipe = kit_recipe(Path(scratch), base_image)
         await delivery.deliver(recipe)

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from .conversation import show_conversation
-from .progress import Progress
+from .progress import ProgressPrinter
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
 from .terminal import result
 
@@ -42,7 +42,7 @@ async def logs(
         if conversation:
             await show_conversation(client, run_id, follow=follow)
             return
-        progress = Progress(client, run_id, flags_of(target))
+        progress = ProgressPrinter(client, run_id, flags_of(target))
         if follow:
             await progress.follow(on_status=partial(result, compact=True))
         else:

@@ -17,7 +17,7 @@ from .wording import activity_of, ending_of, gate_lines, place_of, usage_of
 _READ_AHEAD = 1000
 
 
-class Progress:
+class ProgressPrinter:
     """`flags` are added to each command that it suggests."""
 
     def __init__(self, client: Client, run_id: str, flags: Sequence[str]) -> None:

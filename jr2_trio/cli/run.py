@@ -12,7 +12,7 @@ from jr2_trio.wire.runs import Started
 from jr2_trio.wire.workflows import WorkflowView
 
 from .payloads import Input, read_input
-from .progress import Progress
+from .progress import ProgressPrinter
 from .target import ANYWHERE, Target, flags_of, open_target
 from .terminal import result, say
 from .unpublished import warn_of_unpublished_code
@@ -52,7 +52,7 @@ async def run(
             result(started)
             return 0
         try:
-            last = await Progress(client, started.run_id, flags_of(target)).follow()
+            last = await ProgressPrinter(client, started.run_id, flags_of(target)).follow()
         except* KeyboardInterrupt:
             again = shlex.join(["jr2", "logs", short_id(started.run_id), "-f", *flags_of(target)])
             say(f"\nThe run goes on. Follow it again with: {again}")

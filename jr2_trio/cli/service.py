@@ -17,7 +17,7 @@ from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.runtime.publishing import Publisher, open_published
 from jr2_trio.sandbox.port import Sandboxes
 from jr2_trio.sandbox.tokens import sandbox_of
-from jr2_trio.server.calls import Site
+from jr2_trio.server.calls import ServerContext
 from jr2_trio.server.connections import serve
 from jr2_trio.server.keys import checked_token, minted, signing_key
 from jr2_trio.server.listening import url_of
@@ -63,8 +63,8 @@ class Service:
         async with runtime as (orchestrator, publisher), trio.open_nursery() as reloading:
             if self._local is not None:
                 self._local.attach(orchestrator)
-            site = Site(orchestrator, tokens, publisher, os.environ.get("JR2_IMAGE_HASH"))
-            await http.start(partial(serve, site, SERVED, self._listener, until=self._drained.wait))
+            context = ServerContext(orchestrator, tokens, publisher, os.environ.get("JR2_IMAGE_HASH"))
+            await http.start(partial(serve, context, SERVED, self._listener, until=self._drained.wait))
             gc.freeze()
             gc.enable()
             if reload and self._root:

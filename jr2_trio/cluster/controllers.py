@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.serving import Answer, Request, Routes, reply, serve
+from jr2_harness.serving import Answer, ProgramRequest, ProgramRoutes, reply, serve
 from jr2_trio.cluster import names
 from jr2_trio.cluster.cache.agent import CacheAgent
 from jr2_trio.cluster.kube.access import own_namespace, pod_access
@@ -17,10 +17,10 @@ from jr2_trio.cluster.operator.controller import Operator
 
 
 async def _run(role: str) -> None:
-    routes = Routes()
+    routes = ProgramRoutes()
 
     @routes.get("/healthz")
-    async def healthy(request: Request) -> Answer:
+    async def healthy(request: ProgramRequest) -> Answer:
         return reply({"ok": True})
 
     async with open_kube(pod_access()) as kube, trio.open_nursery() as nursery:

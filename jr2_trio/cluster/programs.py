@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jr2_harness.protocol import pod
-from jr2_harness.protocol.effector_settings import Settings as EffectorSettings
+from jr2_harness.protocol.effector_settings import EffectorSettings
 from jr2_harness.protocol.harness_settings import Settings as HarnessSettings
 from jr2_harness.protocol.pod import MERGED
 from jr2_trio.authoring.config import Config

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.kube.kinds import Object
-from jr2_trio.cluster.kube.views import Conditions, Exit, Resource, View
+from jr2_trio.cluster.kube.views import Conditions, ContainerExit, ObjectView, Resource
 
 Duration = Annotated[str, Field(pattern=r"^[0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d)$")]
 
@@ -20,16 +20,16 @@ class Phase(StrEnum):
     TERMINATING = "Terminating"
 
 
-class Named(View):
+class NameRef(ObjectView):
     name: str
 
 
-class MountedRepo(View):
+class MountedRepo(ObjectView):
     key: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=49)]
     url: str
 
 
-class SandboxSpec(View):
+class SandboxResourceSpec(ObjectView):
     # The container `harness`.
     image: Annotated[str, Field(min_length=1)]
     command: tuple[str, ...] | None = None
@@ -59,18 +59,18 @@ class SandboxSpec(View):
         return {self.image, *(str(each.get("image")) for each in (*self.init_containers, *self.sidecars))}
 
 
-class Program(View):
+class ProgramStatus(ObjectView):
     restart_count: int = 0
-    last_terminated: Exit | None = None
+    last_terminated: ContainerExit | None = None
 
 
-class Waiting(View):
+class Waiting(ObjectView):
     container: str
     reason: str
     message: str = ""
 
 
-class RepoFreshness(View):
+class RepoFreshness(ObjectView):
     key: str
     asked: datetime
     fetched: datetime | None = None
@@ -82,28 +82,28 @@ class RepoFreshness(View):
 class SandboxStatus(Conditions):
     phase: Phase = Phase.PENDING
     endpoint: str | None = None
-    pod_ref: Named | None = None
-    service_ref: Named | None = None
+    pod_ref: NameRef | None = None
+    service_ref: NameRef | None = None
     pod_uid: Annotated[str | None, Field(alias="podUID")] = None
     node: str | None = None
-    harness: Program | None = None
-    effector: Program | None = None
+    harness: ProgramStatus | None = None
+    effector: ProgramStatus | None = None
     waiting: tuple[Waiting, ...] = ()
     repos: tuple[RepoFreshness, ...] = ()
 
 
-class Sandbox(Resource):
-    spec: SandboxSpec
+class SandboxResource(Resource):
+    spec: SandboxResourceSpec
     status: SandboxStatus = SandboxStatus()
 
 
-class RepoSpec(View):
+class RepoSpec(ObjectView):
     url: Annotated[str, Field(min_length=1)]
-    secret_ref: Named | None = None
+    secret_ref: NameRef | None = None
     refresh_interval: Duration = "5m"
 
 
-class NodeCache(View):
+class NodeCache(ObjectView):
     node: str
     present: bool = False
     synced: bool = False

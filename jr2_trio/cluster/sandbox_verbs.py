@@ -15,7 +15,7 @@ from jr2_trio.cluster.kube.api import Kube, open_context
 from jr2_trio.cluster.kube.channels import Channel, execute
 from jr2_trio.cluster.kube.kinds import POD, SANDBOX
 from jr2_trio.cluster.kube.views import Pod
-from jr2_trio.cluster.resources import Phase, Sandbox
+from jr2_trio.cluster.resources import Phase, SandboxResource
 from jr2_trio.sandbox.port import SandboxInfo
 from jr2_trio.wire.errors import NotFound
 
@@ -27,7 +27,7 @@ async def list_sandboxes(namespace: str, context: str | None) -> list[SandboxInf
         async with open_context(context) as kube:
             await instance_secret(kube, namespace)
             found = await kube.items(SANDBOX, namespace)
-    return [info_of(Sandbox.model_validate(each)) for each in found]
+    return [info_of(SandboxResource.model_validate(each)) for each in found]
 
 
 async def remove_sandbox(namespace: str, context: str | None, name: str) -> None:
@@ -93,12 +93,12 @@ async def shell(namespace: str, context: str | None, name: str, argv: Sequence[s
             return await execute(kube, namespace, name, "harness", command, write=write, stdin=_typed(), sizes=sizes)
 
 
-async def _find(kube: Kube, namespace: str, name: str) -> Sandbox:
+async def _find(kube: Kube, namespace: str, name: str) -> SandboxResource:
     with within_patience():
         found = await kube.get(SANDBOX, namespace, name)
     if found is None:
         raise NotFound(f'There is no Workspace {name} in namespace "{namespace}". `jr2 ls` lists them.')
-    return Sandbox.model_validate(found)
+    return SandboxResource.model_validate(found)
 
 
 @contextmanager

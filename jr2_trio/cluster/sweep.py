@@ -19,7 +19,7 @@ from jr2_trio.cluster.images.recipes import BUILT_REF
 from jr2_trio.cluster.kube.api import Kube, open_context
 from jr2_trio.cluster.kube.kinds import CONFIG_MAP, NAMESPACE, POD, REPO, SANDBOX, Object
 from jr2_trio.cluster.kube.views import Pod
-from jr2_trio.cluster.resources import Repo, Sandbox
+from jr2_trio.cluster.resources import Repo, SandboxResource
 
 Say = Callable[[str], None]
 
@@ -67,7 +67,7 @@ async def _roots(kube: Kube) -> set[str]:
         if found := await kube.get(CONFIG_MAP, namespace, names.IMAGE_MAP):
             roots.update(ImageMap.of(found).by_role().values())
         for sandbox in await kube.items(SANDBOX, namespace):  # One that waits for quota has no pod yet.
-            roots |= Sandbox.model_validate(sandbox).spec.images
+            roots |= SandboxResource.model_validate(sandbox).spec.images
         for pod in await kube.items(POD, namespace):
             roots |= Pod.model_validate(pod).images
     return set(map(_plain, roots))
@@ -115,7 +115,7 @@ async def _sweep_node(builder: Builder, node: str, roots: set[str], dry_run: boo
 async def _sweep_repos(kube: Kube, ttl: float, dry_run: bool, say: Say) -> None:
     mounted = {
         (sandbox.metadata.namespace, mount.key)
-        for sandbox in map(Sandbox.model_validate, await kube.items(SANDBOX))
+        for sandbox in map(SandboxResource.model_validate, await kube.items(SANDBOX))
         for mount in sandbox.spec.repos
     }
     for repo in map(Repo.model_validate, await kube.items(REPO)):

@@ -13,7 +13,14 @@ from pathlib import Path
 
 import certifi
 
-from jr2_harness.protocol.custodian_settings import HeldSecret, KeyPair, ModelRoute, Settings, Values, stand_in
+from jr2_harness.protocol.custodian_settings import (
+    CustodianSettings,
+    CustodianValues,
+    HeldSecret,
+    KeyPair,
+    ModelRoute,
+    stand_in,
+)
 from jr2_harness.protocol.disk import replace_file
 from jr2_harness.protocol.egress import target_of
 from jr2_trio.authoring.config import Config, Secret
@@ -60,7 +67,7 @@ def custodian_settings(
     token_file: Path,
     values: Path,
     health: str | None = None,
-) -> Settings:
+) -> CustodianSettings:
     """`roots` is from `trusted_roots`. This reads no secret and no file."""
     models = {
         name: ModelRoute(
@@ -74,7 +81,7 @@ def custodian_settings(
         HeldSecret(name=each.name, hosts=(*each.hosts,), headers=(*each.headers,), paths=(*each.paths,))
         for each in held_secrets(config, held)
     )
-    return Settings(
+    return CustodianSettings(
         control=control,
         control_secret_sha256=bearer_digest(control_secret),
         orchestrator=orchestrator,
@@ -91,8 +98,8 @@ def custodian_settings(
 
 
 def custodian_values(
-    config: Config, held: Sequence[str], authority: Callable[[], KeyPair], *, previous: Values | None = None
-) -> Values:
+    config: Config, held: Sequence[str], authority: Callable[[], KeyPair], *, previous: CustodianValues | None = None
+) -> CustodianValues:
     """The secrets, from this process's environment. `authority` is called only if one is held.
 
     Leaves of `previous` that are still good are kept, so that the result changes only when it must.
@@ -104,10 +111,10 @@ def custodian_values(
 
         signer, old = authority(), previous.leaves if previous else {}
         leaves = {host: leaf_for(host, signer, previous=old.get(host)) for host in sorted(hosts)}
-    return Values(model_keys=_model_keys(config), held={s.name: s.read() for s in secrets}, leaves=leaves)
+    return CustodianValues(model_keys=_model_keys(config), held={s.name: s.read() for s in secrets}, leaves=leaves)
 
 
-def behind_this_proxy(values: Values) -> Values:
+def behind_this_proxy(values: CustodianValues) -> CustodianValues:
     """For a Custodian on this machine, which must leave the network as this process would."""
     proxy, direct = (os.environ.get(n.lower()) or os.environ.get(n) for n in ("HTTPS_PROXY", "NO_PROXY"))
     return values.model_copy(update={"outer_proxy": proxy or None, "no_proxy": direct or ""})

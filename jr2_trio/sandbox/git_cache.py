@@ -30,7 +30,7 @@ _KEEP_EVERY_OBJECT = {
 }
 
 
-class GitFailed(Exception):
+class CacheGitFailed(Exception):
     """The message is git's own words."""
 
 
@@ -82,7 +82,7 @@ async def _only_job(cache: Path, limit: float) -> AsyncIterator[int]:
         deadline = trio.current_time() + limit
         while not _took(lock):
             if trio.current_time() > deadline:
-                raise GitFailed(f"a git from before a restart is still at work on {cache}")
+                raise CacheGitFailed(f"a git from before a restart is still at work on {cache}")
             await trio.sleep(0.1)
         yield lock
     finally:
@@ -129,14 +129,14 @@ async def _git(arguments: list[str], limit: float, remote: Remote | None = None,
                 ["git", *arguments], cwd=Path("/"), env=env, pass_fds=() if lock is None else (lock,)
             )
         except OSError as error:
-            raise GitFailed(f"cannot run git: {error.strerror}. Install git.") from None
+            raise CacheGitFailed(f"cannot run git: {error.strerror}. Install git.") from None
         if done.returncode:
             words = " ".join(done.stderr.decode(errors="replace").split())
             if remote is not None and remote.token:
                 words = words.replace(remote.token, "[token]")
-            raise GitFailed(words[-2000:] or f"git ended with code {done.returncode}")
+            raise CacheGitFailed(words[-2000:] or f"git ended with code {done.returncode}")
         return done.stdout.decode(errors="surrogateescape")
-    raise GitFailed(f"git did not finish within {limit:g} s")
+    raise CacheGitFailed(f"git did not finish within {limit:g} s")
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from jr2_trio.wire.errors import Jr2Error, RequestError, StoreError
 
-from .calls import Call, Site
+from .calls import Call, ServerContext
 from .exchange import Exchange
 from .routes import PARAMETER, Route
 
@@ -22,26 +22,26 @@ log = logging.getLogger("jr2.server")
 _HEADERS_OF = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
-def build_app(site: Site, routes: Iterable[Route]) -> QuartTrio:
+def build_app(context: ServerContext, routes: Iterable[Route]) -> QuartTrio:
     app = QuartTrio("jr2", static_folder=None, template_folder=None, root_path="/")
     app.asgi_http_class = Exchange
     app.url_map.merge_slashes = False
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     for route in routes:
         rule = PARAMETER.sub(r"<\1>", route.path)
-        app.add_url_rule(rule, f"{route.method} {route.path}", _view(site, route), methods=[route.method])
+        app.add_url_rule(rule, f"{route.method} {route.path}", _view(context, route), methods=[route.method])
     app.register_error_handler(HTTPException, _no_route)
     return app
 
 
-def _view(site: Site, route: Route) -> Callable[..., Awaitable[Response]]:
+def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Response]]:
     names = route.parameters
 
     async def view(**encoded: str) -> Response:
         current: Request = cast(Any, request)._get_current_object()
         try:
-            sandbox = site.tokens.admit(current.headers.get("authorization", ""), route.band)
-            call = Call(site, route, current, cast(Any, current.scope)["jr2.exchange"], sandbox)
+            sandbox = context.tokens.admit(current.headers.get("authorization", ""), route.band)
+            call = Call(context, route, current, cast(Any, current.scope)["jr2.exchange"], sandbox)
             return _response(await route.handler(call, *(unquote(encoded[name]) for name in names)))
         except RequestError as refusal:
             return _json(refusal.status, {"error": str(refusal), **refusal.details})

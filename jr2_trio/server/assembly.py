@@ -20,9 +20,9 @@ _publish = Routes(Band.PUBLISH)
 @_open.add("GET /assembly", answers={200: AssemblyView})
 async def read_assembly(call: Call) -> AssemblyView:
     """The current Assembly, and each one that a run holds."""
-    if call.site.publisher is None:
+    if call.context.publisher is None:
         return AssemblyView(kit_version=kit_version(), current=None, held=[])
-    return await call.site.publisher.view()
+    return await call.context.publisher.view()
 
 
 @_publish.add(
@@ -40,7 +40,7 @@ async def read_assembly(call: Call) -> AssemblyView:
 )
 async def publish_assembly(call: Call) -> Published:
     """Publish the next Assembly. Live runs keep their own. A refused one leaves the current one current."""
-    publisher, headers = call.site.publisher, call.request.headers
+    publisher, headers = call.context.publisher, call.request.headers
     if publisher is None:
         raise Conflict("this Orchestrator is embedded in a program, which alone gives it Workflows.")
     versions = {"assembly": headers.get(KIT_VERSION_HEADER), "orchestrator": kit_version()}

@@ -30,7 +30,7 @@ IDEMPOTENCY_KEY = Field("Idempotency-Key", "A repeat with the same key gets the 
 
 
 @dataclass
-class Site:
+class ServerContext:
     """What one server's routes share. An embedded Orchestrator has no `publisher`."""
 
     orchestrator: Orchestrator
@@ -44,7 +44,7 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    site: Site
+    context: ServerContext
     route: Route
     request: Request
     exchange: Exchange
@@ -53,7 +53,7 @@ class Call:
 
     @property
     def orchestrator(self) -> Orchestrator:
-        return self.site.orchestrator
+        return self.context.orchestrator
 
     @property
     def key(self) -> str | None:

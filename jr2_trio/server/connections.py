@@ -21,7 +21,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
 from .app import build_app
-from .calls import Site
+from .calls import ServerContext
 from .routes import Route
 
 log = logging.getLogger("jr2.server")
@@ -32,7 +32,7 @@ _IDLE_SECONDS = 75
 
 
 async def serve(
-    site: Site,
+    context: ServerContext,
     routes: Sequence[Route],
     listener: socket.socket,
     *,
@@ -40,7 +40,7 @@ async def serve(
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Serve until cancelled, or until `until` returns; requests under way then get a moment to finish."""
-    connections = _Connections(ASGIWrapper(build_app(site, routes)))
+    connections = _Connections(ASGIWrapper(build_app(context, routes)))
     listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
     async with trio.open_nursery() as handlers:
         try:

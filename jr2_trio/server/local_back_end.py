@@ -71,9 +71,11 @@ class LocalBackEnd:
         # In a thread, since this takes a third of a second and other runs must not wait for it.
         await trio.to_thread.run_sync(import_module, f"{__package__}.connections")
         from .agent_band import routes
-        from .calls import Site
+        from .calls import ServerContext
         from .connections import serve
 
         with listen_unix(self._socket) as listener:
             self._serving.set()
-            await serve(Site(self._orchestrator, Tokens(sandbox_of=partial(sandbox_of, self._key))), routes, listener)
+            await serve(
+                ServerContext(self._orchestrator, Tokens(sandbox_of=partial(sandbox_of, self._key))), routes, listener
+            )

@@ -17,7 +17,7 @@ routes = Routes(Band.OPEN)
 @routes.add("GET /healthz", answers={200: Health})
 async def health(call: Call) -> Health:
     """Whether the Orchestrator is alive, and its version."""
-    return Health(version=metadata.version("jr2-trio"), hash=call.site.image_hash)
+    return Health(version=metadata.version("jr2-trio"), hash=call.context.image_hash)
 
 
 @routes.add("GET /readyz", answers={200: Ready}, refusals=[Unavailable])

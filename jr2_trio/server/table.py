@@ -16,9 +16,9 @@ _own = Routes(Band.OPEN)
 @_own.add("GET /openapi.json", answers={200: dict[str, Json]})
 async def read_openapi(call: Call) -> dict[str, Json]:
     """This API, as an OpenAPI 3.1 document."""
-    if call.site.openapi is None:
-        call.site.openapi = openapi_document(ROUTES, metadata.version("jr2-trio"))
-    return call.site.openapi
+    if call.context.openapi is None:
+        call.context.openapi = openapi_document(ROUTES, metadata.version("jr2-trio"))
+    return call.context.openapi
 
 
 ROUTES: tuple[Route, ...] = (

@@ -35,7 +35,7 @@ _instance = Routes(Band.INSTANCE)
 @_open.add("GET /workflows", answers={200: list[WorkflowListing]})
 async def list_workflows(call: Call) -> list[WorkflowListing]:
     """The Workflows that a run can start. A named Chart that cannot run now says why."""
-    return listings(call.orchestrator.workflows, call.site.publisher.named if call.site.publisher else [])
+    return listings(call.orchestrator.workflows, call.context.publisher.named if call.context.publisher else [])
 
 
 @_open.add("GET /workflows/{name}", answers={200: WorkflowView}, refusals=[NotFound, Conflict])
@@ -119,13 +119,13 @@ def _workflow(call: Call, name: str) -> Workflow:
 
 
 def _named(call: Call, name: str) -> Named | None:
-    return call.site.publisher.named_chart(name) if call.site.publisher else None
+    return call.context.publisher.named_chart(name) if call.context.publisher else None
 
 
 def _publisher(call: Call) -> Publisher:
-    if call.site.publisher is None:
+    if call.context.publisher is None:
         raise Conflict("an embedded Orchestrator keeps no Charts. Put the Chart in the run's input.")
-    return call.site.publisher
+    return call.context.publisher
 
 
 routes = [*_open, *_instance]

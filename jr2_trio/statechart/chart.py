@@ -65,7 +65,7 @@ class NodeKind(StrEnum):
     HISTORY = "history"
 
 
-class Route(StrEnum):
+class RouteKind(StrEnum):
     """What sets a transition off."""
 
     EVENT = "event"
@@ -81,7 +81,7 @@ class Route(StrEnum):
 @dataclass(eq=False, slots=True)
 class Transition:
     source: Node
-    route: Route
+    route: RouteKind
     event: str = ""
     """The event name, for `Route.EVENT`."""
     targets: tuple[Node, ...] = ()

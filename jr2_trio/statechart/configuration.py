@@ -31,7 +31,7 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class Microstep:
     """One microstep, in the order that it happens."""
 
     transitions: tuple[Transition, ...]
@@ -67,7 +67,7 @@ class Configuration:
         self.leaves = _in_order(state for state in states if not state.children)
         self.value = self._value(chart.root)
         self._routes: dict[str, _Routes | None] = {}
-        self._plans: dict[object, Plan] = {}
+        self._plans: dict[object, Microstep] = {}
         chains = ([t for state in leaf.lineage() for t in state.always] for leaf in self.leaves)
         self._eventless = [chain for chain in chains if chain]
 
@@ -105,7 +105,7 @@ class Configuration:
                     break
         return chosen
 
-    def plan(self, transitions: Sequence[Transition], history: History) -> Plan:
+    def plan(self, transitions: Sequence[Transition], history: History) -> Microstep:
         key = (*transitions, *history.items()) if history else tuple(transitions)
         plan = self._plans.get(key)
         if plan is None:
@@ -114,7 +114,7 @@ class Configuration:
             plan = self._plans[key] = self._work_out(transitions, history)
         return plan
 
-    def _work_out(self, enabled: Sequence[Transition], history: History) -> Plan:
+    def _work_out(self, enabled: Sequence[Transition], history: History) -> Microstep:
         taken = self._remove_conflicts(enabled, history)
         exits = _in_order({state for leaving in taken.values() for state in leaving})[::-1]
         remembered = {
@@ -153,8 +153,8 @@ class Configuration:
         return {state for state in self.states if domain is None or state.within(domain)}
 
 
-def initial_plan(chart: Chart) -> Plan:
-    plan: Plan | None = chart.cache.get(initial_plan)
+def initial_plan(chart: Chart) -> Microstep:
+    plan: Microstep | None = chart.cache.get(initial_plan)
     if plan is None:
         entering = _EntrySet({}, frozenset())
         entering.add(chart.root)
@@ -262,7 +262,7 @@ def _enter(
     transitions: tuple[Transition, ...],
     exits: tuple[Node, ...],
     remembered: History,
-) -> Plan:
+) -> Microstep:
     active = set(entering.staying)
     entries: list[Entry] = []
     completed: set[Node] = set()
@@ -273,7 +273,7 @@ def _enter(
         entries.append(Entry(state, state not in entering.staying, completes))
     actions = tuple(action for transition in transitions for action in transition.actions)
     after = Configuration.of(chart, active)
-    return Plan(transitions, exits, actions, tuple(entries), remembered, after, chart.root in completed)
+    return Microstep(transitions, exits, actions, tuple(entries), remembered, after, chart.root in completed)
 
 
 def _completions(final: Node, active: set[Node], completed: set[Node]) -> tuple[Node, ...]:

@@ -15,8 +15,8 @@ from pydantic import JsonValue
 
 from jr2_trio.wire import limits
 
-from .chart import AGENT_FAULT, WORKSPACE_LOST, Action, Invoke, InvokeKind, Node, Route, Spent, Transition
-from .configuration import Plan, initial_plan
+from .chart import AGENT_FAULT, WORKSPACE_LOST, Action, Invoke, InvokeKind, Node, RouteKind, Spent, Transition
+from .configuration import Microstep, initial_plan
 from .signals import Deliver, Done, Failure, Fault, Fire, Moment, Path, Settle, Signal
 from .snapshot import Actor, After, Delayed, Invocation, Timer
 
@@ -89,7 +89,7 @@ class Macrostep:
         self.shared = shared
         self.path = path
         self.actor = actor
-        self.plans: list[Plan] = []
+        self.plans: list[Microstep] = []
         self.deferred: list[Deferred] = []
         self._child_changes: dict[str, StartChild | None] = {}
         self.payload: object = None
@@ -154,14 +154,14 @@ class Macrostep:
         self.state = invoke.state
         if not isinstance(result, Done):
             self.payload = result
-            routes = (t for t in invoke.on_error if t.route is Route.ERROR or isinstance(result, Failure))
+            routes = (t for t in invoke.on_error if t.route is RouteKind.ERROR or isinstance(result, Failure))
             transitions = self._first(routes)
             if not transitions:
                 self.ending = result
             return transitions
         self.payload = invoke.decode(result.output)
         succeeded = invoke.succeeded(self.payload)
-        transitions = self._first(t for t in invoke.on_done if succeeded or t.route is not Route.OK)
+        transitions = self._first(t for t in invoke.on_done if succeeded or t.route is not RouteKind.OK)
         if not transitions and (invoke.kind is InvokeKind.EFFECT or invoke.binder is not None):
             raise Broken(
                 f"the outcome of {invoke.src} takes no transition ({invoke.origin}). Route it with "
@@ -226,7 +226,7 @@ class Macrostep:
         if transitions:
             self._microstep(self.actor.active.plan(transitions, self.actor.history))
 
-    def _microstep(self, plan: Plan) -> None:
+    def _microstep(self, plan: Microstep) -> None:
         actor = self.actor
         self.plans.append(plan)
         if len(self.plans) > MOST_MICROSTEPS:
@@ -261,7 +261,7 @@ class Macrostep:
         if plan.remembered:
             actor.history = {**actor.history, **plan.remembered}
 
-    def _finish(self, plan: Plan) -> None:
+    def _finish(self, plan: Microstep) -> None:
         root = self.actor.chart.root
         last = next(entry.state for entry in plan.entries if root in entry.completes)
         self.state = last

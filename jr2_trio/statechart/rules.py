@@ -7,7 +7,7 @@ entered and left within a step never starts. A breach is a defect that no route 
 
 from collections.abc import Iterator, Sequence
 
-from .chart import Invoke, InvokeKind, Route, Rule, Sender, Transition
+from .chart import Invoke, InvokeKind, RouteKind, Rule, Sender, Transition
 from .macrostep import Broken, Macrostep
 from .signals import Defective, Deliver, Path
 from .snapshot import Actor
@@ -79,14 +79,14 @@ def _delivered_by_gate(macrostep: Macrostep) -> str | None:
 def _sender(macrostep: Macrostep) -> Sender | None:
     """The party whose event took the macrostep's first transitions."""
     signal, first = macrostep.signal, macrostep.plans[0].transitions if macrostep.plans else ()
-    return signal.sender if isinstance(signal, Deliver) and first and first[0].route is Route.EVENT else None
+    return signal.sender if isinstance(signal, Deliver) and first and first[0].route is RouteKind.EVENT else None
 
 
 def _refuse_forgery(rules: Sequence[Rule], macrostep: Macrostep) -> None:
     """The proof takes any other event to come at any time, so this is all that it needs of actions."""
     for rule in rules:
         for transition in _taken_without_party(macrostep):
-            if transition.route is Route.EVENT and transition.event == rule.event:
+            if transition.route is RouteKind.EVENT and transition.event == rule.event:
                 problem = f"{rule.event} came from no Gate, and may not take the route at {transition.origin}"
                 raise _breach(rule, macrostep, problem)
 

@@ -19,7 +19,7 @@ from jr2_trio import (
     secret,
     workspace,
 )
-from jr2_trio.sandbox.local import site, upkeep
+from jr2_trio.sandbox.local import supervisor, upkeep
 from jr2_trio.testing.model import Reply
 from tests.git_servers import make_origin
 from tests.sandbox.rig import need_isolation, until
@@ -73,7 +73,7 @@ async def test_a_turn_that_waits_at_a_gate_gives_up_its_sandbox_and_later_hears_
     waiting.on(Tell, to=idle)
     brief.final("done")
 
-    monkeypatch.setattr(site, "_BETWEEN_STATES", 0.05)
+    monkeypatch.setattr(supervisor, "_BETWEEN_STATES", 0.05)
     scripted_model.add(Reply.pick("ask"), Reply.pick("finish"))
     machines = {"asking": in_workspace(asking), "brief": in_workspace(brief)}
     options = {"store": tmp_path / "db", "config": Config(name="test", sandbox=Sandbox(working=1, rest_after="1h"))}

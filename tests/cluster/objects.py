@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from jr2_trio.cluster.kube.views import Pod
-from jr2_trio.cluster.resources import Repo, Sandbox
+from jr2_trio.cluster.resources import Repo, SandboxResource
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -24,7 +24,7 @@ def about(name, **more):
 
 def sandbox(status=None, **metadata):
     spec = {"image": "image", "repos": [{"key": "code", "url": "https://host/code"}]}
-    return Sandbox.model_validate(
+    return SandboxResource.model_validate(
         {"metadata": about("ws", **metadata), "spec": spec, "status": status or {"podUID": "uid-pod"}}
     )
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jr2_trio.cluster.cache.plan import Job, next_job, retry_pause
+from jr2_trio.cluster.cache.plan import CacheJob, next_job, retry_pause
 from jr2_trio.cluster.resources import NodeCache
 
 from .objects import at, cache
@@ -18,19 +18,19 @@ def absent(attempted, error=None):
 @pytest.mark.parametrize(
     ("report", "asked", "step"),
     [
-        (NOTHING, None, Job("Probe")),
+        (NOTHING, None, CacheJob("Probe")),
         (absent("Probe"), None, None),
         (absent("Probe", "denied"), None, DUE),
-        (NOTHING, at(0), Job("Clone")),
-        (absent("Probe", "denied"), at(0), Job("Clone")),
+        (NOTHING, at(0), CacheJob("Clone")),
+        (absent("Probe", "denied"), at(0), CacheJob("Clone")),
         (absent("Clone", "denied"), at(0), DUE),
-        (absent("Clone", "denied"), at(60), Job("Clone")),
-        (absent("Fetch"), at(0), Job("Clone")),
+        (absent("Clone", "denied"), at(60), CacheJob("Clone")),
+        (absent("Fetch"), at(0), CacheJob("Clone")),
         (cache("Fetch", 50), None, DUE),
         (cache("Fetch", 50), at(50), DUE),
-        (cache("Fetch", 50), at(51), Job("Fetch", 60)),
+        (cache("Fetch", 50), at(51), CacheJob("Fetch", 60)),
         (cache("Fetch", 50), at(101), at(101)),
-        (cache("Fetch", 50) | {"observedGeneration": 0}, None, Job("Fetch", 300)),
+        (cache("Fetch", 50) | {"observedGeneration": 0}, None, CacheJob("Fetch", 300)),
     ],
 )
 def test_a_cache_is_cloned_on_demand_fetched_when_asked_and_otherwise_only_probed(report, asked, step):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from jr2_harness.pod.effector import merged
-from jr2_harness.protocol.pod import Verdict
+from jr2_harness.protocol.pod import ProviderVerdict
 from jr2_trio import (
     Agent,
     Command,
@@ -29,7 +29,7 @@ from jr2_trio.cluster.blueprint import Blueprint
 from jr2_trio.cluster.converge import ssh_keys
 from jr2_trio.cluster.converge.applying import with_revision
 from jr2_trio.cluster.converge.diagnosis import hints
-from jr2_trio.cluster.converge.dialogue import Declined, Dialogue
+from jr2_trio.cluster.converge.dialogue import Dialogue, NotConfirmed
 from jr2_trio.cluster.converge.fitness import (
     probe_dispatch_targets,
     refuse_foreign_operator,
@@ -38,19 +38,19 @@ from jr2_trio.cluster.converge.fitness import (
 )
 from jr2_trio.cluster.converge.instance import instance_objects
 from jr2_trio.cluster.converge.needs import Needs
-from jr2_trio.cluster.converge.nodes import Node, placement_warnings, platforms_of
+from jr2_trio.cluster.converge.nodes import ClusterNode, placement_warnings, platforms_of
 from jr2_trio.cluster.converge.preflight import judge
 from jr2_trio.cluster.converge.rendering import committable
 from jr2_trio.cluster.converge.rollout import is_rolled_out
 from jr2_trio.cluster.converge.system import operator_objects
 from jr2_trio.cluster.converge.up import is_newer
 from jr2_trio.cluster.converge.user_manifests import user_manifests
-from jr2_trio.cluster.converge.values import Values
+from jr2_trio.cluster.converge.values import SecretValues
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.images.map import ImageMap
 from jr2_trio.cluster.kube.secrets import secret_values
 from jr2_trio.cluster.operator.admission import forbidden
-from jr2_trio.cluster.resources import SandboxSpec
+from jr2_trio.cluster.resources import SandboxResourceSpec
 from jr2_trio.sandbox.port import SandboxError, Size
 from jr2_trio.sandbox.specs import sandbox_spec
 from jr2_trio.wire.errors import LoadError
@@ -93,7 +93,9 @@ def everything(root, **options):
 
 
 def written(needs, stored=None, dialogue=QUIET):
-    values = Values(needs, "app", {names.INSTANCE_SECRET: {"JR2_SIGNING_KEY": b"key"}, **(stored or {})}, dialogue)
+    values = SecretValues(
+        needs, "app", {names.INSTANCE_SECRET: {"JR2_SIGNING_KEY": b"key"}, **(stored or {})}, dialogue
+    )
     return values.for_programs() + values.for_git()
 
 
@@ -131,7 +133,7 @@ def test_each_secret_reaches_only_the_container_that_uses_it(tmp_path):
 
 def test_the_operator_admits_the_fullest_sandbox_and_a_sweep_sees_all_its_images(tmp_path):
     needs = everything(tmp_path, image="file:images/tools", user="visitor", effector_image="pusher")
-    spec = SandboxSpec.model_validate(composed(needs).resource_spec("settings"))
+    spec = SandboxResourceSpec.model_validate(composed(needs).resource_spec("settings"))
     assert forbidden(spec) == []
     assert spec.images == {"built", "kit", "visitor", "pusher"}
 
@@ -232,14 +234,14 @@ class TestTheSshKey:
             ssh_keys.read(tmp_path / "key.pub")
 
     def test_no_answer_stops(self, tmp_path, monkeypatch):
-        with pytest.raises(Declined):
+        with pytest.raises(NotConfirmed):
             self.choose(tmp_path, monkeypatch, "")
 
 
 def node(name, architecture="amd64", memory="8Gi", labels=None, **spec):
     status = {"nodeInfo": {"operatingSystem": "linux", "architecture": architecture}}
     status["allocatable"] = {"memory": memory, "cpu": "1900m"}
-    return Node({"metadata": {"name": name, "labels": labels or {}}, "spec": spec, "status": status})
+    return ClusterNode({"metadata": {"name": name, "labels": labels or {}}, "spec": spec, "status": status})
 
 
 def test_a_workspace_that_no_node_fits_is_a_warning_with_each_nodes_reason():
@@ -279,7 +281,7 @@ def test_a_workspace_that_no_node_fits_is_a_warning_with_each_nodes_reason():
 def test_the_preflight_fails_on_an_error_and_on_text_from_a_server_of_ones_own(model, result, fails):
     said = []
     try:
-        judge([Verdict(model=model, result=result)], {"own"}, said.append)
+        judge([ProviderVerdict(model=model, result=result)], {"own"}, said.append)
     except ClusterError as error:
         said.append(str(error))
     assert (model in said[0], "--skip-provider-preflight" in said[0]) == (True, fails)

@@ -6,7 +6,7 @@ import pytest
 
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.images import builder
-from jr2_trio.cluster.images.delivery import Delivery, choose_platforms
+from jr2_trio.cluster.images.delivery import ImageDelivery, choose_platforms
 from jr2_trio.cluster.images.pins import installed_versions, instance_requirements, kit_requirements
 from jr2_trio.cluster.images.recipes import BUILT_REF, folder_digest, sandbox_recipe
 from jr2_trio.cluster.sweep import unused_on_node
@@ -80,7 +80,7 @@ def test_an_instances_dependencies_are_read_as_people_save_them(tmp_path):
 
 async def test_without_a_registry_an_image_is_loaded_into_kind_by_the_first_tool_that_answers(context, tools):
     calls = tools(docker="echo no engine >&2; exit 1", podman=LACKS_THE_IMAGE, kind="")
-    delivery, recipe = Delivery(None, "dev", [AMD], print), sandbox_recipe(context, "app")
+    delivery, recipe = ImageDelivery(None, "dev", [AMD], print), sandbox_recipe(context, "app")
     await delivery.deliver(recipe)
     [build] = (call for call in calls() if call.startswith("podman build"))
     assert (
@@ -93,9 +93,9 @@ async def test_without_a_registry_an_image_is_loaded_into_kind_by_the_first_tool
 async def test_an_image_that_is_here_is_pushed_without_a_build_unless_forced(context, tools):
     calls = tools(docker="echo 1000")
     recipe = sandbox_recipe(context, "app")
-    assert await Delivery("host", None, [AMD], print).deliver(recipe) == "1000"
+    assert await ImageDelivery("host", None, [AMD], print).deliver(recipe) == "1000"
     assert {call.split()[1] for call in calls()} == {"info", "image", "push"}
-    await Delivery("host", None, [AMD, ARM], print, force=True).deliver(recipe)
+    await ImageDelivery("host", None, [AMD, ARM], print, force=True).deliver(recipe)
     assert [
         call for call in calls() if call.startswith(f"docker buildx build --platform {AMD},{ARM}") and "--push" in call
     ]
@@ -105,21 +105,21 @@ async def test_an_image_that_is_here_is_pushed_without_a_build_unless_forced(con
 async def test_with_no_way_to_the_nodes_nothing_is_built(context, tools, kind, platforms):
     calls = tools(docker="")
     with pytest.raises(ClusterError, match=r"Cluster\(registry="):
-        await Delivery(None, kind, platforms, print).deliver(sandbox_recipe(context, "app"))
+        await ImageDelivery(None, kind, platforms, print).deliver(sandbox_recipe(context, "app"))
     assert calls() == []
 
 
 @pytest.mark.parametrize("registry", ["", "https://host", "host/team/", "host/Team", "me:canary@host"])
 def test_a_registry_that_no_tool_would_take_is_refused_before_any_build(registry):
     with pytest.raises(ClusterError, match=r"such as ghcr\.io/acme") as refusal:
-        Delivery(registry, None, [AMD], print)
+        ImageDelivery(registry, None, [AMD], print)
     assert "canary" not in str(refusal.value)
 
 
 async def test_a_failed_build_shows_the_tools_own_words(context, tools):
     tools(docker='test "$1" = info || { echo "no such base" >&2; exit 1; }')
     with pytest.raises(ClusterError, match="`docker build` exited with 1:\n  no such base"):
-        await Delivery("host", None, [AMD], print).deliver(sandbox_recipe(context, "app"))
+        await ImageDelivery("host", None, [AMD], print).deliver(sandbox_recipe(context, "app"))
 
 
 def test_platforms_that_jr2_does_not_build_for_are_reported():

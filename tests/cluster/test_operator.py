@@ -10,7 +10,7 @@ from jr2_trio.cluster.operator.admission import forbidden
 from jr2_trio.cluster.operator.definitions import definitions
 from jr2_trio.cluster.operator.pod import pod_for
 from jr2_trio.cluster.operator.status import judged, refused, synced
-from jr2_trio.cluster.resources import SandboxSpec
+from jr2_trio.cluster.resources import SandboxResourceSpec
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.wire.repos import Fetched, Stale
 
@@ -157,5 +157,5 @@ def test_the_definitions_use_only_the_json_schema_that_kubernetes_takes():
     ],
 )
 def test_a_sandbox_may_ask_for_nothing_that_reaches_past_its_pod(spec, named):
-    [excess] = forbidden(SandboxSpec.model_validate({"image": "image", **spec}))
+    [excess] = forbidden(SandboxResourceSpec.model_validate({"image": "image", **spec}))
     assert named in excess

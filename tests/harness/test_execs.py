@@ -8,7 +8,7 @@ from jr2_harness.processes.jobs import BUFFERED
 from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.protocol.jobs import ExecOrder
-from jr2_harness.serving import Routes, serve
+from jr2_harness.serving import ProgramRoutes, serve
 from jr2_harness.serving.client import client_for
 from jr2_trio.actors.remote import Place, RemoteJob
 from jr2_trio.sandbox.port import Connection
@@ -17,7 +17,7 @@ from tests.counting import until
 
 @pytest.fixture
 async def start(nursery, tmp_path):
-    routes = Routes()
+    routes = ProgramRoutes()
     mount_execs(routes, nursery, Confinement(work=str(tmp_path), env={"PATH": os.defpath}), MemoryGuard(None))
     address = await nursery.start(serve, f"unix:{tmp_path}/h.sock", routes)
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 from pydantic import BaseModel
 
-from jr2_harness.serving import AddressInUse, Refusal, Routes, Stream, bearer_guard, connect, reply, serve
+from jr2_harness.serving import AddressInUse, ErrorReply, ProgramRoutes, Stream, bearer_guard, connect, reply, serve
 from jr2_harness.serving.client import client_for, error_of, segment
 
 
@@ -17,12 +17,12 @@ class Order(BaseModel):
 
 @pytest.fixture
 def routes():
-    routes = Routes(guard=bearer_guard(hashlib.sha256(b"sesame").hexdigest()))
+    routes = ProgramRoutes(guard=bearer_guard(hashlib.sha256(b"sesame").hexdigest()))
 
     @routes.post("/orders/{id}", max_body=100)
     async def order(request):
         if request.params["id"] == "taken":
-            raise Refusal(409, "that id is taken", by="me")
+            raise ErrorReply(409, "that id is taken", by="me")
         return reply({"id": request.params["id"], "order": request.parsed(Order), **request.query}, status=202)
 
     @routes.get("/healthz", guarded=False)

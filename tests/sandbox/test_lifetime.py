@@ -10,7 +10,7 @@ import trio
 
 from jr2_trio.authoring.config import Sandbox
 from jr2_trio.sandbox.local import sandboxes as back_end
-from jr2_trio.sandbox.local import site, upkeep
+from jr2_trio.sandbox.local import supervisor, upkeep
 from jr2_trio.sandbox.local.folders import folder_of, remove_tree
 from jr2_trio.sandbox.local.programs import Launch, Program
 from jr2_trio.sandbox.port import Exit, NotRunning, SandboxError, SandboxGone, Size
@@ -63,7 +63,7 @@ async def test_a_sandbox_made_with_no_isolation_does_not_work_under_isolation(tm
 
 
 async def test_past_the_limit_sandboxes_wait_and_are_placed_in_order(tmp_path, origin, monkeypatch):
-    monkeypatch.setattr(site, "_BETWEEN_STATES", 1000)
+    monkeypatch.setattr(supervisor, "_BETWEEN_STATES", 1000)
     waits, placed = {}, []
 
     async def place(name):
@@ -89,7 +89,7 @@ async def test_past_the_limit_sandboxes_wait_and_are_placed_in_order(tmp_path, o
 
 
 async def test_an_idle_sandbox_gives_way_and_later_waits_its_turn_to_wake(tmp_path, origin, monkeypatch):
-    monkeypatch.setattr(site, "_BETWEEN_STATES", 0.05)
+    monkeypatch.setattr(supervisor, "_BETWEEN_STATES", 0.05)
     heard = []
 
     async def hear(wait):
@@ -141,7 +141,7 @@ async def test_work_outlives_its_orchestrator_and_a_dead_harness_comes_back(tmp_
         async with sandboxes.open_harness("ws-one") as harness:
             (tmp_path / "state/sandboxes/ws-one/work/go").touch()
             assert (await harness.http.get("/jobs/long")).json()["outcome"]["tail"] == "went\n"
-            await site.programs_of(folder_of(tmp_path / "state", "ws-one"))["harness"].stop()
+            await supervisor.programs_of(folder_of(tmp_path / "state", "ws-one"))["harness"].stop()
             assert await output(harness, "echo $NEW") == "setting"
         await sandboxes.delete("ws-one")
     assert os.listdir(tmp_path / "state/sandboxes") == []

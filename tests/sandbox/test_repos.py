@@ -170,7 +170,7 @@ async def test_a_clone_waits_for_a_git_that_outlived_its_orchestrator(tmp_path, 
     async with git_cache._only_job(cache, 1) as lock:
         orphan = await trio.lowlevel.open_process(["cat"], stdin=read, pass_fds=[lock])
     async with trio.open_nursery() as nursery:
-        with pytest.raises(git_cache.GitFailed, match="from before a restart"):
+        with pytest.raises(git_cache.CacheGitFailed, match="from before a restart"):
             await git_cache.fetch(cache, git_cache.Remote(str(origin)), limit=0)
         nursery.start_soon(git_cache.clone, cache, git_cache.Remote(str(origin)))
         for end in (read, write):

@@ -10,7 +10,7 @@ import pytest
 import trio
 import trio.testing
 
-from jr2_trio.server.calls import Site
+from jr2_trio.server.calls import ServerContext
 from jr2_trio.server.connections import serve
 from jr2_trio.server.listening import listen_tcp, listen_unix, url_of
 from jr2_trio.server.routes import Band, Routes
@@ -27,7 +27,7 @@ class Bench:
 
     def __init__(self, listener):
         self.listener = listener
-        self.site = Site(None, Tokens(instance="a-token"))
+        self.context = ServerContext(None, Tokens(instance="a-token"))
         self.stop, self.stopped, self.began, self.proceed, self.finished = (trio.Event() for _ in range(5))
         self.feeds = []
         self.routes = routes = Routes(Band.INSTANCE)
@@ -54,7 +54,7 @@ class Bench:
             raise KeyError("canary")
 
     async def serve(self, task_status):
-        await serve(self.site, self.routes, self.listener, until=self.stop.wait, task_status=task_status)
+        await serve(self.context, self.routes, self.listener, until=self.stop.wait, task_status=task_status)
         self.stopped.set()
 
     async def send_raw(self, request_line, *headers):

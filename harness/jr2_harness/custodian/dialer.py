@@ -11,40 +11,40 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 import h11
 import trio
 
-from jr2_harness.protocol.custodian_settings import Values
-from jr2_harness.protocol.egress import Target, address_problem, is_this_machine
-from jr2_harness.serving import Refusal
-from jr2_harness.serving.connection import BROKEN, Connection
+from jr2_harness.protocol.custodian_settings import CustodianValues
+from jr2_harness.protocol.egress import Destination, address_problem, is_this_machine
+from jr2_harness.serving import ErrorReply
+from jr2_harness.serving.connection import BROKEN, H11Connection
 
 _CONNECT_LIMIT = 30
 
 
 class Dialer:
-    def __init__(self, roots: str, values: Values) -> None:
+    def __init__(self, roots: str, values: CustodianValues) -> None:
         self._roots = roots
         self._values = values
 
-    async def open(self, target: Target, *, tls: bool, entry: str | None = None) -> trio.abc.Stream:
-        """Connect, or raise a `Refusal`. Given the `entry` that admits the target, judge its addresses."""
+    async def open(self, target: Destination, *, tls: bool, entry: str | None = None) -> trio.abc.Stream:
+        """Connect, or raise an `ErrorReply`. Given the `entry` that admits the target, judge its addresses."""
         try:
             with trio.fail_after(_CONNECT_LIMIT):
                 stream = await self._connect(target, entry)
                 return await self._secure(stream, target) if tls else stream
         except trio.TooSlowError:
-            raise Refusal(502, f"jr2: {target} did not answer in {_CONNECT_LIMIT} s") from None
+            raise ErrorReply(502, f"jr2: {target} did not answer in {_CONNECT_LIMIT} s") from None
         except (OSError, *BROKEN) as error:
             cause = error.__cause__ or error
             if isinstance(cause, ssl.SSLCertVerificationError):
-                raise Refusal(
+                raise ErrorReply(
                     502,
                     f"jr2: the certificate of {target} is not trusted ({cause.verify_message}). "
                     "If it has a private CA, set ca_bundle in jr2_config.py",
                 ) from None
             while isinstance(cause, ExceptionGroup):
                 cause = cause.exceptions[0]
-            raise Refusal(502, f"jr2: cannot reach {target} ({cause})") from None
+            raise ErrorReply(502, f"jr2: cannot reach {target} ({cause})") from None
 
-    async def _connect(self, target: Target, entry: str | None) -> trio.SocketStream:
+    async def _connect(self, target: Destination, entry: str | None) -> trio.SocketStream:
         if proxy := self._outer_proxy(target):
             with suppress(socket.gaierror):  # behind a proxy, outside names often resolve only there
                 await _allowed_addresses(target, entry)
@@ -61,11 +61,11 @@ class Dialer:
                     continue
         return await trio.open_tcp_stream(last, target.port)
 
-    def _outer_proxy(self, target: Target) -> str | None:
+    def _outer_proxy(self, target: Destination) -> str | None:
         direct = is_this_machine(target.host) or proxy_bypass_environment(str(target), {"no": self._values.no_proxy})
         return None if direct else self._values.outer_proxy
 
-    async def _secure(self, stream: trio.SocketStream, target: Target) -> trio.abc.Stream:
+    async def _secure(self, stream: trio.SocketStream, target: Destination) -> trio.abc.Stream:
         secured = trio.SSLStream(stream, self._trust, server_hostname=target.host, https_compatible=True)
         try:
             await secured.do_handshake()
@@ -82,18 +82,18 @@ class Dialer:
         return context
 
 
-async def _allowed_addresses(target: Target, entry: str | None) -> list[str]:
+async def _allowed_addresses(target: Destination, entry: str | None) -> list[str]:
     if entry is None:
         return []
     found = await trio.socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
     addresses = [str(each[4][0]) for each in found]
     for address in addresses:
         if problem := address_problem(address, entry):
-            raise Refusal(403, f"jr2: {target} is refused by egress: its address {address} is {problem}")
+            raise ErrorReply(403, f"jr2: {target} is refused by egress: its address {address} is {problem}")
     return addresses
 
 
-async def _tunnel(proxy: str, target: Target) -> trio.SocketStream:
+async def _tunnel(proxy: str, target: Destination) -> trio.SocketStream:
     url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
     headers = [("host", str(target))]
     if url.username:
@@ -101,11 +101,11 @@ async def _tunnel(proxy: str, target: Target) -> trio.SocketStream:
         headers.append(("proxy-authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"))
     stream = await trio.open_tcp_stream(url.hostname or "", url.port or 80)
     try:
-        connection = Connection(stream, serving=False)
+        connection = H11Connection(stream, serving=False)
         await connection.send(h11.Request(method="CONNECT", target=str(target), headers=headers))
         answer = await connection.receive_response()
         if answer.status_code != 200:
-            raise Refusal(502, f"jr2: the proxy in HTTPS_PROXY answered {answer.status_code} for {target}")
+            raise ErrorReply(502, f"jr2: the proxy in HTTPS_PROXY answered {answer.status_code} for {target}")
     except BaseException:
         await trio.aclose_forcefully(stream)
         raise

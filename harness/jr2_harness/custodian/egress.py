@@ -15,13 +15,13 @@ from urllib.parse import urlsplit
 import h11
 import trio
 
-from jr2_harness.protocol.custodian_settings import HeldSecret, KeyPair, Settings, Values
-from jr2_harness.protocol.egress import Target, admitting_entry, target_of
-from jr2_harness.serving import Refusal
-from jr2_harness.serving.connection import Connection, response_head
+from jr2_harness.protocol.custodian_settings import CustodianSettings, CustodianValues, HeldSecret, KeyPair
+from jr2_harness.protocol.egress import Destination, admitting_entry, target_of
+from jr2_harness.serving import ErrorReply
+from jr2_harness.serving.connection import H11Connection, response_head
 from jr2_harness.serving.server import converse
 
-from .control import Control
+from .control import ControlRelay
 from .dialer import Dialer
 from .forwarder import splice
 from .health import answer_health
@@ -32,14 +32,16 @@ log = logging.getLogger("jr2.custodian")
 
 
 class Egress:
-    def __init__(self, settings: Settings, values: Values, control: Control, dialer: Dialer) -> None:
+    def __init__(
+        self, settings: CustodianSettings, values: CustodianValues, control: ControlRelay, dialer: Dialer
+    ) -> None:
         self._settings = settings
         self._values = values
         self._control = control
         self._dialer = dialer
         self._leaves = {host: _serving_as(leaf) for host, leaf in values.leaves.items()}
 
-    async def exchange(self, connection: Connection, head: h11.Request) -> None:
+    async def exchange(self, connection: H11Connection, head: h11.Request) -> None:
         if (head.method, head.target) == (b"POST", b"/fetch"):
             await self._control.fetch(connection, head)
         elif head.target.startswith(b"/"):
@@ -47,7 +49,7 @@ class Egress:
         else:
             await self._proxy(connection, head, _target(head))
 
-    async def _proxy(self, connection: Connection, head: h11.Request, target: Target) -> None:
+    async def _proxy(self, connection: H11Connection, head: h11.Request, target: Destination) -> None:
         if head.method != b"CONNECT":
             await self._pass_plain(connection, head, target)
         elif bound := [secret for secret in self._settings.held if str(target) in secret.hosts]:
@@ -55,54 +57,54 @@ class Egress:
         else:
             await self._tunnel(connection, target)
 
-    async def _open_listed(self, target: Target) -> trio.abc.Stream:
+    async def _open_listed(self, target: Destination) -> trio.abc.Stream:
         try:
             if (entry := admitting_entry(self._settings.egress, target)) is None:
-                raise Refusal(
+                raise ErrorReply(
                     403,
                     f"jr2: {target.entry} is not in the egress list. "
                     f'To allow it, add "{target.entry}" to Config(egress=[...]) in jr2_config.py',
                 )
             upstream = await self._dialer.open(target, tls=False, entry=entry)
-        except Refusal as refusal:
+        except ErrorReply as refusal:
             log.info("action=refuse target=%s status=%d", target, refusal.status)
             raise
         log.info("action=tunnel target=%s", target)
         return upstream
 
-    async def _tunnel(self, connection: Connection, target: Target) -> None:
+    async def _tunnel(self, connection: H11Connection, target: Destination) -> None:
         async with await self._open_listed(target) as upstream:
             await _establish(connection)
             if early := connection.http.trailing_data[0]:
                 await upstream.send_all(early)
             await splice(connection.stream, upstream)
 
-    async def _pass_plain(self, connection: Connection, head: h11.Request, target: Target) -> None:
+    async def _pass_plain(self, connection: H11Connection, head: h11.Request, target: Destination) -> None:
         url = urlsplit(head.target.decode())
         headers = [(b"host", url.netloc.encode()), *end_to_end(head, without=("host",))]
         path = (url.path or "/") + (f"?{url.query}" if url.query else "")
         request = h11.Request(method=head.method, target=path, headers=headers)
         await relay(connection, await self._open_listed(target), request)
 
-    async def _intercept(self, connection: Connection, target: Target, bound: list[HeldSecret]) -> None:
+    async def _intercept(self, connection: H11Connection, target: Destination, bound: list[HeldSecret]) -> None:
         await _establish(connection)
         inner = trio.SSLStream(connection.stream, self._leaves[target.host], server_side=True, https_compatible=True)
         await converse(partial(self._pass_held, target, bound), inner)
 
     async def _pass_held(
-        self, target: Target, bound: list[HeldSecret], connection: Connection, head: h11.Request
+        self, target: Destination, bound: list[HeldSecret], connection: H11Connection, head: h11.Request
     ) -> None:
         try:
             request = with_secrets(head, target, bound, self._values.held)
             upstream = await self._dialer.open(target, tls=True, entry=str(target))
-        except Refusal as refusal:
+        except ErrorReply as refusal:
             log.info("action=refuse target=%s status=%d", target, refusal.status)
             raise
         log.info("action=intercept target=%s", target)
         await relay(connection, upstream, request)
 
 
-def _target(head: h11.Request) -> Target:
+def _target(head: h11.Request) -> Destination:
     try:
         if head.method == b"CONNECT":
             return target_of(head.target.decode(), 443)
@@ -110,10 +112,10 @@ def _target(head: h11.Request) -> Target:
             return target_of(url.netloc, 80)
     except ValueError:
         pass
-    raise Refusal(400, "jr2: this proxy takes CONNECT host:port, or a whole http:// URL")
+    raise ErrorReply(400, "jr2: this proxy takes CONNECT host:port, or a whole http:// URL")
 
 
-async def _establish(connection: Connection) -> None:
+async def _establish(connection: H11Connection) -> None:
     await connection.receive_chunk()
     await connection.send(response_head(200, [], "Connection established"))
 

@@ -2,17 +2,17 @@
 
 import h11
 
-from jr2_harness.serving import Refusal
-from jr2_harness.serving.connection import Connection, response_head
+from jr2_harness.serving import ErrorReply
+from jr2_harness.serving.connection import H11Connection, response_head
 
 
 def is_health_check(head: h11.Request) -> bool:
     return (head.method, head.target) == (b"GET", b"/healthz")
 
 
-async def answer_health(connection: Connection, head: h11.Request) -> None:
+async def answer_health(connection: H11Connection, head: h11.Request) -> None:
     if not is_health_check(head):
-        raise Refusal(404, "no such route")
+        raise ErrorReply(404, "no such route")
     await connection.receive_chunk()
     body = b'{"ok":true}'
     headers = [("content-type", "application/json"), ("content-length", str(len(body)))]

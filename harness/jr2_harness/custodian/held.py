@@ -7,8 +7,8 @@ from contextlib import suppress
 import h11
 
 from jr2_harness.protocol.custodian_settings import CREDENTIAL_HEADERS, HeldSecret, stand_in
-from jr2_harness.protocol.egress import Target, is_plain_path, is_under, target_of
-from jr2_harness.serving import Refusal
+from jr2_harness.protocol.egress import Destination, is_plain_path, is_under, target_of
+from jr2_harness.serving import ErrorReply
 
 from .relay import end_to_end
 
@@ -17,15 +17,15 @@ _METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
 
 
 def with_secrets(
-    head: h11.Request, target: Target, bound: Sequence[HeldSecret], values: Mapping[str, str]
+    head: h11.Request, target: Destination, bound: Sequence[HeldSecret], values: Mapping[str, str]
 ) -> h11.Request:
-    """The request to send on, with each Stand-in swapped and no other credential; or a `Refusal`."""
+    """The request to send on, with each Stand-in swapped and no other credential; or an `ErrorReply`."""
     path = head.target.decode().partition("?")[0]
     credentials = {*CREDENTIAL_HEADERS, *(name for secret in bound for name in secret.headers)}
     _refuse_ambiguity(head, path, target, credentials)
     allowed = [secret for secret in bound if any(is_under(path, prefix) for prefix in secret.paths)]
     if not allowed:
-        raise Refusal(403, f"jr2: this path of {target} is outside the paths of its Secret in jr2_config.py")
+        raise ErrorReply(403, f"jr2: this path of {target} is outside the paths of its Secret in jr2_config.py")
     swapped = {
         name: value.encode()
         for name, offered in head.headers
@@ -35,24 +35,24 @@ def with_secrets(
     }
     if not swapped:
         wanted = " or ".join(f"${secret.name} in the header {secret.headers[0]}" for secret in allowed)
-        raise Refusal(403, f"jr2: {target} is reached only with its held secret; send {wanted}")
+        raise ErrorReply(403, f"jr2: {target} is reached only with its held secret; send {wanted}")
     headers = [*end_to_end(head, without=credentials), *swapped.items()]
     return h11.Request(method=head.method, target=head.target, headers=headers)
 
 
-def _refuse_ambiguity(head: h11.Request, path: str, target: Target, credentials: set[str]) -> None:
+def _refuse_ambiguity(head: h11.Request, path: str, target: Destination, credentials: set[str]) -> None:
     """Refuse whatever the server might read otherwise than we do."""
     names = [name.decode() for name, _ in head.headers]
     if head.method not in _METHODS:
-        raise Refusal(405, "jr2: this method is not allowed with a held secret")
+        raise ErrorReply(405, "jr2: this method is not allowed with a held secret")
     if any("_" in name or (name in credentials and names.count(name) > 1) for name in names):
-        raise Refusal(400, "jr2: a header's name has an underscore, or a credential header is repeated")
+        raise ErrorReply(400, "jr2: a header's name has an underscore, or a credential header is repeated")
     if not is_plain_path(path):
-        raise Refusal(400, "jr2: the path has a dot segment, or an encoded /, . or \\")
+        raise ErrorReply(400, "jr2: the path has a dot segment, or an encoded /, . or \\")
     with suppress(ValueError):
         if target_of(dict(head.headers).get(b"host", b"").decode(), 443) == target:
             return
-    raise Refusal(421, f"jr2: the Host header is not {target}")
+    raise ErrorReply(421, f"jr2: the Host header is not {target}")
 
 
 def _swapped(offered: str, stand_in: str, value: str) -> str | None:

@@ -6,8 +6,8 @@ from contextlib import suppress
 import h11
 import trio
 
-from jr2_harness.serving import Refusal
-from jr2_harness.serving.connection import BROKEN, Connection, Headers
+from jr2_harness.serving import ErrorReply
+from jr2_harness.serving.connection import BROKEN, H11Connection, Headers
 
 _HOP_BY_HOP = frozenset(b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade expect".split())
 _IDLE_LIMIT = 3600
@@ -22,12 +22,12 @@ def end_to_end(message: h11.Request | h11.Response, *, without: Collection[str] 
     return [(name, value) for name, value in message.headers if name not in dropped]
 
 
-async def relay(near: Connection, upstream: trio.abc.Stream, request: h11.Request, *, hide: str = "") -> None:
+async def relay(near: H11Connection, upstream: trio.abc.Stream, request: h11.Request, *, hide: str = "") -> None:
     """Send `request` and the body that `near` is sending, pass the answer back, and close `upstream`.
 
     `hide` is cut from the body of an error, since servers quote a key that they refuse.
     """
-    far = Connection(upstream, serving=False)
+    far = H11Connection(upstream, serving=False)
     try:
         await _send_request(near, far, request)
         if near.http.their_state is h11.SEND_BODY:
@@ -38,7 +38,7 @@ async def relay(near: Connection, upstream: trio.abc.Stream, request: h11.Reques
         await trio.aclose_forcefully(upstream)
 
 
-async def _send_request(near: Connection, far: Connection, request: h11.Request) -> None:
+async def _send_request(near: H11Connection, far: H11Connection, request: h11.Request) -> None:
     event: h11.Event = request
     while True:
         try:
@@ -51,12 +51,12 @@ async def _send_request(near: Connection, far: Connection, request: h11.Request)
         event = h11.Data(chunk) if chunk else h11.EndOfMessage()
 
 
-async def _pass_answer(near: Connection, far: Connection, hide: str) -> None:
+async def _pass_answer(near: H11Connection, far: H11Connection, hide: str) -> None:
     try:
         with trio.fail_after(_IDLE_LIMIT):
             answer = await far.receive_response()
     except (trio.TooSlowError, *BROKEN):
-        raise Refusal(502, "jr2: the server closed the connection without an answer") from None
+        raise ErrorReply(502, "jr2: the server closed the connection without an answer") from None
     if hide and answer.status_code >= 400:
         await _pass_error(near, far, answer, hide)
         return
@@ -68,7 +68,7 @@ async def _pass_answer(near: Connection, far: Connection, hide: str) -> None:
         await near.send(h11.EndOfMessage())
 
 
-async def _pass_error(near: Connection, far: Connection, answer: h11.Response, hide: str) -> None:
+async def _pass_error(near: H11Connection, far: H11Connection, answer: h11.Response, hide: str) -> None:
     body = b""
     with suppress(trio.TooSlowError, *BROKEN):
         while len(body) < _LONGEST_ERROR and (chunk := await _next_chunk(far)):
@@ -79,7 +79,7 @@ async def _pass_error(near: Connection, far: Connection, answer: h11.Response, h
     await near.send(_head(answer, headers), h11.Data(body), h11.EndOfMessage())
 
 
-async def _next_chunk(far: Connection) -> bytes:
+async def _next_chunk(far: H11Connection) -> bytes:
     with trio.fail_after(_IDLE_LIMIT):
         return await far.receive_chunk()
 

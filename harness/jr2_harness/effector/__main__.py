@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.protocol.effector_settings import Settings, Values
+from jr2_harness.protocol.effector_settings import EffectorSettings, EffectorValues
 from jr2_harness.protocol.scrub import Scrubber
 
 from .program import run_effector
@@ -45,8 +45,8 @@ async def _run_until_signalled(vault: Vault) -> None:
 
 def main(settings_file: str) -> None:
     try:
-        settings = Settings.model_validate_json(Path(settings_file).read_bytes())
-        vault = Vault(settings, Values.model_validate_json(settings.values.read_bytes()))
+        settings = EffectorSettings.model_validate_json(Path(settings_file).read_bytes())
+        vault = Vault(settings, EffectorValues.model_validate_json(settings.values.read_bytes()))
     except (OSError, ValueError) as error:
         sys.exit(f"The Effector cannot start: {error}")
     handler = logging.StreamHandler()

@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from jr2_harness.processes.execs import outcome_of, see_out
-from jr2_harness.processes.jobs import Job, Output
+from jr2_harness.processes.jobs import Job, OutputBuffer
 from jr2_harness.protocol.confinement import confined
 from jr2_harness.protocol.effects import CommandOrder
 from jr2_harness.protocol.jobs import CANNOT_START
@@ -75,7 +75,7 @@ async def _run(vault: Vault, order: CommandOrder, job: Job, scratch: Path, deadl
     lifeline, pipe = process.stdin, process.stdout
     assert isinstance(lifeline, trio.lowlevel.FdStream)
     assert pipe is not None
-    output, scrubbing = Output(), vault.scrubber.stream()
+    output, scrubbing = OutputBuffer(), vault.scrubber.stream()
     async with lifeline, pipe:
         in_time = await see_out(
             process,

@@ -10,7 +10,7 @@ from jr2_harness.processes.jobs import Job, Jobs, Work
 from jr2_harness.protocol.effects import CommandOrder, HttpOrder, Order
 from jr2_harness.protocol.push import PushOrder
 from jr2_harness.protocol.signing import Verifier
-from jr2_harness.serving import Address, Reply, Request, Routes, reply, serve
+from jr2_harness.serving import Address, ProgramReply, ProgramRequest, ProgramRoutes, reply, serve
 
 from .command import run_command
 from .http import run_http, secrets_of
@@ -23,13 +23,13 @@ log = logging.getLogger("jr2.effector")
 async def run_effector(
     vault: Vault, *, task_status: trio.TaskStatus[tuple[Address, Jobs]] = trio.TASK_STATUS_IGNORED
 ) -> NoReturn:
-    routes = Routes()
+    routes = ProgramRoutes()
     async with trio.open_nursery() as nursery:
         jobs = Jobs(nursery, partial(_accept, vault))
         jobs.mount(routes, wrap=Verifier(vault.values.key).wrap)
 
         @routes.get("/healthz")
-        async def health(request: Request) -> Reply:
+        async def health(request: ProgramRequest) -> ProgramReply:
             return reply({"busy": jobs.busy})
 
         # Only once the address is ours: until then the folder may belong to an Effector that is still alive.
@@ -39,7 +39,7 @@ async def run_effector(
     raise AssertionError("the server never returns")
 
 
-def _accept(vault: Vault, request: Request) -> Work:
+def _accept(vault: Vault, request: ProgramRequest) -> Work:
     order = request.parsed(Order)
     match order.root:
         case HttpOrder():

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import trio
 
-from jr2_harness.protocol.effector_settings import Settings, Values
+from jr2_harness.protocol.effector_settings import EffectorSettings, EffectorValues
 from jr2_harness.protocol.scrub import Scrubber
-from jr2_harness.serving import Refusal
+from jr2_harness.serving import ErrorReply
 
 SHORTEST_SECRET = 8
 
 
 class Vault:
-    def __init__(self, settings: Settings, values: Values) -> None:
+    def __init__(self, settings: EffectorSettings, values: EffectorValues) -> None:
         self.settings = settings
         self.values = values
         self._secrets = {name: value.removesuffix("\n") for name, value in values.secrets.items()}
@@ -35,7 +35,7 @@ class Vault:
 
     def secret(self, name: str) -> str:
         if name not in self._secrets:
-            raise Refusal(400, f"it does not hold the secret {name}. List it in the Config, and set its variable")
+            raise ErrorReply(400, f"it does not hold the secret {name}. List it in the Config, and set its variable")
         return self._secrets[name]
 
     @cached_property

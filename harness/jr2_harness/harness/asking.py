@@ -6,7 +6,7 @@ from dataclasses import replace
 import trio
 
 from jr2_harness.protocol import prices
-from jr2_harness.protocol.turns import Allowance, Fault, FaultType, ThinkingLevel, Usage
+from jr2_harness.protocol.turns import Allowance, Fault, FaultType, RequestUsage, ThinkingLevel
 
 from .providers.adapters import Adapters
 from .providers.failures import ProviderFailure, Trouble
@@ -107,7 +107,7 @@ class Asker:
             # A cut request is billed too, and a server that reports no usage must not be a way past the
             # limits.
             written = len(draft.text + draft.thinking) + sum(len(call.arguments) for call in draft.calls)
-            usage = usage or Usage(input=request.estimated_tokens())
+            usage = usage or RequestUsage(input=request.estimated_tokens())
             usage = usage.model_copy(update={"output": max(usage.output, written // CHARACTERS_PER_TOKEN)})
             draft.usage = usage
         usd = prices.cost(request.model, usage, request.provider)

@@ -17,7 +17,7 @@ import trio
 from pydantic import Field, TypeAdapter, ValidationError
 
 from jr2_harness.protocol import briefing, disk
-from jr2_harness.protocol.turns import Fault, Page, Record, Settled, ToolSpec, Wire
+from jr2_harness.protocol.turns import Fault, HarnessWire, Page, Record, SubmissionEnded, ToolSpec
 
 from .providers.messages import AssistantMessage, Message, ToolResult, UserMessage, estimated_tokens
 
@@ -27,22 +27,22 @@ RESTARTED = Fault(type="harness_restarted", message="the Harness stopped while t
 _PAGE = 200
 
 
-class Opened(Wire):
+class Opened(HarnessWire):
     entry: Literal["opened"] = "opened"
     submission_id: str
 
 
-class Recorded(Wire):
+class Recorded(HarnessWire):
     entry: Literal["record"] = "record"
     record: Record
 
 
-class Added(Wire):
+class Added(HarnessWire):
     entry: Literal["message"] = "message"
     message: Message
 
 
-class Compacted(Wire):
+class Compacted(HarnessWire):
     """The first `count` messages give way to `summary`."""
 
     entry: Literal["compacted"] = "compacted"
@@ -50,7 +50,7 @@ class Compacted(Wire):
     summary: str
 
 
-class Listed(Wire):
+class Listed(HarnessWire):
     """An MCP server's tools as they were first seen, which is how they stay for this conversation."""
 
     entry: Literal["listed"] = "listed"
@@ -100,7 +100,7 @@ class Conversation:
     def settle(self, submission_id: str, outcome: Outcome, error: Fault | None = None) -> None:
         for call_id in self._open_calls():
             self.add(ToolResult(call_id=call_id, text=briefing.INTERRUPTED, error=True))
-        settled = Settled(submission_id=submission_id, at=time.time(), outcome=outcome, error=error)
+        settled = SubmissionEnded(submission_id=submission_id, at=time.time(), outcome=outcome, error=error)
         self.append(Recorded(record=settled))
 
     def context_tokens(self) -> int | None:
@@ -147,7 +147,7 @@ class Conversation:
                 self._unsettled.append(entry.submission_id)
             case Recorded():
                 self.records.append(entry.record)
-                if isinstance(entry.record, Settled):
+                if isinstance(entry.record, SubmissionEnded):
                     self._unsettled.remove(entry.record.submission_id)
                 self._news.set()
                 self._news = trio.Event()

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 import trio
 
 from jr2_harness.protocol.turns import Admission
-from jr2_harness.serving import Refusal
+from jr2_harness.serving import ErrorReply
 
 from .conversation import Conversation, Opened
 from .submission import Submission, Surroundings
@@ -85,18 +85,18 @@ class Conversations:
         definition, settings = admission.definition, self._around.settings
         provider = definition.model.partition("/")[0]
         if self._draining:
-            raise Refusal(503, "this Harness is stopping; ask again")
+            raise ErrorReply(503, "this Harness is stopping; ask again")
         if provider not in settings.providers:
             known = ", ".join(settings.providers)
-            raise Refusal(400, f"there is no provider {provider!r}; add it to Config's providers, or use {known}")
+            raise ErrorReply(400, f"there is no provider {provider!r}; add it to Config's providers, or use {known}")
         if definition.workspace != "none" and settings.confinement is None:
-            raise Refusal(403, f'{definition.name} has Working tools, so it needs a Workspace or workspace="none"')
+            raise ErrorReply(403, f'{definition.name} has Working tools, so it needs a Workspace or workspace="none"')
         if definition.workspace == "none" and any(server.command for server in definition.mcp):
-            raise Refusal(400, f"{definition.name} has no Workspace for an MCP server's command to run in")
+            raise ErrorReply(400, f"{definition.name} has no Workspace for an MCP server's command to run in")
         if admission.cwd is not None and not admission.cwd.startswith("/"):
-            raise Refusal(400, f"cwd must be an absolute path; got {admission.cwd!r}")
+            raise ErrorReply(400, f"cwd must be an absolute path; got {admission.cwd!r}")
         if admission.kept and not exists:
-            raise Refusal(404, "there is no such conversation", kept=False)
+            raise ErrorReply(404, "there is no such conversation", kept=False)
 
     def _enqueue(self, conversation: Conversation, admission: Admission) -> None:
         submission = Submission(self._around, conversation, admission)

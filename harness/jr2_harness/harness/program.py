@@ -6,8 +6,17 @@ from jr2_harness.custodian.forwarder import forward, proxy_variables
 from jr2_harness.processes.execs import mount_execs
 from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.protocol.harness_settings import Settings
-from jr2_harness.protocol.turns import MAX_WAIT, Abort, Aborted, Admission, Admitted, Freed, Live
-from jr2_harness.serving import Address, Refusal, Reply, Request, Routes, bearer_guard, reply, serve
+from jr2_harness.protocol.turns import MAX_WAIT, Abort, Aborted, Admission, Admitted, Freed, LiveConversations
+from jr2_harness.serving import (
+    Address,
+    ErrorReply,
+    ProgramReply,
+    ProgramRequest,
+    ProgramRoutes,
+    bearer_guard,
+    reply,
+    serve,
+)
 from jr2_harness.serving.client import client_for
 
 from .conversations import Conversations
@@ -35,14 +44,14 @@ async def run_harness(
         )
         nursery.start_soon(around.memory.watch)
         conversations = Conversations(nursery, around)
-        routes = Routes(guard=bearer_guard(settings.token_sha256))
+        routes = ProgramRoutes(guard=bearer_guard(settings.token_sha256))
         _mount_conversations(routes, conversations)
         jobs = mount_execs(routes, nursery, settings.confinement, around.memory) if settings.confinement else None
         if settings.confinement:
             mount_worktrees(routes, settings.confinement)
 
         @routes.get("/healthz", guarded=False)
-        async def health(request: Request) -> Reply:
+        async def health(request: ProgramRequest) -> ProgramReply:
             return reply({"busy": conversations.busy or (jobs is not None and jobs.busy)})
 
         task_status.started(await nursery.start(serve, settings.listen, routes))
@@ -67,27 +76,27 @@ async def _with_proxy(nursery: trio.Nursery, settings: Settings) -> Settings:
     return settings.model_copy(update={"proxy": proxy, "confinement": confinement})
 
 
-def _mount_conversations(routes: Routes, conversations: Conversations) -> None:
+def _mount_conversations(routes: ProgramRoutes, conversations: Conversations) -> None:
     @routes.post("/conversations/{iid}", max_body=_LARGEST_BODY)
-    async def admit(request: Request) -> Reply:
+    async def admit(request: ProgramRequest) -> ProgramReply:
         return reply(Admitted(offset=await conversations.admit(request.params["iid"], request.parsed(Admission))))
 
     @routes.get("/conversations/{iid}")
-    async def read(request: Request) -> Reply:
+    async def read(request: ProgramRequest) -> ProgramReply:
         try:
             offset, wait = int(request.query.get("offset", 0)), float(request.query.get("wait", 0))
         except ValueError:
-            raise Refusal(400, "offset and wait are numbers") from None
+            raise ErrorReply(400, "offset and wait are numbers") from None
         if (conversation := conversations.find(request.params["iid"])) is None:
-            raise Refusal(404, "there is no such conversation")
+            raise ErrorReply(404, "there is no such conversation")
         return reply(await conversation.page(max(0, offset), max(0, min(MAX_WAIT, wait))))
 
     @routes.post("/conversations/{iid}/abort")
-    async def abort(request: Request) -> Reply:
+    async def abort(request: ProgramRequest) -> ProgramReply:
         order = request.parsed(Abort) if request.body else Abort()
         return reply(Aborted(aborted=await conversations.abort(request.params["iid"], order.submission_id)))
 
-    async def free(request: Request) -> Reply:
-        return reply(Freed(freed=conversations.free(request.parsed(Live).live)))
+    async def free(request: ProgramRequest) -> ProgramReply:
+        return reply(Freed(freed=conversations.free(request.parsed(LiveConversations).live)))
 
     routes.add("PUT", "/conversations", free, max_body=_LARGEST_BODY)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from jr2_harness.protocol.turns import Answered, Called, Noted, Record, Said, Usage, Used
+from jr2_harness.protocol.turns import Answered, Called, Noted, Record, RequestUsage, Said, Used
 
 from .conversation import Conversation, Recorded
 from .tools.tool import clipped
@@ -50,7 +50,7 @@ class Reporter:
         self._record(Answered(submission_id=self.submission_id, at=time.time(), name=pick, text=kept, error=error))
         self.print(f"{pick} {'error' if error else 'answer'}", text)
 
-    def used(self, model: str, usage: Usage, seconds: float) -> None:
+    def used(self, model: str, usage: RequestUsage, seconds: float) -> None:
         self._record(Used(submission_id=self.submission_id, at=time.time(), model=model, usage=usage, seconds=seconds))
 
     def noted(self, text: str, *, label: str = "note") -> None:

@@ -6,15 +6,15 @@ import sys
 from jr2_harness.processes.confine import open_confined
 from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.scripts import worktrees
-from jr2_harness.serving import Refusal, Reply, Request, Routes
+from jr2_harness.serving import ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes
 
 
-def mount_worktrees(routes: Routes, confinement: Confinement) -> None:
+def mount_worktrees(routes: ProgramRoutes, confinement: Confinement) -> None:
     @routes.post("/worktrees/{verb}")
-    async def run(request: Request) -> Reply:
+    async def run(request: ProgramRequest) -> ProgramReply:
         verb = request.params["verb"]
         if verb not in ("attach", "diff"):
-            raise Refusal(404, "no such route")
+            raise ErrorReply(404, "no such route")
         async with open_confined(
             confinement,
             [sys.executable, "-I", "-S", worktrees.__file__, verb],
@@ -28,5 +28,5 @@ def mount_worktrees(routes: Routes, confinement: Confinement) -> None:
                 await process.stdin.send_all(request.body)
             answer = b"".join([chunk async for chunk in process.stdout])
             if code := await process.wait():
-                raise Refusal(500, f"the {verb} ended with code {code}; the Harness's log says why")
-        return Reply(200, answer, {"content-type": "application/json"})
+                raise ErrorReply(500, f"the {verb} ended with code {code}; the Harness's log says why")
+        return ProgramReply(200, answer, {"content-type": "application/json"})

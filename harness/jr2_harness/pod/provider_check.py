@@ -14,7 +14,7 @@ from jr2_harness.harness.providers.failures import ProviderFailure, Trouble
 from jr2_harness.harness.providers.messages import Draft, Request, UserMessage
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.models import ModelProvider
-from jr2_harness.protocol.pod import MODEL_LIMIT, SETTINGS, Verdict
+from jr2_harness.protocol.pod import MODEL_LIMIT, SETTINGS, ProviderVerdict
 from jr2_harness.protocol.turns import ToolSpec
 from jr2_harness.serving import connect
 
@@ -23,7 +23,7 @@ PROMPT = "Call the tool `ready`, and say nothing else."
 _TOOL = ToolSpec(name="ready", description="Say that you are ready.", input={"type": "object", "properties": {}})
 
 
-async def check(adapters: Adapters, model: str, provider: ModelProvider) -> Verdict:
+async def check(adapters: Adapters, model: str, provider: ModelProvider) -> ProviderVerdict:
     """The call is not forced, as a Turn's is not. A reply in text gets a second try."""
     request = Request(model, provider, "This is a connection test.", (UserMessage(text=PROMPT),), (_TOOL,), "off")
     await adapters.load(provider.api)
@@ -34,11 +34,11 @@ async def check(adapters: Adapters, model: str, provider: ModelProvider) -> Verd
                 await adapters.stream(request, draft)
             except ProviderFailure as failure:
                 busy = failure.trouble is Trouble.BUSY
-                return Verdict(model=model, result="busy" if busy else "failed", detail=str(failure))
+                return ProviderVerdict(model=model, result="busy" if busy else "failed", detail=str(failure))
             if draft.calls:
-                return Verdict(model=model, result="called")
-        return Verdict(model=model, result="text", detail=draft.text[:200])
-    return Verdict(model=model, result="failed", detail=f"no whole answer in {MODEL_LIMIT} s")
+                return ProviderVerdict(model=model, result="called")
+        return ProviderVerdict(model=model, result="text", detail=draft.text[:200])
+    return ProviderVerdict(model=model, result="failed", detail=f"no whole answer in {MODEL_LIMIT} s")
 
 
 async def _main(settings: Settings, models: list[str]) -> None:

@@ -15,17 +15,17 @@ from jr2_harness import scripts
 from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.protocol.jobs import CANNOT_START, ExecOrder
 from jr2_harness.protocol.outcomes import Exited, Killed, TimedOut
-from jr2_harness.serving import Routes
+from jr2_harness.serving import ProgramRoutes
 
 from .confine import kill_group, open_confined
-from .jobs import Job, Jobs, Output
+from .jobs import Job, Jobs, OutputBuffer
 from .memory import MemoryGuard
 
 _LAST_OUTPUT = 0.5
 """How long to read on after the group is dead, since a process that left the group may hold the pipe."""
 
 
-def mount_execs(routes: Routes, nursery: trio.Nursery, confinement: Confinement, memory: MemoryGuard) -> Jobs:
+def mount_execs(routes: ProgramRoutes, nursery: trio.Nursery, confinement: Confinement, memory: MemoryGuard) -> Jobs:
     jobs = Jobs(nursery, lambda request: partial(_run, confinement, memory, request.parsed(ExecOrder)))
     jobs.mount(routes)
     return jobs
@@ -86,7 +86,7 @@ async def see_out(
     return not limit.cancelled_caught
 
 
-def outcome_of(returncode: int | None, output: Output, tail: int) -> Exited | TimedOut | Killed:
+def outcome_of(returncode: int | None, output: OutputBuffer, tail: int) -> Exited | TimedOut | Killed:
     """`returncode` is None for a process that was killed at its timeout."""
     kept: dict[str, Any] = {"tail": output.last(tail), "truncated": output.length > tail or None}
     if returncode is None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import trio
 
-from jr2_harness.protocol.jobs import LONG_POLL, Progress
+from jr2_harness.protocol.jobs import LONG_POLL, JobProgress
 from jr2_harness.protocol.outcomes import Unknown
-from jr2_harness.serving import Refusal, Reply, Request, Routes, reply
+from jr2_harness.serving import ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes, reply
 
 log = logging.getLogger("jr2.jobs")
 
@@ -20,7 +20,7 @@ _KEEP_READ = 600.0
 _MOST_READ = 1024
 
 
-class Output:
+class OutputBuffer:
     """The last `BUFFERED` characters of a text that grows."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Output:
 
 class Job:
     def __init__(self) -> None:
-        self.output = Output()
+        self.output = OutputBuffer()
         self.stop = trio.Event()
         """Set when the caller wants the work ended. Work that cannot be taken back ignores it."""
         self.pinned: str | None = None
@@ -67,21 +67,21 @@ class Job:
         while self.outcome is None and self._pin_told and (after is None or after >= self.output.length):
             await self._news.park()
 
-    def progress(self, after: int | None) -> Progress:
+    def progress(self, after: int | None) -> JobProgress:
         self._pin_told = True
         text = "" if after is None or after < 0 else self.output.last(self.output.length - after)
-        return Progress(text=text, offset=self.output.length, pinned=self.pinned, outcome=self.outcome)
+        return JobProgress(text=text, offset=self.output.length, pinned=self.pinned, outcome=self.outcome)
 
 
 Work = Callable[[Job], Awaitable[Mapping[str, Any]]]
 """Does one job and returns its outcome in wire form."""
-Handler = Callable[[Request], Awaitable[Reply]]
+Handler = Callable[[ProgramRequest], Awaitable[ProgramReply]]
 
 
 class Jobs:
-    """`accept` turns a start into its work, or raises a `Refusal`."""
+    """`accept` turns a start into its work, or raises an `ErrorReply`."""
 
-    def __init__(self, nursery: trio.Nursery, accept: Callable[[Request], Work]) -> None:
+    def __init__(self, nursery: trio.Nursery, accept: Callable[[ProgramRequest], Work]) -> None:
         self._nursery = nursery
         self._accept = accept
         self._jobs: dict[str, Job] = {}
@@ -91,7 +91,7 @@ class Jobs:
         self._all_told = trio.lowlevel.ParkingLot()
         self._stopping = False
 
-    def mount(self, routes: Routes, *, wrap: Callable[[Handler], Handler] = lambda handler: handler) -> None:
+    def mount(self, routes: ProgramRoutes, *, wrap: Callable[[Handler], Handler] = lambda handler: handler) -> None:
         routes.add("POST", "/jobs/{id}", wrap(self._start))
         routes.add("GET", "/jobs/{id}", wrap(self._follow))
         routes.add("DELETE", "/jobs/{id}", wrap(self._stop))
@@ -107,18 +107,18 @@ class Jobs:
         while self._owed:
             await self._all_told.park()
 
-    async def _start(self, request: Request) -> Reply:
+    async def _start(self, request: ProgramRequest) -> ProgramReply:
         id = request.params["id"]
         if id in self._jobs:
-            return reply(Progress())
+            return reply(JobProgress())
         if self._stopping:
-            raise Refusal(503, "stopping")
+            raise ErrorReply(503, "stopping")
         work = self._accept(request)
         self._forget_old()
         self._jobs[id] = Job()
         self._owed.add(id)
         self._nursery.start_soon(self._run, id, work, name=f"job {id}")
-        return reply(Progress(), status=202)
+        return reply(JobProgress(), status=202)
 
     async def _run(self, id: str, work: Work) -> None:
         job = self._jobs[id]
@@ -130,16 +130,16 @@ class Jobs:
         job.settle(outcome)
         self._ended(id, read=job.stop.is_set())
 
-    async def _follow(self, request: Request) -> Reply:
+    async def _follow(self, request: ProgramRequest) -> ProgramReply:
         """Without `after`, output is no news. With -1, it tells at once where the output ends."""
         id = request.params["id"]
         job = self._jobs.get(id)
         if job is None:
-            raise Refusal(404, "no such job")
+            raise ErrorReply(404, "no such job")
         try:
             after = int(request.query["after"]) if "after" in request.query else None
         except ValueError:
-            raise Refusal(400, "after must be a whole number") from None
+            raise ErrorReply(400, "after must be a whole number") from None
         with trio.move_on_after(LONG_POLL):
             await job.wait_news(after)
         progress = job.progress(after)
@@ -147,25 +147,25 @@ class Jobs:
             self._ended(id, read=True)
         return reply(progress)
 
-    async def _stop(self, request: Request) -> Reply:
+    async def _stop(self, request: ProgramRequest) -> ProgramReply:
         id = request.params["id"]
         if id in self._jobs:
             self._jobs[id].stop.set()
             if id in self._owed and self._jobs[id].outcome is not None:
                 self._ended(id, read=True)
-            return reply(Progress())
+            return reply(JobProgress())
         # A stop can overtake its start.
         self._jobs[id] = Job()
         self._jobs[id].settle(Unknown(reason="it was stopped before it began here").wire())
         self._unread[id] = trio.current_time()
-        raise Refusal(404, "no such job")
+        raise ErrorReply(404, "no such job")
 
     def _ended(self, id: str, *, read: bool) -> None:
         """An outcome that was read stays a while, since the reader may die before it has saved it."""
         self._unread.pop(id, None)
         (self._read if read else self._unread)[id] = trio.current_time()
         if read:
-            self._jobs[id].output = Output()
+            self._jobs[id].output = OutputBuffer()
             self._release(id)
 
     def _release(self, id: str) -> None:

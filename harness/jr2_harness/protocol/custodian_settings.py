@@ -63,7 +63,7 @@ class KeyPair(_Strict):
     key: str = Field(repr=False)
 
 
-class Values(_Strict):
+class CustodianValues(_Strict):
     """The secrets that a Custodian holds."""
 
     model_keys: dict[str, str] = Field(default={}, repr=False)
@@ -76,7 +76,7 @@ class Values(_Strict):
     no_proxy: str = ""
 
 
-class Settings(_Strict):
+class CustodianSettings(_Strict):
     control: str
     """The control listener's address."""
     control_secret_sha256: str
@@ -85,7 +85,7 @@ class Settings(_Strict):
     token_file: Path
     """Holds the Sandbox token."""
     values: Path
-    """Holds `Values`, as JSON."""
+    """Holds `CustodianValues`, as JSON."""
     sandbox: str | None = None
     """None beside the Instance's own Harness, which fetches nothing."""
     models: dict[str, ModelRoute] = {}

@@ -1,4 +1,4 @@
-"""What an Effector is started with. The secrets are apart, in `Values`."""
+"""What an Effector is started with. The secrets are apart, in `EffectorValues`."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
 
 
-class Values(_Strict):
+class EffectorValues(_Strict):
     """All that an Effector must keep to itself."""
 
     key: str = Field(min_length=16, repr=False)
@@ -26,10 +26,10 @@ class Values(_Strict):
     """By the `match` of their entries."""
 
 
-class Settings(_Strict):
+class EffectorSettings(_Strict):
     listen: str
     values: Path
-    """`Values` as JSON. It is read once, so a pipe will do."""
+    """`EffectorValues` as JSON. It is read once, so a pipe will do."""
     scratch: Path
     """A folder of its own, which no Agent can see. It is emptied at every start."""
     origins: dict[str, tuple[str, ...]] | None = None

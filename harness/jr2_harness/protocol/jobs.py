@@ -3,7 +3,7 @@
 The Harness keeps its commands this way, and the Effector its Effects. Both have these routes:
 
     POST   /jobs/{id}           202 started; 200 the id is known, so nothing is started; 503 stopping
-    GET    /jobs/{id}?after=N   200 a `Progress`, once there is news or after `LONG_POLL`; 404 unknown id
+    GET    /jobs/{id}?after=N   200 a `JobProgress`, once there is news or after `LONG_POLL`; 404 unknown id
     DELETE /jobs/{id}           200 stop if you can, nobody is waiting; 404 the id was unknown, and now can never start
 
 An id starts at most once in a process's life. Nothing is kept on disk: an id that a new process does not know
@@ -22,7 +22,7 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Progress(Message):
+class JobProgress(Message):
     """`text` is what is still kept of the output from the asked offset to `offset`."""
 
     text: str = ""

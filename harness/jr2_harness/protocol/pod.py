@@ -19,7 +19,7 @@ MERGED = 100
 MODEL_LIMIT = 360
 
 
-class Verdict(BaseModel):
+class ProviderVerdict(BaseModel):
     model: str
     result: Literal["called", "text", "busy", "failed"]
     detail: str = ""

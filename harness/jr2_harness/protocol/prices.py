@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .models import ModelProvider, Prices
-from .turns import Usage
+from .turns import RequestUsage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -18,10 +18,10 @@ _LISTED_AS = {"openai-responses": "openai"}
 
 def has_price(model: str, provider: ModelProvider | None = None) -> bool:
     """Whether a cost limit can be kept for `<provider>/<id>`."""
-    return cost(model, Usage(input=1, output=1), provider) is not None
+    return cost(model, RequestUsage(input=1, output=1), provider) is not None
 
 
-def cost(model: str, usage: Usage, provider: ModelProvider | None = None) -> float | None:
+def cost(model: str, usage: RequestUsage, provider: ModelProvider | None = None) -> float | None:
     """The cost of one request in US dollars, or None if the price is unknown."""
     if provider and provider.prices:
         return _at_stated(provider.prices, usage)
@@ -32,11 +32,11 @@ def cost(model: str, usage: Usage, provider: ModelProvider | None = None) -> flo
 def context_window(model: str, provider: ModelProvider) -> int | None:
     if provider.context_window:
         return provider.context_window
-    listed = _listed(model, Usage())
+    listed = _listed(model, RequestUsage())
     return listed.model.context_window if listed else None
 
 
-def _at_stated(prices: Prices, usage: Usage) -> float:
+def _at_stated(prices: Prices, usage: RequestUsage) -> float:
     cache_read = prices.input if prices.cache_read is None else prices.cache_read
     cache_write = prices.input if prices.cache_write is None else prices.cache_write
     return (
@@ -47,7 +47,7 @@ def _at_stated(prices: Prices, usage: Usage) -> float:
     ) / 1e6
 
 
-def _listed(model: str, usage: Usage) -> PriceCalculation | None:
+def _listed(model: str, usage: RequestUsage) -> PriceCalculation | None:
     import genai_prices
 
     provider, _, model_id = model.partition("/")

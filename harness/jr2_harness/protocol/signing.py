@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Generator
 
 import httpx
 
-from jr2_harness.serving import Refusal, Reply, Request
+from jr2_harness.serving import ErrorReply, ProgramReply, ProgramRequest
 
 _TIME, _NONCE, _SIGNATURE = "x-jr2-time", "x-jr2-nonce", "x-jr2-signature"
 _SKEW_MS = 300_000
@@ -50,21 +50,23 @@ class Verifier:
         self._born = _now_ms()
         self._seen: dict[str, int] = {}
 
-    def wrap(self, handler: Callable[[Request], Awaitable[Reply]]) -> Callable[[Request], Awaitable[Reply]]:
-        async def signed(request: Request) -> Reply:
+    def wrap(
+        self, handler: Callable[[ProgramRequest], Awaitable[ProgramReply]]
+    ) -> Callable[[ProgramRequest], Awaitable[ProgramReply]]:
+        async def signed(request: ProgramRequest) -> ProgramReply:
             call = (request.method, request.target, request.headers.get(_NONCE, ""))
             if not self._admits(request, call):
-                return Reply(401, b"", {})
+                return ProgramReply(401, b"", {})
             try:
                 answer = await handler(request)
-            except Refusal as refusal:
+            except ErrorReply as refusal:
                 answer = refusal.as_reply()
             signature = _signature(self._key, answer.body, "jr2-effector-response", str(answer.status), *call)
-            return Reply(answer.status, answer.body, {**answer.headers, _SIGNATURE: signature})
+            return ProgramReply(answer.status, answer.body, {**answer.headers, _SIGNATURE: signature})
 
         return signed
 
-    def _admits(self, request: Request, call: tuple[str, str, str]) -> bool:
+    def _admits(self, request: ProgramRequest, call: tuple[str, str, str]) -> bool:
         stamp = request.headers.get(_TIME, "")
         expected = _signature(self._key, request.body, "jr2-effector-request", stamp, *call)
         if not _same(request.headers.get(_SIGNATURE, ""), expected):

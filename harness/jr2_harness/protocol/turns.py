@@ -14,7 +14,7 @@ repeat.
 `PUT /conversations`: Live -> Freed.
     Deletes each idle conversation that is not listed.
 
-A conversation runs one Submission at a time, in order of admission. Each ends with one `Settled` record.
+A conversation runs one Submission at a time, in order of admission. Each ends with one `SubmissionEnded` record.
 
 The Harness calls the Orchestrator through its Custodian:
 
@@ -39,13 +39,13 @@ JsonObject = dict[str, JsonValue]
 MAX_WAIT = 25.0
 
 
-class Wire(BaseModel):
+class HarnessWire(BaseModel):
     """Unknown fields are ignored, since a Harness may outlive the Orchestrator that started it."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class ToolSpec(Wire):
+class ToolSpec(HarnessWire):
     """A tool as the model sees it. `input` is the JSON Schema of an object."""
 
     name: str
@@ -53,7 +53,7 @@ class ToolSpec(Wire):
     input: JsonObject
 
 
-class McpServer(Wire):
+class McpServer(HarnessWire):
     """An MCP server: a `command` that speaks on stdio, or a `url`."""
 
     name: str
@@ -64,7 +64,7 @@ class McpServer(Wire):
     timeout: float = 60
 
 
-class Definition(Wire):
+class Definition(HarnessWire):
     """An Agent, with this Turn's model and thinking level. `tools` are the user's Effects."""
 
     name: str
@@ -77,21 +77,21 @@ class Definition(Wire):
     max_steps: int = 256
 
 
-class Allowance(Wire):
+class Allowance(HarnessWire):
     """What one Submission may still spend. Once either is used up, it makes no further model request."""
 
     tokens: int | None = None
     usd: float | None = None
 
 
-class ConversationNew(Wire):
+class ConversationNew(HarnessWire):
     """The Turn asked to continue a conversation that is gone."""
 
     kind: Literal["conversation-new"] = "conversation-new"
     reason: str
 
 
-class PickAnswered(Wire):
+class PickAnswered(HarnessWire):
     """The answer to a pick that the Agent never read. `cut` says that a Harness restart came between."""
 
     kind: Literal["pick-answer"] = "pick-answer"
@@ -101,7 +101,7 @@ class PickAnswered(Wire):
     stopped: bool = False
 
 
-class MemoryLimit(Wire):
+class MemoryLimit(HarnessWire):
     """A process in the Workspace was killed for its memory. Sizes are in bytes."""
 
     kind: Literal["memory-limit"] = "memory-limit"
@@ -113,7 +113,7 @@ class MemoryLimit(Wire):
 Notice = Annotated[ConversationNew | PickAnswered | MemoryLimit, Field(discriminator="kind")]
 
 
-class Admission(Wire):
+class Admission(HarnessWire):
     """One prompt. With `kept`, the conversation must exist already."""
 
     submission_id: str = Field(pattern=r"^[!-~]{1,200}$")
@@ -125,13 +125,13 @@ class Admission(Wire):
     allowance: Allowance = Allowance()
 
 
-class Admitted(Wire):
+class Admitted(HarnessWire):
     """`offset` is at or before the Submission's first record."""
 
     offset: int
 
 
-class Abort(Wire):
+class Abort(HarnessWire):
     """Stops the named Submission, or all that are running or queued.
 
     A named one that has not been admitted yet is remembered, and settles `aborted` when it comes.
@@ -140,19 +140,19 @@ class Abort(Wire):
     submission_id: str | None = None
 
 
-class Aborted(Wire):
+class Aborted(HarnessWire):
     aborted: bool
 
 
-class Live(Wire):
+class LiveConversations(HarnessWire):
     live: tuple[str, ...]
 
 
-class Freed(Wire):
+class Freed(HarnessWire):
     freed: int
 
 
-class Usage(Wire):
+class RequestUsage(HarnessWire):
     """Tokens of one model request. The four counts do not overlap. `usd` is None if the price is unknown."""
 
     input: int = 0
@@ -166,7 +166,7 @@ class Usage(Wire):
         return self.input + self.output + self.cache_read + self.cache_write
 
 
-class _Record(Wire):
+class _Record(HarnessWire):
     submission_id: str
     at: float
     """Seconds since the epoch."""
@@ -204,7 +204,7 @@ class Used(_Record):
 
     type: Literal["usage"] = "usage"
     model: str
-    usage: Usage
+    usage: RequestUsage
     seconds: float = 0
     """How long it took."""
 
@@ -219,14 +219,14 @@ class Noted(_Record):
 FaultType = Literal["submission_failed", "provider_limit", "runaway", "allowance_spent", "harness_restarted"]
 
 
-class Fault(Wire):
+class Fault(HarnessWire):
     """`message` says what happened and what to do about it, for a person."""
 
     type: FaultType
     message: str
 
 
-class Settled(_Record):
+class SubmissionEnded(_Record):
     """The last record of a Submission.
 
     `completed`: the model stopped, and as far as the Harness knows the Turn is open. `ended`: a pick ended
@@ -238,17 +238,17 @@ class Settled(_Record):
     error: Fault | None = None
 
 
-Record = Annotated[Said | Called | Answered | Used | Noted | Settled, Field(discriminator="type")]
+Record = Annotated[Said | Called | Answered | Used | Noted | SubmissionEnded, Field(discriminator="type")]
 
 
-class Page(Wire):
+class Page(HarnessWire):
     """Records from the offset asked for. `next` is the offset to ask for next; offsets survive restarts."""
 
     records: tuple[Record, ...]
     next: int
 
 
-class _FromOrchestrator(Wire):
+class _FromOrchestrator(HarnessWire):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
 
@@ -280,7 +280,7 @@ class Receipt(_FromOrchestrator):
     answer: JsonObject | None = None
 
 
-class ToolAnswer(Wire):
+class ToolAnswer(HarnessWire):
     """How a user's Effect settled, in words for the model."""
 
     ok: bool

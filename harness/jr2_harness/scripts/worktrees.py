@@ -29,7 +29,7 @@ _AUTHOR = {"user.name": "jr2 Agent", "user.email": "agent@jr2.invalid"}
 _GROUP_WRITES = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 7, -1, 0x20, 5, -1)
 
 
-class Refused(Exception):
+class WorktreeRefused(Exception):
     """The request cannot be met, and the message says why."""
 
 
@@ -47,15 +47,15 @@ def attach(request: AttachRequest) -> dict[str, dict[str, str]]:
         worktree = worktree_of(request["work"], name, request["branch"])
         try:
             base = _attach_slot(slot, worktree, request["branch"])
-        except Refused as refused:
-            raise Refused(f"Repo Slot {name}: {refused}") from None
+        except WorktreeRefused as refused:
+            raise WorktreeRefused(f"Repo Slot {name}: {refused}") from None
         answer["repos"][name] = str(worktree)
         if base:
             answer["bases"][name] = base
         if request["review_sha"] and (review := _attach_review(worktree, request["review_sha"])):
             answer["review"][name] = str(review)
     if request["review_sha"] and not answer["review"]:
-        raise Refused(f"review_sha {request['review_sha']} is no commit of any branch or tag of these Repos.")
+        raise WorktreeRefused(f"review_sha {request['review_sha']} is no commit of any branch or tag of these Repos.")
     return answer
 
 
@@ -110,11 +110,11 @@ def _base(clone: Path, ref: str | None) -> str:
     branches = _git(clone, "for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes/origin").split()
     listed = ", ".join([branch for branch in branches if branch != "HEAD"][:20]) or "none"
     if ref is not None:
-        raise Refused(f"the Repo has no branch, tag or commit {ref!r}. Its branches: {listed}.")
+        raise WorktreeRefused(f"the Repo has no branch, tag or commit {ref!r}. Its branches: {listed}.")
     # A bare repository's HEAD often names a branch that was never pushed.
     usual = branches if len(branches) == 1 else [name for name in ("main", "master") if name in branches]
     if branches and not usual:
-        raise Refused(f"the Repo has no default branch. Give the slot a ref, one of: {listed}.")
+        raise WorktreeRefused(f"the Repo has no default branch. Give the slot a ref, one of: {listed}.")
     return _commit(clone, f"refs/remotes/origin/{usual[0]}") if usual else ""
 
 
@@ -172,7 +172,7 @@ def _patch(repository: Path, old: str, new: str) -> bytes:
         assert git.stdout is not None
         patch: bytes = git.stdout.read(MAX_PATCH_BYTES + 1)
     if git.returncode and len(patch) <= MAX_PATCH_BYTES:
-        raise Refused("git cannot read the Worktree's commits.")
+        raise WorktreeRefused("git cannot read the Worktree's commits.")
     return patch
 
 
@@ -190,7 +190,7 @@ def _git(cwd: Path, *arguments: str, may_fail: bool = False) -> str:
         errors="replace",
     )
     if done.returncode and not may_fail:
-        raise Refused(" ".join(done.stderr.split())[-2000:])
+        raise WorktreeRefused(" ".join(done.stderr.split())[-2000:])
     return "" if done.returncode else done.stdout.strip()
 
 
@@ -202,7 +202,7 @@ def main(verb: str) -> None:
         os.environ["GIT_CONFIG_SYSTEM"] = config.name
         try:
             json.dump(attach(request) if verb == "attach" else diff(request), sys.stdout)
-        except (Refused, OSError) as error:
+        except (WorktreeRefused, OSError) as error:
             json.dump({"error": str(error)}, sys.stdout)
 
 

@@ -15,17 +15,17 @@ The calling end is in `serving.client`, apart so that a program that only serves
 """
 
 from .addresses import Address, AddressInUse, connect, open_listener, short_path
-from .routes import Answer, Refusal, Reply, Request, Routes, Stream, bearer_guard, reply
+from .routes import Answer, ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes, Stream, bearer_guard, reply
 from .server import serve
 
 __all__ = [
     "Address",
     "AddressInUse",
     "Answer",
-    "Refusal",
-    "Reply",
-    "Request",
-    "Routes",
+    "ErrorReply",
+    "ProgramReply",
+    "ProgramRequest",
+    "ProgramRoutes",
     "Stream",
     "bearer_guard",
     "connect",

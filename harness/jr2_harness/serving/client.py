@@ -14,7 +14,7 @@ import httpx
 import trio
 
 from .addresses import Address, connect
-from .connection import BROKEN, WIRE_HEADER, WIRE_VERSION, Connection
+from .connection import BROKEN, WIRE_HEADER, WIRE_VERSION, H11Connection
 
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 
@@ -51,7 +51,7 @@ class _Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         limits = request.extensions["timeout"]
         with _as_httpx_errors(limits["connect"], httpx.ConnectTimeout, httpx.ConnectError):
-            connection = Connection(await connect(self._address), serving=False)
+            connection = H11Connection(await connect(self._address), serving=False)
         try:
             head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
             with _as_httpx_errors(limits["read"], httpx.ReadTimeout, httpx.ReadError):
@@ -65,7 +65,7 @@ class _Transport(httpx.AsyncBaseTransport):
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, connection: Connection, limit: float | None) -> None:
+    def __init__(self, connection: H11Connection, limit: float | None) -> None:
         self._connection = connection
         self._limit = limit
 

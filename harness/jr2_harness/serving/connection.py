@@ -12,12 +12,12 @@ WIRE_VERSION = "1"
 Headers = list[tuple[bytes, bytes]]
 
 BROKEN = (h11.ProtocolError, trio.BrokenResourceError, trio.ClosedResourceError)
-"""What a `Connection` raises when the far end goes, or does not speak HTTP."""
+"""What an `H11Connection` raises when the far end goes, or does not speak HTTP."""
 
 _READ_SIZE = 65536
 
 
-class Connection:
+class H11Connection:
     def __init__(self, stream: trio.abc.Stream, *, serving: bool) -> None:
         self.stream = stream
         self.http = h11.Connection(h11.SERVER if serving else h11.CLIENT)

@@ -17,7 +17,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 MAX_BODY = 4 * 2**20
 
 
-class Refusal(Exception):
+class ErrorReply(Exception):
     """Raise this in a handler or a guard to answer `{error, ...fields}`."""
 
     def __init__(self, status: int, error: str, /, **fields: object) -> None:
@@ -28,12 +28,12 @@ class Refusal(Exception):
     def body(self) -> dict[str, object]:
         return {"error": str(self), **self.fields}
 
-    def as_reply(self) -> "Reply":
+    def as_reply(self) -> "ProgramReply":
         return reply(self.body(), status=self.status)
 
 
 @dataclass(slots=True)
-class Request:
+class ProgramRequest:
     method: str
     target: str
     """The path and query, as sent."""
@@ -53,11 +53,11 @@ class Request:
         try:
             return model.model_validate_json(self.body)
         except ValidationError as error:
-            raise Refusal(400, explain(error)) from None
+            raise ErrorReply(400, explain(error)) from None
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class ProgramReply:
     status: int
     body: bytes
     headers: Mapping[str, str]
@@ -72,29 +72,29 @@ class Stream:
     status: int = 200
 
 
-Answer = Reply | Stream
-Handler = Callable[[Request], Awaitable[Answer]]
-Guard = Callable[[Request], None]
+Answer = ProgramReply | Stream
+Handler = Callable[[ProgramRequest], Awaitable[Answer]]
+Guard = Callable[[ProgramRequest], None]
 
 
-def reply(value: object, *, status: int = 200) -> Reply:
+def reply(value: object, *, status: int = 200) -> ProgramReply:
     """A JSON answer. Models are written under their aliases."""
-    return Reply(status, to_json(value, by_alias=True), {"content-type": "application/json"})
+    return ProgramReply(status, to_json(value, by_alias=True), {"content-type": "application/json"})
 
 
 def bearer_guard(token_sha256: str) -> Guard:
     """Admit only the bearer token with this hex digest, so that the server need not hold the token."""
 
-    def guard(request: Request) -> None:
+    def guard(request: ProgramRequest) -> None:
         token = request.headers.get("authorization", "").removeprefix("Bearer ")
         if not hmac.compare_digest(hashlib.sha256(token.encode()).hexdigest(), token_sha256):
-            raise Refusal(401, "the token is missing or wrong")
+            raise ErrorReply(401, "the token is missing or wrong")
 
     return guard
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class ProgramRoute:
     method: str
     pattern: tuple[str, ...]
     handler: Handler
@@ -113,7 +113,7 @@ class Route:
         return params
 
 
-class Routes:
+class ProgramRoutes:
     """A route table. `{name}` matches one segment, which is decoded after the split and so may hold `/`.
 
     `guard` sees each request before its body is read, and before it is known to have a route.
@@ -121,10 +121,10 @@ class Routes:
 
     def __init__(self, *, guard: Guard | None = None) -> None:
         self._guard = guard
-        self._routes: list[Route] = []
+        self._routes: list[ProgramRoute] = []
 
     def add(self, method: str, path: str, handler: Handler, *, max_body: int = MAX_BODY, guarded: bool = True) -> None:
-        self._routes.append(Route(method, tuple(path.split("/")), handler, max_body, guarded))
+        self._routes.append(ProgramRoute(method, tuple(path.split("/")), handler, max_body, guarded))
 
     def get(self, path: str, *, guarded: bool = True) -> Callable[[Handler], None]:
         return lambda handler: self.add("GET", path, handler, guarded=guarded)
@@ -135,14 +135,16 @@ class Routes:
     def delete(self, path: str) -> Callable[[Handler], None]:
         return lambda handler: self.add("DELETE", path, handler)
 
-    def admit(self, request: Request) -> Route:
-        """The request's route, with `request.params` filled in; or a `Refusal`."""
+    def admit(self, request: ProgramRequest) -> ProgramRoute:
+        """The request's route, with `request.params` filled in; or an `ErrorReply`."""
         segments = request.path.split("/")
         matches = [(r, params) for r in self._routes if (params := r.params_of(segments)) is not None]
         route, params = next((m for m in matches if m[0].method == request.method), (None, {}))
         if self._guard is not None and (route is None or route.guarded):
             self._guard(request)
         if route is None:
-            raise (Refusal(405, f"{request.method} is not taken here") if matches else Refusal(404, "no such route"))
+            raise (
+                ErrorReply(405, f"{request.method} is not taken here") if matches else ErrorReply(404, "no such route")
+            )
         request.params = params
         return route

@@ -37,7 +37,7 @@ _DEFAULTS = 'compound=true; nodesep=0.3; ranksep=0.24; node [shape=box, fixedsiz
 
 
 @dataclass
-class Route:
+class Spline:
     """A cubic Bézier spline, the tip of its arrowhead, and the centre of its labels."""
 
     arrow: Arrow
@@ -56,7 +56,7 @@ class Placed:
     x: float = 0
     y: float = 0
     children: list[Placed] = field(default_factory=list)
-    routes: list[Route] = field(default_factory=list)
+    routes: list[Spline] = field(default_factory=list)
 
 
 def text_width(text: str, size: int) -> float:
@@ -134,7 +134,7 @@ class _Graph:
                 node = self._nodes[box] = lay_out(box)
                 yield f"{box.id} [width={node.width / _POINTS_PER_INCH}, height={node.height / _POINTS_PER_INCH}];"
 
-    def placed_at(self, left: float, top: float) -> tuple[list[Placed], list[Route]]:
+    def placed_at(self, left: float, top: float) -> tuple[list[Placed], list[Spline]]:
         origin = (left, top)
         routes = [self._route(arrow, self._edges[number], origin) for number, arrow in enumerate(self._arrows)]
         return [self._place(box, origin) for box in self._boxes], routes
@@ -152,19 +152,19 @@ class _Graph:
         children = [self._place(inner, (origin[0] - x, origin[1] - y)) for inner in box.children]
         return Placed(box, right - left, top - bottom, x, y, children)
 
-    def _route(self, arrow: Arrow, edge: dict[str, Any], origin: Point) -> Route:
+    def _route(self, arrow: Arrow, edge: dict[str, Any], origin: Point) -> Spline:
         if "pos" not in edge:
             return self._straight_route(arrow, origin)
         tip, *spline = (self._point(each.removeprefix("e,"), origin) for each in edge["pos"].split())
-        return Route(arrow, spline, tip, self._point(edge["lp"], origin) if arrow.labels else None)
+        return Spline(arrow, spline, tip, self._point(edge["lp"], origin) if arrow.labels else None)
 
-    def _straight_route(self, arrow: Arrow, origin: Point) -> Route:
+    def _straight_route(self, arrow: Arrow, origin: Point) -> Spline:
         """For the rare edge among nested clusters that Graphviz finds no way for."""
         tail, head = self._place(_lowest(arrow.source), origin), self._place(_highest(arrow.target), origin)
         start, tip = (tail.x + tail.width / 2, tail.y + tail.height), (head.x + head.width / 2, head.y)
         end = (tip[0], tip[1] - _ARROWHEAD)
         middle = ((start[0] + end[0]) / 2, (start[1] + end[1]) / 2)
-        return Route(arrow, [start, start, end, end], tip, middle if arrow.labels else None)
+        return Spline(arrow, [start, start, end, end], tip, middle if arrow.labels else None)
 
 
 def _lead_in(owner: Box) -> Iterator[str]:

@@ -12,7 +12,7 @@ from .layout import (
     PADDING,
     TITLE_HEIGHT,
     Placed,
-    Route,
+    Spline,
     heading_size,
     label_size,
     lay_out,
@@ -141,7 +141,7 @@ def _set_text(element: Element, text: str) -> None:
         SubElement(element, "title").text = whole
 
 
-def _draw_arrow(group: Element, route: Route) -> None:
+def _draw_arrow(group: Element, route: Spline) -> None:
     arrow = _element(group, "g", f"arrow {route.arrow.role or ''}".strip())
     start, *rest = (f"{x:.1f} {y:.1f}" for x, y in route.spline)
     _element(arrow, "path", "shaft", d=f"M{start}C{' '.join(rest)}")
@@ -151,7 +151,7 @@ def _draw_arrow(group: Element, route: Route) -> None:
     _element(arrow, "polygon", "head", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in corners))
 
 
-def _draw_labels(group: Element, route: Route) -> None:
+def _draw_labels(group: Element, route: Spline) -> None:
     if route.label is None:
         return
     (x, y), (width, height) = route.label, label_size(route.arrow)

@@ -1,6 +1,6 @@
 """A proof that needs no search, for the commonest shape: the approval itself is the only way into the slot's state."""
 
-from jr2_trio.statechart.chart import Chart, InvokeKind, Node, NodeKind, Route, Rule, Transition
+from jr2_trio.statechart.chart import Chart, InvokeKind, Node, NodeKind, RouteKind, Rule, Transition
 from jr2_trio.statechart.parties import seat_of
 
 from .search import can_start, has_turns
@@ -22,7 +22,7 @@ def is_direct(chart: Chart, rule: Rule) -> bool:
     picks = {writing for i in invokes if i.kind is InvokeKind.TURN for writing in seat_of(chart, i).writings}
 
     def needs_gate(route: Transition) -> bool:
-        return route.route is Route.EVENT and route.event == rule.event and (route.source, route.event) not in picks
+        return route.route is RouteKind.EVENT and route.event == rule.event and (route.source, route.event) not in picks
 
     return all(needs_gate(route) for route in routes if state in route.targets)
 

@@ -13,14 +13,14 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
-from jr2_trio.statechart.chart import ANY_EVENT, Chart, Delay, Invoke, InvokeKind, Node, Route, Transition
-from jr2_trio.statechart.configuration import Configuration, Passes, Plan, initial_plan
+from jr2_trio.statechart.chart import ANY_EVENT, Chart, Delay, Invoke, InvokeKind, Node, RouteKind, Transition
+from jr2_trio.statechart.configuration import Configuration, Microstep, Passes, initial_plan
 from jr2_trio.statechart.parties import PARTIES, seat_of
 
 _MANY = 2
 
 
-class TooLarge(Exception):
+class BudgetSpent(Exception):
     """The search has used up its budget."""
 
 
@@ -33,10 +33,10 @@ class Budget:
     def spend(self, units: int) -> None:
         self.left -= units
         if self.left < 0:
-            raise TooLarge
+            raise BudgetSpent
 
 
-class Cause(Enum):
+class MoveCause(Enum):
     START = auto()
     ALWAYS = auto()
     DONE = auto()
@@ -63,8 +63,8 @@ class Spot(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    cause: Cause
-    plan: Plan | None
+    cause: MoveCause
+    plan: Microstep | None
     """None when a queued `on_done` takes no transition."""
     to: Spot
     is_guarded: bool = False
@@ -101,7 +101,7 @@ class Mover:
     def first(self, chart: Chart) -> Move:
         self._caches.setdefault(chart, set(chart.cache))
         plan = initial_plan(chart)
-        return Move(Cause.START, plan, self._after(Spot(plan.after), plan))
+        return Move(MoveCause.START, plan, self._after(Spot(plan.after), plan))
 
     def outlook(self, spot: Spot) -> Outlook:
         if spot not in self._outlooks:
@@ -118,7 +118,7 @@ class Mover:
         moves, is_stable, is_guarded = [], False, False
         for chosen, asked in self._selections(spot, spot.active.select_eventless):
             if chosen:
-                moves.append(self._move(Cause.ALWAYS, spot, chosen, asked))
+                moves.append(self._move(MoveCause.ALWAYS, spot, chosen, asked))
             # The step stops looking for eventless transitions once one has changed nothing.
             is_stable |= not chosen or moves[-1].to.active is spot.active
             is_guarded |= asked
@@ -156,7 +156,7 @@ class Mover:
                     self.budget.spend(len(parties))
                     senders = tuple(party for party in parties if _may_send(active.chart, party, name, chosen))
                     plan = self._plan(spot, chosen)
-                    yield Move(Cause.EVENT, plan, self._after(spot, plan), is_guarded or asked, None, name, senders)
+                    yield Move(MoveCause.EVENT, plan, self._after(spot, plan), is_guarded or asked, None, name, senders)
 
     def _on_completions(self, spot: Spot, is_guarded: bool) -> Iterator[Move]:
         for state in dict.fromkeys(spot.completed):
@@ -165,20 +165,20 @@ class Mover:
             routes = state.on_done if state in spot.active.states else ()
             for before in (fewer, spot) if state in fewer.completed else (fewer,):
                 for transition, asked in _firsts(routes):
-                    yield self._move(Cause.DONE, before, [transition], is_guarded or asked, state)
+                    yield self._move(MoveCause.DONE, before, [transition], is_guarded or asked, state)
                 if all(transition.guard for transition in routes):
-                    yield Move(Cause.DONE, None, before, is_guarded or bool(routes), state)
+                    yield Move(MoveCause.DONE, None, before, is_guarded or bool(routes), state)
 
     def _on_endings(self, spot: Spot, is_guarded: bool) -> Iterator[Move]:
         for state in _in_order(spot.active.states):
             for delay in state.delays:
                 for transition, asked in () if delay in spot.spent else _firsts(delay.transitions):
-                    yield self._ending(Cause.TIMER, spot, transition, is_guarded or asked, delay)
+                    yield self._ending(MoveCause.TIMER, spot, transition, is_guarded or asked, delay)
         for invoke in (*spot.running(), *spot.active.chart.spawns):
             for transition, asked in _result_routes(invoke).items():
-                yield self._ending(Cause.RESULT, spot, transition, is_guarded or asked, invoke)
+                yield self._ending(MoveCause.RESULT, spot, transition, is_guarded or asked, invoke)
 
-    def _ending(self, cause: Cause, spot: Spot, route: Transition, is_guarded: bool, what: Invoke | Delay) -> Move:
+    def _ending(self, cause: MoveCause, spot: Spot, route: Transition, is_guarded: bool, what: Invoke | Delay) -> Move:
         # Ending twice does no harm without a target, and each thing remembered would double the search.
         if route.targets and what not in spot.active.chart.spawns:
             spot = spot._replace(spent=spot.spent | {what})
@@ -186,7 +186,7 @@ class Mover:
 
     def _move(
         self,
-        cause: Cause,
+        cause: MoveCause,
         spot: Spot,
         chosen: Sequence[Transition],
         is_guarded: bool,
@@ -195,13 +195,13 @@ class Mover:
         plan = self._plan(spot, chosen)
         return Move(cause, plan, self._after(spot, plan), is_guarded, subject)
 
-    def _plan(self, spot: Spot, chosen: Sequence[Transition]) -> Plan:
+    def _plan(self, spot: Spot, chosen: Sequence[Transition]) -> Microstep:
         self.budget.spend(20 + len(spot.history) + len(chosen) * len(spot.active.states))
         plan = spot.active.plan(chosen, dict(spot.history))
         self.budget.spend(len(plan.entries) ** 2 // 8)
         return plan
 
-    def _after(self, spot: Spot, plan: Plan) -> Spot:
+    def _after(self, spot: Spot, plan: Microstep) -> Spot:
         active = self._configurations.get(plan.after.states)
         if active is None:
             self.budget.spend(4 * _width(plan.after))
@@ -245,9 +245,9 @@ def _firsts(routes: Iterable[Transition]) -> Iterator[tuple[Transition, bool]]:
 
 def _result_routes(invoke: Invoke) -> dict[Transition, bool]:
     by_result = (
-        [transition for transition in invoke.on_error if transition.route is Route.ERROR],  # a defect
+        [transition for transition in invoke.on_error if transition.route is RouteKind.ERROR],  # a defect
         invoke.on_error,  # a Failure
-        [transition for transition in invoke.on_done if transition.route is not Route.OK],  # a bad outcome
+        [transition for transition in invoke.on_done if transition.route is not RouteKind.OK],  # a bad outcome
         invoke.on_done,
     )
     routes: dict[Transition, bool] = {}

@@ -13,16 +13,21 @@ from jr2_trio.statechart.chart import (
     Invoke,
     InvokeKind,
     Node,
-    Route,
+    RouteKind,
     Rule,
 )
 
-from .moves import Cause, Move
+from .moves import Move, MoveCause
 from .search import Breach, Deed, Happening
 
 _MOST_LINES = 40
 _MOST_STATES = 4
-_RESULTS = {Route.OK: "succeeds", Route.OUTCOME: "ends", Route.FAILURE: "fails", Route.ERROR: "ends in error"}
+_RESULTS = {
+    RouteKind.OK: "succeeds",
+    RouteKind.OUTCOME: "ends",
+    RouteKind.FAILURE: "fails",
+    RouteKind.ERROR: "ends in error",
+}
 _DEEDS = {
     Deed.SPAWNED: "an action spawns {child}",
     Deed.BEGINS: "{child} is given a Chart",
@@ -90,9 +95,9 @@ def _happening(holder: Chart, rule: Rule, happening: Happening) -> str:
 
 def _cause(move: Move, by: Invoke | None) -> str:
     subject = move.subject
-    if move.cause is Cause.START:
+    if move.cause is MoveCause.START:
         return "it begins"
-    if move.cause is Cause.EVENT:
+    if move.cause is MoveCause.EVENT:
         return _event(move, by)
     if isinstance(subject, Node):
         return f"{_names([subject])} is done"

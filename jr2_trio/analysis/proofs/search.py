@@ -21,13 +21,13 @@ from functools import cache
 from typing import NamedTuple
 
 from jr2_trio.authoring.wrappers.open_body import OpenBody
-from jr2_trio.statechart.chart import Chart, Invoke, InvokeKind, Route, Rule
+from jr2_trio.statechart.chart import Chart, Invoke, InvokeKind, RouteKind, Rule
 from jr2_trio.statechart.step import MOST_DEPTH
 
-from .moves import Cause, Move, Mover, Spot
+from .moves import Move, MoveCause, Mover, Spot
 
 
-class Phase(Enum):
+class ChildPhase(Enum):
     """Where a followed child is, when it has no spot."""
 
     STARTING = auto()
@@ -50,9 +50,9 @@ class Deed(Enum):
     SIBLING_STARTS_SLOT = auto()
 
 
-class Live(NamedTuple):
+class LiveMachine(NamedTuple):
     spot: Spot
-    children: tuple[tuple[Invoke, Live | Phase], ...] = ()
+    children: tuple[tuple[Invoke, LiveMachine | ChildPhase], ...] = ()
     spawned_turn: Invoke | None = None
     """The declaration of spawned children that have begun to take Turns."""
 
@@ -69,7 +69,7 @@ class Happening:
 
 
 class Position(NamedTuple):
-    tree: Live | Phase
+    tree: LiveMachine | ChildPhase
     is_approved: bool
 
 
@@ -81,7 +81,7 @@ class Breach:
     """The first Turn since the last approval, or the child that has it."""
 
 
-_Options = Iterator[tuple[Happening, "Live | Phase"]]
+_Options = Iterator[tuple[Happening, "LiveMachine | ChildPhase"]]
 
 
 def has_turns(invoke: Invoke) -> bool:
@@ -99,7 +99,9 @@ def can_start(chart: Chart, rule: Rule) -> bool:
 class Search:
     def __init__(self, chart: Chart, rule: Rule, mover: Mover) -> None:
         self._chart, self._rule, self._mover = chart, rule, mover
-        self._came_from: dict[Position, tuple[Position, Happening] | None] = {Position(Phase.STARTING, False): None}
+        self._came_from: dict[Position, tuple[Position, Happening] | None] = {
+            Position(ChildPhase.STARTING, False): None
+        }
         self.slot_starts = False
         self._has_turns = cache(has_turns)
         self._can_start = cache(lambda invoke: invoke.machine is not None and can_start(invoke.machine, rule))
@@ -133,7 +135,7 @@ class Search:
                     waiting.append(following)
         return None
 
-    def _breach(self, position: Position, last: Happening, tree: Live | Phase, start: Invoke) -> Breach:
+    def _breach(self, position: Position, last: Happening, tree: LiveMachine | ChildPhase, start: Invoke) -> Breach:
         path, turns = [last], self._other_turns(tree, start)
         is_since_approval = not last.approves
         while (step := self._came_from[position]) is not None:
@@ -146,13 +148,13 @@ class Search:
 
     # What may happen next
 
-    def _options(self, chart: Chart, tree: Live | Phase, depth: int) -> _Options:
-        if tree is Phase.STARTING:
+    def _options(self, chart: Chart, tree: LiveMachine | ChildPhase, depth: int) -> _Options:
+        if tree is ChildPhase.STARTING:
             first = self._mover.first(chart)
-            yield self._happening(chart, first), self._moved(Live(first.to), first, depth)
-        elif isinstance(tree, Live):
+            yield self._happening(chart, first), self._moved(LiveMachine(first.to), first, depth)
+        elif isinstance(tree, LiveMachine):
             for happening, move in self._happenings(tree.spot):
-                if move.cause is not Cause.RESULT or self._may_end(tree, move):
+                if move.cause is not MoveCause.RESULT or self._may_end(tree, move):
                     yield happening, self._moved(tree, move, depth)
             if self._mover.outlook(tree.spot).may_rest:
                 yield from self._options_of_children(chart, tree, depth)
@@ -171,9 +173,9 @@ class Search:
         own = (invoke for invoke in move.started() if invoke.kind is not InvokeKind.MACHINE)
         return Happening(chart, move, sender, approves, tuple(i for i in own if rule.covers(i) or rule.is_tool_of(i)))
 
-    def _moved(self, tree: Live, move: Move, depth: int) -> Live | Phase:
+    def _moved(self, tree: LiveMachine, move: Move, depth: int) -> LiveMachine | ChildPhase:
         if move.finishes:
-            return Phase.DONE
+            return ChildPhase.DONE
         exits, spawns = move.plan.exits if move.plan else (), move.to.active.chart.spawns
         children = [
             (invoke, child)
@@ -181,11 +183,11 @@ class Search:
             if invoke in spawns or (invoke.state not in exits and invoke is not move.subject)
         ]
         if depth < MOST_DEPTH:
-            children += [(invoke, Phase.STARTING) for invoke in move.started() if self._is_followed(invoke)]
+            children += [(invoke, ChildPhase.STARTING) for invoke in move.started() if self._is_followed(invoke)]
         self._mover.budget.spend(len(children))
-        return Live(move.to, tuple(sorted(children, key=_by_state)), tree.spawned_turn)
+        return LiveMachine(move.to, tuple(sorted(children, key=_by_state)), tree.spawned_turn)
 
-    def _may_end(self, tree: Live, move: Move) -> bool:
+    def _may_end(self, tree: LiveMachine, move: Move) -> bool:
         """Whether the invocation is far enough along for this route of its result."""
         invoke = move.subject
         assert isinstance(invoke, Invoke)
@@ -193,18 +195,20 @@ class Search:
         if invoke in move.to.active.chart.spawns or isinstance(invoke.slot, OpenBody) or not self._is_followed(invoke):
             return True
         child, route = dict(tree.children).get(invoke), move.plan.transitions[0].route
-        return route is Route.ERROR or (self._may_fail(child) if route is Route.FAILURE else child is Phase.DONE)
+        return route is RouteKind.ERROR or (
+            self._may_fail(child) if route is RouteKind.FAILURE else child is ChildPhase.DONE
+        )
 
-    def _may_fail(self, tree: Live | Phase | None) -> bool:
-        if not isinstance(tree, Live):
-            return tree not in (None, Phase.STARTING, Phase.DONE)
+    def _may_fail(self, tree: LiveMachine | ChildPhase | None) -> bool:
+        if not isinstance(tree, LiveMachine):
+            return tree not in (None, ChildPhase.STARTING, ChildPhase.DONE)
         chart = tree.spot.active.chart
         unfollowed = [*chart.spawns, *(invoke for invoke in tree.spot.running() if not self._is_followed(invoke))]
         return any(invoke.kind in (InvokeKind.FAIL, InvokeKind.MACHINE) for invoke in unfollowed) or any(
             self._may_fail(child) for _, child in tree.children
         )
 
-    def _options_of_children(self, chart: Chart, tree: Live, depth: int) -> _Options:
+    def _options_of_children(self, chart: Chart, tree: LiveMachine, depth: int) -> _Options:
         for at, (invoke, child) in enumerate(tree.children):
             if isinstance(invoke.slot, OpenBody):
                 options = self._options_of_body(chart, invoke, child)
@@ -218,29 +222,29 @@ class Search:
                     tree._replace(children=(*tree.children[:at], (invoke, moved), *tree.children[at + 1 :])),
                 )
 
-    def _options_of_body(self, chart: Chart, body: Invoke, phase: Live | Phase) -> _Options:
-        if phase is Phase.STARTING:
-            yield Happening(chart, Deed.BEGINS, body, starts=(body,) * self._rule.covers(body)), Phase.IDLE
+    def _options_of_body(self, chart: Chart, body: Invoke, phase: LiveMachine | ChildPhase) -> _Options:
+        if phase is ChildPhase.STARTING:
+            yield Happening(chart, Deed.BEGINS, body, starts=(body,) * self._rule.covers(body)), ChildPhase.IDLE
             return
         if self._has_turns(body):
-            yield Happening(chart, Deed.TAKES_TURN, body), Phase.IN_TURN
-        if phase is Phase.IN_TURN:
-            yield Happening(chart, Deed.ENDS_TURN, body), Phase.IDLE
+            yield Happening(chart, Deed.TAKES_TURN, body), ChildPhase.IN_TURN
+        if phase is ChildPhase.IN_TURN:
+            yield Happening(chart, Deed.ENDS_TURN, body), ChildPhase.IDLE
         if self._can_start(body):
             is_bound = self._rule in body.slot.rules
             if is_bound:
-                yield Happening(chart, Deed.IS_APPROVED, body, approves=True), Phase.APPROVED
-            if phase is Phase.APPROVED or not is_bound:
-                yield Happening(chart, Deed.STARTS_SLOT, body, starts=(body,)), Phase.IDLE
+                yield Happening(chart, Deed.IS_APPROVED, body, approves=True), ChildPhase.APPROVED
+            if phase is ChildPhase.APPROVED or not is_bound:
+                yield Happening(chart, Deed.STARTS_SLOT, body, starts=(body,)), ChildPhase.IDLE
 
-    def _options_of_spawns(self, chart: Chart, tree: Live, depth: int) -> _Options:
+    def _options_of_spawns(self, chart: Chart, tree: LiveMachine, depth: int) -> _Options:
         for invoke in chart.spawns if depth < MOST_DEPTH else ():
             if tree.spawned_turn is None and self._has_turns(invoke):
                 yield Happening(chart, Deed.TAKES_TURN, invoke), tree._replace(spawned_turn=invoke)
             if not self._can_start(invoke):
                 continue
             if invoke not in dict(tree.children):
-                children = tuple(sorted((*tree.children, (invoke, Phase.STARTING)), key=_by_state))
+                children = tuple(sorted((*tree.children, (invoke, ChildPhase.STARTING)), key=_by_state))
                 yield Happening(chart, Deed.SPAWNED, invoke), tree._replace(children=children)
             yield Happening(chart, Deed.SIBLING_STARTS_SLOT, invoke), tree
 
@@ -256,26 +260,26 @@ class Search:
     def _unfollowed_turns(self, spot: Spot) -> list[Invoke]:
         return [invoke for invoke in spot.running() if not self._is_followed(invoke) and self._has_turns(invoke)]
 
-    def _turns(self, tree: Live | Phase) -> list[Invoke]:
+    def _turns(self, tree: LiveMachine | ChildPhase) -> list[Invoke]:
         """Each live Turn, or the child that stands for some."""
-        if not isinstance(tree, Live):
+        if not isinstance(tree, LiveMachine):
             return []
         turns = [*self._own_turns(tree.spot), *filter(None, [tree.spawned_turn])]
         for invoke, child in tree.children:
-            turns += [invoke] if child is Phase.IN_TURN else self._turns(child)
+            turns += [invoke] if child is ChildPhase.IN_TURN else self._turns(child)
         return turns
 
-    def _other_turns(self, tree: Live | Phase, start: Invoke) -> list[Invoke]:
+    def _other_turns(self, tree: LiveMachine | ChildPhase, start: Invoke) -> list[Invoke]:
         turns = self._turns(tree)
         if start.kind is InvokeKind.TURN and start in turns:
             turns.remove(start)
         return turns
 
-    def _may_rest(self, tree: Live | Phase) -> bool:
-        return not isinstance(tree, Live) or (
+    def _may_rest(self, tree: LiveMachine | ChildPhase) -> bool:
+        return not isinstance(tree, LiveMachine) or (
             self._mover.outlook(tree.spot).may_rest and all(self._may_rest(child) for _, child in tree.children)
         )
 
 
-def _by_state(child: tuple[Invoke, Live | Phase]) -> tuple[int, str]:
+def _by_state(child: tuple[Invoke, LiveMachine | ChildPhase]) -> tuple[int, str]:
     return child[0].state.order, child[0].id

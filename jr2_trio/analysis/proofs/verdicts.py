@@ -6,7 +6,7 @@ from typing import Literal
 from jr2_trio.statechart.chart import Chart, Rule
 
 from .direct import is_direct
-from .moves import TooLarge, open_mover
+from .moves import BudgetSpent, open_mover
 from .paths import told
 from .search import Search, can_start
 
@@ -43,7 +43,7 @@ def judge(chart: Chart, rule: Rule, work: int) -> Verdict:
         search = Search(chart, rule, mover)
         try:
             breach = search.run()
-        except TooLarge:
+        except BudgetSpent:
             return Verdict(rule, "proved") if has_proof else Verdict(rule, "too large", search.positions)
     if breach is not None:
         return Verdict(rule, "broken", search.positions, tuple(told(chart, rule, breach)))

@@ -13,7 +13,7 @@ from jr2_trio.analysis.findings import Finding, warn
 from jr2_trio.analysis.reachable import can_finish, reachable
 from jr2_trio.statechart.chart import AGENT_FAULT, WORKSPACE_LOST, Chart, Invoke, InvokeKind, Node, NodeKind, Transition
 
-from .moves import Cause, Move, Outlook, Spot, TooLarge, open_mover
+from .moves import BudgetSpent, Move, MoveCause, Outlook, Spot, open_mover
 from .search import has_turns
 
 WARNING_WORK = 40_000
@@ -39,7 +39,7 @@ def _explore(chart: Chart) -> tuple[_Graph, set[Node] | None]:
     """The spots within the budget; and, if those are all, the states that are ever active."""
     graph: _Graph = {}
     if len(chart.nodes) <= MOST_STATES:
-        with open_mover(WARNING_WORK) as mover, suppress(TooLarge):
+        with open_mover(WARNING_WORK) as mover, suppress(BudgetSpent):
             moves = deque([mover.first(chart)])
             entered: set[Node] = set()
             while moves:
@@ -138,7 +138,7 @@ def _is_free(move: Move, has_say: Callable[[Invoke], bool]) -> bool:
     """Whether it needs no say of a guard, a person or an action."""
     if move.is_guarded:
         return False
-    if move.cause is Cause.EVENT:
+    if move.cause is MoveCause.EVENT:
         return move.event == AGENT_FAULT or any(party.kind is InvokeKind.TURN for party in move.senders)
     if isinstance(move.subject, Invoke) and move.subject.kind is InvokeKind.MACHINE:
         return move.subject not in move.to.active.chart.spawns and not has_say(move.subject)

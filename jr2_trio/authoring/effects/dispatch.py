@@ -17,7 +17,7 @@ from .slot import Effect, fitted, input_fields, outcome_classes
 _WORKFLOW = re.compile(r"[a-z0-9][a-z0-9-]*(/[a-z0-9][a-z0-9-]*)?")
 
 
-class Target(TypedDict):
+class DispatchTarget(TypedDict):
     """Another Orchestrator: its origin, and the secret that holds its Instance token."""
 
     url: str
@@ -44,7 +44,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         input: type[BaseModel] | None = None,
         wait: Literal[True],
         timeout: Duration | None = None,
-        target: Target | Open | None = None,
+        target: DispatchTarget | Open | None = None,
     ) -> None: ...
 
     @overload
@@ -56,7 +56,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         input: type[BaseModel] | None = None,
         wait: Literal[False] = False,
         timeout: Duration | None = None,
-        target: Target | Open | None = None,
+        target: DispatchTarget | Open | None = None,
     ) -> None: ...
 
     def __init__(
@@ -67,7 +67,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         input: type[BaseModel] | None = None,
         wait: bool = False,
         timeout: Duration | None = None,
-        target: Target | Open | None = None,
+        target: DispatchTarget | Open | None = None,
     ) -> None:
         super().__init__(name)
         self.workflow = workflow
@@ -92,7 +92,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         if self.target is not None and self.target is not OPEN:
             self._check_target(self.target)
 
-    def _check_target(self, target: Target) -> None:
+    def _check_target(self, target: DispatchTarget) -> None:
         if not isinstance(target, dict) or target.keys() != {"url", "token"}:
             raise self.refusal('target is {"url": "https://host", "token": secret("NAME")}.')
         token = target["token"]

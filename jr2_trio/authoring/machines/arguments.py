@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import Slot
-from jr2_trio.statechart.chart import Route
+from jr2_trio.statechart.chart import RouteKind
 
 from .drafts import PAYLOADS
 from .events import Event
@@ -26,7 +26,7 @@ def synchronous(function: F, role: str) -> F:
     return function
 
 
-def handler(function: F, role: str, route: Route = Route.ALWAYS) -> F:
+def handler(function: F, role: str, route: RouteKind = RouteKind.ALWAYS) -> F:
     """Refuses now what would otherwise be a TypeError on the day that the route is first taken."""
     synchronous(function, role)
     parameters = ("context", *PAYLOADS.get(route, ()))

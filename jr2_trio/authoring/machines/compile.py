@@ -17,7 +17,7 @@ from jr2_trio.statechart.chart import (
     InvokeKind,
     Node,
     NodeKind,
-    Route,
+    RouteKind,
     Transition,
 )
 from jr2_trio.wire.errors import LoadError
@@ -125,13 +125,13 @@ class _Compiler:
         delays: dict[object, Delay] = {}
         for route in draft.routes:
             transition = self.transition(node, route)
-            if route.route is Route.EVENT:
+            if route.route is RouteKind.EVENT:
                 transition.event = self.learn(route.event, route.origin)
                 node.on[transition.event] = (*node.on.get(transition.event, ()), transition)
-            elif route.route is Route.AFTER:
+            elif route.route is RouteKind.AFTER:
                 delay = delays.setdefault(route.delay, Delay(str(len(delays)), _delay(route.delay)))
                 delay.transitions += (transition,)
-            elif route.route is Route.ALWAYS:
+            elif route.route is RouteKind.ALWAYS:
                 node.always += (transition,)
             else:
                 node.on_done += (transition,)
@@ -201,8 +201,8 @@ class _Compiler:
         elif isinstance(slot, Machine) and (model := slot.output_model) is not None:
             invoke.decode = lambda output: parsed(model, output)
         for route in draft.routes:
-            value = slot.ok_value if has_outcomes and route.route is Route.OK else None
-            if route.route in (Route.OK, Route.OUTCOME):
+            value = slot.ok_value if has_outcomes and route.route is RouteKind.OK else None
+            if route.route in (RouteKind.OK, RouteKind.OUTCOME):
                 invoke.on_done += (self.transition(state, route, value),)
             else:
                 invoke.on_error += (self.transition(state, route),)

@@ -7,23 +7,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jr2_trio.authoring.origins import caller, refusal
-from jr2_trio.statechart.chart import InvokeKind, NodeKind, Route
+from jr2_trio.statechart.chart import InvokeKind, NodeKind, RouteKind
 
 from .events import Event
 
 PAYLOADS = {
-    Route.EVENT: ("event",),
-    Route.OK: ("value",),
-    Route.OUTCOME: ("outcome",),
-    Route.FAILURE: ("failure",),
-    Route.ERROR: ("error",),
+    RouteKind.EVENT: ("event",),
+    RouteKind.OK: ("value",),
+    RouteKind.OUTCOME: ("outcome",),
+    RouteKind.FAILURE: ("failure",),
+    RouteKind.ERROR: ("error",),
 }
 """What guards and actions receive after the context, on the routes where they receive more."""
 
 
 @dataclass(eq=False)
 class RouteDraft:
-    route: Route
+    route: RouteKind
     targets: tuple[StateDraft, ...]
     when: Callable[..., object] | None
     actions: list[Callable[..., object]]

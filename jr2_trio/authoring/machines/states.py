@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import EffectSlot, Slot
-from jr2_trio.statechart.chart import InvokeKind, NodeKind, Route
+from jr2_trio.statechart.chart import InvokeKind, NodeKind, RouteKind
 from jr2_trio.statechart.signals import Failure, Fault
 
 from .arguments import actor_id, event_class, handler
@@ -80,7 +80,7 @@ class Invocation(Generic[C, OkT, OutcomeT]):
         description: str | None = None,
     ) -> DecoratorOn[C, OkT]:
         """On success, with a function's return value, a child's output, or else the successful outcome."""
-        return self._route(_route(Route.OK, to, when, do, reenter, description))
+        return self._route(_route(RouteKind.OK, to, when, do, reenter, description))
 
     def on_outcome(
         self,
@@ -92,7 +92,7 @@ class Invocation(Generic[C, OkT, OutcomeT]):
         description: str | None = None,
     ) -> DecoratorOn[C, OutcomeT]:
         """On any outcome of an Effect, success included."""
-        return self._route(_route(Route.OUTCOME, to, when, do, reenter, description))
+        return self._route(_route(RouteKind.OUTCOME, to, when, do, reenter, description))
 
     def on_failure(
         self,
@@ -104,7 +104,7 @@ class Invocation(Generic[C, OkT, OutcomeT]):
         description: str | None = None,
     ) -> DecoratorOn[C, Failure]:
         """On a child's Failure."""
-        return self._route(_route(Route.FAILURE, to, when, do, reenter, description))
+        return self._route(_route(RouteKind.FAILURE, to, when, do, reenter, description))
 
     def on_error(
         self,
@@ -116,7 +116,7 @@ class Invocation(Generic[C, OkT, OutcomeT]):
         description: str | None = None,
     ) -> DecoratorOn[C, Failure | Fault]:
         """On a Failure or a defect."""
-        return self._route(_route(Route.ERROR, to, when, do, reenter, description))
+        return self._route(_route(RouteKind.ERROR, to, when, do, reenter, description))
 
     def _route(self, route: RouteDraft) -> DecoratorOn[C, Any]:
         self._state.check_unfrozen()
@@ -237,7 +237,7 @@ class State(Generic[C]):
         description: str | None = None,
     ) -> DecoratorOn[C, E]:
         """On an event of this class. `Event` itself matches any."""
-        route = _route(Route.EVENT, to, when, do, reenter, description)
+        route = _route(RouteKind.EVENT, to, when, do, reenter, description)
         route.event = event_class(event, "on")
         return DecoratorOn(self._draft, self._add_route(route))
 
@@ -252,7 +252,7 @@ class State(Generic[C]):
         description: str | None = None,
     ) -> Decorator[C]:
         """Once this state has been active for `delay`, restarts included."""
-        route = _route(Route.AFTER, to, when, do, reenter, description)
+        route = _route(RouteKind.AFTER, to, when, do, reenter, description)
         try:
             route.delay = handler(delay, "a delay") if callable(delay) else seconds(delay)
         except ValueError as error:
@@ -269,7 +269,7 @@ class State(Generic[C]):
         description: str | None = None,
     ) -> Decorator[C]:
         """As soon as the guard holds, with no event."""
-        return Decorator(self._draft, self._add_route(_route(Route.ALWAYS, to, when, do, reenter, description)))
+        return Decorator(self._draft, self._add_route(_route(RouteKind.ALWAYS, to, when, do, reenter, description)))
 
     def on_done(
         self,
@@ -281,7 +281,7 @@ class State(Generic[C]):
         description: str | None = None,
     ) -> Decorator[C]:
         """When a child of this state reaches a final state, or all its regions do."""
-        return Decorator(self._draft, self._add_route(_route(Route.DONE, to, when, do, reenter, description)))
+        return Decorator(self._draft, self._add_route(_route(RouteKind.DONE, to, when, do, reenter, description)))
 
     def on_entry(self, action: Callable[[C], R]) -> Callable[[C], R]:
         """Run the action whenever this state is entered."""
@@ -368,7 +368,7 @@ class State(Generic[C]):
 
 
 def _route(
-    route: Route, to: Targets[Any], when: Any, do: Any, reenter: bool | None, description: str | None
+    route: RouteKind, to: Targets[Any], when: Any, do: Any, reenter: bool | None, description: str | None
 ) -> RouteDraft:
     actions = [handler(action, "an action", route) for action in (do if isinstance(do, list | tuple) else [do])]
     guard = None if when is None else handler(when, "a guard", route)

@@ -4,7 +4,7 @@ import re
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.kube.kinds import Object
-from jr2_trio.cluster.resources import Sandbox
+from jr2_trio.cluster.resources import SandboxResource
 from jr2_trio.sandbox.port import Attached, SandboxError, SandboxInfo, SandboxSpec
 
 SPEC = "jr2.dev/workspace-spec"
@@ -24,18 +24,18 @@ def _label(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", ".", text)[:63].strip("._-")
 
 
-def spec_of(sandbox: Sandbox) -> SandboxSpec:
+def spec_of(sandbox: SandboxResource) -> SandboxSpec:
     if SPEC not in sandbox.metadata.annotations:
         raise SandboxError(f"the Sandbox {sandbox.metadata.name} was not made by an Orchestrator")
     return SandboxSpec.model_validate_json(sandbox.metadata.annotations[SPEC])
 
 
-def attached_of(sandbox: Sandbox) -> Attached | None:
+def attached_of(sandbox: SandboxResource) -> Attached | None:
     text = sandbox.metadata.annotations.get(ATTACHED)
     return Attached.model_validate_json(text) if text else None
 
 
-def info_of(sandbox: Sandbox) -> SandboxInfo:
+def info_of(sandbox: SandboxResource) -> SandboxInfo:
     about = sandbox.metadata
     spec = spec_of(sandbox) if SPEC in about.annotations else None
     return SandboxInfo(

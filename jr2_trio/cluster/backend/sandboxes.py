@@ -32,7 +32,7 @@ from jr2_trio.cluster.kube.kinds import CONFIG_MAP, SANDBOX, SECRET, Object
 from jr2_trio.cluster.kube.secrets import secret
 from jr2_trio.cluster.kube.views import stamp, this_second
 from jr2_trio.cluster.programs import PROXY
-from jr2_trio.cluster.resources import Phase, Sandbox
+from jr2_trio.cluster.resources import Phase, SandboxResource
 from jr2_trio.sandbox import attaching, tokens
 from jr2_trio.sandbox.port import (
     Attached,
@@ -103,7 +103,7 @@ class ClusterSandboxes:
             for binding in spec.repos:
                 await repos.note_attach(kube, namespace, binding, blueprint.config)
             found = await kube.ensure(SANDBOX, namespace, SANDBOX.new(spec.name, metadata=metadata, spec=body))
-        sandbox = Sandbox.model_validate(found)
+        sandbox = SandboxResource.model_validate(found)
         self._watch.expect(sandbox)
         owned = {"ownerReferences": sandbox.as_owner(SANDBOX)}
         values = composition.settings(namespace, self._key)
@@ -258,12 +258,12 @@ class ClusterSandboxes:
 
     async def list(self) -> Sequence[SandboxInfo]:
         found = await patiently(lambda: self._kube.items(SANDBOX, self._namespace))
-        return [record.info_of(Sandbox.model_validate(each)) for each in found]
+        return [record.info_of(SandboxResource.model_validate(each)) for each in found]
 
-    async def _alive(self, name: str) -> Sandbox:
+    async def _alive(self, name: str) -> SandboxResource:
         return verdicts.alive(name, await self._watch.latest(name))
 
-    async def _find(self, name: str) -> Sandbox:
+    async def _find(self, name: str) -> SandboxResource:
         sandbox = await self._watch.latest(name)
         if sandbox is None or verdicts.loss_of(sandbox):
             raise NotFound(f"there is no Sandbox {name}")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jr2_trio.cluster.resources import Phase, Program, Sandbox, SandboxStatus
+from jr2_trio.cluster.resources import Phase, ProgramStatus, SandboxResource, SandboxStatus
 from jr2_trio.sandbox.port import Loss, SandboxError, SandboxGone, Wait
 from jr2_trio.wire.repos import FetchAnswer, Fetched, Stale
 
@@ -10,7 +10,7 @@ _HARNESS_RESTARTS = 2
 _USER_FIX = "Give the image a numeric USER that is not root, such as `USER 1000`."
 
 
-def loss_of(sandbox: Sandbox | None) -> Loss | None:
+def loss_of(sandbox: SandboxResource | None) -> Loss | None:
     if sandbox is None or sandbox.metadata.deletion_timestamp:
         return Loss("Deleted", "its Sandbox was deleted")
     if sandbox.status.phase is Phase.LOST:
@@ -19,7 +19,7 @@ def loss_of(sandbox: Sandbox | None) -> Loss | None:
     return None
 
 
-def alive(name: str, sandbox: Sandbox | None) -> Sandbox:
+def alive(name: str, sandbox: SandboxResource | None) -> SandboxResource:
     if loss := loss_of(sandbox):
         raise SandboxGone(f"the Sandbox {name} was lost ({loss.reason}): {loss.message}")
     assert sandbox is not None
@@ -74,6 +74,6 @@ def stale(status: SandboxStatus, key: str, why: str) -> Stale:
     return Stale(stale=why, as_of=next((repo.fetched for repo in status.repos if repo.key == key), None))
 
 
-def _last_words(program: Program) -> str:
+def _last_words(program: ProgramStatus) -> str:
     last = program.last_terminated
     return f" ({last.reason}, exit {last.exit_code}): {last.message.strip()}" if last else ""

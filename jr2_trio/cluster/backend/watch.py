@@ -15,7 +15,7 @@ from jr2_trio.cluster.errors import ApiError, ClusterUnreachable
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import SANDBOX
 from jr2_trio.cluster.kube.mirror import Mirror
-from jr2_trio.cluster.resources import Sandbox
+from jr2_trio.cluster.resources import SandboxResource
 
 log = logging.getLogger("jr2.cluster")
 
@@ -43,30 +43,30 @@ class SandboxWatch:
     def __init__(self, kube: Kube, namespace: str) -> None:
         self._kube = kube
         self._namespace = namespace
-        self._mirror = Mirror(kube, SANDBOX, Sandbox, self._on_change, namespace=namespace)
+        self._mirror = Mirror(kube, SANDBOX, SandboxResource, self._on_change, namespace=namespace)
         self._changed: dict[str, trio.Event] = {}
         self._expected: dict[str, str] = {}
         self.run = self._mirror.run
 
-    def expect(self, sandbox: Sandbox) -> None:
+    def expect(self, sandbox: SandboxResource) -> None:
         """This one now has the name, though the watch may still show an earlier one."""
         self._expected[sandbox.metadata.name] = sandbox.metadata.uid
 
     def forget(self, name: str) -> None:
         self._expected.pop(name, None)
 
-    def known(self, name: str) -> Sandbox | None:
+    def known(self, name: str) -> SandboxResource | None:
         sandbox = self._mirror.items.get((self._namespace, name))
         return sandbox if sandbox and self._expected.get(name) in (None, sandbox.metadata.uid) else None
 
-    async def latest(self, name: str) -> Sandbox | None:
+    async def latest(self, name: str) -> SandboxResource | None:
         """None if it is gone."""
         if sandbox := self.known(name):
             return sandbox
         found = await patiently(lambda: self._kube.get(SANDBOX, self._namespace, name))
-        return Sandbox.model_validate(found) if found else None
+        return SandboxResource.model_validate(found) if found else None
 
-    async def wait_changed(self, seen: Sandbox) -> None:
+    async def wait_changed(self, seen: SandboxResource) -> None:
         """Return once `seen` may be out of date."""
         name = seen.metadata.name
         known = self.known(name)
@@ -75,7 +75,7 @@ class SandboxWatch:
         else:
             await self._changed.setdefault(name, trio.Event()).wait()
 
-    def _on_change(self, before: Sandbox | None, after: Sandbox | None) -> None:
+    def _on_change(self, before: SandboxResource | None, after: SandboxResource | None) -> None:
         sandbox = after or before
         if sandbox and sandbox.metadata.name in self._changed:
             self._changed.pop(sandbox.metadata.name).set()

@@ -11,7 +11,7 @@ import trio
 
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names
-from jr2_trio.cluster.cache.plan import Job, next_job, retry_pause
+from jr2_trio.cluster.cache.plan import CacheJob, next_job, retry_pause
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import POD, REPO, SECRET, Object
@@ -99,7 +99,7 @@ class CacheAgent:
         cache = self._caches.setdefault(key, _Cache(repo.status.on(self._node) or NodeCache(node=self._node), now))
         cache.report = cache.report.model_copy(update={"present": git_cache.is_present(self._folder / key)})
         step = next_job(cache.report, generation=repo.metadata.generation, asked=asked, due=cache.due, now=now)
-        if isinstance(step, Job):
+        if isinstance(step, CacheJob):
             await self._attempt(step, repo, cache)
             await self._publish(repo, cache.report)
             if cache.report.present:
@@ -117,7 +117,7 @@ class CacheAgent:
         )
         return max(filter(None, asks), default=None)
 
-    async def _attempt(self, job: Job, repo: Repo, cache: _Cache) -> None:
+    async def _attempt(self, job: CacheJob, repo: Repo, cache: _Cache) -> None:
         folder, remote = self._folder / repo.metadata.name, await self._remote(repo)
         began, error = this_second(), None
         try:
@@ -128,7 +128,7 @@ class CacheAgent:
                     await git_cache.clone(folder, remote)
                 case "Fetch":
                     await git_cache.fetch(folder, remote, job.fetch_limit)
-        except (git_cache.GitFailed, OSError, ValueError) as failure:
+        except (git_cache.CacheGitFailed, OSError, ValueError) as failure:
             error = str(failure)
         log.info("%s of %s: %s", job.kind, repo.spec.url, error or "done")
         fetched = error is None and job.kind != "Probe"
@@ -169,7 +169,7 @@ class CacheAgent:
     async def _repack(self, key: str) -> None:
         try:
             await git_cache.repack_if_due(self._folder / key)
-        except git_cache.GitFailed as failure:
+        except git_cache.CacheGitFailed as failure:
             log.warning("cannot repack %s: %s", key, failure)
 
 

@@ -16,30 +16,30 @@ _FIRST_RETRY, _LONGEST_RETRY = 5, 5 * 60
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class CacheJob:
     kind: Literal["Probe", "Clone", "Fetch"]
     fetch_limit: float = _ROUTINE_FETCH_LIMIT
 
 
 def next_job(
     cache: NodeCache, *, generation: int, asked: datetime | None, due: datetime, now: datetime
-) -> Job | datetime | None:
+) -> CacheJob | datetime | None:
     """A job to do now, the time to look again, or None. `asked` is None if no pod here mounts the Repo."""
     unanswered = asked if asked and (cache.last_attempt is None or cache.last_attempt < asked) else None
     is_asked = unanswered is not None and unanswered <= now
     is_due = cache.observed_generation != generation or due <= now
     if cache.present:
         if is_asked:
-            return Job("Fetch", git_cache.FETCH_LIMIT)
+            return CacheJob("Fetch", git_cache.FETCH_LIMIT)
         if is_due:
-            return Job("Fetch")
+            return CacheJob("Fetch")
     elif asked:
         if is_asked or is_due or not (cache.attempted == "Clone" and cache.last_error):
-            return Job("Clone")
+            return CacheJob("Clone")
     elif cache.observed_generation == generation and not cache.last_error:
         return None
     elif is_due:
-        return Job("Probe")
+        return CacheJob("Probe")
     return min(due, unanswered or due)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from jr2_trio.cluster.converge.nodes import Node
+from jr2_trio.cluster.converge.nodes import ClusterNode
 from jr2_trio.cluster.errors import ApiError
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import EVENT, NODE
@@ -21,7 +21,7 @@ async def diagnose(kube: Kube, namespace: str, name: str, pods: Sequence[Pod]) -
             lines += [f"  {line}" for line in await _container(kube, pod, container)]
     lines += await _events(kube, namespace, name)
     images = sorted({image for pod in pods for image in pod.images})
-    platforms = sorted({Node(body).platform for body in await kube.items(NODE)})
+    platforms = sorted({ClusterNode(body).platform for body in await kube.items(NODE)})
     lines += [f"hint: {hint}" for hint in hints("\n".join(lines), images, platforms)]
     return "\n".join(f"  {line}" for line in lines)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from jr2_trio.wire.errors import Jr2Error
 
 
-class Declined(Jr2Error):
+class NotConfirmed(Jr2Error):
     def __init__(self) -> None:
         super().__init__("Stopped, since that was not confirmed. Pass --yes where nobody can answer.")
 
@@ -20,7 +20,7 @@ class Dialogue:
 
     def confirm(self, question: str) -> None:
         if not self.yes and self.ask(f"{question} [y/N]").lower() not in ("y", "yes"):
-            raise Declined
+            raise NotConfirmed
 
     def choose(self, question: str, choices: Sequence[str]) -> int:
         if self.yes:
@@ -28,7 +28,7 @@ class Dialogue:
         numbers = [str(number) for number in range(1, len(choices) + 1)]
         self.say("\n".join([question, *map("  {}. {}".format, numbers, choices)]))
         if (answer := self.ask(f"[1-{len(choices)}, or anything else to stop]")) not in numbers:
-            raise Declined
+            raise NotConfirmed
         return numbers.index(answer)
 
     def pause(self, until: str) -> None:

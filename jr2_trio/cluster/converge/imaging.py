@@ -4,14 +4,14 @@ import tempfile
 from pathlib import Path
 
 from jr2_trio.cluster.converge.needs import Needs
-from jr2_trio.cluster.images.delivery import Delivery
+from jr2_trio.cluster.images.delivery import ImageDelivery
 from jr2_trio.cluster.images.map import ImageMap, runs_as_root
 from jr2_trio.cluster.images.pins import instance_requirements
 from jr2_trio.cluster.images.recipes import Recipe, kit_recipe, orchestrator_recipe, sandbox_recipe
 from jr2_trio.wire.errors import LoadError
 
 
-async def prepare_images(needs: Needs, delivery: Delivery, deployed: ImageMap | None) -> ImageMap:
+async def prepare_images(needs: Needs, delivery: ImageDelivery, deployed: ImageMap | None) -> ImageMap:
     """An image that `deployed` names is taken to be on the cluster, unless the delivery is forced."""
     cluster, instance = needs.config.cluster, needs.config.name
     users = {} if deployed is None or delivery.force else dict.fromkeys(deployed.by_role().values(), "")

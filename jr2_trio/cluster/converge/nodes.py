@@ -10,7 +10,7 @@ from jr2_trio.sandbox.port import Size
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class ClusterNode:
     body: Object
 
     @property
@@ -49,7 +49,7 @@ def _tolerates(toleration: Mapping[str, object], taint: Object) -> bool:
     )
 
 
-def platforms_of(nodes: Sequence[Node], sandbox: Sandbox) -> set[str]:
+def platforms_of(nodes: Sequence[ClusterNode], sandbox: Sandbox) -> set[str]:
     """Those of the nodes that take ordinary pods or Sandboxes."""
     return {
         node.platform
@@ -58,7 +58,7 @@ def platforms_of(nodes: Sequence[Node], sandbox: Sandbox) -> set[str]:
     }
 
 
-def placement_warnings(nodes: Sequence[Node], sandbox: Sandbox, sizes: Mapping[str, Size]) -> Iterator[str]:
+def placement_warnings(nodes: Sequence[ClusterNode], sandbox: Sandbox, sizes: Mapping[str, Size]) -> Iterator[str]:
     """For each Workspace, by its label, that no node could take. An autoscaler may yet add one."""
     for label, size in sizes.items():
         reasons = {

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 import trio
 
 from jr2_harness.protocol import pod as layout
-from jr2_harness.protocol.pod import MODEL_LIMIT, Verdict
+from jr2_harness.protocol.pod import MODEL_LIMIT, ProviderVerdict
 from jr2_trio.cluster import names, programs
 from jr2_trio.cluster.containers import KIT_USER, empty_volume, kit_container, sized
 from jr2_trio.cluster.converge.diagnosis import diagnose
-from jr2_trio.cluster.converge.rollout import Progress
-from jr2_trio.cluster.converge.values import Values
+from jr2_trio.cluster.converge.rollout import RolloutWatch
+from jr2_trio.cluster.converge.values import SecretValues
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import CONFIG_MAP, POD, SECRET, Object
@@ -26,7 +26,7 @@ _START_LIMIT = 300
 _SKIP = "Fix that, or pass --skip-provider-preflight."
 
 
-async def check_providers(kube: Kube, values: Values, image: str, say: Callable[[str], None]) -> None:
+async def check_providers(kube: Kube, values: SecretValues, image: str, say: Callable[[str], None]) -> None:
     namespace, models, name = values.namespace, values.needs.models, f"{_NAME}-{secrets.token_hex(3)}"
     for leftover in await kube.items(POD, namespace, labelSelector=f"{names.APP_LABEL}={_NAME}"):
         await kube.delete(POD, namespace, leftover["metadata"]["name"])
@@ -43,11 +43,11 @@ async def check_providers(kube: Kube, values: Values, image: str, say: Callable[
     finally:
         with trio.move_on_after(5, shield=True):
             await kube.delete(POD, namespace, name)
-    verdicts = [Verdict.model_validate_json(line) for line in lines if line.startswith('{"model"')]
+    verdicts = [ProviderVerdict.model_validate_json(line) for line in lines if line.startswith('{"model"')]
     judge(verdicts, {provider.name for provider in values.needs.config.providers}, say)
 
 
-def judge(verdicts: Sequence[Verdict], custom_providers: set[str], say: Callable[[str], None]) -> None:
+def judge(verdicts: Sequence[ProviderVerdict], custom_providers: set[str], say: Callable[[str], None]) -> None:
     """A server of one's own that answers in text most often has tool calls turned off; a hosted one does not."""
     failures = []
     for verdict in sorted(verdicts, key=lambda each: each.model):
@@ -69,7 +69,7 @@ def judge(verdicts: Sequence[Verdict], custom_providers: set[str], say: Callable
 
 async def _wait_finished(kube: Kube, pod: Pod, say: Callable[[str], None]) -> None:
     namespace, name = pod.metadata.namespace, pod.metadata.name
-    progress = Progress("the preflight pod", say)
+    progress = RolloutWatch("the preflight pod", say)
     with trio.move_on_after(_START_LIMIT) as limit:
         while not progress.is_hopeless([pod]):
             pod = Pod.model_validate(await kube.call("GET", POD.path(namespace, name)))

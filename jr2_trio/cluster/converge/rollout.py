@@ -20,7 +20,7 @@ _CRASHES = 2
 
 
 @dataclass(slots=True)
-class Progress:
+class RolloutWatch:
     """Follows some pods, says what they wait for, and knows when waiting is of no use."""
 
     what: str
@@ -56,7 +56,7 @@ async def wait_rolled_out(kube: Kube, body: Object, limit: float, say: Callable[
     kind, namespace, name = known_kind(body), body["metadata"]["namespace"], body["metadata"]["name"]
     template = body["spec"]["template"]
     revision = template["metadata"]["annotations"][names.REVISION]
-    progress, pods = Progress(name, say), []
+    progress, pods = RolloutWatch(name, say), []
     outcome = f"is not ready after {limit:g} s"
     with trio.move_on_after(limit):
         while True:

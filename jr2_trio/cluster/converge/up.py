@@ -21,22 +21,22 @@ from jr2_trio.cluster.converge.down import instance_of
 from jr2_trio.cluster.converge.imaging import prepare_images
 from jr2_trio.cluster.converge.instance import instance_objects
 from jr2_trio.cluster.converge.needs import Needs
-from jr2_trio.cluster.converge.nodes import Node, placement_warnings, platforms_of
+from jr2_trio.cluster.converge.nodes import ClusterNode, placement_warnings, platforms_of
 from jr2_trio.cluster.converge.preflight import check_providers
 from jr2_trio.cluster.converge.rollout import wait_rolled_out
 from jr2_trio.cluster.converge.system import operator_objects, priority_classes
 from jr2_trio.cluster.converge.user_manifests import user_manifests
-from jr2_trio.cluster.converge.values import Values, mint_tokens
+from jr2_trio.cluster.converge.values import SecretValues, mint_tokens
 from jr2_trio.cluster.deployed import open_orchestrator_url, pods_of, version_of, within_patience
 from jr2_trio.cluster.errors import ClusterError
-from jr2_trio.cluster.images.delivery import Delivery, choose_platforms, kind_cluster
+from jr2_trio.cluster.images.delivery import ImageDelivery, choose_platforms, kind_cluster
 from jr2_trio.cluster.images.map import ImageMap, read_image_map
 from jr2_trio.cluster.images.pins import KIT
 from jr2_trio.cluster.kube import kinds
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import Object
 from jr2_trio.cluster.kube.secrets import secret, secret_values
-from jr2_trio.cluster.resources import Sandbox
+from jr2_trio.cluster.resources import SandboxResource
 from jr2_trio.cluster.sweep import sweep_images
 from jr2_trio.sandbox.specs import size_of
 from jr2_trio.wire.errors import Jr2Error, Refused
@@ -127,24 +127,26 @@ class Up:
         elif owner != instance:
             raise ClusterError(f'Namespace "{name}" belongs to the Instance "{owner}". Name another with -n.')
 
-    async def _delivery(self) -> Delivery:
+    async def _delivery(self) -> ImageDelivery:
         config, say = self.needs.config, self.dialogue.say
-        nodes = [Node(body) for body in await self.kube.items(kinds.NODE)]
+        nodes = [ClusterNode(body) for body in await self.kube.items(kinds.NODE)]
         sizes = {options.inner.id: size_of(options, config) for options in self.needs.workspaces}
         for warning in placement_warnings(nodes, config.sandbox, sizes):
             say(f"warning: {warning}")
         platforms = sorted(set(config.cluster.platforms)) or choose_platforms(platforms_of(nodes, config.sandbox), say)
-        return Delivery(config.cluster.registry, kind_cluster(self.kube.access.context), platforms, say, self.force)
+        return ImageDelivery(
+            config.cluster.registry, kind_cluster(self.kube.access.context), platforms, say, self.force
+        )
 
-    async def _values(self) -> Values:
+    async def _values(self) -> SecretValues:
         # Created, not applied, so that of two `up`s at once, both end with the same tokens.
         [tokens] = labelled([secret(names.INSTANCE_SECRET, mint_tokens())], self.namespace, self.needs.config.name)
         found = [await self.kube.ensure(kinds.SECRET, self.namespace, tokens)]
         found += await self.kube.items(kinds.SECRET, self.namespace, labelSelector=_OURS)
         stored = {each["metadata"]["name"]: secret_values(each) for each in found}
-        return Values(self.needs, self.namespace, stored, self.dialogue)
+        return SecretValues(self.needs, self.namespace, stored, self.dialogue)
 
-    async def _preflight(self, values: Values, images: ImageMap) -> None:
+    async def _preflight(self, values: SecretValues, images: ImageMap) -> None:
         """It costs a pod and some tokens, so it is repeated only when something that it tests has changed."""
         kube, models, say = self.kube, self.needs.models, self.dialogue.say
         if not models:
@@ -168,7 +170,7 @@ class Up:
             self.dialogue.say(f"the operator is version {installed}, newer than this jr2, and is left as it is")
         return shared_objects(self.needs, images, operator=self.needs.config.cluster.manage_operator and not newer)
 
-    async def _publish(self, values: Values) -> None:
+    async def _publish(self, values: SecretValues) -> None:
         kube, namespace = self.kube, self.namespace
         try:
             async with open_orchestrator_url(kube, namespace) as url:
@@ -196,7 +198,7 @@ class Up:
     async def _list_outdated_sandboxes(self, images: ImageMap) -> None:
         current = set(images.by_role().values())
         for sandbox in await self._sandboxes():
-            refs = Sandbox.model_validate(sandbox).spec.images
+            refs = SandboxResource.model_validate(sandbox).spec.images
             if old := sorted(ref for ref in refs - current if "/jr2-" in ref):
                 self.dialogue.say(f"{sandbox['metadata']['name']} keeps {', '.join(old)} until it ends")
 

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from jr2_harness.protocol.certificates import new_authority
-from jr2_harness.protocol.custodian_settings import KeyPair
-from jr2_harness.protocol.custodian_settings import Values as CustodianValues
+from jr2_harness.protocol.custodian_settings import CustodianValues, KeyPair
 from jr2_trio.analysis.effect_secrets import function_secrets
 from jr2_trio.authoring.config import GitCredential
 from jr2_trio.authoring.config.section import located
@@ -42,7 +41,7 @@ def mint_tokens() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Values:
+class SecretValues:
     """Its methods raise `LoadError`, and no message of theirs holds a value."""
 
     needs: Needs

@@ -35,7 +35,7 @@ def kind_cluster(context: str) -> str | None:
 
 
 @dataclass(slots=True)
-class Delivery:
+class ImageDelivery:
     registry: str | None
     kind: str | None
     platforms: Sequence[str]

@@ -7,7 +7,7 @@ from jr2_trio.cluster import names
 from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.kube.api import Kube
 from jr2_trio.cluster.kube.kinds import CONFIG_MAP, Object
-from jr2_trio.cluster.kube.views import View
+from jr2_trio.cluster.kube.views import ObjectView
 
 DEFAULT_IMAGE = "default"
 """The folder under `images/` for Workspaces that name no image."""
@@ -15,7 +15,7 @@ DEFAULT_IMAGE = "default"
 _STRUCTURED = ("sandbox", "sandboxUser")
 
 
-class ImageMap(View):
+class ImageMap(ObjectView):
     harness: str
     custodian: str
     operator: str

@@ -10,7 +10,7 @@ from jr2_trio.cluster.kube.kinds import Kind, Object
 _INSTANT = TypeAdapter(AwareDatetime)
 
 
-class View(BaseModel):
+class ObjectView(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
     def wire(self) -> Object:
@@ -26,11 +26,11 @@ def this_second() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
 
 
-class Owner(View):
+class Owner(ObjectView):
     uid: str
 
 
-class Metadata(View):
+class Metadata(ObjectView):
     name: str
     namespace: str = ""
     uid: str
@@ -50,7 +50,7 @@ class Metadata(View):
             return None
 
 
-class Resource(View):
+class Resource(ObjectView):
     metadata: Metadata
 
     def owned_by(self, owner: "Resource") -> bool:
@@ -62,7 +62,7 @@ class Resource(View):
         return [{"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}]
 
 
-class Condition(View):
+class Condition(ObjectView):
     type: str
     status: str
     reason: str = ""
@@ -74,7 +74,7 @@ class Condition(View):
         return self.status == "True"
 
 
-class Conditions(View):
+class Conditions(ObjectView):
     conditions: tuple[Condition, ...] = ()
 
     def condition(self, type: str) -> Condition:
@@ -83,31 +83,31 @@ class Conditions(View):
         return next(found, Condition(type=type, status="Unknown"))
 
 
-class Exit(View):
+class ContainerExit(ObjectView):
     reason: str = ""
     exit_code: int
     message: str = ""
     finished_at: datetime | None = None
 
 
-class Wait(View):
+class ContainerWait(ObjectView):
     reason: str = ""
     message: str = ""
 
 
-class ContainerState(View):
-    waiting: Wait | None = None
-    terminated: Exit | None = None
+class ContainerState(ObjectView):
+    waiting: ContainerWait | None = None
+    terminated: ContainerExit | None = None
 
 
-class ContainerStatus(View):
+class ContainerStatus(ObjectView):
     name: str
     restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
     @property
-    def last_exit(self) -> Exit | None:
+    def last_exit(self) -> ContainerExit | None:
         return self.state.terminated or self.last_state.terminated
 
 
@@ -123,16 +123,16 @@ class PodStatus(Conditions):
         return self.init_container_statuses + self.container_statuses
 
 
-class Container(View):
+class Container(ObjectView):
     name: str
     image: str
 
 
-class Volume(View):
+class Volume(ObjectView):
     name: str
 
 
-class PodSpec(View):
+class PodSpec(ObjectView):
     node_name: str | None = None
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()

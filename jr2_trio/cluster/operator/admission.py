@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.operator.pod import harness_container
-from jr2_trio.cluster.resources import SandboxSpec
+from jr2_trio.cluster.resources import SandboxResourceSpec
 
 _Shape: TypeAlias = "dict[str, _Shape] | list[_Shape] | str | None"
 """An object with at most these fields, a list of one shape, just this text, or anything."""
@@ -46,7 +46,7 @@ _VOLUME: _Shape = {
 }
 
 
-def forbidden(spec: SandboxSpec) -> list[str]:
+def forbidden(spec: SandboxResourceSpec) -> list[str]:
     """Each thing that this Sandbox asks for and may not have."""
     found = [path for volume in spec.volumes for path in _excess(volume, _VOLUME, f"volume {volume.get('name')}")]
     for container in (harness_container(spec), *spec.init_containers, *spec.sidecars):

@@ -20,7 +20,7 @@ from jr2_trio.cluster.kube.views import Pod, Resource, this_second
 from jr2_trio.cluster.operator import status
 from jr2_trio.cluster.operator.admission import forbidden
 from jr2_trio.cluster.operator.pod import asks, pod_for, service_for
-from jr2_trio.cluster.resources import Phase, Repo, Sandbox, SandboxStatus
+from jr2_trio.cluster.resources import Phase, Repo, SandboxResource, SandboxStatus
 
 _POD_REFUSALS = (400, 403, 422)
 
@@ -31,7 +31,7 @@ class Operator:
         self._kube = kube
         self._sandbox_queue = WorkQueue(self._reconcile_sandbox, workers=16)
         self._repo_queue = WorkQueue(self._reconcile_repo, workers=4)
-        self._sandboxes = Mirror(kube, SANDBOX, Sandbox, self._wake_namesake)
+        self._sandboxes = Mirror(kube, SANDBOX, SandboxResource, self._wake_namesake)
         self._pods = Mirror(kube, POD, Pod, self._wake_namesake, labelSelector=ours)
         self._services = Mirror(kube, SERVICE, Resource, self._wake_namesake, labelSelector=ours)
         self._repos = Mirror(kube, REPO, Repo, self._on_repo)
@@ -87,7 +87,7 @@ class Operator:
 
     async def _create_pod(self, key: Key) -> None:
         found = await self._kube.get(SANDBOX, *key)
-        if found is None or (sandbox := Sandbox.model_validate(found)).status.pod_uid:
+        if found is None or (sandbox := SandboxResource.model_validate(found)).status.pod_uid:
             return
         if excess := forbidden(sandbox.spec):
             await self._write(
@@ -108,7 +108,7 @@ class Operator:
             changes = {"metadata": {"uid": sandbox.metadata.uid}, "status": {"podUID": pod.metadata.uid}}
             await self._kube.patch(SANDBOX, *key, changes, subresource="status")
 
-    async def _follow_pod(self, sandbox: Sandbox) -> None:
+    async def _follow_pod(self, sandbox: SandboxResource) -> None:
         key = key_of(sandbox)
         pod = self._pods.items.get(key)
         if pod is None or pod.metadata.uid != sandbox.status.pod_uid:
@@ -123,11 +123,11 @@ class Operator:
         if not asks(sandbox).items() <= pod.metadata.annotations.items():
             await self._kube.patch(POD, *key, {"metadata": {"annotations": asks(sandbox)}})
 
-    def _repos_of(self, sandbox: Sandbox) -> dict[str, Repo]:
+    def _repos_of(self, sandbox: SandboxResource) -> dict[str, Repo]:
         keys = ((sandbox.metadata.namespace, mount.key) for mount in sandbox.spec.repos)
         return {key[1]: self._repos.items[key] for key in keys if key in self._repos.items}
 
-    async def _write(self, sandbox: Sandbox, verdict: SandboxStatus) -> None:
+    async def _write(self, sandbox: SandboxResource, verdict: SandboxStatus) -> None:
         if verdict != sandbox.status:
             namespace, name = key_of(sandbox)
             version = {"resourceVersion": sandbox.metadata.resource_version}
@@ -135,7 +135,7 @@ class Operator:
             await self._kube.apply(SANDBOX, namespace, body, manager=names.BY_OPERATOR, subresource="status")
 
 
-def _time_left(sandbox: Sandbox) -> float | None:
+def _time_left(sandbox: SandboxResource) -> float | None:
     """Seconds until the Sandbox counts as abandoned."""
     if sandbox.spec.idle_timeout is None:
         return None

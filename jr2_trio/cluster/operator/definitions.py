@@ -2,8 +2,8 @@
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.kube.kinds import CRD, GROUP, REPO, SANDBOX, VERSION, Kind, Object
-from jr2_trio.cluster.kube.views import View
-from jr2_trio.cluster.resources import RepoReports, RepoSpec, SandboxSpec, SandboxStatus
+from jr2_trio.cluster.kube.views import ObjectView
+from jr2_trio.cluster.resources import RepoReports, RepoSpec, SandboxResourceSpec, SandboxStatus
 
 
 def definitions() -> list[Object]:
@@ -14,12 +14,12 @@ def definitions() -> list[Object]:
     }
     repo_columns = {"Url": ".spec.url", "Synced": '.status.conditions[?(@.type=="Synced")].status'}
     return [
-        _definition(SANDBOX, SandboxSpec, SandboxStatus, sandbox_columns),
+        _definition(SANDBOX, SandboxResourceSpec, SandboxStatus, sandbox_columns),
         _definition(REPO, RepoSpec, RepoReports, repo_columns),
     ]
 
 
-def _definition(kind: Kind, spec: type[View], status: type[View], columns: dict[str, str]) -> Object:
+def _definition(kind: Kind, spec: type[ObjectView], status: type[ObjectView], columns: dict[str, str]) -> Object:
     version = {
         "name": VERSION,
         "served": True,
@@ -48,7 +48,7 @@ def _definition(kind: Kind, spec: type[View], status: type[View], columns: dict[
     )
 
 
-def _schema(model: type[View]) -> Object:
+def _schema(model: type[ObjectView]) -> Object:
     schema = model.model_json_schema()
     return _structural(schema, schema.get("$defs", {}))
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from jr2_trio.cluster import names
 from jr2_trio.cluster.containers import NO_EVICTION, hardened, health_probe, stated
 from jr2_trio.cluster.kube.kinds import POD, SANDBOX, SERVICE, Object
-from jr2_trio.cluster.resources import Repo, Sandbox, SandboxSpec
+from jr2_trio.cluster.resources import Repo, SandboxResource, SandboxResourceSpec
 
 _HEAVIEST = 100
 
 
-def pod_for(sandbox: Sandbox, repos: Mapping[str, Repo]) -> Object:
+def pod_for(sandbox: SandboxResource, repos: Mapping[str, Repo]) -> Object:
     spec = sandbox.spec
     pod = {
         "restartPolicy": "Always",
@@ -33,7 +33,7 @@ def pod_for(sandbox: Sandbox, repos: Mapping[str, Repo]) -> Object:
     return POD.new(sandbox.metadata.name, metadata=metadata, spec=stated(pod))
 
 
-def service_for(sandbox: Sandbox) -> Object:
+def service_for(sandbox: SandboxResource) -> Object:
     ports = {"harness": sandbox.spec.port}
     if any(sidecar.get("name") == "effector" for sidecar in sandbox.spec.sidecars):
         ports["effector"] = names.EFFECTOR_PORT
@@ -46,12 +46,12 @@ def service_for(sandbox: Sandbox) -> Object:
     return SERVICE.new(sandbox.metadata.name, metadata=_metadata(sandbox), spec=spec)
 
 
-def asks(sandbox: Sandbox) -> dict[str, str]:
+def asks(sandbox: SandboxResource) -> dict[str, str]:
     """The annotations that the pod carries to its node's cache agent."""
     return {key: value for key, value in sandbox.metadata.annotations.items() if key.startswith(names.ASKED)}
 
 
-def _metadata(sandbox: Sandbox) -> Object:
+def _metadata(sandbox: SandboxResource) -> Object:
     [owner] = sandbox.as_owner(SANDBOX)
     return {
         "labels": {names.SANDBOX_LABEL: sandbox.metadata.name, names.MANAGED_BY: names.BY_OPERATOR},
@@ -59,7 +59,7 @@ def _metadata(sandbox: Sandbox) -> Object:
     }
 
 
-def harness_container(spec: SandboxSpec) -> Object:
+def harness_container(spec: SandboxResourceSpec) -> Object:
     mounts = [*spec.volume_mounts, *repo_mounts([repo.key for repo in spec.repos])]
     if spec.shm_size:
         mounts.append({"name": "shm", "mountPath": "/dev/shm"})
@@ -85,7 +85,7 @@ def repo_mounts(keys: list[str]) -> list[Object]:
     return [{"name": names.REPO_VOLUME + key, "mountPath": f"/repos/{key}", "readOnly": True} for key in keys]
 
 
-def _volumes(sandbox: Sandbox) -> list[Object]:
+def _volumes(sandbox: SandboxResource) -> list[Object]:
     folder = names.cache_folder(sandbox.metadata.namespace)
     volumes = [
         {

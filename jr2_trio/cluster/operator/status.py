@@ -11,13 +11,13 @@ from jr2_trio.cluster import names
 from jr2_trio.cluster.errors import ApiError
 from jr2_trio.cluster.kube.views import Condition, Conditions, Pod
 from jr2_trio.cluster.resources import (
-    Named,
+    NameRef,
     NodeCache,
     Phase,
-    Program,
+    ProgramStatus,
     Repo,
     RepoFreshness,
-    Sandbox,
+    SandboxResource,
     SandboxStatus,
     Waiting,
 )
@@ -43,7 +43,7 @@ def dated(conditions: Iterable[Condition], before: Conditions, now: datetime) ->
     return tuple(each.model_copy(update={"last_transition_time": since(each)}) for each in conditions)
 
 
-def refused(sandbox: Sandbox, why: ApiError | str, now: datetime) -> SandboxStatus:
+def refused(sandbox: SandboxResource, why: ApiError | str, now: datetime) -> SandboxStatus:
     """The API server would not create the pod, or the operator would not ask it to."""
     message = why if isinstance(why, str) else why.reason
     reason = "QuotaExceeded" if isinstance(why, ApiError) and why.is_over_quota else "PodRefused"
@@ -51,7 +51,7 @@ def refused(sandbox: Sandbox, why: ApiError | str, now: datetime) -> SandboxStat
     return SandboxStatus(conditions=dated(conditions, sandbox.status, now))
 
 
-def judged(sandbox: Sandbox, pod: Pod | None, repos: Mapping[str, Repo], now: datetime) -> SandboxStatus:
+def judged(sandbox: SandboxResource, pod: Pod | None, repos: Mapping[str, Repo], now: datetime) -> SandboxStatus:
     """The status of a Sandbox whose pod has been created; `pod` is whichever now has its name."""
     before = sandbox.status
     if before.phase is Phase.LOST:
@@ -71,8 +71,8 @@ def judged(sandbox: Sandbox, pod: Pod | None, repos: Mapping[str, Repo], now: da
     return SandboxStatus(
         phase=Phase.READY if ready.holds else Phase.PENDING,
         endpoint=f"http://{name}.{sandbox.metadata.namespace}.svc:{sandbox.spec.port}",
-        pod_ref=Named(name=name),
-        service_ref=Named(name=name),
+        pod_ref=NameRef(name=name),
+        service_ref=NameRef(name=name),
         pod_uid=before.pod_uid,
         node=node,
         harness=_program(pod, "harness"),
@@ -118,7 +118,7 @@ def _ready(pod: Pod, scheduled: Condition, fresh: Condition) -> Condition:
     return _true("Ready", "PodReady")
 
 
-def _repo_check(sandbox: Sandbox, repos: Mapping[str, Repo], node: str | None) -> Condition:
+def _repo_check(sandbox: SandboxResource, repos: Mapping[str, Repo], node: str | None) -> Condition:
     """Unknown, with the reason, until every Repo is on the node and has been fetched, or has failed to be."""
     waits: dict[str, str] = {}
     stale = []
@@ -144,7 +144,7 @@ def _tried_since(cache: NodeCache, moment: datetime) -> bool:
     return cache.last_attempt is not None and cache.last_attempt >= moment
 
 
-def _freshness(sandbox: Sandbox, key: str, repo: Repo | None, node: str | None) -> RepoFreshness:
+def _freshness(sandbox: SandboxResource, key: str, repo: Repo | None, node: str | None) -> RepoFreshness:
     created = sandbox.metadata.creation_timestamp
     asked = max(created, sandbox.metadata.moment(names.ASKED + key) or created)
     cache = repo.status.on(node) if repo else None
@@ -154,10 +154,10 @@ def _freshness(sandbox: Sandbox, key: str, repo: Repo | None, node: str | None) 
     return RepoFreshness(key=key, asked=asked, fetched=cache.last_fetched, attempted=cache.last_attempt, error=error)
 
 
-def _program(pod: Pod, name: str) -> Program | None:
+def _program(pod: Pod, name: str) -> ProgramStatus | None:
     for container in pod.status.container_statuses:
         if container.name == name:
-            return Program(restart_count=container.restart_count, last_terminated=container.last_exit)
+            return ProgramStatus(restart_count=container.restart_count, last_terminated=container.last_exit)
     return None
 
 

@@ -11,7 +11,7 @@ from jr2_trio.sandbox.port import Sandboxes
 
 from .sandboxes import LocalSandboxes
 from .seats import Seats
-from .site import Surroundings
+from .supervisor import SupervisorContext
 
 _LETTING_GO = 10
 
@@ -36,8 +36,8 @@ async def open_local_sandboxes(
     state, instance, agent_socket = (path.resolve() for path in (state, instance or Path(), agent_socket))
     try:
         async with trio.open_nursery() as nursery:
-            around = Surroundings(config, signing_key, nursery, Seats(lambda: config().sandbox.working))
-            sandboxes = LocalSandboxes(around, state, instance, agent_socket, isolation, on_first_use)
+            context = SupervisorContext(config, signing_key, nursery, Seats(lambda: config().sandbox.working))
+            sandboxes = LocalSandboxes(context, state, instance, agent_socket, isolation, on_first_use)
             try:
                 await sandboxes.adopt()
                 yield sandboxes

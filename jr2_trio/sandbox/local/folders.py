@@ -27,7 +27,7 @@ _RUBBISH = ".deleted-"
 _PARTS = ("work", "home", "tmp", "run", "proxy", "effector", "programs")
 
 
-class Record(BaseModel):
+class SandboxRecord(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     version: Literal[1] = 1
@@ -50,9 +50,9 @@ class Folder:
     def exists(self) -> bool:
         return (self / "sandbox.json").exists()
 
-    def read(self) -> Record | None:
+    def read(self) -> SandboxRecord | None:
         try:
-            return Record.model_validate_json((self / "sandbox.json").read_bytes())
+            return SandboxRecord.model_validate_json((self / "sandbox.json").read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return None
         except ValidationError:
@@ -66,13 +66,13 @@ class Folder:
         for part in _PARTS:
             (self / part).mkdir(exist_ok=True)
 
-    def create(self, record: Record) -> None:
+    def create(self, record: SandboxRecord) -> None:
         remove_tree(self.discard())  # A folder with no record is what a crash or a stray `rm` left.
         self.make()
         self.write(record)
         sync(self.path.parent)
 
-    def write(self, record: Record) -> None:
+    def write(self, record: SandboxRecord) -> None:
         replace_file(self / "sandbox.json", record.model_dump_json())
 
     def discard(self) -> Path:
@@ -93,7 +93,7 @@ def all_folders(state: Path) -> list[Folder]:
     return [Folder(path) for path in sorted(state.glob("sandboxes/*")) if _NAME.fullmatch(path.name)]
 
 
-def all_records(state: Path) -> list[tuple[Folder, Record]]:
+def all_records(state: Path) -> list[tuple[Folder, SandboxRecord]]:
     """Oldest first, leaving out any that cannot be read."""
     found = []
     for folder in all_folders(state):

@@ -11,8 +11,7 @@ from pathlib import Path
 from jr2_harness.protocol import effector_settings as effector
 from jr2_harness.protocol import harness_settings as harness
 from jr2_harness.protocol.confinement import MemoryLimit
-from jr2_harness.protocol.custodian_settings import KeyPair
-from jr2_harness.protocol.custodian_settings import Values as CustodianValues
+from jr2_harness.protocol.custodian_settings import CustodianValues, KeyPair
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import custody, tokens
 from jr2_trio.sandbox.pushing import push_credentials
@@ -21,7 +20,7 @@ from jr2_trio.wire.errors import LoadError
 
 from .kit import compile_libraries
 from .programs import Launch
-from .site import Service
+from .supervisor import Service
 from .view import View, host_environment, host_python
 
 _STDIN = Path("/dev/stdin")
@@ -104,7 +103,7 @@ class Launcher:
         own = view.inside("effector")
         pushed = [repo for repo in view.spec.repos if repo.slot in view.spec.pushes] if view.spec else []
         origins = {repo.url: (f"/run/origins/{repo.key}", path) for repo in pushed if (path := _origin(repo.url))}
-        settings = effector.Settings(
+        settings = effector.EffectorSettings(
             listen=f"unix:{own}/effector.sock",
             values=_STDIN,
             scratch=Path(own, "scratch"),
@@ -118,7 +117,7 @@ class Launcher:
         pushes = push_credentials(
             view.config, view.instance, [repo.url for repo in pushed], view.state / "repos/known_hosts"
         )
-        values = effector.Values(key=key, secrets=_effector_secrets(view), pushes=pushes)
+        values = effector.EffectorValues(key=key, secrets=_effector_secrets(view), pushes=pushes)
         argv = view.python("jr2_harness.effector", f"{own}/settings.json")
         argv = view.enclosed(
             argv, writable=("effector",), read_only=("work",), origins=dict(origins.values()), network=True

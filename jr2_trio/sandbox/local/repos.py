@@ -22,7 +22,7 @@ from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import git_cache
-from jr2_trio.sandbox.git_cache import GitFailed, Remote
+from jr2_trio.sandbox.git_cache import CacheGitFailed, Remote
 from jr2_trio.sandbox.port import Binding, SandboxError
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import LoadError
@@ -178,7 +178,7 @@ class RepoCaches:
             try:
                 await self._bring_up_to_date(cache, record, url, present)
                 record.last_fetched, record.last_error = began, None
-            except (GitFailed, LoadError, OSError, UnicodeError) as error:
+            except (CacheGitFailed, LoadError, OSError, UnicodeError) as error:
                 record.last_error = str(error)
             record.attempted, record.last_attempt = "Fetch" if present else "Clone", began
             await self._save(repo)
@@ -186,7 +186,7 @@ class RepoCaches:
             if record.last_error is None:
                 try:
                     await git_cache.repack_if_due(cache)
-                except (GitFailed, OSError) as error:
+                except (CacheGitFailed, OSError) as error:
                     _logger.warning("the cache of %s was not repacked: %s", record.identity, error)
 
     async def _bring_up_to_date(self, cache: Path, record: RepoRecord, url: str, present: bool) -> None:
@@ -195,7 +195,7 @@ class RepoCaches:
         update = git_cache.fetch if present else git_cache.clone
         try:
             await update(cache, self._remote(record.url))
-        except (GitFailed, OSError):
+        except (CacheGitFailed, OSError):
             # A spelling with no TLS never replaces one that worked: the cache is shared.
             if url == record.url or (present and parse_url(url).scheme in ("http", "git")):
                 raise

@@ -38,9 +38,9 @@ from jr2_trio.wire.errors import Conflict, NotFound
 from jr2_trio.wire.repos import FetchAnswer, Repos
 
 from . import bubblewrap, upkeep
-from .folders import Folder, Record, all_records, folder_of, remove_tree
+from .folders import Folder, SandboxRecord, all_records, folder_of, remove_tree
 from .repos import RepoCaches
-from .site import Service, Site, Surroundings
+from .supervisor import Service, Supervisor, SupervisorContext
 
 if TYPE_CHECKING:
     from .launches import Launcher
@@ -60,22 +60,22 @@ _SWEEP_EVERY = 600.0
 class LocalSandboxes:
     def __init__(
         self,
-        around: Surroundings,
+        context: SupervisorContext,
         state: Path,
         instance: Path,
         agent_socket: Path,
         isolation: bool,
         on_first_use: Callable[[], Awaitable[None]] | None,
     ) -> None:
-        self._around = around
+        self._context = context
         self._state = state
         self._instance = instance
         self._agent_socket = agent_socket
         self._isolation = isolation
         self._on_first_use = on_first_use
-        self._caches = RepoCaches(state, instance, around.config, around.nursery)
+        self._caches = RepoCaches(state, instance, context.config, context.nursery)
         self._launcher: Launcher | None = None
-        self._sites: dict[str | None, Site] = {}
+        self._supervisors: dict[str | None, Supervisor] = {}
         self._leases: Counter[str] = Counter()
         self._released: set[str] = set()
         self._inherited: set[str] = set()
@@ -86,17 +86,17 @@ class LocalSandboxes:
     async def adopt(self) -> None:
         """Take over what an earlier Orchestrator left."""
         if (self._state / "instance").exists():
-            self._site(None).adopt()
+            self._supervisor(None).adopt()
         self._inherited = {path.name for path in self._state.glob("sandboxes/*")}
         if self._inherited:
             for name in await trio.to_thread.run_sync(upkeep.working_names, self._state):
-                self._site(name).adopt()
+                self._supervisor(name).adopt()
             self._watch()
 
     async def let_go(self) -> None:
         async with trio.open_nursery() as nursery:
-            for site in self._sites.values():
-                nursery.start_soon(site.let_go)
+            for supervisor in self._supervisors.values():
+                nursery.start_soon(supervisor.let_go)
 
     async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
         if self._isolation:
@@ -105,15 +105,15 @@ class LocalSandboxes:
         # The lock is first come, first served, which keeps the line in order of arrival.
         async with self._records_lock:
             if not folder.exists():
-                record = Record(spec=spec, isolated=self._isolation, created=time.time())
+                record = SandboxRecord(spec=spec, isolated=self._isolation, created=time.time())
                 await _on_disk(folder.create, record)
-            site = self._site(spec.name)
+            supervisor = self._supervisor(spec.name)
         self._watch()
-        async with site.used(lambda: on_wait(self._wait())):
+        async with supervisor.used(lambda: on_wait(self._wait())):
             await self._update(spec.name, placed=True)
 
     async def provision(self, name: str) -> None:
-        async with self._site(name).used():
+        async with self._supervisor(name).used():
             repos = self._record(name).spec.repos
             for refresh in [self._caches.refresh(binding) for binding in repos]:
                 await refresh.wait()
@@ -123,7 +123,7 @@ class LocalSandboxes:
     async def attach(self, spec: SandboxSpec) -> Attached:
         from . import one_shots
 
-        async with self._site(spec.name).used():
+        async with self._supervisor(spec.name).used():
             attached = await one_shots.attach(self._view(spec.name), spec)
             await self._update(spec.name, attached=attached)
             return attached
@@ -143,20 +143,20 @@ class LocalSandboxes:
 
     async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
         with contextlib.suppress(SandboxGone):
-            site = self._site(name)
-            while not site.closed:
-                changed = site.changed
-                await on_wait(self._wait() if self._around.seats.is_waiting(name) else None)
+            supervisor = self._supervisor(name)
+            while not supervisor.closed:
+                changed = supervisor.changed
+                await on_wait(self._wait() if self._context.seats.is_waiting(name) else None)
                 await changed.wait()
         return Loss("Deleted", f"the Sandbox {name} was deleted")
 
     async def delete(self, name: str) -> None:
         folder = self._folder(name)
-        site = self._sites.setdefault(name, self._new_site(name, 0))
-        await site.close()
+        supervisor = self._supervisors.setdefault(name, self._new_supervisor(name, 0))
+        await supervisor.close()
         async with self._records_lock:
             rubbish = await _on_disk(folder.discard)
-            self._sites.pop(name, None)
+            self._supervisors.pop(name, None)
         await _on_disk(remove_tree, rubbish)
 
     def open_harness(
@@ -173,28 +173,28 @@ class LocalSandboxes:
     async def _open(self, name: str | None, service: Service, start: bool) -> AsyncIterator[Connection]:
         from jr2_harness.serving.client import client_for
 
-        site, key = self._site(name), self._around.signing_key
-        program = site.programs[service]
+        supervisor, key = self._supervisor(name), self._context.signing_key
+        program = supervisor.programs[service]
         if service == "harness" and self._on_first_use is not None:
             await self._on_first_use()
 
         async def restart_if_dead(request: object) -> None:
-            if start and not site.is_running(service):
-                await site.start(service)
+            if start and not supervisor.is_running(service):
+                await supervisor.start(service)
             elif not program.is_running():
                 raise NotRunning(f"the {service.title()} of {name or 'the Instance'} is not running")
 
-        async with site.used(seated=start):
-            await (site.start(service) if start else restart_if_dead(None))
+        async with supervisor.used(seated=start):
+            await (supervisor.start(service) if start else restart_if_dead(None))
             bearer = tokens.harness_bearer(key, name) if service == "harness" else None
             async with client_for(program.address, token=bearer) as http:
                 http.event_hooks = {"request": [restart_if_dead]}
                 signs_with = tokens.effector_key(key, name) if service == "effector" else ""
-                yield Connection(http, signs_with, None if name is None else site.would_rest)
+                yield Connection(http, signs_with, None if name is None else supervisor.would_rest)
 
     async def harness_exit(self, name: str | None) -> Exit | None:
-        site = self._sites.get(name)
-        return site.programs["harness"].last_exit() if site else None
+        supervisor = self._supervisors.get(name)
+        return supervisor.programs["harness"].last_exit() if supervisor else None
 
     async def diff(self, name: str, slot: str | None = None) -> Diff:
         from . import one_shots
@@ -214,7 +214,7 @@ class LocalSandboxes:
         raise NotFound(f"the Sandbox {name} does not mount the Repo {identity!r:.200}")
 
     async def bind_repos(self, bound: Sequence[Binding]) -> None:
-        self._around.seats.call_next()  # A publish may have raised the limit.
+        self._context.seats.call_next()  # A publish may have raised the limit.
         await self._caches.bind(bound)
 
     async def repos(self) -> Repos:
@@ -224,18 +224,18 @@ class LocalSandboxes:
         return await trio.to_thread.run_sync(upkeep.listing, self._state)
 
     def _wait(self) -> Wait:
-        limit = self._around.seats.limit()
+        limit = self._context.seats.limit()
         return Wait("quota", f"this machine works in {limit} Sandboxes at once; Sandbox(working=) sets that")
 
     def _folder(self, name: str | None) -> Folder:
         return Folder(self._state / "instance") if name is None else folder_of(self._state, name)
 
-    def _record(self, name: str) -> Record:
+    def _record(self, name: str) -> SandboxRecord:
         if (record := self._folder(name).read()) is None:
             raise SandboxGone(f"the Sandbox {name} was deleted")
         return record
 
-    def _found(self, name: str) -> Record:
+    def _found(self, name: str) -> SandboxRecord:
         try:
             return self._record(name)
         except SandboxError:
@@ -245,13 +245,13 @@ class LocalSandboxes:
         async with self._records_lock:
             await _on_disk(self._folder(name).write, self._record(name).model_copy(update=changes))
 
-    def _site(self, name: str | None) -> Site:
-        if name not in self._sites:
-            self._sites[name] = self._new_site(name, 0 if name is None else self._record(name).created)
-        return self._sites[name]
+    def _supervisor(self, name: str | None) -> Supervisor:
+        if name not in self._supervisors:
+            self._supervisors[name] = self._new_supervisor(name, 0 if name is None else self._record(name).created)
+        return self._supervisors[name]
 
-    def _new_site(self, name: str | None, rank: float) -> Site:
-        return Site(self._around, name, self._folder(name), partial(self._launches, name), rank)
+    def _new_supervisor(self, name: str | None, rank: float) -> Supervisor:
+        return Supervisor(self._context, name, self._folder(name), partial(self._launches, name), rank)
 
     def _view(self, name: str | None) -> View:
         from .view import View
@@ -262,24 +262,24 @@ class LocalSandboxes:
                 f"the Sandbox {name} was made with --no-isolation, and works only under it. Pass that again, "
                 "or cancel the run."
             )
-        return View(self._state, self._instance, self._around.config(), self._folder(name), record)
+        return View(self._state, self._instance, self._context.config(), self._folder(name), record)
 
     async def _launches(self, name: str | None, service: Service) -> dict[str, Launch]:
         from .launches import Launcher
 
-        self._launcher = self._launcher or Launcher(self._around.signing_key, self._agent_socket)
+        self._launcher = self._launcher or Launcher(self._context.signing_key, self._agent_socket)
         return await trio.to_thread.run_sync(self._launcher.launches, self._view(name), service)
 
     def _watch(self) -> None:
         if not self._watching:
             self._watching = True
-            self._around.nursery.start_soon(self._look_after, name="sandbox upkeep")
+            self._context.nursery.start_soon(self._look_after, name="sandbox upkeep")
 
     async def _look_after(self) -> None:
         """Notice deletions and reap, for as long as there is any Sandbox."""
         restored_at = trio.current_time() + _RESTORE_GRACE
         sweep_at = min(restored_at, trio.current_time() + self._keep_for())
-        while self._sites.keys() - {None} or any(self._state.glob("sandboxes/*")):
+        while self._supervisors.keys() - {None} or any(self._state.glob("sandboxes/*")):
             await trio.sleep(_LOOK_EVERY)
             try:
                 await self._close_deleted()
@@ -295,9 +295,9 @@ class LocalSandboxes:
         self._watching = False
 
     async def _close_deleted(self) -> None:
-        sites = {name: site for name, site in self._sites.items() if name is not None}
-        for name in await _on_disk(upkeep.missing, self._state, sites):
-            if self._sites.get(name) is sites[name]:
+        supervisors = {name: supervisor for name, supervisor in self._supervisors.items() if name is not None}
+        for name in await _on_disk(upkeep.missing, self._state, supervisors):
+            if self._supervisors.get(name) is supervisors[name]:
                 await self.delete(name)
 
     async def _note_lease(self, name: str) -> None:
@@ -321,7 +321,7 @@ class LocalSandboxes:
         return name in self._leases or name in self._inherited
 
     def _keep_for(self) -> float:
-        return seconds(self._around.config().sandbox.keep_for)
+        return seconds(self._context.config().sandbox.keep_for)
 
 
 async def _on_disk(work: Callable[[*Ts], T], *arguments: *Ts) -> T:

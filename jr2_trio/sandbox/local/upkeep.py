@@ -9,9 +9,9 @@ import trio
 
 from jr2_trio.sandbox.port import SandboxInfo
 
-from .folders import Folder, Record, all_folders, all_records, folder_of, remove_tree, rubbish
+from .folders import Folder, SandboxRecord, all_folders, all_records, folder_of, remove_tree, rubbish
 from .repos import RepoRecord, read_records
-from .site import programs_of
+from .supervisor import programs_of
 
 _BEING_MADE = 60
 """A folder this new may be about to get its record."""
@@ -33,7 +33,7 @@ def listing(state: Path) -> list[SandboxInfo]:
     return [_info(folder, record) for folder, record in all_records(state)]
 
 
-def _info(folder: Folder, record: Record) -> SandboxInfo:
+def _info(folder: Folder, record: SandboxRecord) -> SandboxInfo:
     if is_working(folder):
         phase = "working"
     elif record.unleased_since is not None:

@@ -14,7 +14,7 @@ from jr2_trio.sandbox.port import SandboxError, SandboxSpec
 from jr2_trio.sandbox.specs import base_environment, harness_share
 
 from .bubblewrap import HOME, KIT, OWN_FOLDERS, Mounts, sandboxed
-from .folders import Folder, Record
+from .folders import Folder, SandboxRecord
 from .kit import PYTHON, kit_mounts
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -36,7 +36,7 @@ class View:
     instance: Path
     config: Config
     folder: Folder
-    record: Record | None = None
+    record: SandboxRecord | None = None
 
     @property
     def spec(self) -> SandboxSpec | None:

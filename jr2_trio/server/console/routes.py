@@ -44,7 +44,7 @@ async def read_asset(call: Call, name: str) -> Response:
 async def read_diagram(call: Call, name: str) -> Response:
     query = call.query()
     doc = await (read_run_machine(call, name, query["run"]) if "run" in query else read_machine(call, name))
-    svg = await call.site.diagrams.svg(doc, query.get("folded", "").split(","))
+    svg = await call.context.diagrams.svg(doc, query.get("folded", "").split(","))
     return served(svg.encode(), ".svg")
 
 

@@ -63,7 +63,7 @@ def test_a_direct_proof_agrees_with_the_search_and_the_runs():
     assert len(direct) > len(SEEDS) / 30
     for chart, seen in direct:
         assert not seen.stopped_starts
-        with moves.open_mover(200_000) as mover, suppress(moves.TooLarge):
+        with moves.open_mover(200_000) as mover, suppress(moves.BudgetSpent):
             assert search.Search(chart, chart.rules[0], mover).run() is None
 
 
@@ -107,7 +107,7 @@ def _picks_approve(monkeypatch):
 
 FLAWS = {
     "actions raise nothing": _only_moves(lambda move: move.senders or move.event in ("", "agent.fault")),
-    "timers never fire": _only_moves(lambda move: move.cause is not moves.Cause.TIMER),
+    "timers never fire": _only_moves(lambda move: move.cause is not moves.MoveCause.TIMER),
     "guards never pass": _only_moves(lambda move: not (move.plan and any(t.guard for t in move.plan.transitions))),
     "a pick approves": _picks_approve,
     "Turns do not count": lambda patch: patch.setattr(search.Search, "_turns", lambda *given: []),

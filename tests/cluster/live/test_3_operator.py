@@ -16,7 +16,7 @@ from jr2_trio.cluster.kube import kinds
 from jr2_trio.cluster.kube.access import kubeconfig_access
 from jr2_trio.cluster.kube.api import open_kube
 from jr2_trio.cluster.kube.views import stamp, this_second
-from jr2_trio.cluster.resources import Sandbox
+from jr2_trio.cluster.resources import SandboxResource
 
 NOWHERE = {"image": "unused", "nodeSelector": {"no-such": "node"}}
 
@@ -36,7 +36,7 @@ def make_sandbox(jr2):
 
 def wait_reason(jr2, name, condition, reason):
     def found():
-        verdict = Sandbox.model_validate(jr2.admin.get(kinds.SANDBOX, "live", name)).status.condition(condition)
+        verdict = SandboxResource.model_validate(jr2.admin.get(kinds.SANDBOX, "live", name)).status.condition(condition)
         return verdict.reason == reason and verdict
 
     return eventually(found, f"{name} to be {reason}")

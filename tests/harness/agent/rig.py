@@ -22,7 +22,7 @@ from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.models import ModelProvider, Prices, standard_providers
 from jr2_harness.protocol.turns import Page
-from jr2_harness.serving import Refusal, Routes, reply, serve
+from jr2_harness.serving import ErrorReply, ProgramRoutes, reply, serve
 from jr2_harness.serving.client import segment
 
 AUTHORITY = new_authority()
@@ -80,14 +80,14 @@ class Seat:
 
 
 def orchestrator_routes(seats):
-    routes = Routes()
+    routes = ProgramRoutes()
 
     @routes.get("/agents/{iid}/surface")
     async def surface(request):
         seat = seats[request.params["iid"]]
         seat.surface_reads += 1
         if not seat.open:
-            raise Refusal(404, "no live Turn")
+            raise ErrorReply(404, "no live Turn")
         return reply({"menu": seat.menu, "allowed": seat.allowed})
 
     for method, path in [("POST", "events"), ("GET", "deliveries/{id}"), ("POST", "tools/{name}")]:
@@ -108,10 +108,10 @@ def custodian(folder, model, seats, mcp_port):
     }
     keys = dict.fromkeys(PROVIDERS.keys() - {"nokey"}, model.key) | {"badkey": "not-the-key"}
     leaves = {"localhost": leaf_for("localhost", AUTHORITY)}
-    values = custody.Values(model_keys=keys, held={"TICKETS": "the-real-bearer"}, leaves=leaves)
+    values = custody.CustodianValues(model_keys=keys, held={"TICKETS": "the-real-bearer"}, leaves=leaves)
     (folder / "values").write_text(values.model_dump_json())
     (folder / "token").write_text("sandbox-token")
-    settings = custody.Settings(
+    settings = custody.CustodianSettings(
         control=f"unix:{folder}/control.sock",
         proxy=f"unix:{folder}/proxy.sock",
         control_secret_sha256=digest("control-secret"),

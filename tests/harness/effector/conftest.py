@@ -6,7 +6,7 @@ import trio
 
 from jr2_harness.effector.program import run_effector
 from jr2_harness.effector.vault import Vault
-from jr2_harness.protocol.effector_settings import Settings, Values
+from jr2_harness.protocol.effector_settings import EffectorSettings, EffectorValues
 from jr2_harness.serving.client import client_for
 from jr2_trio.actors.remote import Place, RemoteJob
 from jr2_trio.sandbox.port import Connection
@@ -35,13 +35,13 @@ class Effector:
 def open_effector(tmp_path):
     @asynccontextmanager
     async def opened(**settings):
-        settings = Settings(
+        settings = EffectorSettings(
             listen=f"unix:{tmp_path}/e.sock",
             values=tmp_path / "none",
             scratch=tmp_path / "scratch",
             **settings,
         )
-        values = Values(key=Effector.key, secrets={"TOKEN": Effector.token + "\n", "OTHER": Effector.other})
+        values = EffectorValues(key=Effector.key, secrets={"TOKEN": Effector.token + "\n", "OTHER": Effector.other})
         async with trio.open_nursery() as nursery:
             address, jobs = await nursery.start(run_effector, Vault(settings, values))
             effector = Effector(address)

@@ -12,7 +12,7 @@ import trio
 from jr2_harness.effector.push.job import run_push
 from jr2_harness.effector.vault import Vault
 from jr2_harness.processes.jobs import Job
-from jr2_harness.protocol.effector_settings import Settings, Values
+from jr2_harness.protocol.effector_settings import EffectorSettings, EffectorValues
 from jr2_harness.protocol.push import PushOrder
 from jr2_harness.scripts import push_sync
 from jr2_trio import Config, Git, GitCredential, Push
@@ -58,7 +58,7 @@ class Site:
 
     async def push(self, **options):
         config = Config(name="test", git=Git(credentials=[self.entry]))
-        settings = Settings(
+        settings = EffectorSettings(
             listen="unused",
             values=self.root / "no-values",
             scratch=self.root / ("scratch" * 12),
@@ -67,7 +67,7 @@ class Site:
         )
         vault = Vault(
             settings,
-            Values(key="k" * 16, pushes=push_credentials(config, self.root, [self.url], self.root / "seen")),
+            EffectorValues(key="k" * 16, pushes=push_credentials(config, self.root, [self.url], self.root / "seen")),
         )
         vault.clear_scratch()
         order = {

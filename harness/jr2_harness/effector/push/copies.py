@@ -11,7 +11,7 @@ from typing import Literal
 from jr2_harness.protocol.push import Pair, PushOrder
 
 from .repository import Repository
-from .signer import Signer
+from .signer import CommitSigner
 
 Via = Literal["ancestry", "pair", "cherry"]
 
@@ -31,7 +31,7 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class CopyPlan:
     new: list[Commit]
     """What has no published copy yet, oldest first."""
     copies: dict[str, str]
@@ -39,7 +39,7 @@ class Plan:
     via: Via | None
 
 
-async def plan(repository: Repository, order: PushOrder, source: str, previous: str | None) -> Plan:
+async def plan(repository: Repository, order: PushOrder, source: str, previous: str | None) -> CopyPlan:
     """Find where the published branch, at `previous`, leaves off. Raises `NoCommonPoint`."""
     via: Via | None = None
     copies = {p.source: p.published for p in order.pairs if previous and await _is_copy(repository, p, previous)}
@@ -54,7 +54,7 @@ async def plan(repository: Repository, order: PushOrder, source: str, previous: 
         copies[twin] = previous
         published = [previous]
     ids = await repository.unpublished(source, *published, *copies)
-    return Plan(await _read(repository, ids), copies, via)
+    return CopyPlan(await _read(repository, ids), copies, via)
 
 
 async def _is_copy(repository: Repository, pair: Pair, previous: str) -> bool:
@@ -79,7 +79,7 @@ async def _alike(repository: Repository, source: str, previous: str, *, by_messa
     )
 
 
-async def copy_each(repository: Repository, plan: Plan, signer: Signer) -> str:
+async def copy_each(repository: Repository, plan: CopyPlan, signer: CommitSigner) -> str:
     copies = dict(plan.copies)
     for commit in plan.new:
         parents = tuple(copies.get(parent, parent) for parent in commit.parents)
@@ -87,7 +87,7 @@ async def copy_each(repository: Repository, plan: Plan, signer: Signer) -> str:
     return copies[plan.new[-1].id]
 
 
-async def squash(repository: Repository, plan: Plan, signer: Signer, message: str) -> str:
+async def squash(repository: Repository, plan: CopyPlan, signer: CommitSigner, message: str) -> str:
     """One commit in place of all. It is a merge if they took in another branch that is published."""
     inside = {commit.id for commit in plan.new}
     outside = [plan.copies.get(p, p) for commit in plan.new for p in commit.parents if p not in inside]
@@ -116,7 +116,7 @@ async def _read(repository: Repository, ids: Sequence[str]) -> list[Commit]:
     ]
 
 
-async def _write(repository: Repository, commit: Commit, signer: Signer) -> str:
+async def _write(repository: Repository, commit: Commit, signer: CommitSigner) -> str:
     name, email, date = commit.author
     author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"}
     parents = [word for parent in commit.parents for word in ("-p", parent)]

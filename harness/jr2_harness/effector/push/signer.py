@@ -19,7 +19,7 @@ from .repository import Repository
 
 
 @dataclass(frozen=True, slots=True)
-class Signer:
+class CommitSigner:
     """The options and environment with which `commit-tree` commits."""
 
     options: tuple[str, ...]
@@ -29,19 +29,19 @@ class Signer:
 @asynccontextmanager
 async def open_signer(
     vault: Vault, repository: Repository, credential: PushCredential, private: Path, *, sign: bool
-) -> AsyncIterator[Signer]:
+) -> AsyncIterator[CommitSigner]:
     identity = credential.signer if sign else credential.committer or credential.signer
     assert identity is not None  # the Orchestrator has refused such a push
     env = {"GIT_COMMITTER_NAME": identity[0], "GIT_COMMITTER_EMAIL": identity[1]}
     if not sign:
-        yield Signer(("commit-tree",), env)
+        yield CommitSigner(("commit-tree",), env)
         return
     key = write_key(private / "signing-key", credential.signing_key or "")
     if credential.signing_format == "ssh":
-        yield Signer(("-c", "gpg.format=ssh", "commit-tree", f"-S{key}"), env | {"TMPDIR": str(private)})
+        yield CommitSigner(("-c", "gpg.format=ssh", "commit-tree", f"-S{key}"), env | {"TMPDIR": str(private)})
         return
     async with vault.alone(), _open_keyring(repository, private, key) as (home, fingerprint):
-        yield Signer(("commit-tree", f"-S{fingerprint}"), env | home)
+        yield CommitSigner(("commit-tree", f"-S{fingerprint}"), env | home)
 
 
 @asynccontextmanager

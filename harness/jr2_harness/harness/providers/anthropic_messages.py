@@ -10,11 +10,11 @@ from anthropic.types import MessageDeltaUsage, RawMessageStreamEvent
 from anthropic.types import Usage as StartUsage
 
 from jr2_harness.protocol.models import output_limit
-from jr2_harness.protocol.turns import Usage
+from jr2_harness.protocol.turns import RequestUsage
 
 from .failures import failure_of
 from .messages import AssistantMessage, Draft, Request, ToolResult, UserMessage
-from .transport import TIMEOUT, Route, broken
+from .transport import TIMEOUT, ProviderEndpoint, broken
 
 Json = dict[str, Any]
 
@@ -25,7 +25,7 @@ _LEAST_BUDGET = 1024
 _ON_A_BUDGET = re.compile(r"claude-(3|4-|[a-z]+-4(-[015])?(?!-\d\b|\d|\.[6-9]))")
 
 
-async def stream(route: Route, request: Request, draft: Draft) -> None:
+async def stream(route: ProviderEndpoint, request: Request, draft: Draft) -> None:
     client = anthropic.AsyncAnthropic(
         base_url=route.base_url, api_key=route.key, http_client=route.http, timeout=TIMEOUT, max_retries=0
     )
@@ -151,8 +151,8 @@ class _Reader:
     def _count(self, usage: StartUsage | MessageDeltaUsage | None) -> None:
         # Counts are cumulative, and a later event leaves out those that have not changed.
         if usage is not None:
-            before = self._draft.usage or Usage()
-            self._draft.usage = Usage(
+            before = self._draft.usage or RequestUsage()
+            self._draft.usage = RequestUsage(
                 input=before.input if usage.input_tokens is None else usage.input_tokens,
                 output=before.output if usage.output_tokens is None else usage.output_tokens,
                 cache_read=usage.cache_read_input_tokens or before.cache_read,

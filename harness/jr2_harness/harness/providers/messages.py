@@ -9,13 +9,13 @@ from pydantic_core import from_json
 
 from jr2_harness.protocol.models import ModelProvider
 from jr2_harness.protocol.schemas import tool_name
-from jr2_harness.protocol.turns import JsonObject, ThinkingLevel, ToolSpec, Usage, Wire
+from jr2_harness.protocol.turns import HarnessWire, JsonObject, RequestUsage, ThinkingLevel, ToolSpec
 
 CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_IMAGE = 1600
 
 
-class Image(Wire):
+class Image(HarnessWire):
     media_type: str
     data: str
     """Base64."""
@@ -25,7 +25,7 @@ class Image(Wire):
         return f"data:{self.media_type};base64,{self.data}"
 
 
-class Call(Wire):
+class Call(HarnessWire):
     id: str
     name: str
     arguments: str
@@ -46,12 +46,12 @@ class Call(Wire):
             return {}
 
 
-class UserMessage(Wire):
+class UserMessage(HarnessWire):
     role: Literal["user"] = "user"
     text: str
 
 
-class AssistantMessage(Wire):
+class AssistantMessage(HarnessWire):
     role: Literal["assistant"] = "assistant"
     model: str
     text: str = ""
@@ -62,7 +62,7 @@ class AssistantMessage(Wire):
     """The size of the context up to and including this message, as the provider counted it."""
 
 
-class ToolResult(Wire):
+class ToolResult(HarnessWire):
     role: Literal["tool"] = "tool"
     call_id: str
     text: str
@@ -118,7 +118,7 @@ class Draft:
     thinking: str = ""
     calls: list[Call] = field(default_factory=list)
     native: list[Any] = field(default_factory=list)
-    usage: Usage | None = None
+    usage: RequestUsage | None = None
     stop: Literal["end", "length", "refusal", "overflow"] | None = None
     """None until the stream's terminal event."""
     refusal: str = ""

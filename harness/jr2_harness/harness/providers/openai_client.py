@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 import openai
 
-from jr2_harness.protocol.turns import Usage
+from jr2_harness.protocol.turns import RequestUsage
 
 from .failures import failure_of
-from .transport import TIMEOUT, Route, broken
+from .transport import TIMEOUT, ProviderEndpoint, broken
 
 
 @contextmanager
-def openai_client(route: Route) -> Iterator[openai.AsyncOpenAI]:
+def openai_client(route: ProviderEndpoint) -> Iterator[openai.AsyncOpenAI]:
     """The SDK's client. Its errors leave the block as `ProviderFailure`."""
     try:
         yield openai.AsyncOpenAI(
@@ -26,9 +26,9 @@ def openai_client(route: Route) -> Iterator[openai.AsyncOpenAI]:
         raise failure_of(200, error.body or error.message) from None
 
 
-def usage_of(read: int | None, written: int | None, details: object) -> Usage:
+def usage_of(read: int | None, written: int | None, details: object) -> RequestUsage:
     """OpenAI counts cached tokens as part of the input. Other servers leave out any of the numbers."""
     cache_read = getattr(details, "cached_tokens", None) or 0
     cache_write = getattr(details, "cache_write_tokens", None) or 0
     fresh = max(0, (read or 0) - cache_read - cache_write)
-    return Usage(input=fresh, output=written or 0, cache_read=cache_read, cache_write=cache_write)
+    return RequestUsage(input=fresh, output=written or 0, cache_read=cache_read, cache_write=cache_write)

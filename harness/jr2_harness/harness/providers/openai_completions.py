@@ -12,7 +12,7 @@ from openai.types.chat.chat_completion_chunk import ChatCompletionChunk, ChoiceD
 from .failures import failure_of
 from .messages import AssistantMessage, Call, Draft, Image, Request, ToolResult, UserMessage
 from .openai_client import openai_client, usage_of
-from .transport import Route
+from .transport import ProviderEndpoint
 
 Json = dict[str, Any]
 
@@ -20,7 +20,7 @@ Json = dict[str, Any]
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
-async def stream(route: Route, request: Request, draft: Draft) -> None:
+async def stream(route: ProviderEndpoint, request: Request, draft: Draft) -> None:
     reader = _Reader(draft)
     with openai_client(route) as client:
         async with await client.chat.completions.create(**_body(request), stream=True) as chunks:

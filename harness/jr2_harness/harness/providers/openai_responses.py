@@ -9,12 +9,12 @@ from openai.types.responses import Response, ResponseOutputItem, ResponseStreamE
 from .failures import failure_of
 from .messages import AssistantMessage, Call, Draft, Request, ToolResult, UserMessage
 from .openai_client import openai_client, usage_of
-from .transport import Route
+from .transport import ProviderEndpoint
 
 Json = dict[str, Any]
 
 
-async def stream(route: Route, request: Request, draft: Draft) -> None:
+async def stream(route: ProviderEndpoint, request: Request, draft: Draft) -> None:
     items: list[ResponseOutputItem] = []
     with openai_client(route) as client:
         async with await client.responses.create(**_body(request), stream=True) as events:

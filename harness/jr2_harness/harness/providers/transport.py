@@ -17,14 +17,14 @@ TIMEOUT = httpx2.Timeout(600, connect=10)
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class ProviderEndpoint:
     base_url: str
     key: str
     http: httpx2.AsyncClient
 
 
 @asynccontextmanager
-async def open_route(custodian: Address, secret: str, provider: str) -> AsyncIterator[Route]:
+async def open_route(custodian: Address, secret: str, provider: str) -> AsyncIterator[ProviderEndpoint]:
     with ExitStack() as stack:
         origin, socket = custodian, None
         if custodian.startswith("unix:"):
@@ -33,7 +33,7 @@ async def open_route(custodian: Address, secret: str, provider: str) -> AsyncIte
         transport = httpx2.AsyncHTTPTransport(uds=socket, trust_env=False)
         async with httpx2.AsyncClient(transport=transport, timeout=TIMEOUT, trust_env=False) as http:
             try:
-                yield Route(f"{origin}/models/{provider}", secret, http)
+                yield ProviderEndpoint(f"{origin}/models/{provider}", secret, http)
             except (httpx2.HTTPError, JSONDecodeError, UnicodeDecodeError) as error:
                 raise broken(error) from None
 

@@ -1,6 +1,6 @@
 """The programs of one Sandbox, or the Instance's own: started on demand, and ended when idle.
 
-A site is in use while any caller is inside `used`. Its programs start and stop under one lock. A program is
+A supervisor is in use while any caller is inside `used`. Its programs start and stop under one lock. A program is
 stopped for idleness or for new settings only if it says that it has no work, since work that an earlier
 Orchestrator began may have no caller yet.
 """
@@ -40,8 +40,8 @@ def programs_of(folder: Folder) -> dict[str, Program]:
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
-    """What every site of one Orchestrator shares."""
+class SupervisorContext:
+    """What every supervisor of one Orchestrator shares."""
 
     config: Callable[[], Config]
     signing_key: bytes
@@ -49,18 +49,18 @@ class Surroundings:
     seats: Seats
 
 
-class Site:
+class Supervisor:
     """`name` is None for the Instance's programs, which take no seat. `rank` is its place in any line."""
 
     def __init__(
         self,
-        around: Surroundings,
+        context: SupervisorContext,
         name: str | None,
         folder: Folder,
         launches: Callable[[Service], Awaitable[Mapping[str, Launch]]],
         rank: float = 0,
     ) -> None:
-        self._around = around
+        self._context = context
         self._name = name
         self._folder = folder
         self._launches = launches
@@ -77,7 +77,7 @@ class Site:
         """Take over what an earlier Orchestrator left running."""
         if sum(program.hold() for program in self.programs.values()):
             if self._name is not None:
-                self._around.seats.keep(self._name)
+                self._context.seats.keep(self._name)
             self._rest_later()
 
     @contextlib.asynccontextmanager
@@ -96,17 +96,17 @@ class Site:
         finally:
             self._users -= 1
             if not self._users and not self.closed:
-                if self._name is not None and self._around.seats.is_waiting(self._name):
-                    self._around.seats.leave(self._name)
+                if self._name is not None and self._context.seats.is_waiting(self._name):
+                    self._context.seats.leave(self._name)
                     self._announce()
                 self._rest_later()
 
     async def _wait_seat(self, name: str, on_wait: Callable[[], Awaitable[None]] | None) -> None:
-        if not self._around.seats.ask(name, self._rank):
+        if not self._context.seats.ask(name, self._rank):
             self._announce()
             if on_wait is not None:
                 await on_wait()
-            await self._around.seats.wait_called(name)
+            await self._context.seats.wait_called(name)
             self._announce()
 
     def is_running(self, service: Service) -> bool:
@@ -129,7 +129,7 @@ class Site:
                 raise SandboxError(str(error)) from None
 
     async def _start_missing(self, launches: Mapping[str, Launch], stamps: Mapping[str, str]) -> None:
-        orphan_seconds = seconds(self._around.config().sandbox.idle_timeout)
+        orphan_seconds = seconds(self._context.config().sandbox.idle_timeout)
         for name, launch in launches.items():
             self._check_open()
             if not self.programs[name].hold():
@@ -146,7 +146,7 @@ class Site:
 
     def _stamp(self, launch: Launch) -> str:
         text = repr((launch, launch.stdin)).encode(errors="surrogateescape")
-        return hmac.new(self._around.signing_key, text, "sha256").hexdigest()
+        return hmac.new(self._context.signing_key, text, "sha256").hexdigest()
 
     async def close(self) -> None:
         """End the programs for good, and free the seat."""
@@ -168,22 +168,22 @@ class Site:
                 program.let_go()
 
     def would_rest(self, idle_seconds: float) -> bool:
-        is_wanted = idle_seconds >= _BETWEEN_STATES and self._around.seats.in_demand
-        return is_wanted or idle_seconds >= seconds(self._around.config().sandbox.rest_after)
+        is_wanted = idle_seconds >= _BETWEEN_STATES and self._context.seats.in_demand
+        return is_wanted or idle_seconds >= seconds(self._context.config().sandbox.rest_after)
 
     def _rest_later(self) -> None:
         self._idle = trio.CancelScope()
-        self._around.nursery.start_soon(self._rest, self._idle, name=f"idle {self._name or 'instance'}")
+        self._context.nursery.start_soon(self._rest, self._idle, name=f"idle {self._name or 'instance'}")
 
     async def _rest(self, scope: trio.CancelScope) -> None:
-        settings = self._around.config().sandbox
+        settings = self._context.config().sandbox
         rest_after = seconds(settings.rest_after)
         with scope:
             with trio.move_on_after(rest_after):
                 await trio.sleep(_BETWEEN_STATES)
                 if self._name is None:
                     await trio.sleep_forever()
-                await self._around.seats.wait_demand()
+                await self._context.seats.wait_demand()
             with trio.move_on_after(seconds(settings.idle_timeout)):
                 while await self._is_busy("harness") or await self._is_busy("effector"):  # noqa: ASYNC110
                     await trio.sleep(min(rest_after, 5))
@@ -196,7 +196,7 @@ class Site:
             for program in self.programs.values():
                 nursery.start_soon(program.stop)
         if self._name is not None:
-            self._around.seats.leave(self._name)
+            self._context.seats.leave(self._name)
 
     async def _is_busy(self, service: str) -> bool:
         if not self.programs[service].is_running():
