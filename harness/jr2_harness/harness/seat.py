@@ -1,0 +1,209 @@
+"""What an Agent has for one Submission, whatever drives it: its Menu, its tools, its Briefing and its limits.
+
+Once `ending` is set nothing more runs or is asked: the conversation may already be the next Turn's.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx
+import trio
+
+from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.protocol import briefing, prices
+from jr2_harness.protocol.harness_settings import Settings
+from jr2_harness.protocol.schemas import flat
+from jr2_harness.protocol.turns import Admission, JsonObject, MemoryLimit, MenuEntry, Receipt, ToolSpec
+
+from .asking import Asker, Failed
+from .control import Control, Declined, TurnOver
+from .conversation import RESTARTED, Conversation, Outcome
+from .providers.adapters import Adapters
+from .providers.messages import Call, UserMessage
+from .reporter import Reporter
+from .runaway import RunawayWatch
+from .toolbox import gather_tools
+from .tools.shell import Shell
+from .tools.tool import LONGEST_RESULT, Output, Tool, clipped
+
+_RECEIPT_GRACE = 3
+"""A pick that ends the Turn causes an abort, which can overtake its receipt. The model should have that receipt."""
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What all Submissions of a Harness share. In `settings`, `proxy` is a URL."""
+
+    settings: Settings
+    custodian: httpx.AsyncClient
+    adapters: Adapters
+    memory: MemoryGuard
+
+
+class AgentSeat:
+    def __init__(self, around: Surroundings, conversation: Conversation, admission: Admission) -> None:
+        self.around = around
+        self.conversation = conversation
+        self.admission = admission
+        self.definition = admission.definition
+        self.provider = around.settings.providers[self.definition.model.partition("/")[0]]
+        self.report = Reporter(conversation, self.definition.name, admission.submission_id)
+        self.asker = Asker(around.adapters, admission.allowance, self.report)
+        self.runaway = RunawayWatch(self.definition.max_steps)
+        self._control = Control(around.custodian, conversation.iid)
+
+        self.cwd: str | None = None
+        self.shell: Shell | None = None
+        self.specs: tuple[ToolSpec, ...] = ()
+        """Every tool, and then every pick."""
+        self.picks: dict[str, str] = {}
+        """Each pick's event, by the name of its tool."""
+        self.picked = False
+        """Whether the model's latest answer has had its one pick."""
+        self.ending: Outcome | None = None
+        self._menu: tuple[MenuEntry, ...] = ()
+        self._tools: dict[str, Tool] = {}
+        self._allowed: tuple[str, ...] = ()
+        """As the model last saw it."""
+
+        self.scope = trio.CancelScope()
+        """All of the Submission's work is inside it."""
+        self.aborted = False
+        self._picking = False
+        self._drain = trio.CancelScope()
+        self._draining = False
+
+    def abort(self) -> None:
+        self.aborted = True
+        self.scope.deadline = min(self.scope.deadline, trio.current_time() + _RECEIPT_GRACE * self._picking)
+
+    def drain(self) -> None:
+        """Finish, but do not wait for a pick's answer, which may take days. A notice brings it later."""
+        self._draining = True
+        self._drain.cancel()
+
+    # Getting ready
+
+    async def open(self, nursery: trio.Nursery) -> bool:
+        """False if the Turn is over already. Tools stay usable until `nursery` is cancelled."""
+        await self.around.adapters.load(self.provider.api)
+        try:
+            surface = await self._control.surface()
+        except TurnOver:
+            return False
+        except Declined as refusal:
+            raise Failed("submission_failed", f"the Menu could not be read: {refusal}") from None
+        self._menu, self._allowed = surface.menu, surface.allowed
+        await self._take_up_tools(nursery)
+        self._check_price()
+        return True
+
+    async def _take_up_tools(self, nursery: trio.Nursery) -> None:
+        settings, access = self.around.settings, self.definition.workspace
+        if access != "none" and settings.confinement:
+            self.cwd = self.admission.cwd or settings.confinement.work
+            self.shell = Shell(settings.confinement, access, self.cwd, self.around.memory, nursery)
+        tools = await gather_tools(
+            nursery, self.definition, self.conversation, self._control, self.shell, settings.proxy
+        )
+        self._tools = {tool.spec.name: tool for tool in tools}
+        self.picks = {briefing.pick_tool(entry.name): entry.name for entry in self._menu}
+        specs = [tool.spec for tool in self._tools.values()]
+        specs += [
+            ToolSpec(name=briefing.pick_tool(entry.name), description=entry.description or "", input=entry.input)
+            for entry in self._menu
+        ]
+        self.specs = tuple(spec.model_copy(update={"input": flat(spec.input)}) for spec in specs)
+
+    def _check_price(self) -> None:
+        model = self.definition.model
+        if self.admission.allowance.usd is not None and not prices.has_price(model, self.provider):
+            raise Failed(
+                "submission_failed",
+                f"there is a cost limit, but no price is known for {model}. State its Provider's prices.",
+            )
+
+    # What the model is told
+
+    def system_prompt(self) -> str:
+        definition, settings = self.definition, self.around.settings
+        return briefing.system_prompt(
+            definition.instructions, definition.workspace, settings.cpus, settings.memory_bytes
+        )
+
+    def add_prompt(self) -> UserMessage:
+        """Puts the prompt and its notices in the conversation. They then count as delivered."""
+        kills = self.around.memory.take_untold() if self.cwd else []
+        notices = [*self.admission.notices, *(MemoryLimit(peak=kill.peak, limit=kill.limit) for kill in kills)]
+        block = briefing.turn_block(self._menu, self._allowed, cwd=self.cwd, notices=notices)
+        self.conversation.add(prompt := UserMessage(text=f"{self.admission.message}\n\n{block}"))
+        self.report.said("prompt", self.admission.message)
+        return prompt
+
+    def turn_block(self) -> str:
+        return briefing.turn_block(self._menu, self._allowed, cwd=self.cwd)
+
+    async def add_news(self) -> list[UserMessage]:
+        """Between two requests, puts in the conversation what the model must now be told. Raises `TurnOver`."""
+        surface = await self._control.glance()
+        if surface is None or set(surface.allowed) == set(self._allowed):
+            return []
+        self._allowed = surface.allowed
+        self.conversation.add(news := UserMessage(text=briefing.turn_block(self._menu, self._allowed)))
+        return [news]
+
+    # Calls
+
+    async def run_call(self, call: Call, step: int) -> Output:
+        """Runs a tool or makes a pick. No two calls of a Submission have the same `step`."""
+        if call.name not in self.picks and call.name not in self._tools:
+            names = ", ".join(spec.name for spec in self.specs)
+            return Output(f"There is no tool {call.name}. The tools are: {names}.", error=True)
+        try:
+            arguments = call.parsed()
+        except ValueError as error:
+            return Output(f"Not run: the arguments must be one JSON object, but {error}.", error=True)
+        key = f"{self.admission.submission_id}.{step}"
+        try:
+            if call.name in self.picks:
+                return await self._pick(self.picks[call.name], arguments, key)
+            return await self._tools[call.name].run(arguments, key)
+        except TurnOver:
+            self.ending = "aborted"
+            return Output(briefing.TURN_IS_OVER)
+
+    async def _pick(self, event: str, payload: JsonObject, key: str) -> Output:
+        if self.picked:
+            return Output(briefing.AFTER_A_PICK, error=True)
+        try:
+            with self._receipt_awaited():
+                receipt = await self._answered(await self._control.pick(event, payload, key))
+        except Declined as refusal:
+            self._allowed = self._allowed if refusal.allowed is None else refusal.allowed
+            return Output(f"{refusal}\n{briefing.allowed_now(self._allowed)}", error=True)
+        self.picked = True
+        self._allowed = receipt.allowed
+        if receipt.answered and not receipt.straight_back:
+            self.runaway.progressed()
+        if receipt.turn_complete:
+            self.ending = "ended"
+        return Output(clipped(briefing.receipt_text(event, receipt), LONGEST_RESULT))
+
+    async def _answered(self, receipt: Receipt) -> Receipt:
+        if not receipt.outstanding:
+            return receipt
+        if not self._draining:
+            with trio.CancelScope() as self._drain:
+                return await self._control.wait_answer(receipt)
+        raise Failed(RESTARTED.type, RESTARTED.message)
+
+    @contextmanager
+    def _receipt_awaited(self) -> Iterator[None]:
+        self._picking = True
+        try:
+            yield
+        finally:
+            self._picking = False
+            if self.aborted:
+                self.scope.cancel()
