@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from jr2_harness.harness.tools import files
 from jr2_harness.scripts import worktrees
 from jr2_trio import Event, Machine, RequestError, effect, open_orchestrator, spawn
-from jr2_trio.actors import command, function
+from jr2_trio.actors import frames, function
 from jr2_trio.authoring.effects.command import MAX_TAIL
 from jr2_trio.authoring.effects.http import MAX_BODY
 from jr2_trio.statechart import macrostep, step
@@ -32,7 +32,7 @@ STATED = [
     *("QUEUED_EVENTS", "CONTEXT_BYTES", "VALUE_BYTES", "CHILDREN"),
     *(step.MOST_DEPTH, macrostep.MOST_MICROSTEPS, step.MOST_MACROSTEPS),
     *("QUEUED_RUNS", "MISSED_FIRINGS", "WEBHOOK_SECONDS", "WEBHOOK_ACTS", "WEBHOOK_MEMORY_DAYS"),
-    *(function.THREADS, MAX_TAIL, command.MOST_STREAMED, MAX_BODY),
+    *(function.THREADS, MAX_TAIL, frames.MOST_STREAMED, MAX_BODY),
     *("TOOL_RESULT_LENGTH", files.MOST_LINES, files.MOST_BYTES, files.MOST_MATCHES, worktrees.MAX_PATCH_BYTES),
     *("OPEN_FEEDS", "FEED_PING_SECONDS", "FEED_LAG_FRAMES", "STALLED_READER_SECONDS", "UNPACED_MACHINES"),
     *("JOURNAL_BYTES", "JOURNAL_VALUE_BYTES", "RECEIPTS", "DISPATCHES", "FAULT_LENGTH"),

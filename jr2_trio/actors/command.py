@@ -1,7 +1,6 @@
 """The actor of a Command. It runs in the Harness; with secrets, in the Sandbox's Effector."""
 
 import shlex
-from collections.abc import Callable
 
 from pydantic import BaseModel, JsonValue
 
@@ -11,13 +10,10 @@ from jr2_trio.authoring.effects.command import Command
 from jr2_trio.outcomes import Exited
 from jr2_trio.sandbox.port import SandboxError
 
-from .frames import effect_frame, show
+from .frames import effect_frame, output_streamer, show
 from .host import Cause, Defect, Duty, Host, Row, Services
 from .remote import OutOfReach, Place, open_job, oversize, see_through
 from .workspace import Workspace, enclosing_workspace
-
-MOST_STREAMED = 2**18
-"""How many characters of one command's output go on the feed."""
 
 
 async def run(host: Host, slot: Command) -> JsonValue:
@@ -43,7 +39,7 @@ async def run(host: Host, slot: Command) -> JsonValue:
         await host.wait_duties(key)
         show(host, slot.name, "started", " ".join(order.argv))
     host.waits_on(f"the command {shlex.join(order.argv)[:200]}")
-    on_output = None if slot.env else _streamer(host, slot.name)
+    on_output = None if slot.env else output_streamer(host, slot.name)
     return await see_through(host, place, order, again=again, on_exit=stop, on_output=on_output)
 
 
@@ -77,16 +73,3 @@ def _order(host: Host, slot: Command, workspace: Workspace) -> ExecOrder | Comma
         timeout=slot.timeout,
         tail=slot.tail,
     )
-
-
-def _streamer(host: Host, slot: str) -> Callable[[str], None]:
-    room = MOST_STREAMED
-
-    def stream(text: str) -> None:
-        nonlocal room
-        if room >= 0:
-            cut = "\n[further output is not streamed]\n" if len(text) > room else ""
-            show(host, slot, "output", text[:room] + cut)
-            room -= len(text)
-
-    return stream

@@ -147,17 +147,18 @@ async def see_through(
     place: Place,
     order: BaseModel,
     *,
+    id: str | None = None,
     again: Again = lambda pinned: None,
     on_exit: Duty | None = None,
     on_output: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
-    """Start `order` under the invocation's id, or find it again after a restart, and return its outcome.
+    """Start `order` under `id` or the invocation's, or find it again after a restart, and return its outcome.
 
     It adds `sent` and `pinned` to the row, and keeps the row's other fields. Without `on_exit` the duty is
     to let go, so the actor's module must offer this module's `end`.
     """
     try:
-        async with open_job(host.services, place, host.id) as job:
+        async with open_job(host.services, place, id or host.id) as job:
             after = -1 if host.row.get("sent") else 0
             if not host.row.get("sent"):
                 await _begin(host, job, order, on_exit or _letting_go(host, place))

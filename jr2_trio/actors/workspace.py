@@ -22,6 +22,7 @@ from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import RunWaiting
 
 from .host import Cause, Defect, Duty, Host, Row, Services
+from .setup import set_up
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,8 @@ async def run(host: Host, slot: WorkspaceStep) -> JsonValue:
                 await sandboxes.provision(name)
             case "attach":
                 return await _attach(host, _spec(host, slot))
+            case "setup":
+                await set_up(host, Duty(name, {"sandbox": name, "keepable": True}))
             case "watch":
                 await _watch(host, name)
             case "delete":

@@ -15,11 +15,11 @@ from jr2_trio.authoring.slots import Open, ServiceSlot
 from jr2_trio.authoring.values import as_json
 from jr2_trio.statechart.signals import Failure
 
-from .workspace_options import Bound, Plan, WorkspaceOptions, user_container
+from .workspace_options import Bound, Plan, Setup, WorkspaceOptions, user_container
 
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT")
-Step = Literal["lease", "place", "provision", "attach", "watch", "delete"]
+Step = Literal["lease", "place", "provision", "attach", "setup", "watch", "delete"]
 BODY = "body"
 """The body's id as a child of the wrapper."""
 
@@ -84,6 +84,7 @@ def workspace(
     input: type[InputT] | None = None,
     branch: Callable[[InputT], str | None] | str | None = None,
     review_sha: Callable[[InputT], str | None] | str | None = None,
+    setup: Setup | Callable[[InputT], Setup] = (),
     resources: Resources | None = None,
     secrets: Sequence[str] = (),
     image: str | None = None,
@@ -94,9 +95,11 @@ def workspace(
     """A Machine that makes a Sandbox, runs `body` in it, deletes it, and ends as the body did.
 
     Each Repo Slot is a url, `{"url": ..., "ref": ...}`, `OPEN`, or a function of the input that gives one of
-    the first two. `branch` defaults to `jr2/<run id>`, made unique for each Workspace of a run. `resources`
-    is the Size, and `secrets` names the held secrets that Agents may use unseen. The last four apply in a
-    cluster.
+    the first two. `branch` defaults to `jr2/<run id>`, made unique for each Workspace of a run.
+
+    `setup` lists commands, each a shell line or a list of words, that run in the first slot's Worktree before
+    the body starts; or it maps slots to such lists. `resources` is the Size, and `secrets` names the held
+    secrets that Agents may use unseen. The last four apply in a cluster.
     """
     try:
         size, (user_image, user_size) = stated_size(resources), user_container(user)
@@ -111,6 +114,7 @@ def workspace(
             branch=branch,
             review_sha=review_sha,
             work_group=work_group,
+            setup=setup,
             image=image,
             user_image=user_image,
             user_size=user_size,
@@ -142,6 +146,8 @@ def _wrapper(options: WorkspaceOptions) -> Machine[Any, Any, Any]:
     placing = machine.state("placing", description="Waiting for room")
     provisioning = machine.state("provisioning", description="Fetching the Repos")
     attaching = machine.state("attaching", description="Making the Worktrees")
+    # The state exists only where it has work, since every state is part of a saved run's fingerprint.
+    setting_up = machine.state("setting_up", description="Running the set-up") if options.setup else None
     running = machine.state("running")
     teardown = machine.state("teardown", description="Deleting the Sandbox")
     failing = machine.state("failing", description="Deleting the Sandbox, after a Failure")
@@ -151,7 +157,9 @@ def _wrapper(options: WorkspaceOptions) -> Machine[Any, Any, Any]:
     machine.invoke(WorkspaceStep("lease", options))
     placing.invoke(WorkspaceStep("place", options), input=_plan).on_ok(to=provisioning)
     provisioning.invoke(WorkspaceStep("provision", options)).on_ok(to=attaching)
-    attaching.invoke(WorkspaceStep("attach", options), input=_plan).on_ok(to=running, do=_keep_attachment)
+    attaching.invoke(WorkspaceStep("attach", options), input=_plan).on_ok(to=setting_up or running, do=_keep_attachment)
+    if setting_up is not None:
+        setting_up.invoke(WorkspaceStep("setup", options)).on_ok(to=running)
     running.invoke(WorkspaceStep("watch", options))
     work = running.invoke(body, id=BODY, input=_input_of_body)
     work.on_ok(to=teardown, do=_keep_output)

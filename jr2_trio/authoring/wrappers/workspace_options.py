@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NotRequired, TypeAlias, TypedDict
@@ -19,6 +20,7 @@ from jr2_trio.statechart.macrostep import Broken
 
 _SLOT_KEY = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,99}")
 _NOT_IN_A_REF = re.compile(r"[ ~^:?*\[\\]|\.\.|@\{|//|^[-/]|[/.]$|(^|/)\.|\.lock(/|$)|^(@|HEAD|)$")
+_TAKEN_FOR_ANOTHER_NAME = re.compile(r"refs/|[0-9a-fA-F]{40}$|[0-9a-fA-F]{64}$")
 _LONGEST_REF_BYTES = 200
 
 
@@ -30,6 +32,9 @@ class RepoAt(TypedDict):
 
 
 Bound: TypeAlias = str | os.PathLike[str] | RepoAt
+Commands: TypeAlias = Sequence[str | Sequence[str]]
+"""Each is a shell line, or a program and its arguments."""
+Setup: TypeAlias = Commands | Mapping[str, Commands]
 
 
 class BoundRepo(BaseModel):
@@ -45,6 +50,8 @@ class Plan(BaseModel):
     branch: str | None = None
     review_sha: str | None = None
     work_group: int | None = None
+    setup: dict[str, list[str]] = {}
+    """Shell lines, by Repo Slot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +67,7 @@ class WorkspaceOptions:
     branch: object
     review_sha: object
     work_group: object
+    setup: object
     image: str | None
     user_image: str | None
     user_size: StatedSize
@@ -91,13 +99,15 @@ class WorkspaceOptions:
             if not isinstance(slot, str) or not _SLOT_KEY.fullmatch(slot):
                 raise ValueError(f"{slot!r} cannot name a Repo Slot. Use a letter, then letters, digits, . _ or -.")
         self.bound_repos()
-        for given in (*self.slots.values(), self.branch, self.review_sha, self.work_group):
+        for given in (*self.slots.values(), self.branch, self.review_sha, self.work_group, self.setup):
             if callable(given):
                 synchronous(given, "a function of the input")
         _plan(
             {},
             *(None if callable(each) else each for each in (self.branch, self.review_sha, self.work_group)),
         )
+        if not callable(self.setup):
+            _setup(self.setup, None if self.repos is OPEN else list(self.slots))
         for name, image in (
             ("image", self.image),
             ("user", self.user_image),
@@ -133,9 +143,10 @@ class WorkspaceOptions:
             raise ValueError(f'a Repo Slot is OPEN. Bind it: customize(machine, repos={{"{slot}": "https://..."}}).')
         named = {slot: repo(input) if callable(repo) else repo for slot, repo in self.slots.items()}
         given = [each(input) if callable(each) else each for each in (self.branch, self.review_sha, self.work_group)]
+        setup = self.setup(input) if callable(self.setup) else self.setup
         try:
             repos = {slot: _bound(slot, repo, per_run=callable(self.slots[slot])) for slot, repo in named.items()}
-            return _plan(repos, *given)
+            return _plan(repos, *given).model_copy(update={"setup": _setup(setup, list(repos))})
         except ValueError as error:
             raise Broken(str(error)) from None
 
@@ -191,11 +202,34 @@ def _bound(slot: str, repo: object, *, per_run: bool) -> BoundRepo:
 def _plan(repos: dict[str, BoundRepo], branch: object, review_sha: object, work_group: object) -> Plan:
     if branch is not None and _ref("branch", branch).lower() == "default":
         raise ValueError('the branch cannot be "default", which is the folder of the clone itself.')
+    if isinstance(branch, str) and _TAKEN_FOR_ANOTHER_NAME.match(branch):
+        raise ValueError(
+            f'forges refuse the branch {branch!r}, which reads as a ref or a commit. Give a name such as "fix/login".'
+        )
     if review_sha is not None and not (isinstance(review_sha, str) and re.fullmatch("[0-9a-fA-F]{4,64}", review_sha)):
         raise ValueError(f"review_sha is the id of a commit, in hex; got {review_sha!r:.100}.")
     if work_group is not None and (type(work_group) is not int or work_group < 0):
         raise ValueError(f"work_group is a group id, a whole number from 0; got {work_group!r:.100}.")
     return Plan.model_validate({"repos": repos, "branch": branch, "review_sha": review_sha, "work_group": work_group})
+
+
+def _setup(setup: object, slots: list[str] | None) -> dict[str, list[str]]:
+    """`slots` is None while they are not known."""
+    by_slot = setup if isinstance(setup, Mapping) else {slots[0] if slots else "": setup}
+    for slot, commands in by_slot.items():
+        if slots is not None and slot not in slots:
+            raise ValueError(f"setup names the Repo Slot {slot!r}, but the Workspace has: {', '.join(slots)}.")
+        if isinstance(commands, str) or not isinstance(commands, Sequence):
+            raise ValueError(f'setup is a list of commands, as in setup=["npm ci"]; got {commands!r:.100}.')
+    return {slot: [_shell_line(each) for each in commands] for slot, commands in by_slot.items() if commands}
+
+
+def _shell_line(command: object) -> str:
+    is_argv = isinstance(command, list | tuple) and all(isinstance(word, str) for word in command)
+    line = shlex.join(command) if is_argv and isinstance(command, list | tuple) else command
+    if not isinstance(line, str) or not line.strip() or "\0" in line:
+        raise ValueError(f"each command of setup is a shell line or a list of words; got {command!r:.100}.")
+    return line
 
 
 def _ref(role: str, name: object) -> str:
