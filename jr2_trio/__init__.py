@@ -28,8 +28,9 @@ if TYPE_CHECKING:
         stop,
     )
     from jr2_trio.authoring.machines.events import AgentFault, Event, WorkspaceLost, from_event
+    from jr2_trio.authoring.machines.look import Look
     from jr2_trio.authoring.machines.machine import Machine
-    from jr2_trio.authoring.machines.states import State
+    from jr2_trio.authoring.machines.states import Invocation, State
     from jr2_trio.authoring.wrappers.customize import customize
     from jr2_trio.authoring.wrappers.open_body import ChartText, OpenBody
     from jr2_trio.authoring.wrappers.pool import PoolOutput, Source, pool
@@ -53,7 +54,8 @@ if TYPE_CHECKING:
         Secret,
         Webhook,
     )
-    from .authoring.slots import OPEN
+    from .authoring.durations import Duration
+    from .authoring.slots import OPEN, EffectSlot, Open
     from .client import connect
     from .embed import open_orchestrator
     from .handles import Jr2, Run
@@ -70,6 +72,8 @@ __all__ = [
     "Config",
     "Delivery",
     "Dispatch",
+    "Duration",
+    "EffectSlot",
     "Event",
     "Failure",
     "Fault",
@@ -79,11 +83,14 @@ __all__ = [
     "GitPush",
     "GitSigning",
     "Http",
+    "Invocation",
     "Jr2",
     "Jr2Error",
     "LoadError",
+    "Look",
     "Machine",
     "Mcp",
+    "Open",
     "OpenBody",
     "PoolOutput",
     "Prices",
@@ -165,13 +172,15 @@ _HOMES = {
     "authoring.machines.events": ("AgentFault", "Event", "WorkspaceLost", "from_event"),
     "authoring.effects.function": ("Retry", "current_effect", "effect"),
     "authoring.effects.http": ("Http", "basic", "bearer", "file"),
+    "authoring.machines.look": ("Look",),
     "authoring.machines.machine": ("Machine",),
     "authoring.wrappers.open_body": ("ChartText", "OpenBody"),
     "authoring.wrappers.pool": ("PoolOutput", "Source", "pool"),
     "authoring.effects.push": ("Push",),
     "authoring.effects.secrets": ("secret",),
-    "authoring.slots": ("OPEN",),
-    "authoring.machines.states": ("State",),
+    "authoring.durations": ("Duration",),
+    "authoring.slots": ("OPEN", "EffectSlot", "Open"),
+    "authoring.machines.states": ("Invocation", "State"),
     "authoring.wrappers.workspace": ("WorkspaceHandles", "workspace"),
     "client": ("connect",),
     "handles": ("Jr2", "Run"),

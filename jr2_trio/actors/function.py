@@ -12,6 +12,7 @@ from pydantic import JsonValue, ValidationError
 from jr2_harness.protocol.scrub import Scrubber
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.effects.function import CURRENT, CurrentEffect, Function, Misuse
+from jr2_trio.authoring.machines.look import Looking
 from jr2_trio.outcomes import Raised, TimedOut, Unknown
 from jr2_trio.wire.bodies import explain
 from jr2_trio.wire.errors import LoadError
@@ -34,6 +35,8 @@ async def run(host: Host, slot: Function[Any]) -> JsonValue:
     # A thread that was abandoned at its timeout keeps this until it ends, so no retry overlaps it.
     one_thread = None if slot.is_async else trio.CapacityLimiter(1)
     show(host, slot.name, "started", slot.name)
+    if isinstance(slot, Looking):
+        return await _look(host, slot, one_thread, secrets)
     attempt, due = host.row.get("attempt", 1), host.row.get("due")
     while True:
         if due is not None:
@@ -48,6 +51,22 @@ async def run(host: Host, slot: Function[Any]) -> JsonValue:
             return outcome
         attempt, due = attempt + 1, host.services.now() + retry.pause_after(attempt)
         await host.record({"attempt": attempt, "due": due})
+
+
+async def _look(
+    host: Host, slot: Looking, one_thread: trio.CapacityLimiter | None, secrets: Mapping[str, str]
+) -> JsonValue:
+    """Call it until it finds an event. The calls that find none leave nothing in the run's history or feed."""
+    while True:
+        current = CurrentEffect(host.id, host.run_id, 1, host.services.deps, secrets)
+        outcome, _ = await _attempt(host, slot, current, one_thread, secrets)
+        if slot.found(outcome):
+            return outcome
+        pause = slot.pause_after(outcome)
+        await host.record({"due": host.services.now() + pause})
+        last = "found nothing" if outcome["outcome"] == "returned" else f"gave {outcome.get('message', 'no answer')}"
+        host.waits_on(f"the next look of {slot.name}; the last {last}")
+        await trio.sleep(pause)
 
 
 async def _attempt(

@@ -35,7 +35,8 @@ def check_routes(chart: Chart) -> Iterator[Finding]:
                 transition.origin,
             )
     for invoke in chart.invokes():
-        if isinstance(invoke.slot, EffectSlot) and all(t.route is RouteKind.OK for t in invoke.on_done):
+        is_routed_effect = isinstance(invoke.slot, EffectSlot) and invoke.looks_for is None
+        if is_routed_effect and all(t.route is RouteKind.OK for t in invoke.on_done):
             yield warn(
                 f'"{invoke.state.key}" routes {"only the success" if invoke.on_done else "no outcome"} of '
                 f"{invoke.src}, so any other outcome ends the run with an error. Add on_outcome(to=...).",

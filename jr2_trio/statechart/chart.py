@@ -150,6 +150,8 @@ class Invoke:
     """Whether a decoded result takes `Route.OK`."""
     on_done: tuple[Transition, ...] = ()
     on_error: tuple[Transition, ...] = ()
+    looks_for: Invoke | None = None
+    """The Gate whose Look this is. It has no routes: `decode` gives an event's name and payload, or None."""
     origin: str = ""
 
 

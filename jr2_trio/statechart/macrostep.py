@@ -15,7 +15,7 @@ from pydantic import JsonValue
 
 from jr2_trio.wire import limits
 
-from .chart import AGENT_FAULT, WORKSPACE_LOST, Action, Invoke, InvokeKind, Node, RouteKind, Spent, Transition
+from .chart import AGENT_FAULT, WORKSPACE_LOST, Action, Invoke, InvokeKind, Node, RouteKind, Sender, Spent, Transition
 from .configuration import Microstep, initial_plan
 from .signals import Deliver, Done, Failure, Fault, Fire, Moment, Path, Settle, Signal
 from .snapshot import Actor, After, Delayed, Invocation, Timer
@@ -159,6 +159,8 @@ class Macrostep:
             if not transitions:
                 self.ending = result
             return transitions
+        if invoke.looks_for is not None:
+            return self._on_look(invoke, invoke.looks_for, invoke.decode(result.output))
         self.payload = invoke.decode(result.output)
         succeeded = invoke.succeeded(self.payload)
         transitions = self._first(t for t in invoke.on_done if succeeded or t.route is not RouteKind.OK)
@@ -168,6 +170,16 @@ class Macrostep:
                 f"on_outcome. The outcome was: {self.payload}"
             )
         return transitions
+
+    def _on_look(self, look: Invoke, gate: Invoke, found: Any) -> Sequence[Transition]:
+        if found is None:
+            self.start(look)
+            return ()
+        name, data = found
+        self.signal = Deliver(self.path, name, data, Sender("gate", gate.id))
+        if transitions := self._on_event(self.signal):
+            return transitions
+        raise Broken(f"{look.src} found {name}, which takes no transition ({look.origin}). Route it with on(...).")
 
     def _on_timer(self, signal: Fire) -> Sequence[Transition]:
         what = self.actor.timers[signal.serial].what
@@ -339,6 +351,14 @@ class Macrostep:
     def cancel(self, id: str) -> None:
         timers = self.actor.timers.values()
         self._drop_timers([t.serial for t in timers if isinstance(t.what, Delayed) and t.what.id == id])
+
+    def look_again(self) -> None:
+        """Start afresh each Look of the state whose action is running."""
+        assert self.state is not None
+        looks = [invoke for invoke in self.state.invokes if invoke.looks_for is not None]
+        self.actor.invocations = {s: i for s, i in self.actor.invocations.items() if i.invoke not in looks}
+        for look in looks:
+            self.start(look)
 
     def has_child(self, id: str) -> bool:
         if id in self._child_changes:

@@ -202,8 +202,10 @@ def _targets(delay: Delay) -> list[Node]:
 def _open_new_gates(macrostep: Macrostep) -> None:
     actor = macrostep.actor
     running = [invocation.invoke for invocation in actor.invocations.values()]
+    gained: list[Invoke] = []
     for invoke in [invoke for state in actor.active.states for invoke in state.invokes]:
-        if invoke.kind is InvokeKind.GATE and invoke not in running:
+        if (invoke.kind is InvokeKind.GATE or invoke.looks_for in gained) and invoke not in running:
+            gained.append(invoke)
             token = STEPPING.set(macrostep)
             try:
                 macrostep.start(invoke)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.long
 USER_CODE = """\
 from pydantic import BaseModel
 
-from jr2_trio import Command, Event, Machine, customize, effect, from_event, pool
+from jr2_trio import Command, Event, Look, Machine, customize, effect, from_event, pool
 from jr2_trio import Machin  # typo
 from jr2_trio.testing import simulate
 
@@ -60,6 +60,18 @@ waiting.invoke(other).on_failure(when=lambda case, failure: failure.raeson)  # t
 waiting.invoke(Command("tests", ["make"])).on_ok(when=lambda case, exited: exited.cdoe)  # typo
 pool(other, input=Case, items=lambda case: case.titles)
 pool(other, input=Case, items=lambda case: case.titels)  # typo
+pool(other, input=Case, items=lambda case: case.titles, item_id=lambda title: title.lower())
+pool(other, input=Case, items=lambda case: case.titles, item_id=lambda title: title.lwoer())  # typo
+scored = waiting.invoke(pool(other, input=Case, items=lambda case: case.titles))
+scored.on_ok(when=lambda case, scores: scores.items["a"].points > len(scores.failures["b"]["reason"]))
+scored.on_ok(when=lambda case, scores: scores.items["a"].pionts)  # typo
+scored.on_ok(when=lambda case, scores: scores.failures["b"]["raeson"])  # typo
+waiting.on(Comment).keep(lambda case: case.title, lambda comment: comment.text)
+waiting.on(Comment).keep(lambda case: case.titel, lambda comment: comment.text)  # typo
+waiting.on(Comment).keep(lambda case: case.title, lambda comment: comment.txet)  # typo
+waiting.invoke(rate).on_ok().keep(lambda case: case.title, lambda score: score.pionts)  # typo
+waiting.gate(look=Look(rate, input=lambda case: case.title))
+waiting.gate(look=Look(rate, input=lambda case: case.titel))  # typo
 print(simulate(customize(machine)).context.title)
 print(simulate(customize(machine)).context.titel)  # typo
 

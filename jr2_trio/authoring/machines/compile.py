@@ -26,6 +26,7 @@ from .arguments import event_class
 from .context import ModelContext, NoContext, fields_for
 from .drafts import PAYLOADS, InvokeDraft, RouteDraft, StateDraft
 from .events import Event, FromEvent, event_type, foreign_event
+from .look import Looking
 from .machine import Machine
 from .states import State
 
@@ -191,6 +192,11 @@ class _Compiler:
     def invoke(self, state: Node, draft: InvokeDraft, id: str) -> Invoke:
         slot = draft.slot and self.machine._replaced.get(draft.src, draft.slot)
         invoke = Invoke(state, id, draft.src, draft.kind, slot, origin=draft.origin)
+        if draft.looks_every is not None:
+            invoke.slot = looking = Looking(slot, draft.looks_every)
+            invoke.input, invoke.decode = _input(draft.input, looking.encode_input), looking.found
+            invoke.looks_for = state.invokes[-1]
+            return invoke
         has_outcomes = hasattr(slot, "decode_outcome")
         if draft.kind in (InvokeKind.GATE, InvokeKind.TURN, InvokeKind.FAIL):
             invoke.input = self.arguments(invoke, draft)
@@ -234,13 +240,13 @@ class _Compiler:
         return names
 
     def check_invokes(self, chart: Chart) -> None:
-        slots: dict[str, Invoke] = {}
+        slots: dict[str, object] = {}
         children: dict[str, list[Invoke]] = {}
         for draft, node in self.nodes.items():
             for written, invoke in zip(draft.invokes, node.invokes, strict=True):
                 if invoke.accepts is not None:
                     self.check_accepts(node, written)
-                if invoke.slot is not None and slots.setdefault(invoke.src, invoke).slot is not invoke.slot:
+                if written.slot is not None and slots.setdefault(invoke.src, written.slot) is not written.slot:
                     self.refuse(f'two different slots are named "{invoke.src}". Rename one.', invoke.origin)
                 if invoke.kind is InvokeKind.MACHINE:
                     namesakes = children.setdefault(invoke.id, [])

@@ -45,6 +45,8 @@ class InvokeDraft:
     arguments: dict[str, Any] = field(default_factory=dict)
     """For a Gate, a Turn or a Failure: each a value or `f(context)`, under its name in the saved input."""
     routes: list[RouteDraft] = field(default_factory=list)
+    looks_every: float | None = None
+    """Set for the Effect of a Look, which comes straight after its Gate."""
     origin: str = field(default_factory=caller)
 
 

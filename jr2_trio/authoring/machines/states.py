@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, overload
 
 from pydantic import BaseModel
 
@@ -12,11 +12,14 @@ from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import EffectSlot, Slot
 from jr2_trio.statechart.chart import InvokeKind, NodeKind, RouteKind
+from jr2_trio.statechart.scope import acting
 from jr2_trio.statechart.signals import Failure, Fault
 
 from .arguments import actor_id, event_class, handler
 from .drafts import InvokeDraft, RouteDraft, StateDraft
 from .events import Event, FromEvent
+from .keep import keeping
+from .look import Look
 
 if TYPE_CHECKING:
     from jr2_trio.authoring.agents import Agent
@@ -62,6 +65,15 @@ class DecoratorOn(_Handle, Generic[C, P]):
     def __call__(self, action: Callable[[C, P], R]) -> Callable[[C, P], R]:
         self._add(action)
         return action
+
+    def keep(self, field: Callable[[C], object], value: Callable[[P], object] | None = None) -> Self:
+        """Set a field of the context, named as in `lambda order: order.receipt`, when the transition is taken.
+
+        It gets the event's field of the same name, or the whole result; or else what `value` makes of either.
+        """
+        route = self._route
+        self._add(keeping(field, value, route.event if route.route is RouteKind.EVENT else None))
+        return self
 
 
 class Invocation(Generic[C, OkT, OutcomeT]):
@@ -307,11 +319,22 @@ class State(Generic[C]):
         id: Callable[[C], str] | str | None = None,
         meta: Callable[[C], Mapping[str, object] | BaseModel] | Mapping[str, object] | BaseModel | None = None,
         accepts: Callable[[C], Sequence[type[Event]]] | Sequence[type[Event]] | None = None,
+        look: Look[C] | None = None,
     ) -> None:
-        """Let people and other systems send events while this state is active. `meta` is shown to them."""
+        """Let people and other systems send events while this state is active. `meta` is shown to them.
+
+        With `look`, the Gate also asks for itself whether what it waits for has happened.
+        """
         if isinstance(accepts, type):
             raise refusal(f"accepts takes a list: accepts=[{accepts.__name__}].")
+        if not isinstance(look, Look | None):
+            raise refusal(f"look takes Look(read, ...); got {look!r}.")
         self._run(InvokeDraft(InvokeKind.GATE, "gate", arguments=_arguments(gate=id, meta=meta, accepts=accepts)))
+        if look is not None:
+            read = look.read
+            self._run(InvokeDraft(InvokeKind.EFFECT, read.name, read, input=look.input, looks_every=look.every))
+            if look.wake is not None:
+                self.on(look.wake, do=_look_again)
 
     def turn(
         self,
@@ -373,6 +396,10 @@ def _route(
     actions = [handler(action, "an action", route) for action in (do if isinstance(do, list | tuple) else [do])]
     guard = None if when is None else handler(when, "a guard", route)
     return RouteDraft(route, _targets(to), guard, actions, reenter, description)
+
+
+def _look_again(context: object, wake: Event) -> None:
+    acting("Look").look_again()
 
 
 def _targets(to: Targets[Any]) -> tuple[StateDraft, ...]:

@@ -8,10 +8,10 @@ waiting items and older results in pages of JSON text, which are far cheaper to 
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Literal
+from typing import Any, ClassVar, Generic, Literal, NotRequired
 
-from pydantic import BaseModel
-from typing_extensions import TypeVar
+from pydantic import BaseModel, JsonValue
+from typing_extensions import TypedDict, TypeVar
 
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.effects.function import Function
@@ -28,6 +28,7 @@ from jr2_trio.statechart.signals import Failure, Fault
 from jr2_trio.wire import limits
 
 InputT = TypeVar("InputT", default=Any)
+ItemT = TypeVar("ItemT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 
 FINISHED_KEPT = 100
@@ -73,12 +74,17 @@ class Source:
         self.wake = None if wake is None else event_class(wake, "Source: wake")
 
 
+class WorkerFailure(TypedDict):
+    reason: str
+    detail: NotRequired[JsonValue]
+
+
 class PoolOutput(BaseModel, Generic[OutputT]):
     """By item id, the output of each worker that was done, and the Failure of each other one."""
 
     status: Literal["drained", "deadlocked"]
     items: dict[str, OutputT]
-    failures: dict[str, Any]
+    failures: dict[str, WorkerFailure]
 
 
 class PoolContext(BaseModel):
@@ -111,9 +117,9 @@ def pool(
     worker: Machine[Any, Any, OutputT],
     *,
     source: Source | None = None,
-    items: Callable[[InputT], Iterable[Any]] | None = None,
-    item_id: Callable[[Any], str | int] | None = None,
-    item_input: Callable[[Any, InputT], object] | None = None,
+    items: Callable[[InputT], Iterable[ItemT]] | None = None,
+    item_id: Callable[[ItemT], str | int] | None = None,
+    item_input: Callable[[ItemT, InputT], object] | None = None,
     input: type[InputT] | None = None,
     cap: Callable[[InputT], int] | int = 1,
     on_drained: Literal["final", "wait"] = "final",
@@ -217,7 +223,7 @@ class Pool:
             parked.after(source.poll_every, to=choosing)
         if source.wake is not None:
             machine._run(InvokeDraft(InvokeKind.GATE, "gate", id="source"))
-            machine.on(source.wake, do=lambda pool, wake: setattr(pool, "stale", True))
+            machine.on(source.wake).keep(lambda pool: pool.stale, lambda wake: True)
         self._route_workers(machine, None)
 
     def _ending(self, machine: Machine[PoolContext, Any, Any]) -> State[PoolContext]:
