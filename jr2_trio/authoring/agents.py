@@ -10,6 +10,7 @@ from jr2_harness.protocol.turns import Access, Definition, McpServer, ThinkingLe
 
 from .durations import Duration, seconds
 from .origins import refusal
+from .programs import Acp
 from .slots import OPEN, Open, Slot
 
 _WORKING_TOOLS = ("read", "write", "edit", "bash", "grep", "glob")
@@ -73,7 +74,7 @@ class Agent(Slot):
     `tools` are `@effect` functions. `nudges` is how often a Turn is prompted again when the model stops
     without a pick, and `max_steps` how many tool calls one prompt may lead to. `timeout`, `max_tokens` and
     `max_usd` limit each Turn, which then ends with an `AgentFault`. `description` is for people; the model
-    never sees it.
+    never sees it. `program` is a coding agent, such as `ClaudeCode()`, that works in place of jr2's own loop.
     """
 
     kind = "agent"
@@ -84,6 +85,7 @@ class Agent(Slot):
         *,
         model: str | Open,
         instructions: str,
+        program: Acp | None = None,
         workspace: Access = "write",
         thinking_level: ThinkingLevel = "off",
         description: str | None = None,
@@ -110,6 +112,7 @@ class Agent(Slot):
         if max_usd is not None and not (type(max_usd) in (int, float) and 0 < max_usd < math.inf):
             raise refusal(f"{who}: max_usd must be a number of US dollars above 0; got {max_usd!r}.")
         self.model = model
+        self.program = _checked_program(who, program, workspace)
         self.instructions = instructions
         self.workspace = workspace
         self.thinking_level = thinking_level
@@ -121,6 +124,11 @@ class Agent(Slot):
         self.timeout = None if timeout is None else _time_limit(who, timeout)
         self.max_tokens = max_tokens
         self.max_usd = max_usd
+
+    @property
+    def can_rewind(self) -> bool:
+        """Whether its conversation can go on from an earlier point exactly. A program keeps a history of its own."""
+        return self.program is None
 
     def open_parts(self) -> tuple[str, ...]:
         return ("model",) if self.model is OPEN else ()
@@ -150,6 +158,7 @@ class Agent(Slot):
             tools=tuple(tool.tool_spec() for tool in self.tools),
             mcp=tuple(server.server for server in self.mcp),
             max_steps=self.max_steps,
+            program=self.program.spec if self.program else None,
         )
 
 
@@ -158,6 +167,14 @@ def model_problem(model: object) -> str | None:
     if isinstance(model, str) and re.fullmatch(r"[^/\s]+/\S+", model):
         return None
     return f'a model is "<provider>/<id>", such as "anthropic/claude-sonnet-4-5"; got {model!r}.'
+
+
+def _checked_program(who: str, program: Acp | None, access: Access) -> Acp | None:
+    if not isinstance(program, Acp | None):
+        raise refusal(f"{who}: program is ClaudeCode(), Codex() or Acp([...]); got {program!r}.")
+    if program is not None and access == "none":
+        raise refusal(f'{who}: a program runs only in a Workspace. Give the Agent workspace="write" or "read".')
+    return program
 
 
 def _checked_tools(who: str, tools: Sequence[EffectTool], access: Access) -> tuple[EffectTool, ...]:

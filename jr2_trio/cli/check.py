@@ -7,16 +7,20 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from jr2_harness.protocol.agent_programs import title_of
 from jr2_trio.analysis.proofs.checks import assurances
+from jr2_trio.analysis.providers import agents_of
 from jr2_trio.assembly.check import Checked, check_package, unstaged_warnings
 from jr2_trio.assembly.instance import find_instance
 from jr2_trio.assembly.loading import workflow_files
 from jr2_trio.assembly.package import Package
 from jr2_trio.assembly.typecheck import type_errors
+from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.runtime.publishing import STORE_FILE
 from jr2_trio.runtime.restoring import fit
 from jr2_trio.runtime.workflows import workflow_of
+from jr2_trio.sandbox.local.agent_programs import missing_program_warnings
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import PARTIES, seat_of
 from jr2_trio.statechart.saved import Misfit
@@ -44,6 +48,9 @@ def check(*, state: Path | None = None) -> None:
     """
     root = find_instance()
     checked = check_instance(root)
+    added = [located(path, root) for path in checked.config.sandbox.read_only]
+    for warning in dict.fromkeys(missing_program_warnings(agents_of(checked.charts.values()), added)):
+        say(f"warning: {warning}")
     address = live_address(root)
     store = (state or (Path(address.state) if address else root / ".jr2")) / STORE_FILE
     if state or store.exists():
@@ -80,7 +87,8 @@ def _abilities(chart: Chart) -> Iterator[str]:
             aim = [*doc.get("argv", ()), *(doc[key] for key in ("method", "workflow", "target") if key in doc)]
             yield f"Effect {slot.name}: {' '.join([slot.kind, *aim])}"
         elif invoke.kind is InvokeKind.TURN:
-            yield f"Agent {slot.name}: {slot.model}, workspace {slot.workspace}"
+            driver = f"{title_of(slot.program.spec)} on " if slot.program else ""
+            yield f"Agent {slot.name}: {driver}{slot.model}, workspace {slot.workspace}"
         elif invoke.kind is InvokeKind.FAIL:
             yield f"can fail in {invoke.state.id}"
         if invoke.kind in PARTIES and not isinstance(chart.source, OpenBody):

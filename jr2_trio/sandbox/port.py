@@ -82,6 +82,8 @@ class SandboxSpec(_Saved):
     """The secrets that the body's Effects name."""
     pushes: tuple[str, ...] = ()
     """The Repo Slots that the body pushes."""
+    programs: tuple[str, ...] = ()
+    """The commands of the programs that the body's Agents are."""
 
 
 class Attached(_Saved):

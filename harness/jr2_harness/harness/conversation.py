@@ -17,7 +17,7 @@ import trio
 from pydantic import Field, TypeAdapter, ValidationError
 
 from jr2_harness.protocol import briefing, disk
-from jr2_harness.protocol.turns import Fault, HarnessWire, Page, Record, SubmissionEnded, ToolSpec
+from jr2_harness.protocol.turns import Fault, HarnessWire, Page, ProgramKind, Record, SubmissionEnded, ToolSpec
 
 from .providers.messages import AssistantMessage, Message, ToolResult, UserMessage, estimated_tokens
 
@@ -58,7 +58,15 @@ class Listed(HarnessWire):
     tools: tuple[ToolSpec, ...]
 
 
-Entry = Annotated[Opened | Recorded | Added | Compacted | Listed, Field(discriminator="entry")]
+class ProgramSession(HarnessWire):
+    """The session in which a program of this kind keeps its own history of the conversation."""
+
+    entry: Literal["session"] = "session"
+    kind: ProgramKind
+    id: str
+
+
+Entry = Annotated[Opened | Recorded | Added | Compacted | Listed | ProgramSession, Field(discriminator="entry")]
 
 
 @cache
@@ -75,6 +83,7 @@ class Conversation:
         self.offsets: dict[str, int] = {}
         """For each Submission, the offset at its admission."""
         self.listed: dict[str, tuple[ToolSpec, ...]] = {}
+        self.session: ProgramSession | None = None
         self._file = file
         self._unsettled: list[str] = []
         self._size = 0
@@ -157,6 +166,8 @@ class Conversation:
                 self.messages = [UserMessage(text=entry.summary), *map(_recut, self.messages[entry.count :])]
             case Listed():
                 self.listed[entry.server] = entry.tools
+            case ProgramSession():
+                self.session = entry
 
     def _open_calls(self) -> list[str]:
         for results, message in enumerate(reversed(self.messages)):

@@ -17,7 +17,8 @@ from jr2_harness.protocol.turns import Admission
 from jr2_harness.serving import ErrorReply
 
 from .conversation import Conversation, Opened
-from .submission import Submission, Surroundings
+from .seat import Surroundings
+from .submission import Submission
 
 log = logging.getLogger("jr2.harness")
 

@@ -21,7 +21,7 @@ from jr2_harness.serving.client import client_for
 
 from .conversations import Conversations
 from .providers.adapters import Adapters
-from .submission import Surroundings
+from .seat import Surroundings
 from .worktree_routes import mount_worktrees
 
 _LARGEST_BODY = 16 * 2**20

@@ -24,6 +24,8 @@ class Settings(BaseModel):
     providers: dict[str, ModelProvider] = Field(default_factory=standard_providers)
     confinement: Confinement | None = None
     """None for the Instance Harness, which runs nothing for an Agent."""
+    installed: dict[str, tuple[str, ...]] = {}
+    """How to start each Agent's program that is not on `PATH`, by its command."""
     memory: MemoryLimit | None = None
     cpus: float | None = None
     memory_bytes: int | None = None

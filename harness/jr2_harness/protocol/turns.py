@@ -34,6 +34,7 @@ from pydantic.alias_generators import to_camel
 
 Access = Literal["write", "read", "none"]
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
+ProgramKind = Literal["claude-code", "codex", "acp"]
 JsonObject = dict[str, JsonValue]
 
 MAX_WAIT = 25.0
@@ -64,6 +65,15 @@ class McpServer(HarnessWire):
     timeout: float = 60
 
 
+class AgentProgram(HarnessWire):
+    """A coding agent that drives the Turn over the Agent Client Protocol. `idle_timeout` is in seconds."""
+
+    kind: ProgramKind
+    command: tuple[str, ...] = Field(min_length=1)
+    env: dict[str, str] = {}
+    idle_timeout: float = 300
+
+
 class Definition(HarnessWire):
     """An Agent, with this Turn's model and thinking level. `tools` are the user's Effects."""
 
@@ -75,6 +85,7 @@ class Definition(HarnessWire):
     tools: tuple[ToolSpec, ...] = ()
     mcp: tuple[McpServer, ...] = ()
     max_steps: int = 256
+    program: AgentProgram | None = None
 
 
 class Allowance(HarnessWire):
