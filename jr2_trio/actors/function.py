@@ -31,7 +31,7 @@ _threads: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("jr2
 async def run(host: Host, slot: Function[Any]) -> JsonValue:
     if host.resumed and not slot.idempotent and not host.row.get("uncalled"):
         return Unknown(reason="the Orchestrator stopped while it was being called").wire()
-    secrets = await _secrets(host, slot) if slot.secrets else {}
+    secrets = await _secrets(host, slot) if slot.needs.secrets else {}
     # A thread that was abandoned at its timeout keeps this until it ends, so no retry overlaps it.
     one_thread = None if slot.is_async else trio.CapacityLimiter(1)
     show(host, slot.name, "started", slot.name)
@@ -95,10 +95,13 @@ async def _attempt(
         raise Defect(f"{slot.name}: {error}") from None
     except Exception as error:
         return _raised(host, slot, error, Scrubber(secrets))
-    except (trio.Cancelled, KeyboardInterrupt, SystemExit, GeneratorExit, BaseExceptionGroup):
-        raise
-    except BaseException as error:  # such as another event loop's cancellation, which must not end every run
-        raise Defect(f"{slot.name} raised {type(error).__name__}, which is not an Exception") from None
+    except BaseException as error:
+        # Only Trio's own cancellation and Ctrl-C may pass. Any other, such as asyncio's, would end every run.
+        passes = (trio.Cancelled, SystemExit, KeyboardInterrupt) if slot.is_async else (trio.Cancelled, SystemExit)
+        _, stray = BaseExceptionGroup("", [error]).split((Exception, *passes))
+        if stray is None:
+            raise
+        raise Defect(f"{slot.name} raised {type(_first(stray)).__name__}, which is not an Exception") from None
     finally:
         CURRENT.reset(token)
     if not finished:
@@ -109,6 +112,10 @@ async def _attempt(
         cause = explain(error) if isinstance(error, ValidationError) else str(error)
         raise Defect(f"{slot.name} ran, but its result does not fit its annotation as JSON: {cause}") from None
     return {"outcome": "returned", "value": Scrubber(secrets).json(saved) if secrets else saved}, None
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _in_thread(
@@ -141,7 +148,7 @@ async def _secrets(host: Host, slot: Function[Any]) -> dict[str, str]:
     """A missing value is a defect. The row then says that no call was made, so that a resume can make it."""
     config = host.services.config()
     try:
-        values = {name: _value(config, name) for name in slot.secrets}
+        values = {name: _value(config, name) for name in slot.needs.secrets}
     except LoadError as error:
         await host.record({**host.row, "uncalled": True})
         raise Defect(f"{slot.name}: {error}") from None

@@ -8,16 +8,6 @@ from pydantic import JsonValue
 
 from .host import Cause, Heard, Host, Row, Services
 
-_MODULES = {
-    "agent": "turn",
-    "command": "command",
-    "dispatch": "dispatch",
-    "function": "function",
-    "http": "http",
-    "push": "push",
-    "workspace": "workspace",
-}
-
 
 class ActorModule(Protocol):
     async def run(self, host: Host, slot: Any) -> JsonValue: ...
@@ -27,4 +17,5 @@ class ActorModule(Protocol):
 
 @cache
 def actor_module(kind: str) -> ActorModule:
-    return cast(ActorModule, import_module(f"{__package__}.{_MODULES[kind]}"))
+    name = "turn" if kind == "agent" else kind
+    return cast(ActorModule, import_module(name if "." in name else f"{__package__}.{name}"))

@@ -1,6 +1,5 @@
 """Runs the function that a test put in an Effect's place."""
 
-import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -14,11 +13,9 @@ from .kinds import actor_module
 async def run(host: Host, slot: Any, fake: Callable[..., Any]) -> JsonValue:
     """An `@effect`'s stand-in has its signature and keeps its options. Any other's gives an outcome."""
     fake = getattr(fake, "function", fake)
-    if slot.kind == "function":
-        swapped = copy.copy(slot)
-        swapped.function, swapped.is_async = fake, inspect.iscoroutinefunction(fake)
-        return await actor_module("function").run(host, swapped)
-    if host.resumed and not getattr(slot, "idempotent", False):
+    if (swapped := slot.calling(fake)) is not None:
+        return await actor_module(slot.kind).run(host, swapped)
+    if host.resumed and not slot.idempotent:
         return {"outcome": "unknown", "reason": "the Orchestrator stopped while it was being called"}
     host.show("effect", {"slot": slot.name, "effect": host.id, "stage": "started", "text": slot.name})
     outcome = fake(host.input) if inspect.signature(fake).parameters else fake()

@@ -4,14 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jr2_harness.protocol.effector_settings import origin_of
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.effects.command import Command
-from jr2_trio.authoring.effects.dispatch import Dispatch
-from jr2_trio.authoring.effects.function import Function
-from jr2_trio.authoring.effects.http import Http
 from jr2_trio.authoring.effects.slot import Effect
-from jr2_trio.authoring.slots import OPEN
 from jr2_trio.statechart.chart import Chart
 
 
@@ -33,17 +27,17 @@ def effects_of(charts: Iterable[Chart]) -> list[Effect[Any, Any]]:
 
 
 def instance_effector_needs(charts: Iterable[Chart]) -> EffectorNeeds:
-    return _needs([slot for slot in effects_of(charts) if _is_for_instance(slot)])
+    return _effector_needs(charts, workspace=False)
 
 
 def sandbox_effector_needs(body: Chart) -> EffectorNeeds:
-    """For the commands with secrets and the file uploads of a Workspace's body. Pushes are apart."""
-    return _needs([slot for slot in effects_of([body]) if _is_for_sandbox(slot)])
+    """For the Effector of the Workspace that has this body. The credentials for its pushes are apart."""
+    return _effector_needs([body], workspace=True)
 
 
 def function_secrets(charts: Iterable[Chart]) -> tuple[str, ...]:
-    """The secrets that the Orchestrator itself must have, since an `@effect` lists them."""
-    return _secrets(slot for slot in effects_of(charts) if isinstance(slot, Function))
+    """The secrets that the Orchestrator itself must have, such as those that an `@effect` lists."""
+    return _secrets(slot for slot in effects_of(charts) if slot.needs.program == "Orchestrator")
 
 
 def secret_refusals(charts: Iterable[Chart], config: Config) -> list[str]:
@@ -51,7 +45,7 @@ def secret_refusals(charts: Iterable[Chart], config: Config) -> list[str]:
     return [
         f'{slot.name}: the Config lists no secret {name}. Add Secret(name="{name}") to its secrets. ({slot.origin})'
         for slot in effects_of(charts)
-        for name in slot.secrets
+        for name in slot.needs.secrets
         if config.secret(name) is None
     ]
 
@@ -74,30 +68,15 @@ def _slots(charts: Iterable[Chart]) -> Iterator[object]:
                 yield from getattr(invoke.slot, "tools", ())
 
 
-def _is_for_instance(slot: object) -> bool:
-    return (isinstance(slot, Http) and slot.body is None) or (isinstance(slot, Dispatch) and slot.target is not None)
-
-
-def _is_for_sandbox(slot: object) -> bool:
-    return (isinstance(slot, Http) and slot.body is not None) or (isinstance(slot, Command) and bool(slot.env))
-
-
 def _secrets(slots: Iterable[Effect[Any, Any]]) -> tuple[str, ...]:
-    return tuple(sorted({name for slot in slots for name in slot.secrets}))
+    return tuple(sorted({name for slot in slots for name in slot.needs.secrets}))
 
 
-def _origin(slot: object) -> str | None:
-    if isinstance(slot, Http) and slot.url is not OPEN:
-        return origin_of(slot.url)
-    if isinstance(slot, Dispatch) and isinstance(slot.target, dict):
-        return origin_of(slot.target["url"])
-    return None
-
-
-def _needs(slots: list[Effect[Any, Any]]) -> EffectorNeeds:
-    origins = sorted({origin for slot in slots if (origin := _origin(slot))})
+def _effector_needs(charts: Iterable[Chart], *, workspace: bool) -> EffectorNeeds:
+    slots = [s for s in effects_of(charts) if s.needs.program == "Effector" and s.needs.workspace == workspace]
+    origins = sorted({slot.needs.origin for slot in slots if slot.needs.origin})
     return EffectorNeeds(
         slots=tuple(slot.name for slot in slots),
         secrets=_secrets(slots),
-        origins={origin: _secrets(slot for slot in slots if _origin(slot) == origin) for origin in origins},
+        origins={origin: _secrets(slot for slot in slots if slot.needs.origin == origin) for origin in origins},
     )

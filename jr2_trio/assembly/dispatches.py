@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jr2_trio.authoring.effects.dispatch import Dispatch
+from jr2_trio.analysis.effect_secrets import effects_of
+from jr2_trio.authoring.effects.slot import Effect
 from jr2_trio.charts.payloads import KEYWORDS
 from jr2_trio.charts.wrapper import Wrapper
 from jr2_trio.statechart.chart import Chart
@@ -28,34 +29,36 @@ def check_dispatches(
 ) -> DispatchFindings:
     """`kept` names the runtime Charts, or is None where they are not known."""
     findings = DispatchFindings()
-    slots = (invoke.slot for root in charts.values() for chart in root.family() for invoke in chart.invokes())
-    for slot in dict.fromkeys(slot for slot in slots if isinstance(slot, Dispatch) and slot.target is None):
-        found = _check(slot, charts, file_charts, kept)
+    for slot in effects_of(charts.values()):
+        if slot.needs.workflow is None or slot.needs.origin is not None:
+            continue
+        found = _check(slot, slot.needs.workflow, charts, file_charts, kept)
         findings.problems += [f"{slot.name}: {line} ({slot.origin})" for line in found.problems]
         findings.warnings += [f"{slot.name}: {line} ({slot.origin})" for line in found.warnings]
     return findings
 
 
 def _check(
-    slot: Dispatch[Any],
+    slot: Effect[Any, Any],
+    workflow: str,
     charts: Mapping[str, Chart],
     file_charts: Collection[str],
     kept: Collection[str] | None,
 ) -> DispatchFindings:
-    name, _, chart_name = slot.workflow.partition("/")
+    name, _, chart_name = workflow.partition("/")
     callee, findings = charts.get(name), DispatchFindings()
     wrapper = Wrapper.of(callee) if callee is not None and chart_name else None
     is_named = wrapper is not None and bool(wrapper.fields)
-    if is_named and slot.workflow not in file_charts and kept is None:
-        findings.warnings.append(f"{slot.workflow} is not a Chart file, so it must be kept with `jr2 chart put`.")
-    elif callee is None or (chart_name and slot.workflow not in (*file_charts, *(kept or ()))):
+    if is_named and workflow not in file_charts and kept is None:
+        findings.warnings.append(f"{workflow} is not a Chart file, so it must be kept with `jr2 chart put`.")
+    elif callee is None or (chart_name and workflow not in (*file_charts, *(kept or ()))):
         known = ", ".join([*charts, *file_charts, *(kept or ())])
-        return DispatchFindings([f"it dispatches to {slot.workflow}, which is not a Workflow. There are: {known}."])
+        return DispatchFindings([f"it dispatches to {workflow}, which is not a Workflow. There are: {known}."])
     sent, model = slot.input_schema(), callee.source.input_model if callee else None
     if sent is not None and model is not None:
         taken = without_fields(model.model_json_schema(), wrapper.fields if wrapper else ())
         for fits, line in _Comparison(sent, taken).misfits(sent, taken, "input"):
-            (findings.warnings if fits is None else findings.problems).append(f"for {slot.workflow}, {line}.")
+            (findings.warnings if fits is None else findings.problems).append(f"for {workflow}, {line}.")
     return findings
 
 

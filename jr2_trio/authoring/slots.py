@@ -2,10 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar, Final, Generic, Self, TypeVar
+from typing import Any, ClassVar, Final, Generic, Literal, Self, TypeVar
 
 from pydantic import JsonValue
+
+from jr2_trio.outcomes import Outcome
 
 from .origins import caller, refusal
 
@@ -27,9 +31,10 @@ OPEN: Final = Open.OPEN
 
 
 class Slot:
-    """Something with a name that a state can run. `kind` picks the actor that runs it."""
+    """Something with a name that a state can run."""
 
     kind: ClassVar[str]
+    """The module of the actor that runs it: one of `jr2_trio.actors`, or the full name of any other."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]+", name):
@@ -52,8 +57,32 @@ class Slot:
         raise refusal(f"{self.name} has no part to bind; got {', '.join(parts)}.")
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EffectNeeds:
+    """What must be in place for an Effect to run. Load checks and both back ends read this, and not its kind."""
+
+    program: Literal["Orchestrator", "Harness", "Effector"] = "Orchestrator"
+    """Where its work is done, and so which process holds its secrets."""
+    workspace: bool = False
+    """Whether it works in a Workspace. Its program is then that Workspace's own, and otherwise the Instance's."""
+    secrets: tuple[str, ...] = ()
+    origin: str | None = None
+    """The host that its program must reach, and the only one that is sent its secrets."""
+    pushes: bool = False
+    """Whether it needs the push credential of `repo_slot`; of every Repo Slot, if that is None."""
+    repo_slot: str | None = None
+    workflow: str | None = None
+    """A Workflow that must exist: at `origin`, or else here."""
+
+
 class EffectSlot(Slot, ABC, Generic[OkT, OutcomeT]):
     """A slot whose every run is on the ledger. `on_ok` receives `OkT`, and `on_outcome` receives `OutcomeT`."""
+
+    idempotent: bool = False
+
+    @property
+    def needs(self) -> EffectNeeds:
+        return EffectNeeds()
 
     @abstractmethod
     def encode_input(self, value: object) -> JsonValue:
@@ -67,9 +96,20 @@ class EffectSlot(Slot, ABC, Generic[OkT, OutcomeT]):
     def ok_value(self, outcome: OutcomeT) -> OkT:
         """What `on_ok` receives for a successful outcome."""
 
-    @abstractmethod
-    def doc(self) -> dict[str, JsonValue]:
-        """The slot's `EffectDoc`."""
+    def encode_outcome(self, result: object) -> JsonValue:
+        """The wire form of a result that a test gives in the Effect's place."""
+        if not isinstance(result, Outcome):
+            raise TypeError(f"{self.name} settles with an outcome from jr2_trio.outcomes; got {result!r}.")
+        self.decode_outcome(result.wire())  # refuses an outcome of another kind of Effect
+        return result.wire()
+
+    def calling(self, stand_in: Callable[..., Any]) -> Self | None:
+        """A copy whose own actor calls a test's `stand_in`. None if the stand-in must replace the actor."""
+        return None
+
+    def doc(self) -> dict[str, JsonValue] | None:
+        """The slot's `EffectDoc`, if diagrams should show more than its name."""
+        return None
 
 
 class ServiceSlot(Slot):

@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 
 from jr2_trio.statechart.macrostep import PastLimit
 from jr2_trio.wire import limits
-from jr2_trio.wire.bodies import explain
+from jr2_trio.wire.bodies import explain, is_deeper
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -20,10 +20,17 @@ def as_json(value: object) -> Any:
             f"the value is {len(text)} bytes, past the limit of {limits.VALUE_BYTES}. "
             "Keep large data elsewhere, and pass a reference to it"
         )
+    check_depth(text, "the value")
     try:
         return from_json(text, allow_inf_nan=False)
     except ValueError:
-        raise ValueError("it holds inf or nan, or nests too deeply, so it has no JSON form") from None
+        raise ValueError("it holds inf or nan, so it has no JSON form") from None
+
+
+def check_depth(text: bytes, what: str) -> None:
+    """Refuse JSON that could be saved, but not read back from inside the record that holds it."""
+    if is_deeper(text, limits.VALUE_DEPTH):
+        raise PastLimit(f"{what} is nested deeper than the limit of {limits.VALUE_DEPTH} levels. Keep it as text")
 
 
 def parsed(model: type[M], data: object) -> M:

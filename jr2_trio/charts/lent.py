@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jr2_trio.authoring.effects.function import Function
 from jr2_trio.authoring.effects.slot import Effect
 from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import InvokeKind
@@ -53,8 +52,7 @@ def lent_slots(body: OpenBody) -> dict[str, Lent]:
     """Everything that `src` may be, but for the Chart's own Agents."""
     slots = {name: Lent(InvokeKind.TURN, TURN_INPUTS, agent, agent.description) for name, agent in body.agents.items()}
     for name, effect in body.effects.items():
-        description = effect.description if isinstance(effect, Function) else None
-        slots[name] = Lent(InvokeKind.EFFECT, _effect_inputs(effect), effect, description)
+        slots[name] = Lent(InvokeKind.EFFECT, _effect_inputs(effect), effect, effect.description)
     slots |= {name: Lent(InvokeKind.MACHINE, None, machine) for name, machine in body.machines.items()}
     return slots | ({"gate": _GATE} if body.gate else {}) | ({"fail": _FAIL} if body.fail else {})
 
@@ -67,7 +65,7 @@ def _effect_inputs(effect: Effect[Any, Any]) -> Inputs:
     schema = effect.input_schema()
     if schema is None:
         return Inputs()
-    if "properties" not in schema and isinstance(effect, Function) and (key := effect.parameter):
+    if "properties" not in schema and (key := effect.parameter):
         return Inputs((key,), (), _text_keys({key: schema}), sole=key)
     properties, required = schema.get("properties", {}), schema.get("required", ())
     return Inputs(tuple(required), tuple(key for key in properties if key not in required), _text_keys(properties))

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.effects.command import Command
-from jr2_trio.authoring.effects.push import Push
+from jr2_trio.authoring.slots import EffectSlot
 from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.wire.errors import LoadError
@@ -27,7 +26,7 @@ def workspace_refusals(charts: Mapping[str, Chart], config: Config) -> list[str]
 def workspace_warnings(charts: Mapping[str, Chart], config: Config) -> list[str]:
     """A line for each secret that has hosts, but that no Workspace holds and no Effect names."""
     used = {name for options in wrappers(charts.values()) for name in options.secrets}
-    used |= {name for effect in effects_of(charts.values()) for name in effect.secrets}
+    used |= {name for effect in effects_of(charts.values()) for name in effect.needs.secrets}
     return [
         f'No Workspace holds the secret {entry.name}. Add workspace(secrets=["{entry.name}"]), '
         "or take it out of the Config."
@@ -37,7 +36,7 @@ def workspace_warnings(charts: Mapping[str, Chart], config: Config) -> list[str]
 
 
 def missing_workspace_warnings(chart: Chart) -> Iterator[str]:
-    """A line for each Turn, Command and Push of a Workflow that needs a Workspace, and is inside none."""
+    """A line for each Turn and Effect of a Workflow that needs a Workspace, and is inside none."""
     if isinstance(getattr(chart.source, "wrapper", None), WorkspaceOptions):
         return
     for invoke in chart.invokes():
@@ -48,9 +47,9 @@ def missing_workspace_warnings(chart: Chart) -> Iterator[str]:
                 f"The Agent {invoke.slot.name} needs a Workspace, so this Turn would end its run in error. "
                 f'Wrap the Machine in workspace(...), or give the Agent workspace="none". ({invoke.origin})'
             )
-        elif isinstance(invoke.slot, Command | Push):
+        elif isinstance(invoke.slot, EffectSlot) and invoke.slot.needs.workspace:
             yield (
-                f"The {invoke.slot.kind.title()} {invoke.slot.name} needs a Workspace, so it would end its run in "
+                f"The {type(invoke.slot).__name__} {invoke.slot.name} needs a Workspace, so it would end its run in "
                 f"error. Wrap the Machine in workspace(...). ({invoke.origin})"
             )
 

@@ -71,7 +71,7 @@ def sandbox_spec(
 ) -> SandboxSpec:
     body = compiled(options.inner)
     needs = sandbox_effector_needs(body)
-    pushed = {getattr(slot, "slot", None) for slot in effects_of([body]) if slot.kind == "push"}
+    pushed = {slot.needs.repo_slot for slot in effects_of([body]) if slot.needs.pushes}
     return SandboxSpec(
         name=sandbox_name(run_id, path),
         run_id=run_id,
@@ -88,7 +88,7 @@ def sandbox_spec(
         user_size=_user_share(options.user_size),
         effector_image=options.effector_image,
         secrets=tuple(options.secrets),
-        effector=bool(needs or pushed),
+        effector=bool(needs),
         effector_secrets=needs.secrets,
         pushes=tuple(slot for slot in plan.repos if slot in pushed or None in pushed),
     )

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from jr2_trio.authoring.effects.function import Function
 from jr2_trio.authoring.machines.events import Event
+from jr2_trio.authoring.slots import EffectSlot
 from jr2_trio.authoring.values import parsed
 from jr2_trio.outcomes import Unknown
 from jr2_trio.statechart.chart import Chart, InvokeKind
@@ -78,7 +78,7 @@ class SimulatedRun:
         for path, actor in list(self.snapshot.root.walk()):
             for running in actor.invocations.values():
                 slot, signal = running.invoke.slot, Settle(path, running.serial, unknown)
-                is_lost = isinstance(slot, Function) and not slot.idempotent
+                is_lost = isinstance(slot, EffectSlot) and slot.needs.program == "Orchestrator" and not slot.idempotent
                 if is_lost and self.root.ending is None and is_current(self.snapshot.root, signal):
                     self.take(signal)
 

@@ -9,7 +9,6 @@ from typing_extensions import TypeVar
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.authoring.agents import Agent
 from jr2_trio.authoring.durations import Duration, seconds
-from jr2_trio.authoring.effects.function import Function
 from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.authoring.machines.door import root_input
 from jr2_trio.authoring.machines.events import AgentFault, Event, payload_of
@@ -19,7 +18,6 @@ from jr2_trio.authoring.values import as_json
 from jr2_trio.authoring.wrappers.workspace import BODY, WorkspaceHandles
 from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
 from jr2_trio.charts.binding import attach
-from jr2_trio.outcomes import Outcome, Returned
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import PARTIES, Party
 from jr2_trio.statechart.signals import Deliver, Done, Failure, Fault, Path, Settle
@@ -193,7 +191,7 @@ class Simulation(Generic[C]):
         if isinstance(result, Failure | Fault):
             ending: Done | Failure | Fault = result
         elif running.invoke is not None and isinstance(running.invoke.slot, EffectSlot):
-            ending = Done(_outcome(running.invoke.slot, result))
+            ending = Done(running.invoke.slot.encode_outcome(result))
         elif isinstance(running, Actor):
             ending = Done(as_json(result))
         else:
@@ -269,13 +267,3 @@ def _only(paths: list[Path], what: str) -> Path:
         places = ", ".join(dict.fromkeys(".".join(path) or "the root" for path in paths))
         raise LookupError(f"{what} could be meant for several Machines: {places}. Choose with sim.child(id).")
     return paths[0]
-
-
-def _outcome(slot: EffectSlot[Any, Any], result: object) -> Any:
-    if isinstance(slot, Function) and (isinstance(result, Returned) or not isinstance(result, Outcome)):
-        value = result.value if isinstance(result, Returned) else result
-        return {"outcome": "returned", "value": slot.encode_result(value)}
-    if not isinstance(result, Outcome):
-        raise TypeError(f"{slot.name} settles with an outcome from jr2_trio.outcomes; got {result!r}.")
-    slot.decode_outcome(result.wire())  # refuses an outcome of another kind of Effect
-    return result.wire()

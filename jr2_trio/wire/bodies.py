@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+from itertools import accumulate
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -16,30 +17,36 @@ from .errors import BadRequest
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
+
 
 def read_object(text: bytes, what: str) -> dict[str, Json]:
     """The JSON object in `text`, or a BadRequest that says what is wrong with `what`, and where."""
+    if is_deeper(text, limits.JSON_DEPTH):
+        raise BadRequest(f"{what} is nested deeper than the limit of {limits.JSON_DEPTH} levels")
     try:
         value = from_json(text.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
-        if "recursion limit" in str(error):
-            raise _too_deep(what) from None
         raise BadRequest(f"{what} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise BadRequest(f'{what} must be a JSON object, such as {{"name": "value"}}')
     level: list[Json] = [value]
-    for _ in range(limits.JSON_DEPTH):
+    while level:
         inside = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
         if any(isinstance(item, float) and math.isinf(item) for item in inside):
             raise BadRequest(f"{what} holds a number that is too large")
         level = [item for item in inside if isinstance(item, dict | list)]
-        if not level:
-            return value
-    raise _too_deep(what)
+    return value
 
 
-def _too_deep(what: str) -> BadRequest:
-    return BadRequest(f"{what} is nested deeper than the limit of {limits.JSON_DEPTH} levels")
+def is_deeper(text: bytes, levels: int) -> bool:
+    """Whether JSON text nests deeper than this. It runs at each step, so it reads the text and builds no values."""
+    if len(text) <= levels or text.count(b"[") + text.count(b"{") <= levels:
+        return False
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_STEPS, _NOT_STRUCTURE)
+    outside_strings = b"".join(marks.split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings).cast("b"), initial=0)) > levels
 
 
 def read_model(model: type[Model], fields: object, what: str) -> Model:

@@ -16,6 +16,7 @@ PREFIX_MATCHES = 10
 # One run.
 CONTEXT_BYTES = 16 * MIB  # one Machine's context, as JSON
 VALUE_BYTES = 16 * MIB  # an output, an event, an input or a result that the user's code makes, as JSON
+VALUE_DEPTH = 128  # of a context or such a value. The JSON reader stops at 200, and what is saved wraps the value
 CHILDREN = 10_000  # live child Machines
 QUEUED_EVENTS = 10_000  # requests that wait for their step
 

@@ -195,6 +195,23 @@ def cancelled_elsewhere() -> None:
     raise type("CancelledError", (BaseException,), {})
 
 
+async def stray_from_its_own_nursery() -> None:
+    async def stray():
+        raise type("CancelledError", (BaseException,), {})
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(stray)
+        nursery.start_soon(trio.sleep_forever)
+
+
+async def closes() -> None:
+    raise GeneratorExit
+
+
+def interrupts_its_thread() -> None:
+    raise KeyboardInterrupt
+
+
 async def exits() -> None:
     raise SystemExit(3)
 
@@ -208,6 +225,9 @@ async def exits() -> None:
         (unsavable_result, "does not fit its annotation"),
         (infinite_result, "does not fit its annotation"),
         (half_a_character, "does not fit its annotation"),
+        (stray_from_its_own_nursery, "raised CancelledError, which is not an Exception"),
+        (closes, "raised GeneratorExit"),
+        (interrupts_its_thread, "raised KeyboardInterrupt"),
         (wrong_input, "does not fit count"),
         (exits, "SystemExit"),
         (cancelled_elsewhere, "raised CancelledError"),

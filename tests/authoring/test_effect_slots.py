@@ -105,7 +105,7 @@ def test_binding_an_open_part_checks_it_and_leaves_the_original_open():
     slot = Http("h", "GET", OPEN, auth=basic("ann", secret(OPEN)))
     bound = slot.bound({"url": f"{URL}/{TOKEN}", "secret": "PASSWORD"})
     assert (slot.open_parts(), bound.open_parts()) == (("url", "secret"), ())
-    assert (bound.doc()["target"], bound.secrets) == ("https://example.test", ("TOKEN", "PASSWORD"))
+    assert (bound.doc()["target"], bound.needs.secrets) == ("https://example.test", ("TOKEN", "PASSWORD"))
     with pytest.raises(LoadError, match="must start with http"):
         slot.bound({"url": "example.test"})
     with pytest.raises(ValueError, match="url is still Open"):

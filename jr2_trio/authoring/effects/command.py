@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from jr2_harness.protocol.placeholders import names_in
 from jr2_trio.authoring.durations import Duration
-from jr2_trio.authoring.slots import OPEN, Open
+from jr2_trio.authoring.slots import OPEN, EffectNeeds, Open
 from jr2_trio.outcomes import CommandOutcome, Exited
 
 from .secrets import SecretRef, secret_name
@@ -55,8 +55,9 @@ class Command(Effect[Exited, CommandOutcome]):
         self.check()
 
     @property
-    def secrets(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(ref.name for ref in self.env.values() if ref.name is not OPEN))
+    def needs(self) -> EffectNeeds:
+        secrets = tuple(dict.fromkeys(ref.name for ref in self.env.values() if ref.name is not OPEN))
+        return EffectNeeds(program="Effector" if self.env else "Harness", workspace=True, secrets=secrets)
 
     def check(self) -> None:
         if self.argv is not OPEN:
@@ -124,7 +125,7 @@ class Command(Effect[Exited, CommandOutcome]):
         if self.slot is not None:
             doc["slot"] = self.slot
         if self.env:
-            doc["secrets"] = list(self.secrets)
+            doc["secrets"] = list(self.needs.secrets)
         if self.pin:
             doc["pin"] = True
         return doc

@@ -8,7 +8,7 @@ from pydantic import BaseModel, JsonValue, TypeAdapter
 
 from jr2_harness.protocol.effector_settings import origin_of
 from jr2_trio.authoring.durations import Duration
-from jr2_trio.authoring.slots import OPEN, OkT, Open
+from jr2_trio.authoring.slots import OPEN, EffectNeeds, OkT, Open
 from jr2_trio.outcomes import DispatchOutcome, Settled, Started
 
 from .secrets import SecretRef
@@ -78,10 +78,13 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
         self.check()
 
     @property
-    def secrets(self) -> tuple[str, ...]:
-        if self.target is None or self.target is OPEN:
-            return ()
-        return (str(self.target["token"].name),)
+    def needs(self) -> EffectNeeds:
+        if self.target is None:
+            return EffectNeeds(workflow=self.workflow)
+        if self.target is OPEN:
+            return EffectNeeds(program="Effector")
+        token, origin = str(self.target["token"].name), origin_of(self.target["url"])
+        return EffectNeeds(program="Effector", secrets=(token,), origin=origin, workflow=self.workflow)
 
     def check(self) -> None:
         if not isinstance(self.workflow, str) or not _WORKFLOW.fullmatch(self.workflow):
@@ -124,6 +127,6 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
             "wait": self.wait,
             "timeoutMs": round(self.timeout * 1000),
         }
-        if self.target is not None and self.target is not OPEN:
-            doc["target"] = origin_of(self.target["url"])
+        if origin := self.needs.origin:
+            doc["target"] = origin
         return doc

@@ -1,20 +1,21 @@
 """`@effect`: a Python function as an Effect."""
 
+import copy
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_type_hints, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, get_type_hints, overload
 
 from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.origins import refusal
-from jr2_trio.authoring.slots import OkT
+from jr2_trio.authoring.slots import EffectNeeds, OkT
 from jr2_trio.authoring.values import as_json
-from jr2_trio.outcomes import FunctionOutcome, Returned
+from jr2_trio.outcomes import FunctionOutcome, Outcome, Returned
 from jr2_trio.wire.bodies import explain
 
 from .secrets import SecretRef, secret_name
@@ -130,9 +131,8 @@ class Function(Effect[OkT, FunctionOutcome]):
         self.timeout = None if timeout is None else self.duration(timeout)
         self.idempotent = idempotent
         self.retry = retry
-        self._secrets = tuple(dict.fromkeys(map(secret_name, secrets)))
+        self._needs = EffectNeeds(secrets=tuple(dict.fromkeys(map(secret_name, secrets))))
         self.parameter = self._only_parameter()
-        """The name of its parameter, if it has one."""
         self._input, self._result = self._adapters()
 
     def _only_parameter(self) -> str | None:
@@ -154,8 +154,13 @@ class Function(Effect[OkT, FunctionOutcome]):
             ) from None
 
     @property
-    def secrets(self) -> tuple[str, ...]:
-        return self._secrets
+    def needs(self) -> EffectNeeds:
+        return self._needs
+
+    def calling(self, stand_in: Callable[..., Any]) -> Self:
+        swapped = copy.copy(self)
+        swapped.function, swapped.is_async = stand_in, inspect.iscoroutinefunction(stand_in)
+        return swapped
 
     def input_schema(self) -> dict[str, Any] | None:
         return None if self.parameter is None else self._input.json_schema()
@@ -204,6 +209,12 @@ class Function(Effect[OkT, FunctionOutcome]):
         """Raises `ValueError` unless it fits the annotation and JSON can hold it."""
         return _encoded(self._result, value)
 
+    def encode_outcome(self, result: object) -> JsonValue:
+        if isinstance(result, Outcome) and not isinstance(result, Returned):
+            return super().encode_outcome(result)
+        value = result.value if isinstance(result, Returned) else result
+        return {"outcome": "returned", "value": self.encode_result(value)}
+
     def decode_outcome(self, saved: JsonValue) -> FunctionOutcome:
         if isinstance(saved, dict) and saved.get("outcome") == "returned":
             return Returned(value=_decoded(self._result, saved.get("value")))
@@ -218,8 +229,8 @@ class Function(Effect[OkT, FunctionOutcome]):
         doc: dict[str, JsonValue] = {"kind": self.kind, "idempotent": self.idempotent}
         if self.timeout is not None:
             doc["timeoutMs"] = round(self.timeout * 1000)
-        if self.secrets:
-            doc["secrets"] = list(self.secrets)
+        if self.needs.secrets:
+            doc["secrets"] = list(self.needs.secrets)
         return doc
 
 

@@ -17,7 +17,7 @@ from jr2_harness.protocol.effector_settings import origin_of
 from jr2_harness.protocol.placeholders import names_in, placeholder
 from jr2_trio.authoring.durations import Duration
 from jr2_trio.authoring.origins import refusal
-from jr2_trio.authoring.slots import OPEN, Open
+from jr2_trio.authoring.slots import OPEN, EffectNeeds, Open
 from jr2_trio.outcomes import HttpOutcome, Response
 from jr2_trio.wire.bodies import explain
 
@@ -131,8 +131,14 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         self.check()
 
     @property
-    def secrets(self) -> tuple[str, ...]:
-        return names_in("" if self.url is OPEN else self.url, *self._header_texts())
+    def needs(self) -> EffectNeeds:
+        url = "" if self.url is OPEN else self.url
+        return EffectNeeds(
+            program="Effector",
+            workspace=self.body is not None,
+            secrets=names_in(url, *self._header_texts()),
+            origin=origin_of(url) if url else None,
+        )
 
     def _header_texts(self) -> list[str]:
         return [*self.headers.values(), *((self.basic.user, self.basic.password) if self.basic else ())]
@@ -228,8 +234,8 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         doc: dict[str, JsonValue] = {
             "kind": self.kind,
             "method": self.method,
-            "target": "" if self.url is OPEN else origin_of(self.url),
-            "secrets": list(self.secrets),
+            "target": self.needs.origin or "",
+            "secrets": list(self.needs.secrets),
             "timeoutMs": round(self.timeout * 1000),
             "idempotent": self.idempotent,
         }

@@ -5,6 +5,7 @@ import re
 from pydantic import JsonValue
 
 from jr2_trio.authoring.durations import Duration
+from jr2_trio.authoring.slots import EffectNeeds
 from jr2_trio.outcomes import Pushed, PushOutcome
 
 from .slot import Arg, Effect, input_fields, outcome_classes, resolved
@@ -44,6 +45,10 @@ class Push(Effect[Pushed, PushOutcome]):
         self.squash = squash
         self.force = force
         self.timeout = self.duration(timeout)
+
+    @property
+    def needs(self) -> EffectNeeds:
+        return EffectNeeds(program="Effector", workspace=True, pushes=True, repo_slot=self.slot)
 
     def input_schema(self) -> dict[str, JsonValue] | None:
         fields: dict[str, JsonValue] = {}

@@ -79,12 +79,9 @@ class Effect(EffectSlot[OkT, OutcomeT]):
     outcomes: ClassVar[Mapping[str, type[Outcome]]]
     parts: ClassVar[tuple[str, ...]] = ()
     """What `customize` may set."""
-    idempotent: bool = False
-
-    @property
-    def secrets(self) -> tuple[str, ...]:
-        """The names of the secrets that it uses."""
-        return ()
+    description: str | None = None
+    parameter: str | None = None
+    """The name under which a Chart gives an input that is not an object."""
 
     def input_schema(self) -> dict[str, Any] | None:
         """The JSON Schema of the invoke's input, if it declares one."""

@@ -1,12 +1,15 @@
 """A Python Machine's context: a pydantic model that must come back from JSON exactly as it went in."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from datetime import datetime
 from typing import Any, get_args
 
 from pydantic import BaseModel, JsonValue, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic_core import PydanticSerializationError
 
-from jr2_trio.authoring.values import as_json, parsed
+from jr2_trio.authoring.values import as_json, check_depth, parsed
 from jr2_trio.wire.bodies import explain
 
 INSTANCE_ID = "instanceId"
@@ -34,6 +37,7 @@ class ModelContext:
         self._model, self._input, self._init = model, input, init
         self._validate = model.__pydantic_validator__.validate_json
         self._serialise = model.__pydantic_serializer__.to_json
+        self._holds_times = _has_datetime(model.__pydantic_core_schema__)
 
     def create(self, input: JsonValue) -> BaseModel:
         given = _read_input(self._input, input)
@@ -65,11 +69,17 @@ class ModelContext:
             text = self._serialise(context, by_alias=False, round_trip=True, warnings=False)
         except PydanticSerializationError:
             raise ValueError(f"context.{self._unwritable(context)} has no JSON form.") from None
+        check_depth(text, "the context")
         back = self.load(text)
         if back.__dict__ != context.__dict__ or type(context) is not self._model:
             raise ValueError(
                 f"{_difference(context, back, 'context')} would not come back the same from JSON. "
                 "Give it a value of exactly the type that its field declares."
+            )
+        if self._holds_times and (lost := {*_zoned(context, "context")} - {*_zoned(back, "context")}):
+            raise ValueError(
+                f"{min(lost)} would come back from JSON with a fixed offset in place of its time zone. "
+                "Keep it as value.astimezone(UTC), with the zone in a ZoneInfo field of its own."
             )
         return text
 
@@ -117,6 +127,30 @@ def _difference(ours: Any, theirs: Any, at: str) -> str:
         elif isinstance(ours, list | tuple):
             pairs = list(zip(range(len(ours)), ours, theirs, strict=False))
     return next((_difference(a, b, f"{at}.{key}") for key, a, b in pairs if a != b), at)
+
+
+def _has_datetime(schema: object) -> bool:
+    if isinstance(schema, dict):
+        return schema.get("type") == "datetime" or any(map(_has_datetime, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_has_datetime, schema))
+
+
+def _zoned(value: object, at: str) -> Iterator[str]:
+    """Where there are times in a zone whose offset changes. Each equals its copy with a fixed offset."""
+    if isinstance(value, datetime):
+        if value.tzinfo is not None and value.tzinfo.utcoffset(None) is None:
+            yield at
+    elif isinstance(value, BaseModel):
+        yield from _zoned(value.__dict__, at)
+    elif is_dataclass(value):
+        yield from _zoned({field.name: getattr(value, field.name) for field in fields(value)}, at)
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _zoned(key, at)
+            yield from _zoned(item, f"{at}.{key}")
+    elif isinstance(value, list | tuple | set | frozenset | deque):
+        for index, item in enumerate(value):
+            yield from _zoned(item, f"{at}.{index}" if isinstance(value, Sequence) else at)
 
 
 def unsaveable_fields(model: type[BaseModel], seen: frozenset[type] = frozenset()) -> Iterator[str]:

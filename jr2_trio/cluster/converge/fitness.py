@@ -9,7 +9,6 @@ import httpx
 import trio
 
 from jr2_trio.analysis.effect_secrets import effects_of
-from jr2_trio.authoring.effects.dispatch import Dispatch
 from jr2_trio.cluster import names
 from jr2_trio.cluster.converge.instance import STATE_CLAIM, state_claim
 from jr2_trio.cluster.converge.needs import Needs
@@ -108,15 +107,15 @@ async def probe_dispatch_targets(needs: Needs, say: Say) -> None:
 
     async def probe(origin: str, workflow: str) -> None:
         try:
-            answer = await http.get(f"{origin.rstrip('/')}/workflows/{quote(workflow, safe='')}")
+            answer = await http.get(f"{origin}/workflows/{quote(workflow, safe='')}")
         except httpx.HTTPError as error:
             say(f"warning: the dispatch target {origin} cannot be reached from here: {error or type(error).__name__}")
         else:
             if answer.status_code == 404:
                 say(f"warning: the dispatch target {origin} has no Workflow {workflow}")
 
-    slots = [slot for slot in effects_of(needs.charts.values()) if isinstance(slot, Dispatch)]
-    targets = {(slot.target["url"], slot.workflow) for slot in slots if isinstance(slot.target, dict)}
+    wanted = (slot.needs for slot in effects_of(needs.charts.values()))
+    targets = {(each.origin, each.workflow) for each in wanted if each.origin and each.workflow}
     if targets:
         async with httpx.AsyncClient(timeout=5) as http, trio.open_nursery() as nursery:
             for target in sorted(targets):

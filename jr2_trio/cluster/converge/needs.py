@@ -62,8 +62,7 @@ class Needs:
 
     @cached_property
     def sandbox_effectors(self) -> list[EffectorNeeds]:
-        needs = ((options, sandbox_effector_needs(compiled(options.inner))) for options in self.workspaces)
-        return [need for options, need in needs if need or _pushes(options)]
+        return [need for options in self.workspaces if (need := sandbox_effector_needs(compiled(options.inner)))]
 
     @cached_property
     def push_entries(self) -> list[tuple[GitCredential, Binding | None]]:
@@ -121,7 +120,7 @@ class Needs:
 
 
 def _pushes(options: WorkspaceOptions) -> bool:
-    return any(slot.kind == "push" for slot in effects_of([compiled(options.inner)]))
+    return any(slot.needs.pushes for slot in effects_of([compiled(options.inner)]))
 
 
 def _model_slots(charts: Iterable[Chart]) -> Iterator[Agent | OpenBody]:
