@@ -22,6 +22,7 @@ PROBE_LIMIT = 5 * 60
 CLONE_LIMIT = 20 * 60
 FETCH_LIMIT = 60
 _LOOSE_OBJECTS, _PACKS = 500, 50
+_DETACHED = "refs/jr2/detached"
 _KEEP_EVERY_OBJECT = {
     "gc.auto": "0",
     "gc.pruneExpire": "never",
@@ -55,7 +56,7 @@ async def clone(cache: Path, remote: Remote) -> None:
 async def fetch(cache: Path, remote: Remote, limit: float = FETCH_LIMIT) -> None:
     """Make the cache's branches, tags and default branch those of the remote."""
     at = f"--git-dir={cache}"
-    options = ["--quiet", "--prune", "--no-write-fetch-head"]
+    options = ["--quiet", "--prune", "--no-write-fetch-head", "--update-shallow"]
     refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
     async with _only_job(cache, limit) as lock:
         await trio.to_thread.run_sync(_drop_locks, cache)
@@ -63,6 +64,9 @@ async def fetch(cache: Path, remote: Remote, limit: float = FETCH_LIMIT) -> None
         head = await _git(["ls-remote", "--symref", *_source(remote), "HEAD"], limit, remote)
         if head.startswith("ref: refs/heads/"):
             await _git([at, "symbolic-ref", "HEAD", head.split()[1]], limit, lock=lock)
+        elif head:  # A checkout that CI makes is often at a commit, with no branch.
+            await _git([at, "fetch", *options, *_source(remote), f"+HEAD:{_DETACHED}"], limit, remote, lock)
+            await _git([at, "update-ref", "--no-deref", "HEAD", _DETACHED], limit, lock=lock)
 
 
 async def repack_if_due(cache: Path) -> None:
@@ -128,8 +132,8 @@ async def _git(arguments: list[str], limit: float, remote: Remote | None = None,
             done = await run_with_children(
                 ["git", *arguments], cwd=Path("/"), env=env, pass_fds=() if lock is None else (lock,)
             )
-        except OSError as error:
-            raise CacheGitFailed(f"cannot run git: {error.strerror}. Install git.") from None
+        except FileNotFoundError:
+            raise CacheGitFailed("there is no git on PATH. Install git.") from None
         if done.returncode:
             words = " ".join(done.stderr.decode(errors="replace").split())
             if remote is not None and remote.token:

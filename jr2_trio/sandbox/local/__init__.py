@@ -11,6 +11,7 @@ from jr2_trio.sandbox.port import Sandboxes
 
 from .sandboxes import LocalSandboxes
 from .seats import Seats
+from .shortages import Shortages
 from .supervisor import SupervisorContext
 
 _LETTING_GO = 10
@@ -34,9 +35,11 @@ async def open_local_sandboxes(
     the working directory. On leaving, programs that have work go on alone, and the rest end.
     """
     state, instance, agent_socket = (path.resolve() for path in (state, instance or Path(), agent_socket))
+    shortages = Shortages(state)
     try:
         async with trio.open_nursery() as nursery:
-            context = SupervisorContext(config, signing_key, nursery, Seats(lambda: config().sandbox.working))
+            seats = Seats(lambda: config().sandbox.working)
+            context = SupervisorContext(config, signing_key, nursery, seats, shortages)
             sandboxes = LocalSandboxes(context, state, instance, agent_socket, isolation, on_first_use)
             try:
                 await sandboxes.adopt()
@@ -51,3 +54,5 @@ async def open_local_sandboxes(
             raise
         error = group.exceptions[0]
         raise error from error.__cause__
+    finally:
+        shortages.close()

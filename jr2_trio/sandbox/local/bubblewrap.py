@@ -1,12 +1,16 @@
 """What a process in a local Sandbox sees of the host: a list of what is let in, and nothing else."""
 
 import os
+import platform
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from jr2_harness.protocol import landlock
 from jr2_trio.sandbox.port import SandboxError
+
+from .seccomp import filter_for
 
 USER_ID = 1000
 HOME = "/home/jr2"
@@ -40,8 +44,6 @@ Mounts = Mapping[str, Path]
 
 def program() -> str:
     """Raises `SandboxError` where Sandboxes cannot be isolated."""
-    from jr2_harness.protocol.landlock import abi
-
     if sys.platform != "linux":
         raise SandboxError(f"a Workspace is isolated only on Linux. Use `jr2 up` and a cluster. {_ALTERNATIVE}")
     if (found := shutil.which("bwrap")) is None:
@@ -49,8 +51,19 @@ def program() -> str:
             "a Workspace needs bubblewrap: `sudo apt install bubblewrap`, or `sudo dnf install bubblewrap`. "
             + _ALTERNATIVE
         )
-    if not abi():
-        raise SandboxError(f"a Workspace needs Landlock: Linux 5.13 or newer, with it enabled. {_ALTERNATIVE}")
+    if not landlock.abi():
+        raise SandboxError(f"a Workspace needs Landlock: Linux 5.19 or newer, with it enabled. {_ALTERNATIVE}")
+    if landlock.abi() < 2:
+        raise SandboxError(
+            "a Workspace needs Linux 5.19 or newer. This kernel's Landlock lets no file move to another folder, "
+            f"which breaks git and package managers. {_ALTERNATIVE}"
+        )
+    return found
+
+
+def system_call_filter() -> bytes:
+    if (found := filter_for(platform.machine())) is None:
+        raise SandboxError(f"jr2 has no seccomp filter for a {platform.machine()} processor. {_ALTERNATIVE}")
     return found
 
 
@@ -69,12 +82,15 @@ def sandboxed(
     read_only: Mounts,
     writable: Mounts,
     private: Iterable[Path],
+    seccomp: Path,
     network: bool = False,
     terminal: bool = False,
     cwd: str = "/",
 ) -> list[str]:
     """The words to put before a command. A `private` folder is blanked out if a mount would show it."""
-    argv = [program(), "--die-with-parent", "--cap-drop", "ALL", "--unshare-all", "--unshare-user"]
+    # bubblewrap takes its filter only as a descriptor, which a shell opens on the way.
+    argv = ["/bin/sh", "-c", 'exec "$@" 9<"$0"', str(seccomp), program(), "--seccomp", "9"]
+    argv += ["--die-with-parent", "--cap-drop", "ALL", "--unshare-all", "--unshare-user"]
     argv += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", "sandbox"]
     argv += ["--share-net"] if network else []
     argv += [] if terminal else ["--new-session"]

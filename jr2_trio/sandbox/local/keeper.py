@@ -5,7 +5,8 @@
 The keeper holds `STEM.lock` for as long as the program lives, and reads the FIFO `STEM.leash`. An
 Orchestrator holds the leash open, and writes a byte to stop the program. So nobody ever signals a pid that
 may have been reused. A program whose leash nobody has held for ORPHAN_SECONDS is stopped, as is one whose
-folder is gone. If the program ends by itself, its exit code goes to `STEM.exit`.
+folder is gone. If the program ends by itself, its exit code goes to `STEM.exit`. It reaches these files
+through their open folder, so a folder that is moved is not gone.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 _GRACE = 3
 _PR_SET_PDEATHSIG = 1
@@ -27,14 +29,14 @@ def _die_with_keeper() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _wait_for_end(program: subprocess.Popen[bytes], stem: str, leash: int, orphan_seconds: float) -> None:
+def _wait_for_end(program: subprocess.Popen[bytes], leash: int, orphan_seconds: float) -> None:
     """Return once the program has ended, or should."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     last_held = time.monotonic()
-    while program.poll() is None and os.path.exists(f"{stem}.leash"):
+    while program.poll() is None and os.fstat(leash).st_nlink:
         try:
             if os.read(leash, 1) or time.monotonic() - last_held > orphan_seconds:
                 return
@@ -60,13 +62,15 @@ def main(stem: str, orphan_seconds: str, *argv: str) -> None:
     lock = os.open(f"{stem}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     fcntl.flock(lock, fcntl.LOCK_EX)
     leash = os.open(f"{stem}.leash", os.O_RDONLY | os.O_NONBLOCK)
+    folder = os.open(os.path.dirname(stem), os.O_RDONLY)
     # The Orchestrator waits for this parent alone, and so knows that the lock is held.
     if os.fork():
         os._exit(0)
     program = subprocess.Popen(argv, close_fds=False, process_group=0, preexec_fn=_die_with_keeper)
-    _wait_for_end(program, stem, leash, float(orphan_seconds))
+    _wait_for_end(program, leash, float(orphan_seconds))
     if program.returncode is not None:
-        with contextlib.suppress(OSError), open(f"{stem}.exit", "w") as file:
+        opener = partial(os.open, mode=0o600, dir_fd=folder)
+        with contextlib.suppress(OSError), open(f"{os.path.basename(stem)}.exit", "w", opener=opener) as file:
             file.write(str(program.returncode))
     _stop(program)
 

@@ -16,11 +16,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import jr2_harness
-from jr2_harness.protocol.disk import replace_file
+from jr2_harness.protocol.disk import replace_file, sync
 
-from .bubblewrap import HOME, KIT, OWN_FOLDERS, USER_ID, Mounts
+from .bubblewrap import HOME, KIT, OWN_FOLDERS, USER_ID, Mounts, system_call_filter
 
 PYTHON = f"{KIT}/bin/python"
+FILTER = "seccomp.bpf"
+"""In the folder that is mounted at `KIT`."""
 _VERSIONED = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _SLOW_TO_COMPILE = ("jr2_harness.harness.program", "anthropic.resources", "openai.resources", "genai_prices.data")
 _ETC = {
@@ -39,7 +41,7 @@ def kit_mounts(state: Path) -> Mounts:
     }
     mounts |= packages | {f"{KIT}/own/jr2_harness": Path(jr2_harness.__file__).parent}
     # Named by its content, so that a Sandbox of an older release keeps its own.
-    digest = hashlib.sha256(repr((interpreter, files, list(mounts))).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(repr((interpreter, files, list(mounts), system_call_filter())).encode()).hexdigest()[:12]
     folder = state / "kit" / digest
     if not folder.exists():
         _write(folder, interpreter, files, mounts)
@@ -83,6 +85,8 @@ def _write(folder: Path, interpreter: Path, files: dict[str, str], mounts: Mount
     for name, text in files.items():
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         replace_file(draft / name, text)
+    (draft / FILTER).write_bytes(system_call_filter())
+    sync(draft / FILTER)
     for inside, outside in mounts.items():
         if Path(inside).is_relative_to(KIT):
             point = draft / Path(inside).relative_to(KIT)

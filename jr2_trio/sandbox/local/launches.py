@@ -5,6 +5,7 @@ keys, runs beside them on the host. The Instance's programs run no code of an Ag
 """
 
 import contextlib
+import os
 import threading
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class Launcher:
 
     def __init__(self, signing_key: bytes, agent_socket: Path) -> None:
         self._key = signing_key
-        self._orchestrator = f"unix:{agent_socket}"
+        self._agent_socket = agent_socket
         self._one_at_a_time = threading.Lock()
         self._compiled = False
         self._held: dict[tuple[str, ...], CustodianValues] = {}
@@ -85,7 +86,8 @@ class Launcher:
             control=f"unix:{view.folder / 'run/control.sock'}",
             control_secret=tokens.control_stand_in(self._key, name),
             proxy=f"unix:{view.folder / 'proxy/proxy.sock'}",
-            orchestrator=self._orchestrator,
+            # From its working directory, so that it finds the Orchestrator again if the state folder is moved.
+            orchestrator=f"unix:{os.path.relpath(self._agent_socket, view.state)}",
             token_file=token_file,
             values=_STDIN,
         )
@@ -97,6 +99,7 @@ class Launcher:
             host_environment(),
             {settings_file: settings.model_dump_json(), token_file: tokens.sandbox_token(self._key, name)},
             custody.behind_this_proxy(values).model_dump_json(),
+            cwd=view.state,
         )
 
     def _effector(self, view: View, roots: str) -> Launch:

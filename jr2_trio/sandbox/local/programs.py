@@ -1,6 +1,7 @@
 """One long-lived program of a local Sandbox, as the Orchestrator sees it through its keeper."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import signal
@@ -29,6 +30,7 @@ class Launch:
     env: Mapping[str, str]
     files: Mapping[Path, str]
     stdin: str = field(default="", repr=False)
+    cwd: Path = Path("/")
 
 
 class KilledAtStart(SandboxError):
@@ -57,8 +59,11 @@ class Program:
     def hold(self) -> bool:
         """Take the leash, so that the program is no orphan. False if it is not running."""
         self.let_go()
-        with contextlib.suppress(OSError):
+        try:
             self._leash = os.open(self.stem.with_suffix(".leash"), os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno not in (errno.ENXIO, errno.ENOENT, errno.ENOTDIR):
+                raise
         return self._leash is not None
 
     def let_go(self) -> None:
@@ -95,7 +100,7 @@ class Program:
                 await trio.run_process(
                     argv,
                     env=dict(launch.env),
-                    cwd="/",
+                    cwd=launch.cwd,
                     stdin=launch.stdin.encode(),
                     stdout=log,
                     stderr=subprocess.STDOUT,

@@ -29,6 +29,7 @@ from jr2_trio.wire.errors import LoadError
 from jr2_trio.wire.repos import FetchAnswer, Fetched, RepoNodeState, RepoStatus, Stale
 
 from .folders import remove_tree
+from .shortages import lacking
 
 _logger = logging.getLogger("jr2.sandbox")
 _JOBS_AT_ONCE = 4
@@ -107,9 +108,9 @@ class RepoCaches:
         return self._refreshed(repo, binding)
 
     def check_ready(self, binding: Binding) -> None:
-        """A cache that is present will do, even if its last fetch failed."""
+        """A cache that is present will do, even if its last fetch failed, unless a moment's wait would mend that."""
         error = self._repo(binding).record.last_error
-        if not git_cache.is_present(self._folder / binding.key):
+        if not git_cache.is_present(self._folder / binding.key) or lacking(error) not in (None, "disk"):
             raise SandboxError(f"Repo Slot {binding.slot}: cannot clone {binding.url}: {error}")
         if error:
             _logger.warning("Repo Slot %s starts from a stale cache: %s", binding.slot, error)
@@ -178,7 +179,7 @@ class RepoCaches:
             try:
                 await self._bring_up_to_date(cache, record, url, present)
                 record.last_fetched, record.last_error = began, None
-            except (CacheGitFailed, LoadError, OSError, UnicodeError) as error:
+            except (CacheGitFailed, LoadError, OSError, RuntimeError, UnicodeError) as error:
                 record.last_error = str(error)
             record.attempted, record.last_attempt = "Fetch" if present else "Clone", began
             await self._save(repo)
@@ -186,7 +187,7 @@ class RepoCaches:
             if record.last_error is None:
                 try:
                     await git_cache.repack_if_due(cache)
-                except (CacheGitFailed, OSError) as error:
+                except (CacheGitFailed, OSError, RuntimeError) as error:
                     _logger.warning("the cache of %s was not repacked: %s", record.identity, error)
 
     async def _bring_up_to_date(self, cache: Path, record: RepoRecord, url: str, present: bool) -> None:
@@ -237,5 +238,5 @@ class RepoCaches:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             file = self._folder / f"{repo.record.key}.json"
             await trio.to_thread.run_sync(replace_file, file, repo.record.model_dump_json())
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             _logger.warning("the state of %s was not saved: %s", repo.record.identity, error)

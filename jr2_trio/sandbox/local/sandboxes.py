@@ -34,7 +34,7 @@ from jr2_trio.sandbox.port import (
     SandboxSpec,
     Wait,
 )
-from jr2_trio.wire.errors import Conflict, NotFound
+from jr2_trio.wire.errors import Conflict, NotFound, Unavailable
 from jr2_trio.wire.repos import FetchAnswer, Repos
 
 from . import bubblewrap, upkeep
@@ -80,11 +80,13 @@ class LocalSandboxes:
         self._released: set[str] = set()
         self._inherited: set[str] = set()
         """Sandboxes of an earlier process whose runs may not have been restored yet."""
+        self._outwait = context.shortages.outwait
         self._records_lock = trio.StrictFIFOLock()
         self._watching = False
 
     async def adopt(self) -> None:
         """Take over what an earlier Orchestrator left."""
+        self._context.shortages.has_moved()  # From here on, it knows where the folder was.
         if (self._state / "instance").exists():
             self._supervisor(None).adopt()
         self._inherited = {path.name for path in self._state.glob("sandboxes/*")}
@@ -101,6 +103,9 @@ class LocalSandboxes:
     async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
         if self._isolation:
             bubblewrap.program()
+        await self._outwait(partial(self._place, spec, on_wait), on_wait)
+
+    async def _place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
         folder = self._folder(spec.name)
         # The lock is first come, first served, which keeps the line in order of arrival.
         async with self._records_lock:
@@ -113,6 +118,9 @@ class LocalSandboxes:
             await self._update(spec.name, placed=True)
 
     async def provision(self, name: str) -> None:
+        await self._outwait(partial(self._provision, name))
+
+    async def _provision(self, name: str) -> None:
         async with self._supervisor(name).used():
             repos = self._record(name).spec.repos
             for refresh in [self._caches.refresh(binding) for binding in repos]:
@@ -121,6 +129,9 @@ class LocalSandboxes:
                 self._caches.check_ready(binding)
 
     async def attach(self, spec: SandboxSpec) -> Attached:
+        return await self._outwait(partial(self._attach, spec))
+
+    async def _attach(self, spec: SandboxSpec) -> Attached:
         from . import one_shots
 
         async with self._supervisor(spec.name).used():
@@ -132,7 +143,7 @@ class LocalSandboxes:
         self._leases[name] += 1
         self._inherited.discard(name)
         try:
-            await self._note_lease(name)
+            await self._outwait(partial(self._note_lease, name))
             while True:
                 await trio.sleep_forever()
         finally:
@@ -143,14 +154,17 @@ class LocalSandboxes:
 
     async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
         with contextlib.suppress(SandboxGone):
-            supervisor = self._supervisor(name)
+            supervisor = await self._wait_supervisor(name)
             while not supervisor.closed:
                 changed = supervisor.changed
-                await on_wait(self._wait() if self._context.seats.is_waiting(name) else None)
+                await on_wait(self._wait() if self._context.seats.is_waiting(name) else supervisor.shortage)
                 await changed.wait()
         return Loss("Deleted", f"the Sandbox {name} was deleted")
 
     async def delete(self, name: str) -> None:
+        await self._outwait(partial(self._delete, name))
+
+    async def _delete(self, name: str) -> None:
         folder = self._folder(name)
         supervisor = self._supervisors.setdefault(name, self._new_supervisor(name, 0))
         await supervisor.close()
@@ -173,22 +187,24 @@ class LocalSandboxes:
     async def _open(self, name: str | None, service: Service, start: bool) -> AsyncIterator[Connection]:
         from jr2_harness.serving.client import client_for
 
-        supervisor, key = self._supervisor(name), self._context.signing_key
+        supervisor, key = await self._wait_supervisor(name), self._context.signing_key
         program = supervisor.programs[service]
         if service == "harness" and self._on_first_use is not None:
             await self._on_first_use()
 
-        async def restart_if_dead(request: object) -> None:
+        async def restart_if_dead() -> None:
             if start and not supervisor.is_running(service):
                 await supervisor.start(service)
             elif not program.is_running():
                 raise NotRunning(f"the {service.title()} of {name or 'the Instance'} is not running")
 
-        async with supervisor.used(seated=start):
-            await (supervisor.start(service) if start else restart_if_dead(None))
+        outwait = partial(self._outwait, on_wait=supervisor.note_shortage)
+        async with contextlib.AsyncExitStack() as stack:
+            await outwait(lambda: stack.enter_async_context(supervisor.used(seated=start)))
+            await outwait(partial(supervisor.start, service) if start else restart_if_dead)
             bearer = tokens.harness_bearer(key, name) if service == "harness" else None
             async with client_for(program.address, token=bearer) as http:
-                http.event_hooks = {"request": [restart_if_dead]}
+                http.event_hooks = {"request": [lambda request: outwait(restart_if_dead)]}
                 signs_with = tokens.effector_key(key, name) if service == "effector" else ""
                 yield Connection(http, signs_with, None if name is None else supervisor.would_rest)
 
@@ -199,6 +215,8 @@ class LocalSandboxes:
     async def diff(self, name: str, slot: str | None = None) -> Diff:
         from . import one_shots
 
+        if self._context.shortages.has_moved():
+            raise Unavailable(f"{self._state} was moved. Start the Orchestrator again in its new place")
         record = self._found(name)
         if record.attached is None:
             raise Conflict(f"the Sandbox {name} has no Worktree yet")
@@ -250,6 +268,12 @@ class LocalSandboxes:
             self._supervisors[name] = self._new_supervisor(name, 0 if name is None else self._record(name).created)
         return self._supervisors[name]
 
+    async def _wait_supervisor(self, name: str | None) -> Supervisor:
+        async def find() -> Supervisor:
+            return self._supervisor(name)
+
+        return self._supervisors.get(name) or await self._outwait(find)
+
     def _new_supervisor(self, name: str | None, rank: float) -> Supervisor:
         return Supervisor(self._context, name, self._folder(name), partial(self._launches, name), rank)
 
@@ -279,9 +303,11 @@ class LocalSandboxes:
         """Notice deletions and reap, for as long as there is any Sandbox."""
         restored_at = trio.current_time() + _RESTORE_GRACE
         sweep_at = min(restored_at, trio.current_time() + self._keep_for())
-        while self._supervisors.keys() - {None} or any(self._state.glob("sandboxes/*")):
+        while self._supervisors.keys() - {None} or self._has_folders():
             await trio.sleep(_LOOK_EVERY)
             try:
+                if self._context.shortages.has_moved():
+                    await self._outwait(trio.lowlevel.checkpoint)
                 await self._close_deleted()
                 while self._released:
                     await self._note_lease(self._released.pop())
@@ -290,14 +316,20 @@ class LocalSandboxes:
                 if trio.current_time() >= sweep_at:
                     sweep_at = trio.current_time() + min(_SWEEP_EVERY, self._keep_for())
                     await self._sweep()
-            except SandboxError as error:
+            except (SandboxError, OSError, RuntimeError) as error:
                 _logger.warning("Sandboxes were not swept: %s", error)
         self._watching = False
+
+    def _has_folders(self) -> bool:
+        try:
+            return any(self._state.glob("sandboxes/*"))
+        except OSError:
+            return True
 
     async def _close_deleted(self) -> None:
         supervisors = {name: supervisor for name, supervisor in self._supervisors.items() if name is not None}
         for name in await _on_disk(upkeep.missing, self._state, supervisors):
-            if self._supervisors.get(name) is supervisors[name]:
+            if self._supervisors.get(name) is supervisors[name] and not self._context.shortages.has_moved():
                 await self.delete(name)
 
     async def _note_lease(self, name: str) -> None:

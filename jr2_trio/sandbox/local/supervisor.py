@@ -15,12 +15,13 @@ import trio
 
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.durations import seconds
-from jr2_trio.sandbox.port import SandboxError, SandboxGone
+from jr2_trio.sandbox.port import SandboxError, SandboxGone, Wait
 from jr2_trio.wire.errors import LoadError
 
 from .folders import Folder
 from .programs import KilledAtStart, Launch, Program
 from .seats import Seats
+from .shortages import Shortages
 
 Service = Literal["harness", "effector"]
 _SERVED_BY = {"harness": ("harness", "custodian"), "effector": ("effector",)}
@@ -47,6 +48,7 @@ class SupervisorContext:
     signing_key: bytes
     nursery: trio.Nursery
     seats: Seats
+    shortages: Shortages
 
 
 class Supervisor:
@@ -67,11 +69,13 @@ class Supervisor:
         self._rank = rank
         self.programs = programs_of(folder)
         self.changed = trio.Event()
-        """Set, and replaced, when it starts or stops waiting for a seat, and when it is closed."""
+        """Set, and replaced, when it starts or stops waiting, and when it is closed."""
         self._lock = trio.Lock()
         self._users = 0
         self._idle = trio.CancelScope()
         self.closed = False
+        self.shortage: Wait | None = None
+        """What the machine lacks to start its programs."""
 
     def adopt(self) -> None:
         """Take over what an earlier Orchestrator left running."""
@@ -96,6 +100,8 @@ class Supervisor:
         finally:
             self._users -= 1
             if not self._users and not self.closed:
+                if self.shortage is not None:
+                    await self.note_shortage(None)
                 if self._name is not None and self._context.seats.is_waiting(self._name):
                     self._context.seats.leave(self._name)
                     self._announce()
@@ -108,6 +114,10 @@ class Supervisor:
                 await on_wait()
             await self._context.seats.wait_called(name)
             self._announce()
+
+    async def note_shortage(self, wait: Wait | None) -> None:
+        self.shortage = wait
+        self._announce()
 
     def is_running(self, service: Service) -> bool:
         return all(self.programs[name].is_running() for name in _SERVED_BY[service])
@@ -159,10 +169,12 @@ class Supervisor:
     async def let_go(self) -> None:
         """At shutdown: programs that have work go on alone, and the rest end."""
         try:
-            for service, names in _SERVED_BY.items():
+            for service, names in () if self._context.shortages.has_moved() else _SERVED_BY.items():
                 if not await self._is_busy(service):
                     for name in names:
                         await self.programs[name].stop()
+        except OSError:
+            pass  # They end by themselves, as orphans.
         finally:
             for program in self.programs.values():
                 program.let_go()
@@ -184,17 +196,24 @@ class Supervisor:
                 if self._name is None:
                     await trio.sleep_forever()
                 await self._context.seats.wait_demand()
-            with trio.move_on_after(seconds(settings.idle_timeout)):
-                while await self._is_busy("harness") or await self._is_busy("effector"):  # noqa: ASYNC110
-                    await trio.sleep(min(rest_after, 5))
-            async with self._lock:
-                with trio.CancelScope(shield=True):
-                    await self._stop()
+            await self._context.shortages.outwait(self._stop_when_idle)
+
+    async def _stop_when_idle(self) -> None:
+        settings = self._context.config().sandbox
+        with trio.move_on_after(seconds(settings.idle_timeout)):
+            while await self._is_busy("harness") or await self._is_busy("effector"):  # noqa: ASYNC110
+                await trio.sleep(min(seconds(settings.rest_after), 5))
+        async with self._lock:
+            with trio.CancelScope(shield=True):
+                await self._stop()
 
     async def _stop(self) -> None:
-        async with trio.open_nursery() as nursery:
-            for program in self.programs.values():
-                nursery.start_soon(program.stop)
+        try:
+            async with trio.open_nursery() as nursery:
+                for program in self.programs.values():
+                    nursery.start_soon(program.stop)
+        except* OSError as group:
+            raise group.exceptions[0] from None
         if self._name is not None:
             self._context.seats.leave(self._name)
 

@@ -15,7 +15,7 @@ from jr2_trio.sandbox.specs import base_environment, harness_share
 
 from .bubblewrap import HOME, KIT, OWN_FOLDERS, Mounts, sandboxed
 from .folders import Folder, SandboxRecord
-from .kit import PYTHON, kit_mounts
+from .kit import FILTER, PYTHON, kit_mounts
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _INSIDE = {
@@ -113,10 +113,12 @@ class View:
         if self.spec is None or not self.isolated:
             return list(argv)
         caches = {f"/repos/{repo.key}": self.state / "repos" / repo.key for repo in self.spec.repos}
+        kit = kit_mounts(self.state)
         prefix = sandboxed(
-            read_only={**kit_mounts(self.state), **self.tools(), **caches, **self._parts(read_only)},
+            read_only={**kit, **self.tools(), **caches, **self._parts(read_only)},
             writable={**self._parts(writable), **(origins or {})},
             private=(self.state, self.instance, Path(os.path.expanduser("~"))),
+            seccomp=kit[KIT] / FILTER,
             network=network,
             terminal=terminal,
             cwd=cwd,
