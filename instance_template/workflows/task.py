@@ -15,6 +15,6 @@ class Request(TaskInput):
 machine = task(
     input=Request,
     repos={"app": lambda request: request.repo},
-    model="anthropic/claude-sonnet-4-5",
+    model="anthropic/claude-sonnet-5-5",
     push=True,
 )

@@ -166,7 +166,7 @@ def model_problem(model: object) -> str | None:
     """Why `model` cannot name a model, if it cannot."""
     if isinstance(model, str) and re.fullmatch(r"[^/\s]+/\S+", model):
         return None
-    return f'a model is "<provider>/<id>", such as "anthropic/claude-sonnet-4-5"; got {model!r}.'
+    return f'a model is "<provider>/<id>", such as "anthropic/claude-sonnet-5-5"; got {model!r}.'
 
 
 def _checked_program(who: str, program: Acp | None, access: Access) -> Acp | None:

@@ -31,7 +31,7 @@ class Approve(Event):
 
 coder = Agent(
     "coder",
-    model="anthropic/claude-sonnet-4-5",
+    model="anthropic/claude-sonnet-5-5",
     instructions="Make the smallest change that does the task, and commit it.",
     max_steps=40,
 )

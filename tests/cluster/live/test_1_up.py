@@ -30,7 +30,7 @@ def fingerprint(jr2):
 
 
 def test_the_first_up_checks_the_model_from_a_pod_and_ends_with_the_deploy_key(jr2, world):
-    assert "anthropic/claude-sonnet-4-5 calls tools" in jr2.first_up
+    assert "anthropic/claude-sonnet-5-5 calls tools" in jr2.first_up
     assert [request.headers["x-api-key"] for request in world.model.requests] == [world.model.key]
     *_, converged, advice, key = jr2.first_up.splitlines()
     assert (converged, advice.startswith("Add this deploy key to ssh://")) == ("converged", True)
