@@ -14,6 +14,7 @@ from jr2_harness.protocol.models import Api
 from .model_requests import Invalid, read_request
 from .model_script import Hold, ModelRequest, Reply, ScriptedError
 from .model_streams import Answer, error_body, event_stream
+from .model_tools import fitted
 
 __all__ = ["Hold", "ModelRequest", "Reply", "ScriptedModel"]
 
@@ -45,6 +46,9 @@ class ScriptedModel:
     line is text, a `Reply`, a `Hold`, or such a function. Past the end of a list, a request gets 400. So does
     one that a real provider would refuse, such as a tool call with no result; a wrong key gets 401. What a
     function raises is raised again when the block ends.
+
+    It drives an Agent's program too: picks, the Agent's `tools` and `bash` are called by the names that the program
+    has for them.
 
     It runs on threads of its own, so the same `with` serves plain tests and Trio ones.
     """
@@ -131,7 +135,7 @@ class ScriptedModel:
         if line is None:
             return _refusal(api, 400, f"The scripted model has no reply left for request {number}.")
         try:
-            reply = self._resolve(line, request)
+            reply = fitted(self._resolve(line, request), request.body)
         except Exception as error:
             self._raised.append(error)
             return _refusal(api, 400, f"The model's script raised {error!r}.")

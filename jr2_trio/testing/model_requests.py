@@ -8,8 +8,13 @@ from typing import Any, Literal
 from jr2_harness.protocol.models import Api
 
 from .model_script import ModelRequest
+from .model_tools import OfferedTool, offered_tools
 
 _TURN_PART = re.compile(r"\s*<jr2-turn>.*</jr2-turn>\s*$", re.DOTALL)
+_FROM_A_PROGRAM = re.compile(
+    r"\s*(<(system-reminder|environment_context|turn_aborted)>.*?</\2>|\[Request interrupted by user.*?\])\s*",
+    re.DOTALL,
+)
 _ALLOWED = re.compile(r"Allowed now: (.*)")
 
 
@@ -26,7 +31,7 @@ class _Item:
 
 def read_request(api: Api, headers: Mapping[str, str], body: dict[str, Any]) -> ModelRequest:
     items = list(_READERS[api](body))
-    tools = [tool.get("function", tool) for tool in body.get("tools", ())]
+    tools = list(offered_tools(body))
     _check_tools(tools)
     _check_pairs(items)
     prompts: list[str] = []
@@ -37,14 +42,14 @@ def read_request(api: Api, headers: Mapping[str, str], body: dict[str, Any]) -> 
             allowed = re.findall(r"`mcp__jr2__([^`]+)`", lists[-1])
         if item.kind == "result":
             results.append(item.text)
-        elif item.kind == "user" and (prompt := _TURN_PART.sub("", item.text)):
+        elif item.kind == "user" and (prompt := _TURN_PART.sub("", _FROM_A_PROGRAM.sub("", item.text))):
             prompts.append(prompt)
             results.clear()
     return ModelRequest(
         api=api,
         model=body["model"],
         system="".join(item.text for item in items if item.kind == "system"),
-        tools=tuple(tool["name"] for tool in tools),
+        tools=tuple(tool.name for tool in tools),
         prompts=tuple(prompts),
         results=tuple(results),
         allowed=tuple(allowed),
@@ -53,10 +58,10 @@ def read_request(api: Api, headers: Mapping[str, str], body: dict[str, Any]) -> 
     )
 
 
-def _check_tools(tools: list[dict[str, Any]]) -> None:
-    if len({tool["name"] for tool in tools}) < len(tools):
+def _check_tools(tools: list[OfferedTool]) -> None:
+    if len({(tool.namespace, tool.name) for tool in tools}) < len(tools):
         raise Invalid("tool names must be unique")
-    for tool in tools:
+    for tool in (offered.spec for offered in tools if offered.takes_json):
         schema = tool.get("input_schema") or tool["parameters"]
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool["name"]):
             raise Invalid(f"the tool name {tool['name']!r} is not 1 to 64 letters, digits, _ and -")
@@ -124,10 +129,10 @@ def _read_responses(body: dict[str, Any]) -> Iterator[_Item]:
     for item in body["input"]:
         match item.get("type", "message"):
             case "message":
-                yield _Item(item["role"], _text(item["content"]))
-            case "function_call":
+                yield _Item("system" if item["role"] == "developer" else item["role"], _text(item["content"]))
+            case "function_call" | "custom_tool_call":
                 yield _Item("call", call_id=item["call_id"])
-            case "function_call_output":
+            case "function_call_output" | "custom_tool_call_output":
                 yield _Item("result", _text(item["output"]), item["call_id"])
             case "reasoning" if not item.get("encrypted_content"):
                 raise Invalid("a reasoning item that was not stored needs its encrypted_content")

@@ -42,6 +42,9 @@ class ModelRequest:
 class ScriptedCall:
     name: str
     arguments: str
+    namespace: str | None = None
+    free_form: bool = False
+    """The tool takes plain text, as Codex's `apply_patch` does."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -138,8 +138,10 @@ def _responses(answer: Answer) -> Iterator[Json]:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         items.append({"type": "message", "role": "assistant", "status": "completed", "content": content})
     for index, call in enumerate(reply.calls):
-        named = {"call_id": answer.call_id(index), "name": call.name, "arguments": call.arguments}
-        items.append({"type": "function_call", "status": "completed"} | named)
+        kind, field = ("custom_tool_call", "input") if call.free_form else ("function_call", "arguments")
+        named = {"call_id": answer.call_id(index), "name": call.name, field: call.arguments}
+        named |= {"namespace": call.namespace} if call.namespace else {}
+        items.append({"type": kind, "status": "completed"} | named)
     head = {"id": f"resp_{answer.number}", "object": "response", "created_at": 0, "model": answer.model}
     yield {"type": "response.created", "response": head | {"status": "in_progress", "output": []}}
     for index, item in enumerate(items):

@@ -6,6 +6,8 @@ from .models import Api
 from .turns import AgentProgram, ProgramKind
 
 LEAST_NODE = 22
+EFFECT_SERVER = "jr2_tools"
+"""The MCP server on which a program finds an Agent's `tools`. No `Mcp` can have this name."""
 
 
 @dataclass(frozen=True, slots=True)
