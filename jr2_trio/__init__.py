@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from . import _exports
 
 if TYPE_CHECKING:
+    from jr2_harness.protocol.turns import ThinkingLevel
     from jr2_trio.authoring.effects.command import Command, arg
     from jr2_trio.authoring.effects.dispatch import Dispatch
     from jr2_trio.authoring.effects.function import Retry, current_effect, effect
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from jr2_trio.authoring.wrappers.open_body import ChartText, OpenBody
     from jr2_trio.authoring.wrappers.pool import PoolOutput, Source, pool
     from jr2_trio.authoring.wrappers.workspace import WorkspaceHandles, workspace
+    from jr2_trio.authoring.wrappers.workspace_options import Setup
 
     from .authoring.agents import Agent, Mcp
     from .authoring.config import (
@@ -103,8 +105,10 @@ __all__ = [
     "Sandbox",
     "Schedule",
     "Secret",
+    "Setup",
     "Source",
     "State",
+    "ThinkingLevel",
     "Webhook",
     "WorkspaceHandles",
     "WorkspaceLost",
@@ -148,7 +152,7 @@ _HOMES = {
         "spawn",
         "stop",
     ),
-    "authoring.agents": ("Agent", "Mcp"),
+    "authoring.agents": ("Agent", "Mcp", "ThinkingLevel"),
     "authoring.effects.command": ("Command", "arg"),
     "authoring.config": (
         "Cluster",
@@ -182,6 +186,7 @@ _HOMES = {
     "authoring.slots": ("OPEN", "EffectSlot", "Open"),
     "authoring.machines.states": ("Invocation", "State"),
     "authoring.wrappers.workspace": ("WorkspaceHandles", "workspace"),
+    "authoring.wrappers.workspace_options": ("Setup",),
     "client": ("connect",),
     "handles": ("Jr2", "Run"),
     "embed": ("open_orchestrator",),

@@ -18,4 +18,4 @@ def test_the_branch_is_pushed_only_after_approval() -> None:
 
     run.send(Approve())
     run.settle("publish", Pushed(published="a" * 40, source="a" * 40, new_commits=2))
-    assert run.output == {"branch": "fix"}
+    assert run.output == {"branch": "fix", "summary": "Fixed, with a test.", "commit": "a" * 40}

@@ -39,6 +39,10 @@ async def rate(title: str) -> Score:
     return Score(points=len(title))
 
 
+def titles(case: Case) -> list[str]:
+    return case.titles
+
+
 machine = Machine("m", context=Case, input=Case)
 other = Machine("other", context=Score, output=Score)
 waiting = machine.state("waiting")
@@ -60,8 +64,8 @@ waiting.invoke(other).on_failure(when=lambda case, failure: failure.raeson)  # t
 waiting.invoke(Command("tests", ["make"])).on_ok(when=lambda case, exited: exited.cdoe)  # typo
 pool(other, input=Case, items=lambda case: case.titles)
 pool(other, input=Case, items=lambda case: case.titels)  # typo
-pool(other, input=Case, items=lambda case: case.titles, item_id=lambda title: title.lower())
-pool(other, input=Case, items=lambda case: case.titles, item_id=lambda title: title.lwoer())  # typo
+pool(other, input=Case, items=titles, item_id=lambda title: title.lower())
+pool(other, input=Case, items=titles, item_id=lambda title: title.lwoer())  # typo
 scored = waiting.invoke(pool(other, input=Case, items=lambda case: case.titles))
 scored.on_ok(when=lambda case, scores: scores.items["a"].points > len(scores.failures["b"]["reason"]))
 scored.on_ok(when=lambda case, scores: scores.items["a"].pionts)  # typo

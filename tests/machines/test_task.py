@@ -1,8 +1,10 @@
+import subprocess
+
 import pytest
 
 from jr2_trio import AgentFault, LoadError, Push, WorkspaceLost, customize, pool
 from jr2_trio.machines.task import Approve, Finish, RequestChanges, task
-from jr2_trio.outcomes import Pushed, Rejected
+from jr2_trio.outcomes import Exited, Pushed, Rejected, TimedOut
 from jr2_trio.testing import simulate
 from jr2_trio.wire.errors import BadRequest
 
@@ -35,7 +37,7 @@ def test_the_first_prompt_has_the_whole_task_and_later_ones_only_the_notes():
     assert prompt(run) == "Add a test."
     run.send(Finish(summary="Added."))
     run.send(Approve())
-    assert run.output == {"branch": "fix"}
+    assert run.output == {"branch": "fix", "summary": "Added.", "commit": None}
 
 
 @pytest.mark.parametrize(("reason", "told"), [("memory limit (peak 2Gi)\nmore", True), ("provider limit", False)])
@@ -96,3 +98,44 @@ def test_its_open_parts_are_bound_by_customize():
         simulate(task(), {"prompt": "Fix it."})
     bound = customize(task(), repos=REPOS, agents={"coder": {"model": "anthropic/some"}})
     assert simulate(bound, {"prompt": "Fix it."}).running("coder")
+
+
+def test_a_failed_check_goes_back_to_the_coder_a_bounded_number_of_times_and_the_gate_shows_the_last():
+    run = start(setup=["npm ci"], check="npm test", check_retries=1)
+    assert run.context.plan.setup == {"app": ["npm ci"]}
+    run.send(Finish(summary="Done."))
+    run.settle("check", Exited(code=1, tail="2 failed\nAll is well."))
+    assert "`npm test` failed" in prompt(run)
+    assert prompt(run).endswith("> 2 failed\n> All is well.")
+    run.send(Finish(summary="Mended."))
+    run.settle("check", TimedOut(tail="still going"))
+    assert meta(run)["check"] == "timed out\nstill going"
+
+    run.send(RequestChanges(notes="It hangs in the teardown."))
+    assert prompt(run).endswith("> still going\n\nIt hangs in the teardown.")
+    run.send(Finish(summary="Mended again."))
+    run.settle("check", Exited(code=1))
+    run.send(Finish(summary="At last."))
+    run.settle("check", Exited(code=0))
+    assert meta(run)["check"] == "passed"
+
+    run.send(RequestChanges(notes="One more thing."))
+    run.send(AgentFault(reason="timeout"))
+    assert "check" not in meta(run)
+
+
+@pytest.mark.parametrize(
+    ("check", "says", "code"),
+    [(["echo a # and so", ["echo", "b; c"]], "a\nb; c\n", 0), (["echo a; exit 3", "echo b"], "a\n", 3)],
+)
+def test_a_check_of_several_commands_stops_at_the_first_that_fails(check, says, code):
+    run = start(check=check)
+    run.send(Finish(summary="Done."))
+    done = subprocess.run(run.input_of("check")["argv"], capture_output=True, text=True)
+    assert (done.stdout, done.returncode) == (says, code)
+
+
+@pytest.mark.parametrize("check", ["", [], ["pytest", "-q"], True, [3]])
+def test_a_check_that_is_no_command_is_refused(check):
+    with pytest.raises(LoadError, match="check is a shell line"):
+        start(check=check)
