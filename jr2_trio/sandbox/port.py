@@ -53,6 +53,10 @@ class Size(_Saved):
     memory: int
     """Bytes."""
     cpu: float
+    disk: int = 20 << 30
+    """Bytes, of the Worktrees, the home folder and `/tmp` together."""
+    processes: int = 4096
+    """Threads count."""
 
 
 class SandboxSpec(_Saved):

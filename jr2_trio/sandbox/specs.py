@@ -34,9 +34,15 @@ def binding(slot: str, repo: BoundRepo) -> Binding:
 
 
 def size_of(options: WorkspaceOptions, config: Config) -> Size:
-    """The Config's Size applies only whole, to a Workspace that states none."""
-    stated = options.size or stated_size(config.sandbox.resources)
-    return Size(memory=stated.memory or DEFAULT_SIZE.memory, cpu=stated.cpu or DEFAULT_SIZE.cpu)
+    """The Config's memory and cpu apply only together, to a Workspace that states neither."""
+    configured = stated_size(config.sandbox.resources)
+    pair, each = options.size or configured, options.size.over(configured)
+    return Size(
+        memory=pair.memory or DEFAULT_SIZE.memory,
+        cpu=pair.cpu or DEFAULT_SIZE.cpu,
+        disk=each.disk or DEFAULT_SIZE.disk,
+        processes=each.processes or DEFAULT_SIZE.processes,
+    )
 
 
 def harness_share(size: Size, user: Size | None) -> Size:

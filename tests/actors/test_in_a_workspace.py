@@ -98,7 +98,7 @@ async def test_a_memory_kill_before_a_turn_is_told_to_it(tmp_path, in_workspace,
     machine = in_workspace(body, resources={"limits": {"memory": "448Mi"}})
     async with open_orchestrator({"hungry": machine}, store=tmp_path / "db") as jr2:
         assert (await (await jr2.start("hungry")).wait()).status == "done"
-    assert "killed at its memory limit of 384 MiB" in json.dumps(scripted_model.requests[0].body)
+    assert "of 384Mi); use fewer workers" in json.dumps(scripted_model.requests[0].body)
 
 
 async def test_an_idempotent_command_lost_with_its_effector_runs_again(tmp_path, in_workspace, monkeypatch):

@@ -7,6 +7,7 @@
   refuse a history with a call left open.
 """
 
+import errno
 import os
 import time
 from functools import cache
@@ -88,6 +89,7 @@ class Conversation:
         self._unsettled: list[str] = []
         self._size = 0
         self._synced = 0
+        self._unwritten = b""
         self._news = trio.Event()
         if file.exists():
             self._read()
@@ -95,13 +97,23 @@ class Conversation:
             self.settle(submission_id, "failed", RESTARTED)
 
     def append(self, entry: Entry) -> None:
-        line = entry.model_dump_json().encode() + b"\n"
-        with open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            file.truncate(self._size)  # a write that failed, or was cut by a kill, may have left half a line
-            file.seek(self._size)
-            file.write(line)
-        self._size += len(line)
+        """On a full disk the entry is kept, and `sync` waits until it can be written."""
+        self._unwritten += entry.model_dump_json().encode() + b"\n"
+        self._write()
         self._apply(entry)
+
+    def _write(self) -> None:
+        try:
+            with open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.truncate(self._size)  # a write that failed, or was cut by a kill, may have left half a line
+                file.seek(self._size)
+                file.write(self._unwritten)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        else:
+            self._size += len(self._unwritten)
+            self._unwritten = b""
 
     def add(self, message: Message) -> None:
         self.append(Added(message=message))
@@ -133,6 +145,9 @@ class Conversation:
         return Page(records=records, next=offset + len(records))
 
     async def sync(self) -> None:
+        while self._unwritten:
+            await trio.sleep(0.2)
+            self._write()
         if (size := self._size) > self._synced:
             paths = [self._file] if self._synced else [self._file, self._file.parent]
             await trio.to_thread.run_sync(disk.sync, *paths)

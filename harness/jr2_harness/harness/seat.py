@@ -14,7 +14,7 @@ from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.protocol import briefing, prices
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.schemas import flat
-from jr2_harness.protocol.turns import Admission, JsonObject, MemoryLimit, MenuEntry, Receipt, ToolSpec
+from jr2_harness.protocol.turns import Admission, JsonObject, LimitPassed, MenuEntry, Receipt, ToolSpec
 
 from .asking import Asker, Failed
 from .control import Control, Declined, TurnOver
@@ -135,7 +135,7 @@ class AgentSeat:
     def add_prompt(self) -> UserMessage:
         """Puts the prompt and its notices in the conversation. They then count as delivered."""
         kills = self.around.memory.take_untold() if self.cwd else []
-        notices = [*self.admission.notices, *(MemoryLimit(peak=kill.peak, limit=kill.limit) for kill in kills)]
+        notices = [*self.admission.notices, *(LimitPassed(reason=kill.reason, advice=kill.advice) for kill in kills)]
         block = briefing.turn_block(self._menu, self._allowed, cwd=self.cwd, notices=notices)
         self.conversation.add(prompt := UserMessage(text=f"{self.admission.message}\n\n{block}"))
         self.report.said("prompt", self.admission.message)

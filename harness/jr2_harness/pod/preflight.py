@@ -16,8 +16,8 @@ def problems() -> Iterator[str]:
         yield f"HOME ({home}) is not writable by user {os.getuid()}. Make it so, or set ENV HOME to a folder that is."
     if os.path.isdir("/work") and os.listdir("/work"):
         yield "the image has files in /work, which the Worktrees would hide. Move them elsewhere."
-    if landlock.abi() < 1:
-        yield "the node's kernel offers no Landlock (Linux 5.13 and up), and nothing runs unconfined."
+    if landlock.abi() < 2:
+        yield "the node's kernel lacks the Landlock of Linux 5.19 and up, and nothing runs unconfined."
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-"""The memory limit: past it, the Agent's processes are killed and the Harness lives on to say so.
+"""A Size's limits on memory, processes and disk: past one, the Agent's processes are killed, and the Harness lives on
+to say so.
 
 The kernel's own killer could pick the Harness, and a laptop often has no cgroup to give, so the Harness
 watches. It counts anonymous and shared memory only. The page cache gives way by itself.
@@ -18,6 +19,8 @@ import trio
 
 from jr2_harness.protocol.confinement import MemoryLimit
 
+from .disk_use import DiskUse
+
 _SHM = "/dev/shm"
 _KILL_AT = 0.9
 _INTERVAL = 0.02
@@ -28,27 +31,25 @@ _MACHINES_OWN_PID_NAMESPACE = 0xEFFFFFFC
 
 @dataclass(slots=True)
 class Kill:
-    """One passing of the limit. Whoever tells an Agent of it sets `told`."""
+    """One passing of a limit. Whoever tells an Agent of it sets `told`."""
 
     at: float
-    peak: int
-    limit: int
+    reason: str
+    advice: str
     told: bool = False
 
     def __str__(self) -> str:
-        return (
-            f"killed: memory limit (peak {self.peak >> 20}Mi of {self.limit >> 20}Mi); "
-            "use fewer workers or a larger Size"
-        )
+        return f"killed: {self.reason}; {self.advice}"
 
 
 class MemoryGuard:
     def __init__(self, limit: MemoryLimit | None) -> None:
         if limit is not None and os.stat("/proc/self/ns/pid").st_ino == _MACHINES_OWN_PID_NAMESPACE:
-            raise ValueError(
-                "a memory limit needs a pid namespace of its own, or it would kill this machine's processes"
-            )
+            raise ValueError("a Size needs a pid namespace of its own, or it would kill this machine's processes")
         self._limit = limit
+        self._disk = DiskUse(limit.folders, limit.disk) if limit and limit.folders else None
+        self._one_walk = trio.Lock()
+        self._was_busy = False
         self.kills: deque[Kill] = deque(maxlen=_KILLS_KEPT)
 
     def kill_since(self, started: float) -> Kill | None:
@@ -65,17 +66,54 @@ class MemoryGuard:
     async def watch(self) -> NoReturn:
         while self._limit is None:
             await trio.sleep_forever()
-        threshold = int(self._limit.bytes * _KILL_AT)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._watch_processes, self._limit)
+            while True:
+                if self._was_busy:
+                    self._was_busy = False
+                    await self.check_disk()
+                await trio.sleep(_INTERVAL)
+        raise AssertionError("the watch never ends")
+
+    async def check_disk(self) -> None:
+        """Await this when a command ends, since it can fill the disk and fail between two looks."""
+        async with self._one_walk:
+            if self._disk is None or not self._disk.is_due():
+                return
+            # If the machine has no thread to give, the next look tries again.
+            with trio.CancelScope(shield=True), contextlib.suppress(RuntimeError):
+                if reason := await trio.to_thread.run_sync(self._disk.excess):
+                    self.kills.append(kill := Kill(time.time(), reason, "delete what you do not need, and write less"))
+                    await _kill_others()
+                    # Not in a thread, so that no command can start meanwhile.
+                    if deleted := self._disk.give_back():
+                        kill.advice = f"jr2 deleted {', '.join(deleted)[:1000]} to make room. Write less"
+
+    async def _watch_processes(self, limit: MemoryLimit) -> NoReturn:
+        threshold = int(limit.bytes * _KILL_AT)
         while True:
             others = _other_processes()
-            if others and (used := _used(self._limit, others, threshold)) >= threshold:
-                self.kills.append(Kill(time.time(), used, self._limit.bytes))
+            self._was_busy |= bool(others)
+            reason = None
+            if (count := sum(map(_threads, others))) >= limit.processes:
+                reason = f"process limit ({count} processes and threads, of {limit.processes})"
+            elif others and (used := _used(limit, others, threshold)) >= threshold:
+                reason = f"memory limit (peak {used >> 20}Mi of {limit.bytes >> 20}Mi)"
+            if reason:
+                self.kills.append(Kill(time.time(), reason, "use fewer workers or a larger Size"))
                 await _kill_others()
             await trio.sleep(_INTERVAL if others else _INTERVAL_ALONE)
 
 
 def _other_processes() -> list[int]:
     return [pid for name in os.listdir("/proc") if name.isdigit() and (pid := int(name)) not in (1, os.getpid())]
+
+
+def _threads(pid: int) -> int:
+    try:
+        return os.stat(f"/proc/{pid}/task").st_nlink - 2
+    except OSError:
+        return 0
 
 
 def _used(limit: MemoryLimit, others: list[int], threshold: int) -> int:

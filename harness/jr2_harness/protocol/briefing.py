@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 from .schemas import tool_name
-from .turns import Access, ConversationNew, JsonObject, MemoryLimit, MenuEntry, Notice, PickAnswered, Receipt
+from .turns import Access, ConversationNew, JsonObject, LimitPassed, MenuEntry, Notice, PickAnswered, Receipt
 
 NUDGE = "You stopped without a pick, and the workflow is waiting for one. Call one of the allowed picks now."
 WAKE = "The workflow takes picks from you again. Go on with your task."
@@ -109,6 +109,5 @@ def _notice(notice: Notice) -> str:
         case PickAnswered():
             when = "before a restart" if notice.cut else "in your last Turn"
             return f"You picked {notice.pick} {when}, and it was taken. {_answer(notice.answer, notice.stopped)}"
-        case MemoryLimit():
-            size = f" of {notice.limit >> 20} MiB" if notice.limit else ""
-            return f"Processes in this Sandbox were killed at its memory limit{size}. Run fewer things at once."
+        case LimitPassed():
+            return f"Processes in this Sandbox were killed: {notice.reason}; {notice.advice}."

@@ -28,6 +28,8 @@ class Confinement(BaseModel):
     """Neither read nor written: the control path, the settings and the conversations."""
     required: bool = True
     """Whether to refuse to run where the kernel has no Landlock."""
+    most_processes: int | None = None
+    """Past this, a fork fails. Only for a user namespace of its own, or the kernel counts other Sandboxes' too."""
 
     def environment(self, access: Access = "write") -> dict[str, str]:
         env = {**os.environ, **self.env} if self.inherit_env else dict(self.env)
@@ -41,7 +43,14 @@ class Confinement(BaseModel):
         """`argv`, behind the step that confines it. Exit code 127 says that it could not be started."""
         home = self.environment().get("HOME")
         read_only = [self.work, *([home] if home else [])] if access == "read" else []
-        return confined(argv, hidden=self.hidden, read_only=read_only, remount=read_only, required=self.required)
+        return confined(
+            argv,
+            hidden=self.hidden,
+            read_only=read_only,
+            remount=read_only,
+            required=self.required,
+            most_processes=self.most_processes,
+        )
 
 
 def confined(
@@ -52,6 +61,7 @@ def confined(
     writable: Sequence[str] = (),
     remount: Sequence[str] = (),
     required: bool = True,
+    most_processes: int | None = None,
 ) -> list[str]:
     """`argv`, behind the step that confines it. The nearest listed ancestor of a path decides its access.
 
@@ -63,6 +73,7 @@ def confined(
         "writable": writable,
         "remount": remount,
         "required": required,
+        "most_processes": most_processes,
     }
     return [sys.executable, "-I", "-S", landlock.__file__, json.dumps(rules), *argv]
 
@@ -73,5 +84,10 @@ class MemoryLimit(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     bytes: int
+    processes: int
+    """Threads count, as they do for the kernel."""
+    disk: int
+    folders: tuple[str, ...]
+    """All that the Agent can write. They hold at most `disk` bytes."""
     cgroup: str | None = None
     """The cgroup v2 folder that holds just this Harness and its processes. Without one, `/proc` is summed."""

@@ -11,6 +11,7 @@ Landlock only grants. To deny a folder, all that lies beside it and beside its a
 import ctypes
 import json
 import os
+import resource
 import signal
 import stat
 import struct
@@ -94,7 +95,7 @@ def _add_rule(ruleset: int, path: str, access: int) -> None:
 def _restrict(hidden: list[str], read_only: list[str], writable: list[str]) -> None:
     version = abi()
     if not version:
-        raise OSError("this kernel has no Landlock, which needs Linux 5.13 or newer")
+        raise OSError("this kernel has no Landlock, which needs Linux 5.19 or newer")
     everything = _all_access(version)
     limits = {
         os.path.realpath(path): access
@@ -149,9 +150,17 @@ def _die_first_when_memory_runs_out() -> None:
         pass
 
 
+def _give_way(most_processes: int | None) -> None:
+    """Leave the cpu to the Orchestrator when it is short, and stop a burst of forks before the Harness has seen it."""
+    os.nice(10)
+    if most_processes is not None:
+        resource.setrlimit(resource.RLIMIT_NPROC, (most_processes, most_processes))
+
+
 def main(rules_json: str, *argv: str) -> int:
     rules = json.loads(rules_json)
     _die_first_when_memory_runs_out()
+    _give_way(rules.get("most_processes"))
     if rules["required"] or abi():
         try:
             if rules["remount"]:

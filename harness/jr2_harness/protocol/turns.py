@@ -112,16 +112,15 @@ class PickAnswered(HarnessWire):
     stopped: bool = False
 
 
-class MemoryLimit(HarnessWire):
-    """A process in the Workspace was killed for its memory. Sizes are in bytes."""
+class LimitPassed(HarnessWire):
+    """The Sandbox's processes were killed at a limit of its Size."""
 
-    kind: Literal["memory-limit"] = "memory-limit"
-    agent: str | None = None
-    peak: int | None = None
-    limit: int | None = None
+    kind: Literal["limit-passed"] = "limit-passed"
+    reason: str
+    advice: str
 
 
-Notice = Annotated[ConversationNew | PickAnswered | MemoryLimit, Field(discriminator="kind")]
+Notice = Annotated[ConversationNew | PickAnswered | LimitPassed, Field(discriminator="kind")]
 
 
 class Admission(HarnessWire):

@@ -41,7 +41,13 @@ class Composition:
         settings = writer.for_harness(
             spec.secrets,
             confinement=Confinement(env=env, inherit_env=True, hidden=(pod.PRIVATE,)),
-            memory=MemoryLimit(bytes=share.memory, cgroup="/sys/fs/cgroup"),
+            memory=MemoryLimit(
+                bytes=share.memory,
+                processes=spec.size.processes,
+                disk=spec.size.disk,
+                folders=("/work", _HOME, "/tmp"),
+                cgroup="/sys/fs/cgroup",
+            ),
             cpus=spec.size.cpu,
             memory_bytes=share.memory,
         )

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from jr2_harness.protocol import effector_settings as effector
 from jr2_harness.protocol import harness_settings as harness
-from jr2_harness.protocol.confinement import MemoryLimit
 from jr2_harness.protocol.custodian_settings import CustodianValues, KeyPair
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import custody, tokens
@@ -69,7 +68,7 @@ class Launcher:
             share = harness_share(spec.size, None)
             settings.confinement = view.confinement()
             settings.cpus, settings.memory_bytes = spec.size.cpu, share.memory
-            settings.memory = MemoryLimit(bytes=share.memory) if view.isolated else None
+            settings.memory = view.limits(*map(view.inside, ("work", "home", "tmp")), f"{run}/conversations/programs")
         files[view.folder / "run/settings.json"] = settings.model_dump_json()
         argv = view.python("jr2_harness.harness", f"{run}/settings.json")
         argv = view.enclosed(argv, writable=("work", "home", "tmp", "run"), read_only=("proxy",))

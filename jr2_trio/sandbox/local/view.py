@@ -1,12 +1,13 @@
 """A Sandbox's folder as its processes see it: their paths, their environment and their bubblewrap."""
 
 import os
+import resource
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jr2_harness.protocol.confinement import Confinement
+from jr2_harness.protocol.confinement import Confinement, MemoryLimit
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.section import located
 from jr2_trio.sandbox import custody
@@ -18,6 +19,9 @@ from .folders import Folder, SandboxRecord
 from .kit import FILTER, PYTHON, kit_mounts
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_SHARE_OF_USERS_PROCESSES = 3
+_OWN_PROCESSES = 32
+"""Room for the Harness's threads, so that it sees the limit passed before the kernel refuses a fork."""
 _INSIDE = {
     "work": "/work",
     "home": HOME,
@@ -96,7 +100,27 @@ class View:
         }
         env |= {"USER": "jr2", **base_environment(harness_share(self.spec.size, None))}
         env |= custody.agent_environment(self.config, self.spec.secrets, f"{self.inside('proxy')}/ca-bundle.pem")
-        return Confinement(work=self.inside("work"), env=env, hidden=(self.inside("run"),), required=self.isolated)
+        return Confinement(
+            work=self.inside("work"),
+            env=env,
+            hidden=(self.inside("run"),),
+            required=self.isolated,
+            most_processes=self._processes() + _OWN_PROCESSES if self.isolated else None,
+        )
+
+    def limits(self, *folders: str) -> MemoryLimit | None:
+        """For a program that can write these folders. With no pid namespace, nothing can be limited."""
+        if self.spec is None or not self.isolated:
+            return None
+        size = self.spec.size
+        memory = harness_share(size, None).memory
+        return MemoryLimit(bytes=memory, processes=self._processes(), disk=size.disk, folders=folders)
+
+    def _processes(self) -> int:
+        """The user's own limit is shared with the Orchestrator and every other Sandbox, so none gets most of it."""
+        assert self.spec is not None
+        allowed, stated = resource.getrlimit(resource.RLIMIT_NPROC)[0], self.spec.size.processes
+        return stated if allowed == resource.RLIM_INFINITY else min(stated, allowed // _SHARE_OF_USERS_PROCESSES)
 
     def enclosed(
         self,

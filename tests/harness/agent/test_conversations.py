@@ -103,8 +103,8 @@ def test_what_the_model_had_written_when_it_was_aborted_stays_in_the_conversatio
 
 def test_a_memory_kill_is_told_after_the_prompt(talk, model):
     model.add(DONE)
-    talk.run(fields={"notices": [{"kind": "memory-limit", "limit": 384 << 20}]})
-    assert "killed at its memory limit of 384 MiB" in model.requests[0].body["messages"][0]["content"][0]["text"]
+    talk.run(fields={"notices": [{"kind": "limit-passed", "reason": "disk limit", "advice": "write less"}]})
+    assert "were killed: disk limit; write less." in model.requests[0].body["messages"][0]["content"][0]["text"]
 
 
 def big(letter):

@@ -1,0 +1,130 @@
+"""How much disk a Sandbox's files take, and whether it has just taken too much.
+
+Only a walk can say what the folders hold, and a walk is slow. So the file system's free space, which costs one call, is
+watched, and the folders are walked when it has fallen far enough to matter, and otherwise now and then.
+
+A Sandbox takes too much when it grows past its limit, or grows while the machine's disk is nearly full. One that only
+holds too much is left alone, so that it can still delete.
+"""
+
+import contextlib
+import glob
+import os
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+_MI = 1 << 20
+_KEPT_FREE = 512 * _MI
+"""For the store and the other Sandboxes; on a small disk, a quarter of it."""
+_SLACK = 2 * _MI
+"""Growth that stops nobody, so that a commit or a clean-up can be done at the limit."""
+_LARGE_FILE = 8 * _MI
+_LEAST_FOR_A_NAME = 4096
+_ROOM_FOR_AN_INODE = 64 * 1024
+_WALK_EVERY = 10.0
+_REST_FOR_EACH_SECOND_WALKED = 50
+
+
+@dataclass(slots=True)
+class _Walk:
+    used: int = 0
+    recent: int = 0
+    """The bytes of the files that changed after the last sound walk."""
+    large: list[tuple[int, str]] = field(default_factory=list)
+    """The size and path of each large one of those, outside git's own folders."""
+
+
+class DiskUse:
+    """All but `is_due` block, so they are called in a thread."""
+
+    def __init__(self, folders: Sequence[str], limit: int) -> None:
+        self._folders = folders
+        self._limit = limit
+        disk = os.statvfs(folders[0])
+        self._floor = min(_KEPT_FREE, disk.f_blocks * disk.f_frsize // 4)
+        self._used, self._at, self._free_then = 0, time.time(), self._free()
+        """What the last sound walk found."""
+        self._walk_below = self._next_mark(self._free_then)
+        self._walk_at = time.monotonic() + _WALK_EVERY
+
+    def is_due(self) -> bool:
+        return self._free() < self._walk_below or time.monotonic() > self._walk_at
+
+    def excess(self) -> str | None:
+        """Walk the folders, and say how the Sandbox took too much, if it did."""
+        began, walk, free = time.time(), self._walk(), self._free()
+        self._walk_at = time.monotonic() + max(_WALK_EVERY, (time.time() - began) * _REST_FOR_EACH_SECOND_WALKED)
+        growth = min(walk.recent, walk.used - self._used)
+        is_over, is_low = walk.used > self._limit, free < self._floor
+        if is_over and growth > _SLACK:
+            return f"disk limit ({walk.used // _MI}Mi of {self._limit // _MI}Mi)"
+        # Whoever took most of what was lost is stopped first. If the disk stays low, so is any that goes on writing.
+        if is_low and growth > max(_SLACK, (self._free_then - free) // 2):
+            return f"the machine's disk is nearly full ({free // _MI}Mi free, {walk.used // _MI}Mi in this Sandbox)"
+        if not (is_over or is_low) or not 0 < growth <= _SLACK:
+            self._used, self._at = walk.used, began
+        self._free_then, self._walk_below = free, self._next_mark(free)
+        return None
+
+    def give_back(self) -> list[str]:
+        """Delete the large files that were just written, largest first, until there is room. Returns their paths.
+
+        No process of the Agent's may be alive, or it could put a link in a folder's place.
+        """
+        walk, deleted = self._walk(), []
+        for size, path in sorted(walk.large, reverse=True):
+            if walk.used <= self._limit and self._free() >= self._floor:
+                break
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+                walk.used -= size
+                deleted.append(path)
+        self._used, self._at, self._free_then = walk.used, time.time(), self._free()
+        self._walk_below = self._next_mark(self._free_then)
+        return deleted
+
+    def _next_mark(self, free: int) -> int:
+        return free - max(_SLACK, min(self._limit - self._used, free - self._floor))
+
+    def _free(self) -> int:
+        disk = os.statvfs(self._folders[0])
+        free = disk.f_bavail * disk.f_frsize
+        return min(free, disk.f_favail * _ROOM_FOR_AN_INODE) if disk.f_files else free
+
+    def _walk(self) -> _Walk:
+        walk, seen = _Walk(), set()
+        for path, about in chain(self._deleted_but_open(), self._entries()):
+            if about.st_nlink != 1 and not stat.S_ISDIR(about.st_mode):
+                if (about.st_dev, about.st_ino) in seen:
+                    continue
+                seen.add((about.st_dev, about.st_ino))
+            size = max(about.st_blocks * 512, _LEAST_FOR_A_NAME)
+            walk.used += size
+            if about.st_ctime >= self._at - 0.05:  # A file's times come from a coarser clock.
+                walk.recent += size
+                if size >= _LARGE_FILE and about.st_nlink and "/.git/" not in path:
+                    walk.large.append((size, path))
+        return walk
+
+    def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
+        pending = list(self._folders)
+        while pending:
+            with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
+                for entry in entries:
+                    try:
+                        about = entry.stat(follow_symlinks=False)
+                    except OSError:
+                        continue
+                    yield entry.path, about
+                    if stat.S_ISDIR(about.st_mode):
+                        pending.append(entry.path)
+
+    def _deleted_but_open(self) -> Iterator[tuple[str, os.stat_result]]:
+        device = os.stat(self._folders[0]).st_dev
+        for path in glob.glob("/proc/[0-9]*/fd/*"):
+            with contextlib.suppress(OSError):
+                if (about := os.stat(path)).st_nlink == 0 and about.st_dev == device:
+                    yield path, about
