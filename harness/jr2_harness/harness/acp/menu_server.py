@@ -4,10 +4,10 @@ A tool that jr2's own loop calls `mcp__docs__search` is `search` on the server `
 same name. The user's Effects, which have no prefix, are on a server of their own.
 """
 
+import itertools
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
-import trio
 from pydantic import JsonValue
 from pydantic_core import to_json
 
@@ -18,6 +18,7 @@ from jr2_harness.protocol.turns import JsonObject, ToolSpec
 from jr2_harness.serving import Answer, ErrorReply, ProgramReply, ProgramRequest, Stream, reply
 
 from .connection import METHOD_NOT_FOUND, RpcMessage
+from .errands import Errand
 
 _VERSIONS = ("2025-06-18", "2025-11-25", "2025-03-26")
 _INVALID_PARAMS = -32602
@@ -28,8 +29,8 @@ Send = Callable[[bytes], Awaitable[None]]
 
 
 class MenuServer:
-    def __init__(self, specs: Iterable[ToolSpec], run_call: Callable[[Call], Awaitable[Output]]) -> None:
-        self._run_call = run_call
+    def __init__(self, specs: Iterable[ToolSpec], submit: Callable[[Call], Errand[Output]]) -> None:
+        self._submit = submit
         self.servers: dict[str, dict[str, ToolSpec]] = {}
         for spec in specs:
             prefixed = spec.name if spec.name.startswith("mcp__") else f"mcp__{EFFECT_SERVER}__{spec.name}"
@@ -73,20 +74,9 @@ class MenuServer:
 
     async def _answer_call(self, message: RpcMessage, call: Call, send: Send) -> None:
         """A pick may wait for hours, and most clients give up on a call that shows no progress."""
-        meta = (message.params or {}).get("_meta")
-        sending = trio.Lock()
-
-        async def show_progress() -> None:
-            for progress in range(1, 2**31):
-                await trio.sleep(_PROGRESS_EVERY)
-                async with sending:
-                    await send(_progress(meta.get("progressToken") if isinstance(meta, dict) else None, progress))
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(show_progress)
-            output = await self._run_call(call)
-            await sending.acquire()
-            nursery.cancel_scope.cancel()
+        meta, errand, progress = (message.params or {}).get("_meta"), self._submit(call), itertools.count(1)
+        while (output := await errand.wait(_PROGRESS_EVERY)) is None:
+            await send(_progress(meta.get("progressToken") if isinstance(meta, dict) else None, next(progress)))
         await send(_event({"id": message.id, "result": _result(output)}))
 
 
