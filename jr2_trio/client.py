@@ -1,4 +1,4 @@
-"""A client of the HTTP API. `connect` gives the interface of an embedded Orchestrator."""
+"""A client of the HTTP API. `connect` gives the interface of an embedded Orchestrator, under Trio or asyncio."""
 
 import ipaddress
 import json
@@ -8,14 +8,15 @@ from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+import anyio
 import httpx
-import trio
+from httpx_sse import EventSource
 from pydantic import BaseModel, ValidationError
 
 from jr2_trio.handles import Jr2
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
-from jr2_trio.wire.errors import Jr2Error, RequestError, Unavailable
+from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import OpenGate, Resolved, ResumeReport, RunDetail, RunFilter, RunStatus, Started
 
@@ -24,10 +25,6 @@ Model = TypeVar("Model", bound=BaseModel)
 # A feed is silent for at most one ping's interval, so one that is silent for four is dead.
 _TIMEOUT = httpx.Timeout(4 * limits.FEED_PING_SECONDS, connect=10, pool=None)
 _REFUSALS = {refusal.status: refusal for refusal in RequestError.__subclasses__()}
-
-
-class NoAnswer(Unavailable):
-    """The answer was lost, so the request may have been done. Repeat it with its key."""
 
 
 @asynccontextmanager
@@ -123,13 +120,11 @@ class Client:
                 yield frames
             finally:
                 # Closing would leave httpx's inner generators to the collector; a cancellation unwinds them all.
-                with trio.move_on_after(0), suppress(Unavailable):
+                with anyio.move_on_after(0), suppress(Unavailable):
                     async for _ in frames:
                         pass
 
     async def _frames(self, response: httpx.Response) -> AsyncIterator[Frame]:
-        from httpx_sse import EventSource
-
         with self._reaching():
             async for event in EventSource(response).aiter_sse():
                 if event.data:

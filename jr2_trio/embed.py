@@ -26,7 +26,7 @@ from jr2_trio.server.listening import listen_tcp, url_of
 from jr2_trio.server.local_back_end import LocalBackEnd
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.statechart.chart import Chart
-from jr2_trio.wire.errors import LoadError
+from jr2_trio.wire.errors import Jr2Error, LoadError
 from jr2_trio.wire.runs import RunStatus
 
 if TYPE_CHECKING:
@@ -117,6 +117,11 @@ async def open_embedded(
     probe: Probe | None = None,
 ) -> AsyncIterator[Embedded]:
     """`open_orchestrator`, with the hooks that jr2's own test tools need."""
+    if not trio.lowlevel.in_trio_task():
+        raise Jr2Error(
+            "open_orchestrator needs Trio, and this program runs another event loop. Start the Orchestrator with "
+            "`jr2 serve`, and reach it with connect(url, token), which works under asyncio too."
+        )
     if on_drift not in ("raise", "hold"):
         raise LoadError(f'on_drift is "raise" or "hold"; got {on_drift!r}.')
     if os.fspath(store) in ("", ":memory:"):

@@ -1,4 +1,7 @@
-"""The interface that `open_orchestrator` and `connect` share: the Orchestrator, a run, and a run's feed."""
+"""The interface that `open_orchestrator` and `connect` share: the Orchestrator, a run, and a run's feed.
+
+It also runs under asyncio, so it waits only through anyio. `connect_sync` has each public method of these classes.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import datetime
 from typing import Protocol
 
-import trio
+import anyio
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -195,7 +198,7 @@ class Frames:
                 away = True
             self._frames = None
             await self._open.aclose()
-            await trio.sleep(next(back_off))
+            await anyio.sleep(next(back_off))
         raise StopAsyncIteration
 
     async def _attach(self) -> AsyncIterator[Frame]:

@@ -5,9 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from jr2_trio import RequestError, connect
-from jr2_trio.client import NoAnswer
-from jr2_trio.wire.errors import Unavailable
+from jr2_trio import NoAnswer, RequestError, Unavailable, connect
 
 
 @asynccontextmanager

@@ -17,7 +17,7 @@ from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.parties import PARTIES
 from jr2_trio.wire import limits
-from jr2_trio.wire.errors import Refused
+from jr2_trio.wire.errors import Unprocessable
 
 from .compile import compile_chart
 from .dataflow import dataflow_faults
@@ -31,7 +31,7 @@ from .text import ReportLine, Where, canonical, compact, raw_faults
 _MOST_FAULTS = 100
 
 
-class ChartRefusal(Refused):
+class ChartRefusal(Unprocessable):
     """The door does not admit a Chart. `report` has one line for each fault."""
 
     def __init__(self, *report: str) -> None:

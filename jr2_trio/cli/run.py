@@ -4,10 +4,10 @@ import shlex
 import uuid
 from contextlib import suppress
 
-from jr2_trio.client import Client, NoAnswer, segment
+from jr2_trio.client import Client, segment
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key
-from jr2_trio.wire.errors import Jr2Error, RequestError
+from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError
 from jr2_trio.wire.runs import Started
 from jr2_trio.wire.workflows import WorkflowView
 

@@ -3,9 +3,9 @@
 import uuid
 from collections.abc import Sequence
 
-from jr2_trio.client import Client, NoAnswer
+from jr2_trio.client import Client
 from jr2_trio.wire.bodies import read_key
-from jr2_trio.wire.errors import BadRequest, Conflict, Jr2Error, NotFound
+from jr2_trio.wire.errors import BadRequest, Conflict, Jr2Error, NoAnswer, NotFound
 
 from .payloads import Input, read_input
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target

@@ -8,7 +8,7 @@ from jr2_trio.assembly.library import kit_version
 from jr2_trio.assembly.tree import BadEntry, Tree
 from jr2_trio.wire import limits
 from jr2_trio.wire.assembly import HASH_HEADER, KIT_VERSION_HEADER, AssemblyView, Published
-from jr2_trio.wire.errors import BadRequest, Conflict, LoadError, Refused, Unavailable
+from jr2_trio.wire.errors import BadRequest, Conflict, LoadError, Unavailable, Unprocessable
 
 from .calls import Call
 from .routes import Band, Field, Media, Routes
@@ -36,7 +36,7 @@ async def read_assembly(call: Call) -> AssemblyView:
         Field(HASH_HEADER, "The hash of its tree.", required=True),
     ],
     answers={200: Published},
-    refusals=[Conflict, Refused, Unavailable],
+    refusals=[Conflict, Unprocessable, Unavailable],
 )
 async def publish_assembly(call: Call) -> Published:
     """Publish the next Assembly. Live runs keep their own. A refused one leaves the current one current."""
@@ -60,7 +60,7 @@ async def publish_assembly(call: Call) -> Published:
         try:
             return await publisher.publish(tree)
         except LoadError as error:
-            raise Refused("refused", report=list(error.problems)) from None
+            raise Unprocessable("refused", report=list(error.problems)) from None
 
 
 def _tree_of(archive: bytes, hash: str) -> Tree:

@@ -8,7 +8,7 @@ from jr2_trio.wire import limits
 from jr2_trio.wire.agents import ConversationEntry
 from jr2_trio.wire.base import Instant, Json
 from jr2_trio.wire.bodies import read_model, read_object
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, TooMany, Unavailable
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, TooMany, Unavailable, Unprocessable
 from jr2_trio.wire.repos import Repos, WorktreeDiff
 from jr2_trio.wire.requests import Cancel, DispatchHeader, EventBody, Ok, Resume
 from jr2_trio.wire.runs import (
@@ -43,7 +43,7 @@ _WORKFLOW = Field("workflow", "Only those of this Workflow.")
     body=dict[str, Json],
     headers=[IDEMPOTENCY_KEY, DISPATCHED_BY],
     answers={201: Started, 200: Started},
-    refusals=[NotFound, Conflict, Refused, TooMany, Unavailable],
+    refusals=[NotFound, Conflict, Unprocessable, TooMany, Unavailable],
 )
 async def start_run(call: Call, name: str) -> tuple[int, Started]:
     """Start a run, with the body as its input. A repeated key gets 200 and the run that it started."""

@@ -9,7 +9,7 @@ from jr2_trio.authoring.config.deliveries import Delivery
 from jr2_trio.runtime import webhooks
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_object
-from jr2_trio.wire.errors import BadRequest, LoadError, NotFound, Refused, TooMany, Unauthorized, Unavailable
+from jr2_trio.wire.errors import BadRequest, LoadError, NotFound, TooMany, Unauthorized, Unavailable, Unprocessable
 from jr2_trio.wire.webhooks import Delivered
 
 from . import signatures
@@ -26,7 +26,7 @@ guarded = Routes(Band.INSTANCE)
     "POST /webhooks/{name}",
     body=dict[str, Json],
     answers={200: Delivered},
-    refusals=[Unauthorized, NotFound, Refused, TooMany, Unavailable],
+    refusals=[Unauthorized, NotFound, Unprocessable, TooMany, Unavailable],
 )
 async def take_delivery(call: Call, name: str) -> Delivered:
     """A delivery for one of the Config's webhooks. Its signature stands in for a token."""

@@ -16,7 +16,7 @@ from jr2_trio.runtime.workflows import Workflow
 from jr2_trio.store import reads
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.docs import MachineDoc
-from jr2_trio.wire.errors import Conflict, Jr2Error, NotFound, Refused, TooMany, Unavailable
+from jr2_trio.wire.errors import Conflict, Jr2Error, NotFound, TooMany, Unavailable, Unprocessable
 from jr2_trio.wire.runs import Started
 from jr2_trio.wire.workflows import ChartKept, WorkflowListing, WorkflowView
 
@@ -81,7 +81,7 @@ async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
     "PUT /workflows/{wrapper}/charts/{name}",
     body=dict[str, Json],
     answers={201: ChartKept, 200: ChartKept},
-    refusals=[NotFound, Conflict, Refused, Unavailable],
+    refusals=[NotFound, Conflict, Unprocessable, Unavailable],
 )
 async def put_chart(call: Call, wrapper: str, name: str) -> tuple[int, ChartKept]:
     """Admit and keep the Chart in the body, as the Workflow `<wrapper>/<name>`. 200 means it replaced one."""

@@ -11,9 +11,10 @@ Jr2Error
     ├── NotFound       404
     ├── Conflict       409
     ├── TooLarge       413
-    ├── Refused        422
+    ├── Unprocessable  422
     ├── TooMany        429
     └── Unavailable    503
+        └── NoAnswer   the request may have been done
 """
 
 from typing import ClassVar
@@ -85,10 +86,13 @@ class TooLarge(RequestError):
     status = 413
 
 
-class Refused(RequestError):
+class Unprocessable(RequestError):
     """A Chart or an Assembly was refused; `details["report"]` lists why."""
 
     status = 422
+
+
+Refused = Unprocessable
 
 
 class TooMany(RequestError):
@@ -101,3 +105,7 @@ class Unavailable(RequestError):
     """The Orchestrator cannot take the request now. Nothing was done, so it is safe to ask again."""
 
     status = 503
+
+
+class NoAnswer(Unavailable):
+    """The answer was lost, so the request may have been done. Repeat it with its key."""

@@ -12,7 +12,7 @@ from jr2_trio.assembly.check import check_package
 from jr2_trio.assembly.instance import stage
 from jr2_trio.assembly.package import Package
 from jr2_trio.cli.check import fit_of_runs
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Unprocessable
 from tests.needs import ROOT
 
 from .instances import DONE, ORDER, WRAPPER, chart, finish, order, serving, staged, start, write
@@ -318,5 +318,5 @@ async def test_a_chart_file_shadows_a_runtime_chart_and_cannot_be_put_or_deleted
             await publisher.delete_chart("w/b")
         with pytest.raises(Conflict, match="order has no OpenBody"):
             await publisher.put_chart("order", "a", chart(""))
-        with pytest.raises(Refused):
+        with pytest.raises(Unprocessable):
             await publisher.put_chart("w", "b", {})

@@ -39,7 +39,7 @@ from jr2_trio.cluster.kube.secrets import secret, secret_values
 from jr2_trio.cluster.resources import SandboxResource
 from jr2_trio.cluster.sweep import sweep_images
 from jr2_trio.sandbox.specs import size_of
-from jr2_trio.wire.errors import Jr2Error, Refused
+from jr2_trio.wire.errors import Jr2Error, Unprocessable
 
 _OURS = f"{names.MANAGED_BY}={names.BY_UP}"
 _PREFLIGHT_PASSED = "jr2.dev/preflight-passed"
@@ -175,7 +175,7 @@ class Up:
         try:
             async with open_orchestrator_url(kube, namespace) as url:
                 await self.publish(url, values.stored[names.INSTANCE_SECRET]["JR2_PUBLISH_TOKEN"].decode())
-        except Refused:
+        except Unprocessable:
             self.dialogue.say(_REFUSED_IN_THE_POD)
             raise
         except Jr2Error as error:

@@ -12,8 +12,8 @@ from jr2_trio.wire.errors import LoadError
 
 KIT = "jr2-trio"
 
-_NEVER_IN_A_POD = ("kubernetes", "mypy")
-"""Large, and used only to read a kubeconfig and to check types."""
+_NEVER_IN_A_POD = ("mypy",)
+"""Large, and used only to check types. No pod needs the extra `cluster` either: that reads a kubeconfig."""
 
 
 def kit_requirements() -> list[Requirement]:

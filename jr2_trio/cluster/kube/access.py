@@ -42,7 +42,13 @@ def pod_access() -> Access:
 
 def kubeconfig_access(context: str | None) -> Access:
     """As a kubeconfig context, by default the current one. This blocks while an exec plugin runs."""
-    config = import_module("kubernetes.config")  # It is slow to import, and no pod has it.
+    try:
+        config = import_module("kubernetes.config")  # It is slow to import, and no pod has it.
+    except ModuleNotFoundError:
+        raise ClusterUnreachable(
+            "reaching Kubernetes needs jr2's extra `cluster`. Install it as you did jr2, as in "
+            "`pip install '.[cluster]'` in jr2's folder."
+        ) from None
     path = os.environ.get("KUBECONFIG") or "~/.kube/config"
     loaded = import_module("kubernetes.client").Configuration()
     try:
