@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         Webhook,
     )
     from .authoring.durations import Duration
+    from .authoring.programs import Acp, ClaudeCode, Codex
     from .authoring.slots import OPEN, EffectSlot, Open
     from .client import connect
     from .embed import open_orchestrator
@@ -83,11 +84,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "OPEN",
+    "Acp",
     "Agent",
     "AgentFault",
     "BadRequest",
     "ChartText",
+    "ClaudeCode",
     "Cluster",
+    "Codex",
     "Command",
     "Config",
     "Conflict",
@@ -215,6 +219,7 @@ _HOMES = {
     "authoring.effects.push": ("Push",),
     "authoring.effects.secrets": ("secret",),
     "authoring.durations": ("Duration",),
+    "authoring.programs": ("Acp", "ClaudeCode", "Codex"),
     "authoring.slots": ("OPEN", "EffectSlot", "Open"),
     "authoring.machines.states": ("Invocation", "State"),
     "authoring.wrappers.workspace": ("WorkspaceHandles", "workspace"),

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeVar
 
-from jr2_trio import Agent, AgentFault, Command, Event, LoadError, Open, State, ThinkingLevel, WorkspaceHandles
+from jr2_trio import Acp, Agent, AgentFault, Command, Event, LoadError, Open, State, ThinkingLevel, WorkspaceHandles
 from jr2_trio.outcomes import CommandOutcome
 
 _INSTRUCTIONS = """\
@@ -76,10 +76,12 @@ class RequestChanges(Event):
 W = TypeVar("W", bound=Work)
 
 
-def add_coder(working: State[W], *, model: str | Open, finished: State[W], review: State[W]) -> None:
+def add_coder(
+    working: State[W], *, model: str | Open, program: Acp | None = None, finished: State[W], review: State[W]
+) -> None:
     """Give the coder a Turn in `working`. It leads to `finished`, or after a fault to `review`."""
     working.turn(
-        Agent("coder", model=model, instructions=_INSTRUCTIONS),
+        Agent("coder", model=model, program=program, instructions=_INSTRUCTIONS),
         prompt=_prompt,
         cwd=lambda work: work.worktree,
         continues=True,

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
 
-from jr2_trio import OPEN, Machine, Open, Push, Setup, State, WorkspaceLost, workspace
+from jr2_trio import OPEN, Acp, Machine, Open, Push, Setup, State, WorkspaceLost, workspace
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.wrappers.workspace_options import Bound
 from jr2_trio.outcomes import Pushed
@@ -52,6 +52,7 @@ def task(
     *,
     repos: Mapping[str, Bound | Open | Callable[[InputT], Bound]] | Open = OPEN,
     model: str | Open = OPEN,
+    program: Acp | None = None,
     setup: Setup | Callable[[InputT], Setup] = (),
     check: Check = None,
     check_retries: int = 3,
@@ -62,19 +63,27 @@ def task(
 
     `setup` runs once before that. `check` runs after each `finish`, and a failure goes back to the coder up to
     `check_retries` times in a row. With `push`, approval pushes the branch; give a `Push` to sign or squash.
-    `input` is a subclass of `TaskInput`, for a Repo that each run names.
+    `input` is a subclass of `TaskInput`, for a Repo that each run names. `program` makes the coder a coding agent,
+    such as `ClaudeCode()`.
     """
     if not (isinstance(input, type) and issubclass(input, TaskInput)):
         raise refusal(f"task(): input is a subclass of TaskInput; got {input!r}.")
     slot = next(iter(repos), None) if isinstance(repos, Mapping) else None
     if push is True:
         push = Push("publish", slot=slot)
-    body = task_body(model=model, check=check_command(check, slot), check_retries=check_retries, push=push)
+    body = task_body(
+        model=model, program=program, check=check_command(check, slot), check_retries=check_retries, push=push
+    )
     return workspace(body, input=input, repos=repos, branch=_branch, setup=setup)
 
 
 def task_body(
-    *, model: str | Open = OPEN, check: Check = None, check_retries: int = 3, push: bool | Push = False
+    *,
+    model: str | Open = OPEN,
+    program: Acp | None = None,
+    check: Check = None,
+    check_retries: int = 3,
+    push: bool | Push = False,
 ) -> Body:
     """`task` without its Workspace, to wrap with other options or to run inside a larger body."""
     if not isinstance(push, bool | Push) or (isinstance(push, Push) and push.pin):
@@ -87,7 +96,7 @@ def task_body(
 
     command = check_command(check)
     checking = add_check(body, command, retries=check_retries, passed=review, working=working, review=review)
-    add_coder(working, model=model, finished=checking, review=review)
+    add_coder(working, model=model, program=program, finished=checking, review=review)
     add_review(review, approved=_add_pushing(body, push, review, done) if push else done, working=working)
     return body
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from jr2_trio.analysis.effect_secrets import effects_of, sandbox_effector_needs
+from jr2_trio.analysis.providers import agents_of
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.authoring.repo_urls import identity_of, key_of
@@ -97,6 +98,7 @@ def sandbox_spec(
         effector=bool(needs),
         effector_secrets=needs.secrets,
         pushes=tuple(slot for slot in plan.repos if slot in pushed or None in pushed),
+        programs=tuple(sorted({agent.program.spec.command[0] for agent in agents_of([body]) if agent.program})),
     )
 
 
