@@ -6,6 +6,8 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jr2_trio.sandbox.port import NotRunning
+
 if TYPE_CHECKING:
     from jr2_trio.sandbox.port import Sandboxes
     from jr2_trio.store.records import LedgerRow
@@ -36,8 +38,6 @@ def kept_conversations(ledger: Iterable[LedgerRow], memos: Mapping[str, Any]) ->
 
 async def free_all_but(sandboxes: Sandboxes, live: Sequence[str]) -> None:
     """Let the Instance Harness, if it is running, delete every other idle conversation."""
-    from jr2_trio.sandbox.port import NotRunning
-
     try:
         async with sandboxes.open_harness(None, start=False) as harness:
             await harness.http.put("/conversations", json={"live": live}, timeout=30)

@@ -18,9 +18,9 @@ from pydantic import BaseModel, ValidationError
 
 from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.jobs import LONG_POLL, JobProgress
-from jr2_harness.protocol.signing import Signer
 from jr2_harness.serving.client import NEVER_SENT, error_of
 from jr2_harness.serving.routes import MAX_BODY
+from jr2_harness.serving.signing import Signer
 from jr2_trio.outcomes import Unknown
 from jr2_trio.sandbox.port import Connection, SandboxError, SandboxGone
 

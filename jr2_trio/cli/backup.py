@@ -9,11 +9,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
+import trio
 from cyclopts import Parameter
 
 from jr2_harness.protocol.disk import sync
 from jr2_trio.assembly.folder import AssemblyFolder
 from jr2_trio.assembly.instance import STATE_MARKER, find_instance
+from jr2_trio.cluster.state_copy import copy_state
 from jr2_trio.runtime.publishing import STORE_FILE
 from jr2_trio.store import reads
 from jr2_trio.store.schema import APPLICATION_ID
@@ -21,6 +23,7 @@ from jr2_trio.wire.errors import Jr2Error
 
 from .address import live_address
 from .terminal import UsageError, say
+from .workspaces import Where
 
 _TRIES = 3
 
@@ -59,13 +62,7 @@ def backup(
 
 
 def _from_cluster(folder: Path, context: str | None, namespace: str | None) -> int:
-    import trio
-
-    from jr2_trio.cluster.state_copy import copy_state
-
-    from .workspaces import Where
-
-    namespace, context = Where(context=context, namespace=namespace).cluster()
+    namespace = Where(context=context, namespace=namespace).cluster_namespace()
     with _partial(folder) as copy:
         trio.run(copy_state, namespace, context, copy, say)
         runs, _ = _contents(copy / STORE_FILE)

@@ -6,8 +6,15 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from jr2_trio.assembly.instance import find_instance
+from jr2_trio.cluster.converge.fitness import refuse_reserved
+from jr2_trio.cluster.converge.imaging import prepare_images
+from jr2_trio.cluster.converge.needs import Needs
+from jr2_trio.cluster.converge.rendering import committable, render
+from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, ImageDelivery
 from jr2_trio.wire.errors import LoadError
 
+from .check import check_instance
 from .terminal import UsageError, result, say
 
 
@@ -34,15 +41,6 @@ async def build(
     namespace
         The namespace to write into the manifests; by default, the Instance's name.
     """
-    from jr2_trio.assembly.instance import find_instance
-    from jr2_trio.cluster.converge.fitness import refuse_reserved
-    from jr2_trio.cluster.converge.imaging import prepare_images
-    from jr2_trio.cluster.converge.needs import Needs
-    from jr2_trio.cluster.converge.rendering import committable, render
-    from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, ImageDelivery
-
-    from .check import check_instance
-
     root = find_instance()
     if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(root / "manifests")):  # noqa: ASYNC240
         raise UsageError(

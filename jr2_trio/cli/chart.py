@@ -1,11 +1,17 @@
 """`jr2 chart`."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from jr2_trio.assembly.instance import find_instance
+from jr2_trio.assembly.loading import load_workflow, workflow_files
+from jr2_trio.assembly.package import Package
+from jr2_trio.charts.text import chart_hash
+from jr2_trio.charts.wrapper import Wrapper, read_chart
 from jr2_trio.client import segment
 from jr2_trio.wire.errors import Jr2Error
 
@@ -31,14 +37,6 @@ def check(wrapper: str, file: ChartFile, /) -> None:
     file
         The Chart, as JSON; - reads standard input.
     """
-    from contextlib import closing
-
-    from jr2_trio.assembly.instance import find_instance
-    from jr2_trio.assembly.loading import load_workflow, workflow_files
-    from jr2_trio.assembly.package import Package
-    from jr2_trio.charts.text import chart_hash
-    from jr2_trio.charts.wrapper import Wrapper, read_chart
-
     root = find_instance()
     files = workflow_files(root)
     if wrapper not in files:

@@ -4,6 +4,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from jr2_trio.assembly.instance import find_instance
+from jr2_trio.assembly.loading import read_config
+from jr2_trio.cluster.converge.dialogue import Dialogue
+from jr2_trio.cluster.converge.down import take_down
+from jr2_trio.cluster.kube.api import open_context
+
 from .terminal import say
 
 
@@ -28,12 +34,6 @@ async def down(
     namespace
         The namespace; by default, the Instance's name.
     """
-    from jr2_trio.assembly.instance import find_instance
-    from jr2_trio.assembly.loading import read_config
-    from jr2_trio.cluster.converge.dialogue import Dialogue
-    from jr2_trio.cluster.converge.down import take_down
-    from jr2_trio.cluster.kube.api import open_context
-
     name = read_config(find_instance()).name
     async with open_context(context) as kube:
         await take_down(kube, name, namespace or name, everything=all, confirm=Dialogue(say, yes).confirm, say=say)

@@ -8,6 +8,9 @@ from typing import Literal
 from jr2_trio.analysis.diagram.figure import Picture
 from jr2_trio.analysis.diagram.mermaid import to_mermaid
 from jr2_trio.analysis.diagram.process import draw_svg
+from jr2_trio.analysis.doc import machine_doc
+from jr2_trio.assembly.loading import load_workflow, workflow_files
+from jr2_trio.assembly.package import Package
 from jr2_trio.client import segment
 from jr2_trio.wire.docs import MachineDoc
 from jr2_trio.wire.errors import NotFound
@@ -46,10 +49,6 @@ async def draw(
 
 
 def _from_files(root: Path, workflow: str) -> Picture:
-    from jr2_trio.analysis.doc import machine_doc
-    from jr2_trio.assembly.loading import load_workflow, workflow_files
-    from jr2_trio.assembly.package import Package
-
     files = workflow_files(root)
     if workflow not in files:
         raise NotFound(f"there is no Workflow {workflow!r:.200}. There are: {', '.join(files) or 'none'}.")

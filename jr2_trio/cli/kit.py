@@ -6,6 +6,9 @@ from typing import Literal
 
 from cyclopts import App
 
+from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, ImageDelivery
+from jr2_trio.cluster.images.recipes import kit_recipe
+
 from .terminal import result, say
 
 app = App(name="kit", help="Build the Kit image for others to use.")
@@ -32,9 +35,6 @@ async def push(
     base_image
         What to build on. By default, Python's own slim image.
     """
-    from jr2_trio.cluster.images.delivery import USUAL_PLATFORM, ImageDelivery
-    from jr2_trio.cluster.images.recipes import kit_recipe
-
     delivery = ImageDelivery(registry, None, sorted(set(platform or [USUAL_PLATFORM])), say)
     with tempfile.TemporaryDirectory(prefix="jr2-build-") as scratch:
         recipe = kit_recipe(Path(scratch), base_image)

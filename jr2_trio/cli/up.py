@@ -5,6 +5,15 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from jr2_trio.assembly.instance import find_instance, stage
+from jr2_trio.cluster.converge.dialogue import Dialogue
+from jr2_trio.cluster.converge.needs import Needs
+from jr2_trio.cluster.converge.up import Up
+from jr2_trio.cluster.kube.api import open_context
+
+from .agents_md import refresh_agents_md
+from .check import check_instance
+from .publish import publish
 from .target import ANYWHERE, Target
 from .terminal import say
 
@@ -34,12 +43,6 @@ async def up(
     timeout
         How many seconds each workload may take to become ready.
     """
-    from jr2_trio.assembly.instance import find_instance, stage
-
-    from .agents_md import refresh_agents_md
-    from .check import check_instance
-    from .publish import publish
-
     root = find_instance()
     refresh_agents_md(root)
     checked, tree = check_instance(root), stage(root)
@@ -47,11 +50,6 @@ async def up(
         say(f"orchestrator: {url}")
         await publish(url, os.environ.get("JR2_PUBLISH_TOKEN"), tree)
         return
-
-    from jr2_trio.cluster.converge.dialogue import Dialogue
-    from jr2_trio.cluster.converge.needs import Needs
-    from jr2_trio.cluster.converge.up import Up
-    from jr2_trio.cluster.kube.api import open_context
 
     namespace = target.namespace or checked.config.name
     async with open_context(target.context) as kube:

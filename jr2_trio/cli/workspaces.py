@@ -4,19 +4,18 @@ They work on the state folder or on the cluster's resources, so they need no run
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Protocol
 
-import trio
 from cyclopts import Group, Parameter
 
 from jr2_trio.assembly.loading import read_config
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.durations import seconds
-from jr2_trio.sandbox.local import upkeep
-from jr2_trio.sandbox.local.folders import folder_of
+from jr2_trio.sandbox.local.verbs import LocalWorkspaces
 from jr2_trio.sandbox.port import SandboxInfo
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import Jr2Error, NotFound
@@ -29,6 +28,19 @@ _SHORTEST_PREFIX = 4
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
+class Workspaces(Protocol):
+    """What these verbs ask of a back end. Names are whole, and an unknown one is `NotFound`."""
+
+    async def listing(self) -> Sequence[SandboxInfo]: ...
+    async def remove(self, name: str) -> None: ...
+    async def show_log(self, name: str, show: Callable[[str], None], *, follow: bool) -> None: ...
+    async def shell(self, name: str, argv: Sequence[str]) -> int:
+        """Run `argv`, or else a shell, on this process's streams. Returns its exit code."""
+
+    async def collect_garbage(self, *, repo_ttl: float, dry_run: bool) -> bool:
+        """Returns whether all went well. `repo_ttl` is in seconds."""
+
+
 @Parameter(name="*", group=Group("Which Workspaces", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
 class Where:
@@ -38,6 +50,13 @@ class Where:
     """The kube context that they run in."""
     namespace: Annotated[str | None, Parameter(alias="-n")] = None
     """Their namespace; by default, the Instance's name."""
+
+    def workspaces(self) -> Workspaces:
+        if (state := self.local_state()) is not None:
+            return LocalWorkspaces(state, enclosing_instance() or Path.cwd(), _config, say)
+        from jr2_trio.cluster.sandbox_verbs import ClusterWorkspaces  # Only a cluster needs its slow imports.
+
+        return ClusterWorkspaces(cache(self.cluster_namespace), self.context, say)
 
     def local_state(self) -> Path | None:
         """The state folder; None if the cluster is meant."""
@@ -52,15 +71,14 @@ class Where:
             return Path(address.state).resolve()
         return (root / ".jr2").resolve() if (root / ".jr2").is_dir() else None
 
-    def cluster(self) -> tuple[str, str | None]:
-        """The namespace and the context."""
+    def cluster_namespace(self) -> str:
         if self.namespace:
-            return self.namespace, self.context
+            return self.namespace
         if (root := enclosing_instance()) is None:
             raise Jr2Error(
                 "there is no jr2_config.py here or above. Go to an Instance's folder, or give --state or --namespace"
             )
-        return read_config(root).name, self.context
+        return read_config(root).name
 
 
 ANYWHERE = Where()
@@ -74,7 +92,7 @@ async def ls(*, json: bool = False, where: Where = ANYWHERE) -> None:
     json
         Print JSON in place of the table.
     """
-    found = await _listing(where)
+    found = await where.workspaces().listing()
     if json:
         result([_as_json(info) for info in found])
     elif found:
@@ -96,20 +114,8 @@ async def ssh(
     command
         What to run, after `--`.
     """
-    name = await _name_of(workspace, where)
-    if (state := where.local_state()) is None:
-        from jr2_trio.cluster.sandbox_verbs import shell
-
-        return await shell(*where.cluster(), name, command)
-
-    from jr2_trio.sandbox.local.shell import run_shell
-    from jr2_trio.sandbox.local.view import View
-
-    folder, root = folder_of(state, name), enclosing_instance()
-    view = View(state, root or Path.cwd(), _config(), folder, folder.read())
-    if not view.isolated:
-        say(f"warning: {name} was made with --no-isolation, so what its Agent left runs with your own access")
-    return run_shell(view, command)
+    workspaces = where.workspaces()
+    return await workspaces.shell(await _name_of(workspace, workspaces), command)
 
 
 async def rm(workspace: str, /, *, where: Where = ANYWHERE) -> None:
@@ -120,14 +126,7 @@ async def rm(workspace: str, /, *, where: Where = ANYWHERE) -> None:
     workspace
         Its whole name.
     """
-    if (state := where.local_state()) is None:
-        from jr2_trio.cluster.sandbox_verbs import remove_sandbox
-
-        await remove_sandbox(*where.cluster(), workspace)
-    elif (folder := folder_of(state, workspace)).path.is_dir():
-        await upkeep.remove(folder)
-    else:
-        raise NotFound(f"there is no Workspace {workspace}. Give its whole name; `jr2 ls` lists them")
+    await where.workspaces().remove(workspace)
     say(f"deleted {workspace}")
 
 
@@ -145,62 +144,17 @@ async def gc(*, repo_ttl: str = "7d", dry_run: bool = False, where: Where = ANYW
         ttl = seconds(repo_ttl)
     except ValueError as error:
         raise UsageError(f"--repo-ttl: {error}") from None
-    if (state := where.local_state()) is None:
-        from jr2_trio.cluster.sweep import collect_garbage
-
-        return 0 if await collect_garbage(where.context, repo_ttl=ttl, dry_run=dry_run, say=say) else 1
-
-    from jr2_trio.sandbox.local.repos import evict
-
-    verb = "would delete" if dry_run else "deleted"
-    expired = upkeep.expired(state, seconds(_config().sandbox.keep_for))
-    for folder in expired:
-        if not dry_run:
-            await upkeep.remove(folder)
-        say(f"{verb} the Workspace {folder.path.name}")
-    unused = upkeep.unused_repos(state, ttl)
-    for repo in unused:
-        if not dry_run:
-            evict(state, repo.key)
-        say(f"{verb} the cache of {repo.identity}")
-    if not dry_run:
-        upkeep.remove_rubbish(state)
-    if not expired and not unused:
-        say("nothing to delete")
-    return 0
+    return 0 if await where.workspaces().collect_garbage(repo_ttl=ttl, dry_run=dry_run) else 1
 
 
 async def print_log(workspace: str, *, follow: bool, where: Where) -> None:
     """What a Workspace's programs have printed. With `follow`, until the Workspace is gone."""
-    name = await _name_of(workspace, where)
-    if (state := where.local_state()) is None:
-        from jr2_trio.cluster.sandbox_verbs import show_log
-
-        await show_log(*where.cluster(), name, show, follow=follow)
-        return
-    folder = folder_of(state, name)
-    offsets = dict.fromkeys(("custodian", "effector", "harness"), 0)
-    while True:
-        for program, offset in offsets.items():
-            lines, offsets[program] = upkeep.log_lines(folder, program, offset)
-            for line in lines:
-                show(line)
-        if not follow or not folder.exists():
-            return
-        await trio.sleep(0.25)
+    workspaces = where.workspaces()
+    await workspaces.show_log(await _name_of(workspace, workspaces), show, follow=follow)
 
 
-async def _listing(where: Where) -> Sequence[SandboxInfo]:
-    if (state := where.local_state()) is not None:
-        return upkeep.listing(state)
-
-    from jr2_trio.cluster.sandbox_verbs import list_sandboxes
-
-    return await list_sandboxes(*where.cluster())
-
-
-async def _name_of(given: str, where: Where) -> str:
-    found = await _listing(where)
+async def _name_of(given: str, workspaces: Workspaces) -> str:
+    found = await workspaces.listing()
     if any(info.name == given for info in found):
         return given
     names = [info.name for info in found if info.name.startswith(given) or info.run_id.startswith(given)]

@@ -1,10 +1,13 @@
-"""The cluster's halves of `jr2 ls`, `logs`, `rm` and `ssh`. They need kube access, and no Orchestrator."""
+"""`jr2 ls`, `logs`, `rm`, `ssh` and `gc`, on a cluster. They need kube access, and no Orchestrator."""
 
 import os
 import signal
 import sys
+import termios
+import tty
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 import trio
 
@@ -16,40 +19,69 @@ from jr2_trio.cluster.kube.channels import Channel, execute
 from jr2_trio.cluster.kube.kinds import POD, SANDBOX
 from jr2_trio.cluster.kube.views import Pod
 from jr2_trio.cluster.resources import Phase, SandboxResource
+from jr2_trio.cluster.sweep import collect_garbage
 from jr2_trio.sandbox.port import SandboxInfo
 from jr2_trio.wire.errors import NotFound
 
 _SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"
 
 
-async def list_sandboxes(namespace: str, context: str | None) -> list[SandboxInfo]:
-    with within_patience():
-        async with open_context(context) as kube:
-            await instance_secret(kube, namespace)
-            found = await kube.items(SANDBOX, namespace)
-    return [info_of(SandboxResource.model_validate(each)) for each in found]
+@dataclass(frozen=True, slots=True)
+class ClusterWorkspaces:
+    namespace: Callable[[], str]
+    """Asked only when needed: `jr2 gc` sweeps the whole cluster, and works outside any Instance."""
+    context: str | None
+    say: Callable[[str], None]
 
+    async def listing(self) -> list[SandboxInfo]:
+        namespace = self.namespace()
+        with within_patience():
+            async with open_context(self.context) as kube:
+                await instance_secret(kube, namespace)
+                found = await kube.items(SANDBOX, namespace)
+        return [info_of(SandboxResource.model_validate(each)) for each in found]
 
-async def remove_sandbox(namespace: str, context: str | None, name: str) -> None:
-    async with open_context(context) as kube:
-        await _find(kube, namespace, name)
-        await kube.delete(SANDBOX, namespace, name)
+    async def remove(self, name: str) -> None:
+        async with open_context(self.context) as kube:
+            await _find(kube, self.namespace(), name)
+            await kube.delete(SANDBOX, self.namespace(), name)
 
+    async def show_log(self, name: str, show: Callable[[str], None], *, follow: bool) -> None:
+        """The lines of all of a Sandbox's containers, in the order in which they were written."""
+        shown: dict[str, str] = {}
+        async with open_context(self.context) as kube:
+            await _find(kube, self.namespace(), name)
+            while True:
+                for moment, container, text in await _lines_after(kube, self.namespace(), name, shown):
+                    shown[container] = moment
+                    show(f"{container}: {text}")
+                if not (follow and await kube.get(SANDBOX, self.namespace(), name)):
+                    return
+                await trio.sleep(1)
 
-async def show_log(
-    namespace: str, context: str | None, name: str, show: Callable[[str], None], *, follow: bool
-) -> None:
-    """The lines of all of a Sandbox's containers, in the order in which they were written."""
-    shown: dict[str, str] = {}
-    async with open_context(context) as kube:
-        await _find(kube, namespace, name)
-        while True:
-            for moment, container, text in await _lines_after(kube, namespace, name, shown):
-                shown[container] = moment
-                show(f"{container}: {text}")
-            if not (follow and await kube.get(SANDBOX, namespace, name)):
-                return
-            await trio.sleep(1)
+    async def shell(self, name: str, argv: Sequence[str]) -> int:
+        async def write(channel: Channel, data: bytes) -> None:
+            stream = (sys.stdout if channel is Channel.STDOUT else sys.stderr).buffer
+            await trio.to_thread.run_sync(lambda: (stream.write(data), stream.flush()))
+
+        async with open_context(self.context) as kube:
+            status = (await _find(kube, self.namespace(), name)).status
+            if status.phase is not Phase.READY:
+                ready = status.condition("Ready")
+                raise ClusterError(f"{name} is {status.phase}, so it has no shell: {ready.message or ready.reason}")
+            term = os.environ.get("TERM", "xterm")
+            command = ["/opt/jr2/bin/jr2-python", "-m", "jr2_harness.pod.shell", term, *(argv or ("sh", "-c", _SHELL))]
+            with ExitStack() as stack:
+                sizes = None
+                if sys.stdin.isatty() and sys.stdout.isatty():
+                    stack.enter_context(_raw_terminal())
+                    sizes = _sizes(stack.enter_context(trio.open_signal_receiver(signal.SIGWINCH)))
+                return await execute(
+                    kube, self.namespace(), name, "harness", command, write=write, stdin=_typed(), sizes=sizes
+                )
+
+    async def collect_garbage(self, *, repo_ttl: float, dry_run: bool) -> bool:
+        return await collect_garbage(self.context, repo_ttl=repo_ttl, dry_run=dry_run, say=self.say)
 
 
 async def _lines_after(kube: Kube, namespace: str, name: str, shown: dict[str, str]) -> list[tuple[str, str, str]]:
@@ -71,28 +103,6 @@ async def _lines_after(kube: Kube, namespace: str, name: str, shown: dict[str, s
     return sorted(lines, key=lambda line: line[0])
 
 
-async def shell(namespace: str, context: str | None, name: str, argv: Sequence[str] = ()) -> int:
-    """Run `argv`, or else a shell, in the Sandbox's /work on this process's streams. Returns its exit code."""
-
-    async def write(channel: Channel, data: bytes) -> None:
-        stream = (sys.stdout if channel is Channel.STDOUT else sys.stderr).buffer
-        await trio.to_thread.run_sync(lambda: (stream.write(data), stream.flush()))
-
-    async with open_context(context) as kube:
-        status = (await _find(kube, namespace, name)).status
-        if status.phase is not Phase.READY:
-            ready = status.condition("Ready")
-            raise ClusterError(f"{name} is {status.phase}, so it has no shell: {ready.message or ready.reason}")
-        term = os.environ.get("TERM", "xterm")
-        command = ["/opt/jr2/bin/jr2-python", "-m", "jr2_harness.pod.shell", term, *(argv or ("sh", "-c", _SHELL))]
-        with ExitStack() as stack:
-            sizes = None
-            if sys.stdin.isatty() and sys.stdout.isatty():
-                stack.enter_context(_raw_terminal())
-                sizes = _sizes(stack.enter_context(trio.open_signal_receiver(signal.SIGWINCH)))
-            return await execute(kube, namespace, name, "harness", command, write=write, stdin=_typed(), sizes=sizes)
-
-
 async def _find(kube: Kube, namespace: str, name: str) -> SandboxResource:
     with within_patience():
         found = await kube.get(SANDBOX, namespace, name)
@@ -103,9 +113,6 @@ async def _find(kube: Kube, namespace: str, name: str) -> SandboxResource:
 
 @contextmanager
 def _raw_terminal() -> Iterator[None]:
-    import termios
-    import tty
-
     before = termios.tcgetattr(sys.stdin)
     tty.setraw(sys.stdin, termios.TCSANOW)
     try:

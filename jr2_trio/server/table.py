@@ -4,9 +4,8 @@ from importlib import metadata
 
 from jr2_trio.wire.base import Json
 
-from . import agent_band, assembly, history, instance_band, open_band, operations, workflows
+from . import agent_band, assembly, console_routes, history, instance_band, open_band, operations, workflows
 from .calls import Call
-from .console import routes as console
 from .openapi import openapi_document
 from .routes import Band, Route, Routes
 
@@ -33,5 +32,5 @@ ROUTES: tuple[Route, ...] = (
     *operations.guarded,
 )
 
-SERVED: tuple[Route, ...] = (*ROUTES, *console.routes)
+SERVED: tuple[Route, ...] = (*ROUTES, *console_routes.routes)
 """With the Console's own routes, which are no part of the API."""

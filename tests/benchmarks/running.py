@@ -9,6 +9,7 @@ import sys
 import time
 from dataclasses import asdict
 
+from jr2_harness.protocol import collector
 from tests.needs import ROOT
 
 from .installs import NO_TELEMETRY, NotInstalled, Peer, python_of
@@ -52,7 +53,7 @@ class Bench:
         home = self._scratch / f"{module}.{folder}"
         home.mkdir(exist_ok=True)
         os.sync()  # or this trial's syncs would wait for the last one's writes
-        trial = Trial(name, size, seconds, str(home), time.monotonic())
+        trial = Trial(name, size, seconds, str(home), time.monotonic(), collector.THRESHOLDS)
         command = [python, "-m", f"tests.benchmarks.{module}", json.dumps(asdict(trial))]
         problem = _finish(command, home / "log", seconds + _PATIENCE)
         print(f"{module} {name}: {problem or 'done'} in {time.monotonic() - trial.launched:.0f} s", file=sys.stderr)

@@ -17,7 +17,6 @@ from pathlib import Path
 STEPS_OF_EACH = 10
 IDLE_SECONDS = 4
 PARKED_AT_ONCE = 100
-_GC_THRESHOLDS = (50_000, 20, 100)  # those of `jr2 serve`, for every contender alike
 _ROUNDS = 5
 _ANSWERS = 1000
 
@@ -31,6 +30,8 @@ class Trial:
     folder: str
     launched: float
     """When the process was started, on the machine's monotonic clock."""
+    gc_thresholds: tuple[int, int, int]
+    """Those of `jr2 serve`, for every contender alike."""
 
     def path(self, name):
         return Path(self.folder, name)
@@ -42,8 +43,8 @@ class Trial:
 
 
 def run(trials):
-    gc.set_threshold(*_GC_THRESHOLDS)
     trial = Trial(**json.loads(sys.argv[1]))
+    gc.set_threshold(*trial.gc_thresholds)
     try:
         trial.end(trials[trial.name](trial))
     except BaseException:

@@ -9,8 +9,8 @@ import trio
 from jr2_harness.processes.jobs import Job, Jobs, Work
 from jr2_harness.protocol.effects import CommandOrder, HttpOrder, Order
 from jr2_harness.protocol.push import PushOrder
-from jr2_harness.protocol.signing import Verifier
 from jr2_harness.serving import Address, ProgramReply, ProgramRequest, ProgramRoutes, reply, serve
+from jr2_harness.serving.signing import Verifier
 
 from .command import run_command
 from .http import run_http, secrets_of

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import trio
 
+from jr2_harness.protocol import collector
 from jr2_harness.protocol.harness_settings import Settings
 
 from .program import run_harness
@@ -30,7 +31,7 @@ async def _run_until_signalled(settings: Settings) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(50_000, 20, 100)  # at the defaults, collections add a fifth to the import of an SDK
+    gc.set_threshold(*collector.THRESHOLDS)
     logging.basicConfig(format="%(name)s time=%(asctime)s %(message)s", datefmt="%FT%T%z")
     logging.getLogger("jr2").setLevel(logging.INFO)
     trio.run(_run_until_signalled, Settings.model_validate_json(Path(sys.argv[1]).read_bytes()))

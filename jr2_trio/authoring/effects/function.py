@@ -6,11 +6,12 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, get_type_hints, overload
+from typing import Any, Protocol, Self, TypeVar, get_type_hints, overload
 
 from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from jr2_harness.protocol.turns import ToolSpec
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import EffectNeeds, OkT
@@ -20,9 +21,6 @@ from jr2_trio.wire.bodies import explain
 
 from .secrets import SecretRef, secret_name
 from .slot import Effect, outcome_classes
-
-if TYPE_CHECKING:
-    from jr2_harness.protocol.turns import ToolSpec
 
 T = TypeVar("T")
 
@@ -165,10 +163,8 @@ class Function(Effect[OkT, FunctionOutcome]):
     def input_schema(self) -> dict[str, Any] | None:
         return None if self.parameter is None else self._input.json_schema()
 
-    def tool_spec(self) -> "ToolSpec":
+    def tool_spec(self) -> ToolSpec:
         """The function as a tool for a model, whose arguments are always an object."""
-        from jr2_harness.protocol.turns import ToolSpec
-
         schema: dict[str, Any] = {"type": "object", "properties": {}}
         if self._takes_fields:
             schema = self._input.json_schema()

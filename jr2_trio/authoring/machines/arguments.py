@@ -1,12 +1,12 @@
-"""Refusing, where it is written, a function, an event class or an id that could never work."""
+"""Refusing, where it is written, a function, an event class, an id or a rule that could never work."""
 
 import inspect
 import re
 from typing import TypeVar
 
-from jr2_trio.authoring.origins import refusal
-from jr2_trio.authoring.slots import Slot
-from jr2_trio.statechart.chart import RouteKind
+from jr2_trio.authoring.origins import caller, refusal
+from jr2_trio.authoring.slots import ServiceSlot, Slot
+from jr2_trio.statechart.chart import ANY_EVENT, RouteKind, Rule
 
 from .drafts import PAYLOADS
 from .events import Event
@@ -48,3 +48,12 @@ def actor_id(id: str) -> str:
     if not isinstance(id, str) or not re.fullmatch(r"[\w-]+", id):
         raise refusal(f"{id!r} cannot be an id. Use letters, digits, _ and -.")
     return id
+
+
+def rule_of(slot: Slot | str, after: type[Event]) -> Rule:
+    if not isinstance(slot, Slot | str) or isinstance(slot, ServiceSlot):
+        raise refusal(f"require() takes an Effect, an Agent or an Open body, or the name of one; got {slot!r}.")
+    name = event_class(after, "require: after=").__event_name__
+    if name == ANY_EVENT or "." in name or after.__event_audience__ == "agent":
+        raise refusal(f"require: no Gate can deliver {after.__name__}. Give after= an event that a person sends.")
+    return Rule(slot if isinstance(slot, str) else slot.name, name, caller())

@@ -11,11 +11,10 @@ from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import Slot
 from jr2_trio.statechart.chart import Chart, InvokeKind, NodeKind, Rule
 
-from .arguments import actor_id, synchronous
+from .arguments import actor_id, rule_of, synchronous
 from .context import unsaveable_fields
 from .drafts import InvokeDraft, StateDraft
 from .events import Event
-from .rules import rule_of
 from .states import Invocation, State
 
 C = TypeVar("C", default=None)
@@ -50,7 +49,7 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
         self.id = id
         self.context_model = _model(context, "context")
         self.input_model = _model(input, "input")
-        self.output_model = _model(output, "output")
+        self.output_model = output if _model(output, "output") else None
         if self.context_model is not None:
             for problem in unsaveable_fields(self.context_model):
                 raise refusal(f"{id}: {problem}")

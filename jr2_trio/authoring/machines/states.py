@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeVar, overload
 
 from pydantic import BaseModel
 
@@ -24,7 +24,6 @@ from .look import Look
 if TYPE_CHECKING:
     from jr2_trio.authoring.agents import Agent
 
-    from .machine import Machine
 
 C = TypeVar("C")
 E = TypeVar("E", bound=Event)
@@ -32,6 +31,7 @@ P = TypeVar("P")
 R = TypeVar("R")
 OkT = TypeVar("OkT")
 OutcomeT = TypeVar("OutcomeT")
+OutputT_co = TypeVar("OutputT_co", covariant=True)
 
 Data: TypeAlias = BaseModel | Mapping[str, object] | Sequence[object] | float | None
 Targets: TypeAlias = "State[C] | Sequence[State[C]] | None"
@@ -74,6 +74,13 @@ class DecoratorOn(_Handle, Generic[C, P]):
         route = self._route
         self._add(keeping(field, value, route.event if route.route is RouteKind.EVENT else None))
         return self
+
+
+class ChildMachine(Protocol[OutputT_co]):
+    """A Machine, as the state that runs it sees it."""
+
+    @property
+    def output_model(self) -> type[OutputT_co] | None: ...
 
 
 class Invocation(Generic[C, OkT, OutcomeT]):
@@ -359,7 +366,7 @@ class State(Generic[C]):
     ) -> Invocation[C, OkT, OutcomeT]: ...
     @overload
     def invoke(
-        self, slot: Machine[Any, Any, OkT], *, input: Input[C] = None, id: str | None = None
+        self, slot: ChildMachine[OkT], *, input: Input[C] = None, id: str | None = None
     ) -> Invocation[C, OkT, OkT]: ...
     @overload
     def invoke(self, slot: Slot, *, input: Input[C] = None, id: str | None = None) -> Invocation[C, Any, Any]: ...

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias, get_args, get_type_hints
+from typing import Annotated, Any, Self, TypeAlias, get_args, get_type_hints
 
 from pydantic import BaseModel, Field, JsonValue, PydanticUserError, WithJsonSchema, create_model
 
@@ -13,16 +13,14 @@ from jr2_harness.protocol.turns import Access
 from jr2_trio.authoring.agents import Agent, model_problem
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.effects.slot import Effect, input_fields
+from jr2_trio.authoring.machines.arguments import rule_of
 from jr2_trio.authoring.machines.events import Event
-from jr2_trio.authoring.machines.rules import rule_of
+from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import EffectSlot, Slot
 from jr2_trio.outcomes import CeilingHit, ChartDone, ChartOutcome, ChartRefused
 from jr2_trio.statechart.chart import Rule
 from jr2_trio.wire.limits import CHART_BYTES
-
-if TYPE_CHECKING:
-    from jr2_trio.authoring.machines.machine import Machine
 
 CHART_FORMAT = "jr2-chart"
 ChartText: TypeAlias = Annotated[
@@ -79,7 +77,7 @@ class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
         size: int,
         agents: Sequence[Agent] = (),
         effects: Sequence[Effect[Any, Any]] = (),
-        machines: "Sequence[Machine[Any, Any, Any]]" = (),
+        machines: Sequence[Machine[Any, Any, Any]] = (),
         guards: Sequence[Callable[..., object]] = (),
         actions: Sequence[Callable[..., object]] = (),
         delays: Mapping[str, Duration] | None = None,
@@ -88,8 +86,6 @@ class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
         models: Sequence[str] = (),
         workspace: Access = "none",
     ) -> None:
-        from jr2_trio.authoring.machines.machine import Machine  # a Machine's states know this class
-
         super().__init__(name)
         self.agents = {agent.name: agent for agent in self._listed("agents", agents, Agent)}
         self.effects = {effect.name: effect for effect in self._listed("effects", effects, Effect)}

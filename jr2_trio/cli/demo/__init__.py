@@ -1,5 +1,7 @@
 """`jr2 demo`: the main job from end to end, on real processes, in a folder that is then removed."""
 
+from .story import tell_story
+
 
 async def demo(*, model: str | None = None) -> None:
     """Watch an Agent fix a repository, through a crash.
@@ -14,6 +16,4 @@ async def demo(*, model: str | None = None) -> None:
         A real model, as anthropic/<id> or openai/<id>, with its key in the environment. Without this the model is
         scripted, and no key or network is needed.
     """
-    from .story import tell_story
-
     await tell_story(model)

@@ -1,6 +1,7 @@
 """The questions that `jr2 up` and `jr2 down` ask."""
 
 import sys
+import termios
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -44,8 +45,6 @@ class Dialogue:
         self.say(question)
         if not sys.stdin.isatty():
             return _read_through(last_line)
-        import termios
-
         before = termios.tcgetattr(sys.stdin)
         termios.tcsetattr(sys.stdin, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]])
         try:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import trio
 
+from jr2_trio.analysis.diagram.figure import Picture
+from jr2_trio.analysis.diagram.process import draw_svg
 from jr2_trio.wire.docs import MachineDoc
 from jr2_trio.wire.errors import Conflict
 
@@ -27,9 +29,6 @@ class Diagrams:
         self._turn = trio.Lock()
 
     async def svg(self, doc: MachineDoc, folded: Sequence[str]) -> str:
-        from jr2_trio.analysis.diagram.figure import Picture
-        from jr2_trio.analysis.diagram.process import draw_svg
-
         picture = Picture(doc=doc, folded=sorted(folded), styled=False)
         key = hashlib.sha256(picture.model_dump_json().encode()).digest()
         if not self._has(key):

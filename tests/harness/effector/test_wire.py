@@ -7,8 +7,8 @@ import pytest
 import trio
 
 from jr2_harness.protocol.effects import HttpOrder
-from jr2_harness.protocol.signing import Signer, Unsigned
 from jr2_harness.serving.client import client_for
+from jr2_harness.serving.signing import Signer, Unsigned
 from jr2_trio.actors import remote
 
 

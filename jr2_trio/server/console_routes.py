@@ -8,10 +8,10 @@ from jr2_trio.runtime.views import open_gates
 from jr2_trio.wire.base import Wire
 from jr2_trio.wire.errors import NotFound
 
-from ..calls import Call
-from ..routes import Band, Field, Media, Routes
-from ..workflows import read_machine, read_run_machine
-from .page import asset, page, served, wants_page
+from .calls import Call
+from .console.page import asset, page, served, wants_page
+from .routes import Band, Field, Media, Routes
+from .workflows import read_machine, read_run_machine
 
 routes = Routes(Band.OPEN)
 

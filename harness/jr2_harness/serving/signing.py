@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Generator
 
 import httpx
 
-from jr2_harness.serving import ErrorReply, ProgramReply, ProgramRequest
+from .routes import ErrorReply, ProgramReply, ProgramRequest
 
 _TIME, _NONCE, _SIGNATURE = "x-jr2-time", "x-jr2-nonce", "x-jr2-signature"
 _SKEW_MS = 300_000
