@@ -212,6 +212,15 @@ def test_a_provider_that_says_no_gives_one_fault_with_its_reason(play, line, rea
     assert len(run.requests) == 1
 
 
+@pytest.mark.parametrize("line", [Reply.error(429, retry_after=3600), Reply.error(401), Reply.error(400)])
+def test_no_fault_of_a_provider_costs_the_conversation(play, line):
+    run = play(Reply.pick("note", text="a"), line, FINISH)
+    assert "HTTP 4" in run.paused()["fault"]
+    run.send("again")
+    assert run.paused()["fault"] == ""
+    assert run.requests[2].prompts == (run.requests[0].prompt, "Again.")
+
+
 def test_a_cut_stream_and_bad_arguments_cost_only_another_request(play):
     run = play(Reply(cut=True) + Reply.pick("note", text="cut"), Reply.call("mcp__jr2__note", '{"text'), FINISH)
     assert run.paused() == {"fault": "", "notes": []}

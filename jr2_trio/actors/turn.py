@@ -167,7 +167,8 @@ class _Turn:
             definition = agent.definition(model=self.input.get("model"), thinking_level=self.input.get("thinkingLevel"))
         except ValueError as error:
             raise TurnFault(str(error)) from None
-        self.limits.check_price(definition.model)
+        for model in (definition.model, *definition.fallback):
+            self.limits.check_price(model)
         return definition
 
     # One Submission
@@ -254,6 +255,8 @@ class _Turn:
                     self._note_begun()
                 case wire.Called() | wire.Answered():
                     at.picking = isinstance(record, wire.Called) and record.pick
+                case wire.Noted(attempt=int(attempt)):
+                    self._show_retry(attempt, record.text)
                 case wire.Used():
                     # Turns that run at once are each allowed all that is left, so only the run sees the sum.
                     self.overspent |= self.limits.is_budget_spent()
@@ -340,13 +343,15 @@ class _Turn:
         await self._again("resume" if at.prompted else "prompt", why)
 
     async def _again(self, says: Literal["prompt", "nudge", "wake", "resume"], reason: str) -> None:
-        host, at = self.host, self.at
+        at = self.at
         at.submission, at.says, at.offset, at.settled = at.submission + 1, says, None, None
         at.picking = at.parked = False
-        host.show(
-            "retry", {"child": host.path[-1] if host.path else "root", "attempt": at.submission, "reason": reason}
-        )
+        self._show_retry(at.submission, reason)
         await self._record()
+
+    def _show_retry(self, attempt: int, reason: str) -> None:
+        path = self.host.path
+        self.host.show("retry", {"child": path[-1] if path else "root", "attempt": attempt, "reason": reason})
 
     async def _fault(self, reason: str) -> None:
         host, at = self.host, self.at
@@ -357,7 +362,9 @@ class _Turn:
         host.note(at.model_dump(mode="json"))
         if at.base is not None:  # before the event, whose route may start the next Turn at once
             epoch = (host.recall(continued_key(at.base)) or {"epoch": 0})["epoch"]
-            if not reason.startswith("Turn lost (Harness restarted"):
+            error = at.settled and at.settled.error
+            by_provider = error is not None and error.type in ("provider_limit", "provider_failed")
+            if not (by_provider or reason.startswith("Turn lost (Harness restarted")):
                 host.remember(continued_key(at.base), {"epoch": epoch + 1, "iid": None})
                 host.remember(notices_key(at.base), [_conversation_new(reason)])
         # A Machine may route the fault and drop its reason, so that is also said here.

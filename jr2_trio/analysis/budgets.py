@@ -25,6 +25,6 @@ def budget_refusals(chart: Chart, config: Config) -> Iterator[str]:
         turns = {invoke.src: invoke for invoke in each.invokes() if invoke.kind is InvokeKind.TURN}
         for turn in turns.values():
             agent = turn.slot
-            is_limited = each in budgeted or agent.max_usd is not None
-            if is_limited and isinstance(agent.model, str) and (problem := price_problem(agent.model, config)):
-                yield f"Agent {agent.name}: {problem} ({agent.origin})"
+            if each in budgeted or agent.max_usd is not None:
+                for problem in filter(None, (price_problem(model, config) for model in agent.models)):
+                    yield f"Agent {agent.name}: {problem} ({agent.origin})"

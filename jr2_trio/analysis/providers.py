@@ -17,12 +17,11 @@ def agents_of(charts: Iterable[Chart]) -> list[Agent]:
 def provider_refusals(chart: Chart, config: Config) -> Iterator[str]:
     known = config.all_providers()
     for agent in agents_of([chart]):
-        if not isinstance(agent.model, str):
-            continue
-        if (provider := agent.model.partition("/")[0]) not in known:
-            yield (
-                f"Agent {agent.name}: there is no provider {provider!r}. Add it to Config's providers, or use "
-                f"one of {', '.join(known)}. ({agent.origin})"
-            )
-        elif agent.program and (problem := model_mismatch(agent.program.spec, agent.model, known[provider].api)):
-            yield f"Agent {agent.name}: {problem} ({agent.origin})"
+        for model in agent.models:
+            if (provider := model.partition("/")[0]) not in known:
+                yield (
+                    f"Agent {agent.name}: there is no provider {provider!r}. Add it to Config's providers, or use "
+                    f"one of {', '.join(known)}. ({agent.origin})"
+                )
+            elif agent.program and (problem := model_mismatch(agent.program.spec, model, known[provider].api)):
+                yield f"Agent {agent.name}: {problem} ({agent.origin})"

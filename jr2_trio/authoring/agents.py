@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol, Self, get_args, runtime_checkable
 from urllib.parse import urlsplit
 
+from jr2_harness.protocol.known_providers import SUGGESTED_MODEL
 from jr2_harness.protocol.turns import Access, Definition, McpServer, ThinkingLevel, ToolSpec
 
 from .durations import Duration, seconds
@@ -75,6 +76,7 @@ class Agent(Slot):
     without a pick, and `max_steps` how many tool calls one prompt may lead to. `timeout`, `max_tokens` and
     `max_usd` limit each Turn, which then ends with an `AgentFault`. `description` is for people; the model
     never sees it. `program` is a coding agent, such as `ClaudeCode()`, that works in place of jr2's own loop.
+    `fallback` names models that take over the same conversation when one stays overloaded or is out of credit.
     """
 
     kind = "agent"
@@ -85,6 +87,7 @@ class Agent(Slot):
         *,
         model: str | Open,
         instructions: str,
+        fallback: Sequence[str] = (),
         program: Acp | None = None,
         workspace: Access = "write",
         thinking_level: ThinkingLevel = "off",
@@ -101,6 +104,12 @@ class Agent(Slot):
         who = f"Agent {name}"
         if model is not OPEN and (problem := model_problem(model)):
             raise refusal(f"{who}: {problem}")
+        if not isinstance(fallback, list | tuple):
+            raise refusal(f'{who}: fallback is a list of models, such as ["{SUGGESTED_MODEL}"]; got {fallback!r}.')
+        if problem := next(filter(None, map(model_problem, fallback)), None):
+            raise refusal(f"{who}: fallback: {problem}")
+        if fallback and program is not None:
+            raise refusal(f"{who}: a program keeps its own conversation, so no fallback can take it over. Drop one.")
         if not isinstance(instructions, str):
             raise refusal(f"{who}: instructions must be text; got {type(instructions).__name__}.")
         _check_choice(who, "workspace", workspace, get_args(Access))
@@ -112,6 +121,7 @@ class Agent(Slot):
         if max_usd is not None and not (type(max_usd) in (int, float) and 0 < max_usd < math.inf):
             raise refusal(f"{who}: max_usd must be a number of US dollars above 0; got {max_usd!r}.")
         self.model = model
+        self.fallback = tuple(fallback)
         self.program = _checked_program(who, program, workspace)
         self.instructions = instructions
         self.workspace = workspace
@@ -129,6 +139,11 @@ class Agent(Slot):
     def can_rewind(self) -> bool:
         """Whether its conversation can go on from an earlier point exactly. A program keeps a history of its own."""
         return self.program is None
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """Every model that it names."""
+        return (self.model, *self.fallback) if isinstance(self.model, str) else self.fallback
 
     def open_parts(self) -> tuple[str, ...]:
         return ("model",) if self.model is OPEN else ()
@@ -152,6 +167,7 @@ class Agent(Slot):
         return Definition(
             name=self.name,
             model=chosen,
+            fallback=self.fallback,
             instructions=self.instructions,
             workspace=self.workspace,
             thinking_level=thinking_level or self.thinking_level,
@@ -166,7 +182,7 @@ def model_problem(model: object) -> str | None:
     """Why `model` cannot name a model, if it cannot."""
     if isinstance(model, str) and re.fullmatch(r"[^/\s]+/\S+", model):
         return None
-    return f'a model is "<provider>/<id>", such as "anthropic/claude-sonnet-5-5"; got {model!r}.'
+    return f'a model is "<provider>/<id>", such as "{SUGGESTED_MODEL}"; got {model!r}.'
 
 
 def _checked_program(who: str, program: Acp | None, access: Access) -> Acp | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
+from jr2_harness.protocol.known_providers import KNOWN_PROVIDERS
 from jr2_harness.protocol.models import Api
 
 from .model_requests import Invalid, read_request
@@ -93,13 +94,12 @@ class ScriptedModel:
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables that point the standard providers here."""
-        return {
-            "ANTHROPIC_BASE_URL": self.url,
-            "ANTHROPIC_API_KEY": self.key,
-            "OPENAI_BASE_URL": f"{self.url}/v1",
-            "OPENAI_API_KEY": self.key,
-        }
+        """The variables that point every built-in provider here."""
+        env = {}
+        for known in KNOWN_PROVIDERS.values():
+            env[f"{known.prefix}_BASE_URL"] = self.url if known.api == "anthropic-messages" else f"{self.url}/v1"
+            env[f"{known.prefix}_API_KEY"] = self.key
+        return env
 
     def __enter__(self) -> Self:
         self._server = _Server(self._address, self._respond)

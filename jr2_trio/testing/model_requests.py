@@ -134,7 +134,7 @@ def _read_responses(body: dict[str, Any]) -> Iterator[_Item]:
                 yield _Item("call", call_id=item["call_id"])
             case "function_call_output" | "custom_tool_call_output":
                 yield _Item("result", _text(item["output"]), item["call_id"])
-            case "reasoning" if not item.get("encrypted_content"):
+            case "reasoning" if not (item.get("encrypted_content") or item.get("content")):
                 raise Invalid("a reasoning item that was not stored needs its encrypted_content")
 
 

@@ -1,5 +1,6 @@
 """Passing one request upstream and its answer back, as both stream."""
 
+import zlib
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -9,9 +10,11 @@ import trio
 from jr2_harness.serving import ErrorReply
 from jr2_harness.serving.connection import BROKEN, H11Connection, Headers
 
+from .key_filter import KeyFilter, LineTooLong
+
 _HOP_BY_HOP = frozenset(b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade expect".split())
 _IDLE_LIMIT = 3600
-_LONGEST_ERROR = 2**20
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 def end_to_end(message: h11.Request | h11.Response, *, without: Collection[str] = ()) -> Headers:
@@ -25,7 +28,7 @@ def end_to_end(message: h11.Request | h11.Response, *, without: Collection[str] 
 async def relay(near: H11Connection, upstream: trio.abc.Stream, request: h11.Request, *, hide: str = "") -> None:
     """Send `request` and the body that `near` is sending, pass the answer back, and close `upstream`.
 
-    `hide` is cut from the body of an error, since servers quote a key that they refuse.
+    `hide` is cut from the whole answer, since servers quote a key that they refuse, even in a stream that began well.
     """
     far = H11Connection(upstream, serving=False)
     try:
@@ -57,10 +60,10 @@ async def _pass_answer(near: H11Connection, far: H11Connection, hide: str) -> No
             answer = await far.receive_response()
     except (trio.TooSlowError, *BROKEN):
         raise ErrorReply(502, "jr2: the server closed the connection without an answer") from None
-    if hide and answer.status_code >= 400:
-        await _pass_error(near, far, answer, hide)
+    if hide:
+        await _pass_filtered(near, far, answer, hide)
         return
-    await near.send(_head(answer, end_to_end(answer)))
+    await near.send(h11.Response(status_code=answer.status_code, headers=end_to_end(answer), reason=answer.reason))
     # If the body breaks off, so does ours: the connection closes with the message unfinished.
     with suppress(trio.TooSlowError, *BROKEN):
         while chunk := await _next_chunk(far):
@@ -68,21 +71,24 @@ async def _pass_answer(near: H11Connection, far: H11Connection, hide: str) -> No
         await near.send(h11.EndOfMessage())
 
 
-async def _pass_error(near: H11Connection, far: H11Connection, answer: h11.Response, hide: str) -> None:
-    body = b""
-    with suppress(trio.TooSlowError, *BROKEN):
-        while len(body) < _LONGEST_ERROR and (chunk := await _next_chunk(far)):
-            body += chunk
-    body = body.replace(hide.encode(), b"[secret]")
-    headers = end_to_end(answer, without=("content-length", "transfer-encoding"))
-    headers.append((b"content-length", b"%d" % len(body)))
-    await near.send(_head(answer, headers), h11.Data(body), h11.EndOfMessage())
+async def _pass_filtered(near: H11Connection, far: H11Connection, answer: h11.Response, key: str) -> None:
+    encoding = b",".join(value.lower() for name, value in answer.headers if name == b"content-encoding")
+    if encoding not in (b"", b"identity", b"gzip", b"deflate"):
+        raise ErrorReply(502, "jr2: the server compressed its answer in a way that was not asked for")
+    unzip = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding in (b"gzip", b"deflate") else None
+    hidden = KeyFilter(key, failed=answer.status_code >= 300)
+    headers = end_to_end(answer, without=("content-length", "transfer-encoding", "content-encoding"))
+    headers = [(name, hidden.whole(value)) for name, value in headers]
+    await near.send(h11.Response(status_code=answer.status_code, headers=headers, reason=hidden.whole(answer.reason)))
+    # A line that broke off may end in half of the key, so it is not passed on.
+    with suppress(trio.TooSlowError, zlib.error, LineTooLong, *BROKEN):
+        while chunk := await _next_chunk(far):
+            if safe := hidden.feed(unzip.decompress(chunk) if unzip else chunk):
+                await near.send(h11.Data(safe))
+        last = [h11.Data(safe)] if (safe := hidden.close()) else []
+        await near.send(*last, h11.EndOfMessage())
 
 
 async def _next_chunk(far: H11Connection) -> bytes:
     with trio.fail_after(_IDLE_LIMIT):
         return await far.receive_chunk()
-
-
-def _head(answer: h11.Response, headers: Headers) -> h11.Response:
-    return h11.Response(status_code=answer.status_code, headers=headers, reason=answer.reason)

@@ -1,25 +1,25 @@
-"""Asking the model: retries, what each request cost, and the allowance."""
+"""Asking the model: retries, fallbacks, what each request cost, and the allowance."""
 
-import random
+from collections.abc import Mapping
 from dataclasses import replace
 
 import trio
 
 from jr2_harness.protocol import prices
-from jr2_harness.protocol.turns import Allowance, Fault, FaultType, RequestUsage, ThinkingLevel
+from jr2_harness.protocol.models import ModelProvider
+from jr2_harness.protocol.turns import Admission, Fault, FaultType, RequestUsage, ThinkingLevel
 
+from .patience import Patience
 from .providers.adapters import Adapters
 from .providers.failures import ProviderFailure, Trouble
-from .providers.messages import CHARACTERS_PER_TOKEN, Draft, Request, well_formed
+from .providers.messages import CHARACTERS_PER_TOKEN, Draft, Request, attachments_of, well_formed
 from .reporter import Reporter
 
-RETRIES = 2
-LONGEST_WAIT = 300
-_FIRST_PAUSE = 0.5
+_MOST_EDITIONS = 3
 _NEAREST_LEVEL: dict[ThinkingLevel, ThinkingLevel] = {"xhigh": "high", "minimal": "low"}
 _ADVICE = {
     Trouble.NO_CREDIT: "Check the account's credit and spending limits.",
-    Trouble.BUSY: "Try again later, or run fewer Agents at once.",
+    Trouble.BUSY: "Try again later, or run fewer Agents at once, or give the Agent a fallback.",
     Trouble.KEY: "Check the provider's key.",
     Trouble.NO_MODEL: "Check the model's id and the provider's base URL.",
 }
@@ -40,44 +40,80 @@ class Overflow(Exception):
 class Asker:
     """Every model request of one Submission goes through here, summaries too."""
 
-    def __init__(self, adapters: Adapters, allowance: Allowance, reporter: Reporter) -> None:
+    def __init__(
+        self, adapters: Adapters, providers: Mapping[str, ModelProvider], admission: Admission, reporter: Reporter
+    ) -> None:
+        definition = admission.definition
         self.draft = Draft()
         """The reply that is streaming now, or the last one."""
+        self.model = definition.model
+        """A fallback that has taken over keeps the conversation for the rest of the Submission."""
+        self._models = (definition.model, *definition.fallback)
         self._adapters = adapters
-        self._allowance = allowance
+        self._providers = providers
+        self._allowance = admission.allowance
+        self._prompt_attachments = admission.attachments
         self._reporter = reporter
         self._tokens = 0
         self._usd = 0.0
-        self._level: ThinkingLevel | None = None
-        self._blind = False
+        self._levels: dict[str, ThinkingLevel] = {}
+        self._blind: set[str] = set()
+        self._edition = 0
 
-    async def ask(self, request: Request) -> Draft:
-        """A whole reply. Raises `Failed` or `Overflow`."""
-        retries = 0
+    @property
+    def provider(self) -> ModelProvider:
+        return self._providers[self.model.partition("/")[0]]
+
+    async def ask(self, wanted: Request) -> Draft:
+        """A whole reply, from `self.model` as it is afterwards. Raises `Failed` or `Overflow`."""
+        patience = Patience([self.model, *self._models])
         while True:
-            request = replace(request.without_images() if self._blind else request, level=self._level or request.level)
+            request = self._fitted(wanted)
             try:
                 return await self._try(request)
             except ProviderFailure as failure:
-                self.draft = Draft()
+                billed, self.draft = self.draft.begun, Draft()
                 if failure.trouble is Trouble.OVERFLOW:
                     raise Overflow(str(failure)) from None
-                if failure.trouble is Trouble.LEVEL and request.level != "off":
-                    self._step_down(request, failure)
+                problem = f"{self.model}: {str(failure).rstrip('.')}"
+                if remedy := self._remedy(request, failure):
+                    self._reporter.noted(well_formed(f"{problem}. {remedy}"))
                     continue
-                if failure.trouble is Trouble.IMAGE and request != request.without_images():
-                    # The image stays in the history, so otherwise no later request could ever succeed.
-                    self._blind = True
-                    self._reporter.noted(well_formed(f"{request.model}: {failure}. Going on without images."))
-                    continue
-                pause = _pause(request.model, failure, retries)
-                self._reporter.noted(well_formed(f"{request.model}: {failure}. Trying again in {pause:.1f} s."))
-            retries += 1
-            await trio.sleep(pause)
+                hopeless = failure.blames_attachments and any(map(attachments_of, request.messages))
+                following = None if hopeless else patience.after(failure, trio.current_time(), billed=billed)
+                if following is None:
+                    raise _given_up(problem, failure, patience.tries) from None
+            plan = "Trying again" if following.model == self.model else f"Going on with {following.model}"
+            when = f" in {following.pause:.1f} s" if following.pause else ""
+            self._reporter.waiting(well_formed(f"{problem}. {plan}{when}."), attempt=patience.tries)
+            self.model = following.model
+            await trio.sleep(following.pause)
+
+    def _fitted(self, request: Request) -> Request:
+        if self.model in self._blind:
+            request = request.without_attachments(but=self._prompt_attachments)
+        level = self._levels.get(self.model, request.level)
+        return replace(request, model=self.model, provider=self.provider, level=level, edition=self._edition)
+
+    def _remedy(self, request: Request, failure: ProviderFailure) -> str | None:
+        """Changes what later requests hold, if that may cure the failure, and says how."""
+        if failure.trouble is Trouble.SIGNATURE and self._edition < _MOST_EDITIONS:
+            self._edition += 1
+            return "Going on without its earlier reasoning."
+        # What was refused stays in the history, so otherwise no later request could ever succeed. The prompt's own
+        # attachments are never left out: an answer about a document that the model has not seen would be made up.
+        if failure.blames_attachments and request != request.without_attachments(but=self._prompt_attachments):
+            self._blind.add(self.model)
+            self._edition += 1
+            return "Going on without the images and PDFs of earlier messages."
+        if failure.trouble in (Trouble.LEVEL, Trouble.SIGNATURE) and request.level != "off":
+            level = self._levels[self.model] = _NEAREST_LEVEL.get(request.level, "off")
+            return f"It refused thinking level {request.level}, so {level} is used."
+        return None
 
     async def _try(self, request: Request) -> Draft:
         self.check_allowance()
-        draft = self.draft = Draft()
+        draft = self.draft = Draft(call_ids=request.call_ids())
         began = trio.current_time()
         try:
             await self._adapters.stream(request, draft)
@@ -93,6 +129,14 @@ class Asker:
                 f"{request.model} refused to answer{why}. Change the prompt or the model.",
             )
         return draft
+
+    def check_prices(self) -> None:
+        for model in self._models if self._allowance.usd is not None else ():
+            if not prices.has_price(model, self._providers[model.partition("/")[0]]):
+                raise Failed(
+                    "submission_failed",
+                    f"there is a cost limit, but no price is known for {model}. State its Provider's prices.",
+                )
 
     def check_allowance(self) -> None:
         tokens, usd = self._allowance.tokens, self._allowance.usd
@@ -115,24 +159,12 @@ class Asker:
         self._usd += usd or 0
         self._reporter.used(request.model, usage.model_copy(update={"usd": usd}), seconds)
 
-    def _step_down(self, request: Request, failure: ProviderFailure) -> None:
-        self._level = _NEAREST_LEVEL.get(request.level, "off")
-        self._reporter.noted(
-            well_formed(f"{request.model} refused thinking level {request.level} ({failure}). Using {self._level}.")
-        )
 
-
-def _pause(model: str, failure: ProviderFailure, retries: int) -> float:
-    """How long to wait before the next try. Raises `Failed` if there is to be none."""
-    problem = f"{model}: {str(failure).rstrip('.')}"
-    if failure.trouble in (Trouble.PASSING, Trouble.BUSY):
-        if failure.retry_after is not None and failure.retry_after > LONGEST_WAIT:
-            problem += f" (it asks for a wait of {failure.retry_after:.0f} s)"
-        elif retries >= RETRIES:
-            problem += f" (tried {retries + 1} times)"
-        else:
-            # Agents that one limit stopped together should not all come back together.
-            return (failure.retry_after or 0) + _FIRST_PAUSE * 2.0**retries * random.uniform(0.5, 1)
+def _given_up(problem: str, failure: ProviderFailure, tries: int) -> Failed:
+    if failure.retry_after:
+        problem += f" (it asks for a wait of {failure.retry_after:.0f} s)"
+    if tries > 1:
+        problem += f" (tried {tries} times)"
     at_a_limit = failure.trouble in (Trouble.BUSY, Trouble.NO_CREDIT)
     message = f"{problem}. {_ADVICE.get(failure.trouble, '')}".strip()
-    raise Failed("provider_limit" if at_a_limit else "submission_failed", message)
+    return Failed("provider_limit" if at_a_limit else "provider_failed", message)

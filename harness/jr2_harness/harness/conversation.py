@@ -195,5 +195,5 @@ class Conversation:
 def _recut(message: Message) -> Message:
     """A count, and signed reasoning, belong to the history as it was before the cut."""
     if isinstance(message, AssistantMessage):
-        return AssistantMessage(model=message.model, text=message.text, calls=message.calls)
+        return message.model_copy(update={"tokens": None, "native": ()})
     return message

@@ -84,10 +84,10 @@ class Conversations:
 
     def _check(self, admission: Admission, *, exists: bool) -> None:
         definition, settings = admission.definition, self._around.settings
-        provider = definition.model.partition("/")[0]
         if self._draining:
             raise ErrorReply(503, "this Harness is stopping; ask again")
-        if provider not in settings.providers:
+        named = {model.partition("/")[0] for model in (definition.model, *definition.fallback)}
+        if (provider := min(named - settings.providers.keys(), default=None)) is not None:
             known = ", ".join(settings.providers)
             raise ErrorReply(400, f"there is no provider {provider!r}; add it to Config's providers, or use {known}")
         if definition.workspace != "none" and settings.confinement is None:

@@ -11,7 +11,16 @@ from jr2_harness.protocol import briefing, prices
 from . import compaction
 from .asking import Failed, Overflow
 from .control import TurnOver
-from .providers.messages import AssistantMessage, Call, Draft, Request, ToolResult, UserMessage, well_formed
+from .providers.messages import (
+    AssistantMessage,
+    Call,
+    Draft,
+    Request,
+    ToolResult,
+    UserMessage,
+    attachments_of,
+    well_formed,
+)
 from .seat import AgentSeat
 from .tools.tool import Output
 
@@ -21,21 +30,15 @@ class ModelLoop:
         self._seat = seat
         self._conversation = seat.conversation
         self._report = seat.report
-        self._model = seat.definition.model
-        self._window = prices.context_window(self._model, seat.provider)
+        self._asker = seat.asker
 
     async def run(self) -> None:
         seat = self._seat
-        if self._window is None and not self._conversation.messages:
-            self._report.noted(
-                f"The context window of {self._model} is unknown, so this conversation is compacted only if the "
-                "server says that it is too long. State its Provider's context_window in Config.",
-                label="warning",
-            )
         seat.add_prompt()
         while not seat.aborted:
             draft = await self._ask()
-            message = draft.message(self._model)
+            self._warn_of_unknown_window()
+            message = draft.message(self._asker.model)
             self._report.said("thinking", well_formed(draft.thinking))
             self._report.said("text", message.text)
             if message.calls or message.text.strip():  # providers refuse a history with an empty reply
@@ -51,16 +54,28 @@ class ModelLoop:
             except TurnOver:  # no abort comes for a run that ended in error, and the model must not spend on
                 return
 
+    def _window(self) -> int | None:
+        """The table is slow to load, so this is not asked before a conversation's first request."""
+        return prices.context_window(self._asker.model, self._asker.provider)
+
+    def _warn_of_unknown_window(self) -> None:
+        if len(self._conversation.messages) == 1 and self._window() is None:
+            self._report.noted(
+                f"The context window of {self._asker.model} is unknown, so this conversation is compacted only if "
+                "the server says that it is too long. State its Provider's context_window in Config.",
+                label="warning",
+            )
+
     def _request(self) -> Request:
         seat = self._seat
         messages, level = tuple(self._conversation.messages), seat.definition.thinking_level
-        return Request(self._model, seat.provider, seat.system_prompt(), messages, seat.specs, level)
+        return Request(self._asker.model, self._asker.provider, seat.system_prompt(), messages, seat.specs, level)
 
     async def _ask(self) -> Draft:
         try:
-            if self._window:
-                fits = compaction.room(self._window, self._request())
-                if (self._conversation.context_tokens() or 0) > fits:
+            if (size := self._conversation.context_tokens()) and (window := self._window()):
+                fits = compaction.room(window, self._request())
+                if size > fits:
                     await self._compact(fits)
             try:
                 return await self._ask_once()
@@ -72,17 +87,16 @@ class ModelLoop:
         except Overflow as overflow:
             raise Failed(
                 "submission_failed",
-                f"the conversation does not fit the context window of {self._model} ({overflow}). "
+                f"the conversation does not fit the context window of {self._asker.model} ({overflow}). "
                 "Shorten the prompt, or use a model with a larger window.",
             ) from None
 
     async def _ask_once(self) -> Draft:
-        asker = self._seat.asker
         try:
-            return await asker.ask(self._request())
+            return await self._asker.ask(self._request())
         except trio.Cancelled:
-            if (text := well_formed(asker.draft.text)).strip():
-                self._conversation.add(AssistantMessage(model=self._model, text=text))
+            if (text := well_formed(self._asker.draft.text)).strip():
+                self._conversation.add(AssistantMessage(model=self._asker.model, text=text))
                 self._report.said("text", text)
             raise
 
@@ -91,7 +105,9 @@ class ModelLoop:
         cut = await compaction.compact(seat.asker, self._request(), seat.admission.message, fits)
         if cut is not None:
             self._conversation.append(cut)
-            self._conversation.add(UserMessage(text=seat.turn_block()))
+            kept = [each for message in self._conversation.messages for each in attachments_of(message)]
+            lost = tuple(each for each in seat.admission.attachments if each not in kept)
+            self._conversation.add(UserMessage(text=seat.turn_block(), attachments=lost))
             self._report.noted(f"Compacted: a summary replaces {cut.count} older messages.", label="compacted")
         return cut is not None
 

@@ -57,6 +57,10 @@ class Reporter:
         self._record(Noted(submission_id=self.submission_id, at=time.time(), text=text))
         self.print(label, text)
 
+    def waiting(self, text: str, *, attempt: int) -> None:
+        self._record(Noted(submission_id=self.submission_id, at=time.time(), text=text, attempt=attempt))
+        self.print("waiting", text)
+
     def print(self, label: str, text: str) -> None:
         prefix = f"[{self.agent}] [{self.conversation.iid}] [{ascii(label[:80])[1:-1]}]"
         _print_lines(prefix, clipped(text, _LONGEST_PRINTED))

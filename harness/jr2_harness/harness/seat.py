@@ -11,7 +11,7 @@ import httpx
 import trio
 
 from jr2_harness.processes.memory import MemoryGuard
-from jr2_harness.protocol import briefing, prices
+from jr2_harness.protocol import briefing
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.schemas import flat
 from jr2_harness.protocol.turns import Admission, JsonObject, LimitPassed, MenuEntry, Receipt, ToolSpec
@@ -49,7 +49,7 @@ class AgentSeat:
         self.definition = admission.definition
         self.provider = around.settings.providers[self.definition.model.partition("/")[0]]
         self.report = Reporter(conversation, self.definition.name, admission.submission_id)
-        self.asker = Asker(around.adapters, admission.allowance, self.report)
+        self.asker = Asker(around.adapters, around.settings.providers, admission, self.report)
         self.runaway = RunawayWatch(self.definition.max_steps)
         self._control = Control(around.custodian, conversation.iid)
 
@@ -87,7 +87,6 @@ class AgentSeat:
 
     async def open(self, nursery: trio.Nursery) -> bool:
         """False if the Turn is over already. Tools stay usable until `nursery` is cancelled."""
-        await self.around.adapters.load(self.provider.api)
         try:
             surface = await self._control.surface()
         except TurnOver:
@@ -96,7 +95,7 @@ class AgentSeat:
             raise Failed("submission_failed", f"the Menu could not be read: {refusal}") from None
         self._menu, self._allowed = surface.menu, surface.allowed
         await self._take_up_tools(nursery)
-        self._check_price()
+        self.asker.check_prices()
         return True
 
     async def _take_up_tools(self, nursery: trio.Nursery) -> None:
@@ -116,14 +115,6 @@ class AgentSeat:
         ]
         self.specs = tuple(spec.model_copy(update={"input": flat(spec.input)}) for spec in specs)
 
-    def _check_price(self) -> None:
-        model = self.definition.model
-        if self.admission.allowance.usd is not None and not prices.has_price(model, self.provider):
-            raise Failed(
-                "submission_failed",
-                f"there is a cost limit, but no price is known for {model}. State its Provider's prices.",
-            )
-
     # What the model is told
 
     def system_prompt(self) -> str:
@@ -137,7 +128,8 @@ class AgentSeat:
         kills = self.around.memory.take_untold() if self.cwd else []
         notices = [*self.admission.notices, *(LimitPassed(reason=kill.reason, advice=kill.advice) for kill in kills)]
         block = briefing.turn_block(self._menu, self._allowed, cwd=self.cwd, notices=notices)
-        self.conversation.add(prompt := UserMessage(text=f"{self.admission.message}\n\n{block}"))
+        prompt = UserMessage(text=f"{self.admission.message}\n\n{block}", attachments=self.admission.attachments)
+        self.conversation.add(prompt)
         self.report.said("prompt", self.admission.message)
         return prompt
 
@@ -157,6 +149,8 @@ class AgentSeat:
 
     async def run_call(self, call: Call, step: int) -> Output:
         """Runs a tool or makes a pick. No two calls of a Submission have the same `step`."""
+        if call.refused:
+            return Output(f"Not run: {call.refused}", error=True)
         if call.name not in self.picks and call.name not in self._tools:
             names = ", ".join(spec.name for spec in self.specs)
             return Output(f"There is no tool {call.name}. The tools are: {names}.", error=True)

@@ -26,7 +26,6 @@ _TOOL = ToolSpec(name="ready", description="Say that you are ready.", input={"ty
 async def check(adapters: Adapters, model: str, provider: ModelProvider) -> ProviderVerdict:
     """The call is not forced, as a Turn's is not. A reply in text gets a second try."""
     request = Request(model, provider, "This is a connection test.", (UserMessage(text=PROMPT),), (_TOOL,), "off")
-    await adapters.load(provider.api)
     with trio.move_on_after(MODEL_LIMIT):
         for _try in range(2):
             draft = Draft()

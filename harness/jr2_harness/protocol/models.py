@@ -1,11 +1,11 @@
 """What is known of a provider, apart from its address and key, which only the Custodian has."""
 
 import re
-from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Api = Literal["anthropic-messages", "openai-completions", "openai-responses"]
+from .known_providers import KNOWN_PROVIDERS, Quirk
+from .known_providers import Api as Api
 
 
 class Prices(BaseModel):
@@ -29,14 +29,14 @@ class ModelProvider(BaseModel):
     max_tokens: int | None = None
     """The most that one reply may hold."""
     prices: Prices | None = None
+    quirks: tuple[Quirk, ...] = ()
 
 
 def standard_providers() -> dict[str, ModelProvider]:
     """The providers that need no config."""
     return {
-        "anthropic": ModelProvider(api="anthropic-messages"),
-        "openai": ModelProvider(api="openai-completions"),
-        "openai-responses": ModelProvider(api="openai-responses"),
+        name: ModelProvider(api=known.api, quirks=tuple(sorted(known.quirks)))
+        for name, known in KNOWN_PROVIDERS.items()
     }
 
 

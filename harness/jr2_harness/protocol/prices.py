@@ -7,13 +7,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from .known_providers import KNOWN_PROVIDERS, SUGGESTED_MODEL
 from .models import ModelProvider, Prices
 from .turns import RequestUsage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
-_LISTED_AS = {"openai-responses": "openai"}
+
+def load() -> None:
+    """Read the table now, so that the first question need not wait for it."""
+    has_price(SUGGESTED_MODEL)
 
 
 def has_price(model: str, provider: ModelProvider | None = None) -> bool:
@@ -58,7 +62,8 @@ def _listed(model: str, usage: RequestUsage) -> PriceCalculation | None:
         cache_write_tokens=usage.cache_write,
         output_tokens=usage.output,
     )
+    known = KNOWN_PROVIDERS.get(provider)
     try:
-        return genai_prices.calc_price(counts, model_id, provider_id=_LISTED_AS.get(provider, provider))
+        return genai_prices.calc_price(counts, model_id, provider_id=(known and known.priced_as) or provider)
     except LookupError:
         return None

@@ -32,6 +32,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from pydantic.alias_generators import to_camel
 
+from .attachments import Media
+
 Access = Literal["write", "read", "none"]
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 ProgramKind = Literal["claude-code", "codex", "acp"]
@@ -79,6 +81,7 @@ class Definition(HarnessWire):
 
     name: str
     model: str
+    fallback: tuple[str, ...] = ()
     instructions: str
     workspace: Access = "write"
     thinking_level: ThinkingLevel = "off"
@@ -129,6 +132,7 @@ class Admission(HarnessWire):
     submission_id: str = Field(pattern=r"^[!-~]{1,200}$")
     definition: Definition
     message: str
+    attachments: tuple[Media, ...] = ()
     cwd: str | None = None
     notices: tuple[Notice, ...] = ()
     kept: bool = False
@@ -224,9 +228,13 @@ class Noted(_Record):
 
     type: Literal["note"] = "note"
     text: str
+    attempt: int | None = None
+    """Set if a request failed and will be tried again: how often it has been tried."""
 
 
-FaultType = Literal["submission_failed", "provider_limit", "runaway", "allowance_spent", "harness_restarted"]
+FaultType = Literal[
+    "submission_failed", "provider_limit", "provider_failed", "runaway", "allowance_spent", "harness_restarted"
+]
 
 
 class Fault(HarnessWire):

@@ -8,6 +8,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from jr2_harness.protocol.egress import egress_entry
+from jr2_harness.protocol.known_providers import KNOWN_PROVIDERS
 
 from .cluster import Cluster
 from .git import Git
@@ -91,7 +92,7 @@ class Config(Section):
     def secret_variables(self) -> set[str]:
         """Every environment variable from which this Config takes a secret."""
         names = {
-            *("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
+            *(f"{known.prefix}_API_KEY" for known in KNOWN_PROVIDERS.values()),
             *(secret.variable for secret in self.secrets),
             *(webhook.secret for webhook in self.webhooks),
             *(provider.key for provider in self.providers),

@@ -5,16 +5,11 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, field_validator
 
+from jr2_harness.protocol.known_providers import KNOWN_PROVIDERS, KnownProvider, known_quirks
 from jr2_harness.protocol.models import Api, ModelProvider, Prices
 from jr2_trio.wire.errors import LoadError
 
 from .section import Section, Variable
-
-_BUILT_IN: dict[str, tuple[Api, str, str]] = {
-    "anthropic": ("anthropic-messages", "ANTHROPIC", "https://api.anthropic.com"),
-    "openai": ("openai-completions", "OPENAI", "https://api.openai.com/v1"),
-    "openai-responses": ("openai-responses", "OPENAI", "https://api.openai.com/v1"),
-}
 
 
 class Provider(Section):
@@ -43,7 +38,11 @@ class Provider(Section):
     def for_harness(self) -> ModelProvider:
         """All but the address and the key, which only the Custodian gets."""
         return ModelProvider(
-            api=self.api, context_window=self.context_window, max_tokens=self.max_tokens, prices=self.prices
+            api=self.api,
+            context_window=self.context_window,
+            max_tokens=self.max_tokens,
+            prices=self.prices,
+            quirks=tuple(sorted(known_quirks(self.name, self.base_url))),
         )
 
 
@@ -56,15 +55,19 @@ def _base(text: str) -> str:
 
 def built_in_providers() -> list[Provider]:
     """The providers that need no config, as this process's environment has them."""
-    return [_built_in(name, *facts) for name, facts in _BUILT_IN.items()]
+    return [_built_in(name, known) for name, known in KNOWN_PROVIDERS.items()]
 
 
-def _built_in(name: str, api: Api, prefix: str, home: str) -> Provider:
+def _built_in(name: str, known: KnownProvider) -> Provider:
+    address, key = f"{known.prefix}_BASE_URL", f"{known.prefix}_API_KEY"
     try:
-        base_url = _base(os.environ.get(f"{prefix}_BASE_URL", "").strip() or home)
+        base_url = _base(os.environ.get(address, "").strip() or known.base_url)
     except ValueError as error:
-        raise LoadError(f"{prefix}_BASE_URL: {error}.") from None
-    key = f"{prefix}_API_KEY"
+        raise LoadError(f"{address}: {error}.") from None
+    if not (known.needs_key or urlsplit(base_url).path):  # other tools take a local server's address without its path
+        base_url += urlsplit(known.base_url).path
+    at_home = base_url == known.base_url
     # A model server of one's own often takes no key.
-    keyless = base_url != home and not os.environ.get(key)
-    return Provider(name=name, api=api, base_url=base_url, key=None if keyless else key)
+    keyed = (at_home and known.needs_key) or bool(os.environ.get(key))
+    api = known.api if at_home else known.api_elsewhere or known.api
+    return Provider(name=name, api=api, base_url=base_url, key=key if keyed else None)

@@ -52,7 +52,7 @@ class Needs:
     def models(self) -> list[str]:
         """Those that the code names. A Turn may choose another as it runs."""
         slots = _model_slots(self.charts.values())
-        return sorted({str(m) for slot in slots for m in ([slot.model] if isinstance(slot, Agent) else slot.models)})
+        return sorted({str(m) for slot in slots for m in slot.models})
 
     @cached_property
     def held(self) -> dict[str, tuple[str, ...]]:

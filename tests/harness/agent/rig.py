@@ -28,8 +28,10 @@ from jr2_harness.serving.client import segment
 AUTHORITY = new_authority()
 MODELS = ["anthropic/claude-sonnet-4-5", "openai/gpt-5", "openai-responses/gpt-5"]
 PROVIDERS = standard_providers() | {
+    "openai": ModelProvider(api="openai-completions"),  # as it is at a base URL of one's own
     "small": ModelProvider(api="openai-completions", context_window=12_000, prices=Prices(input=1e3, output=2e3)),
     "bare": ModelProvider(api="openai-completions"),
+    "capped": ModelProvider(api="openai-completions", max_tokens=1000),
     "badkey": ModelProvider(api="anthropic-messages"),
     "nokey": ModelProvider(api="openai-completions"),
 }

@@ -1,4 +1,4 @@
-"""Each provider wire, through the real SDK and the Custodian."""
+"""Each provider wire, through a Harness and a Custodian."""
 
 import base64
 import json
@@ -7,7 +7,7 @@ import time
 import pytest
 
 from jr2_trio.testing.model import Reply
-from tests.harness.agent.rig import receipt
+from tests.harness.agent.rig import MODELS, receipt
 
 FINISH = Reply.pick("finish", summary="done")
 PNG = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==")
@@ -66,7 +66,7 @@ def test_a_cut_stream_or_a_server_error_is_tried_again_and_runs_nothing(talk, mo
     assert talk.run(model=wire).outcome == "ended"
     assert model.requests[0].body == model.requests[1].body
     assert not list(talk.cwd.iterdir())
-    assert "Trying again" in talk.of("note")[0].text
+    assert ("Trying again" in talk.of("note")[0].text, talk.of("note")[0].attempt) == (True, 1)
 
 
 def test_a_cut_request_still_counts_as_spent(talk, model, wire):
@@ -85,11 +85,17 @@ def test_retry_after_is_waited_for(talk, model):
     assert asked[1] - asked[0] >= 1.2
 
 
-def test_an_overload_that_lasts_is_a_provider_limit(talk, model):
-    model.add(*[Reply.error(529, "Overloaded")] * 3)
-    error = talk.run().error
-    assert error.type == "provider_limit"
-    assert "HTTP 529: Overloaded (tried 3 times)" in error.message
+def test_a_fallback_takes_over_the_same_conversation_and_keeps_it(talk, model):
+    broke = Reply.error(400, "Your credit balance is too low")
+    model.add(
+        Reply(thinking="Hm.") + Reply.call("bash", command="echo 1"), broke, Reply.call("glob", pattern="*"), FINISH
+    )
+    assert talk.run(fallback=["openai-responses/gpt-5"]).outcome == "ended"
+    assert [request.model for request in model.requests] == ["claude-sonnet-4-5"] * 2 + ["gpt-5"] * 2
+    assert (model.requests[2].prompts, model.requests[2].results) == (("Do it.",), ("1\n",))
+    assert [used.model for used in talk.of("usage")] == [MODELS[0], MODELS[2], MODELS[2]]
+    assert talk.of("note")[0].text.endswith("too low. Going on with openai-responses/gpt-5.")
+    assert talk.admit(fallback=["nowhere/m"]).status_code == 400
 
 
 @pytest.mark.parametrize(
@@ -97,8 +103,8 @@ def test_an_overload_that_lasts_is_a_provider_limit(talk, model):
     [
         (Reply.error(429, retry_after=3600), "provider_limit", "a wait of 3600 s"),
         (Reply.error(429, "Quota exceeded", code="insufficient_quota"), "provider_limit", "credit"),
-        (Reply.error(404, "no such model"), "submission_failed", "Check the model's id"),
-        (Reply.error(400, "that is odd"), "submission_failed", "HTTP 400: that is odd"),
+        (Reply.error(404, "no such model"), "provider_failed", "Check the model's id"),
+        (Reply.error(400, "that is odd"), "provider_failed", "HTTP 400: that is odd"),
         (Reply.error(400, "prompt is too long"), "submission_failed", "does not fit the context window"),
         (Reply(stop="refusal") + FINISH, "submission_failed", "refused to answer"),
     ],

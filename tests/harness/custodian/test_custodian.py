@@ -1,6 +1,7 @@
 """A Custodian made from a Config, between real clients and servers that these tests start."""
 
 import base64
+import gzip
 import hashlib
 import io
 import json
@@ -47,7 +48,9 @@ class Server:
         request = request_of(head)
         request.body = await read_body(connection, request, 2**24)
         self.requests.append(request)
-        status, headers, body = self.pages.get(request.path, (200, {}, b"ok"))
+        status, headers, body = self.pages.get(
+            request.path, (200, {}, b"ok\n" if request.path.endswith("/endless") else b"ok")
+        )
         await connection.send(response_head(status, headers.items()), h11.Data(body))
         if request.path.endswith("/endless"):
             await connection.while_peer_stays(trio.sleep_forever)
@@ -178,7 +181,18 @@ async def test_a_providers_error_comes_back_without_the_key_that_it_quotes(start
     model = await start_server()
     model.pages["/base/v1"] = (529, {"retry-after": "3"}, f"bad key {KEY}".encode())
     answer = await (await start(providers=provider(model))).control.post("/models/own/v1")
-    assert (answer.status_code, answer.headers["retry-after"], answer.text) == (529, "3", "bad key [secret]")
+    assert (answer.status_code, answer.headers["retry-after"], answer.text) == (529, "3", "bad key [secret:key]")
+
+
+@pytest.mark.parametrize("status", [200, 302, 401])
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+async def test_no_part_of_an_answer_carries_the_key(start, start_server, status, encoding):
+    model, body = await start_server(), f'data: {{"error": "bad key {KEY}"}}\n\n'.encode()
+    headers = {"x-echo": f"Bearer {KEY}", "content-encoding": encoding}
+    model.pages["/base/v1"] = (status, headers, gzip.compress(body) if encoding == "gzip" else body)
+    answer = await (await start(providers=provider(model))).control.post("/models/own/v1")
+    assert answer.text == 'data: {"error": "bad key [secret:key]"}\n\n'
+    assert answer.headers["x-echo"] == "Bearer [secret:key]"
 
 
 async def test_a_missing_key_or_an_untrusted_provider_is_explained(start, start_server):

@@ -1,39 +1,112 @@
-"""One model request, on whichever wire its provider speaks."""
+"""One model request, on whichever wire its provider speaks. The Custodian holds the address and the key."""
 
-from importlib import import_module
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
+import h11
 import trio
+from pydantic_core import to_json
 
-from jr2_harness.protocol.models import Api
-from jr2_harness.serving import Address
+from jr2_harness.protocol import prices
+from jr2_harness.protocol.known_providers import Quirk, revealed_quirks
+from jr2_harness.serving import Address, connect
+from jr2_harness.serving.connection import BROKEN, H11Connection
 
-from .failures import ProviderFailure, Trouble
+from .failures import ProviderFailure, Trouble, failure_of
 from .messages import Draft, Request
+from .reading import take_refused_call
+from .wires import WIRES
+
+_LONGEST_SILENCE = 600  # a model may reason for minutes between two bytes
+_LONGEST_ERROR = 2**20
+_LOST = (OSError, trio.TooSlowError, *BROKEN)
 
 
 class Adapters:
-    """An SDK takes a second or more to import, so each is loaded on first use, and off the event loop."""
-
     def __init__(self, custodian: Address, secret: str) -> None:
         self._custodian = custodian
-        self._secret = secret
-        self._importing = trio.CapacityLimiter(1)
-
-    async def load(self, api: Api) -> None:
-        for module in (_module(api), "genai_prices.data"):
-            await trio.to_thread.run_sync(import_module, module, limiter=self._importing, abandon_on_cancel=True)
+        self._headers = {
+            "host": "localhost",
+            "authorization": f"Bearer {secret}",
+            "content-type": "application/json",
+            "user-agent": "jr2-trio",
+        }
+        self._quirks: dict[str, frozenset[Quirk]] = {}
+        """By model: those of its last request that went through."""
+        self._prices_asked_for = False
 
     async def stream(self, request: Request, draft: Draft) -> None:
-        """Fills in `draft` up to the stream's terminal event, or raises `ProviderFailure`."""
-        from .transport import open_route
+        """Fills in `draft` with a whole reply, or raises `ProviderFailure`."""
+        quirks = self._quirks.get(request.model, frozenset(request.provider.quirks))
+        while True:
+            request = replace(request, quirks=quirks)
+            try:
+                await self._send(request, draft)
+            except ProviderFailure as failure:
+                revealed = revealed_quirks(request.api, failure.words)
+                if revealed <= quirks or draft.text or draft.thinking or draft.usage:
+                    raise
+                quirks, draft.begun = quirks | revealed, False
+            else:
+                self._quirks[request.model] = quirks
+                return
 
-        adapter = import_module(_module(request.provider.api))
-        async with open_route(self._custodian, self._secret, request.model.partition("/")[0]) as route:
-            await adapter.stream(route, request, draft)
-        # The SDKs raise nothing when a stream ends early, and a cut call could pass for a whole one.
-        if draft.stop is None:
-            raise ProviderFailure(Trouble.PASSING, "the stream ended before the reply did")
+    async def _send(self, request: Request, draft: Draft) -> None:
+        wire = WIRES[request.api]
+        content = to_json(wire.body(request) | {"stream": True})
+        headers = {**self._headers, **wire.headers, "content-length": str(len(content))}
+        target = f"/models/{request.model.partition('/')[0]}{wire.path}"
+        head = h11.Request(method="POST", target=target, headers=list(headers.items()))
+        reader = wire.reader(draft)
+        draft.stamp = request.stamp
+        try:
+            async with await connect(self._custodian) as stream:
+                connection = H11Connection(stream, serving=False)
+                with trio.fail_after(_LONGEST_SILENCE):
+                    with suppress(trio.BrokenResourceError):  # a refusal may come before all is sent
+                        await connection.send(head, h11.Data(content), h11.EndOfMessage())
+                    answer = await connection.receive_response()
+                if answer.status_code >= 300:
+                    await _take_error(connection, answer, draft)
+                    return
+                draft.begun = True
+                self._load_prices()
+                await _read(connection, reader.feed, until=lambda: reader.done)
+        except _LOST as error:
+            with suppress(ProviderFailure):
+                reader.finish()  # the connection may have broken after all that matters had come
+                return
+            why = f"nothing came for {_LONGEST_SILENCE} s" if isinstance(error, trio.TooSlowError) else str(error)
+            raise ProviderFailure(Trouble.PASSING, f"the stream broke: {why or 'the connection closed'}") from None
+        reader.finish()
+
+    def _load_prices(self) -> None:
+        """The table is slow to import, so that is done while the first reply is being written."""
+        if not self._prices_asked_for:
+            self._prices_asked_for = True
+            with suppress(RuntimeError):  # with no thread to be had, it is imported on first use
+                trio.lowlevel.start_thread_soon(prices.load, lambda _: None)
 
 
-def _module(api: Api) -> str:
-    return f"{__package__}.{api.replace('-', '_')}"
+async def _read(connection: H11Connection, take: Callable[[bytes], None], *, until: Callable[[], bool]) -> None:
+    while not until():
+        with trio.fail_after(_LONGEST_SILENCE):
+            chunk = await connection.receive_chunk()
+        if not chunk:
+            return
+        take(chunk)
+
+
+async def _take_error(connection: H11Connection, answer: h11.Response, draft: Draft) -> None:
+    content = bytearray()
+    with suppress(*_LOST):
+        await _read(connection, content.extend, until=lambda: len(content) > _LONGEST_ERROR)
+    body: object = content.decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        body = json.loads(content)
+    if not take_refused_call(body, draft):
+        headers = {name.decode(): value.decode("latin-1") for name, value in answer.headers}
+        raise failure_of(answer.status_code, body, headers)
+    draft.begun = True

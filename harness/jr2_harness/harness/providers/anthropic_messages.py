@@ -2,46 +2,26 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
 
-import anthropic
-from anthropic.types import MessageDeltaUsage, RawMessageStreamEvent
-from anthropic.types import Usage as StartUsage
-
+from jr2_harness.protocol.attachments import Media
+from jr2_harness.protocol.known_providers import Quirk
 from jr2_harness.protocol.models import output_limit
 from jr2_harness.protocol.turns import RequestUsage
 
-from .failures import failure_of
-from .messages import AssistantMessage, Draft, Request, ToolResult, UserMessage
-from .transport import TIMEOUT, ProviderEndpoint, broken
-
-Json = dict[str, Any]
+from .messages import AssistantMessage, Call, Draft, Request, Stop, ToolResult, UserMessage
+from .reading import Json, Reader, any_text, arguments_of, count, mapping, objects, text_of, unreadable, word
 
 _CACHE = {"type": "ephemeral"}
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
 _LEAST_BUDGET = 1024
 # Claude up to 4.5 thinks on a budget of tokens. From 4.7 that is refused, and an effort is given instead.
 _ON_A_BUDGET = re.compile(r"claude-(3|4-|[a-z]+-4(-[015])?(?!-\d\b|\d|\.[6-9]))")
+_STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal", "model_context_window_exceeded": "overflow"}
 
 
-async def stream(route: ProviderEndpoint, request: Request, draft: Draft) -> None:
-    client = anthropic.AsyncAnthropic(
-        base_url=route.base_url, api_key=route.key, http_client=route.http, timeout=TIMEOUT, max_retries=0
-    )
-    reader = _Reader(draft)
-    try:
-        async with await client.messages.create(**_body(request), stream=True) as events:
-            draft.begun = True
-            async for event in events:
-                reader.take(event)
-    except anthropic.APIStatusError as error:
-        raise failure_of(error.status_code, error.body, error.response.headers) from None
-    except anthropic.APIError as error:
-        raise broken(error) from None
-
-
-def _body(request: Request) -> Json:
+def body(request: Request) -> Json:
     max_tokens = output_limit(request.model_id, request.provider)
     body: Json = {
         "model": request.model_id,
@@ -52,6 +32,8 @@ def _body(request: Request) -> Json:
         "cache_control": _CACHE,
         "messages": list(_messages(request)),
     }
+    if Quirk.MARKED_BLOCKS in request.quirks:
+        body["messages"][-1]["content"][-1]["cache_control"] = body.pop("cache_control")
     if request.tools:
         body["tools"] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.input} for tool in request.tools
@@ -74,10 +56,9 @@ def _messages(request: Request) -> Iterator[Json]:
         for message in group:
             match message:
                 case UserMessage():
-                    yield {"role": "user", "content": [{"type": "text", "text": message.text}]}
+                    yield {"role": "user", "content": [*map(_attached, message.attachments), _text(message.text)]}
                 case AssistantMessage():
-                    same_model = message.native and message.model == request.model
-                    yield {"role": role, "content": list(message.native) if same_model else _blocks(message)}
+                    yield {"role": role, "content": request.native(message) or _blocks(message)}
                 case ToolResult():
                     results.append(_result(message))
         if results:
@@ -85,23 +66,27 @@ def _messages(request: Request) -> Iterator[Json]:
 
 
 def _blocks(message: AssistantMessage) -> list[Json]:
-    text: list[Json] = [{"type": "text", "text": message.text}] if message.text.strip() else []
-    return text + [
-        {"type": "tool_use", "id": _plain(call.id), "name": call.name, "input": call.sendable()}
-        for call in message.calls
-    ]
+    return [*([_text(message.text)] if message.text.strip() else []), *map(_called, message.calls)]
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _called(call: Call) -> Json:
+    return {"type": "tool_use", "id": _plain(call.id), "name": call.name, "input": call.sendable()}
+
+
+def _attached(media: Media) -> Json:
+    source = {"type": "base64", "media_type": media.media_type, "data": media.data}
+    return {"type": "document" if media.is_pdf else "image", "source": source}
 
 
 def _result(result: ToolResult) -> Json:
-    images = [
-        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
-        for image in result.images
-    ]
-    content = [{"type": "text", "text": result.text}, *images]
     return {
         "type": "tool_result",
         "tool_use_id": _plain(result.call_id),
-        "content": content,
+        "content": [_text(result.text), *map(_attached, result.images)],
         "is_error": result.error,
     }
 
@@ -111,69 +96,106 @@ def _plain(call_id: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", call_id)
 
 
-class _Reader:
+@dataclass(slots=True)
+class _Block:
+    kind: str
+    start: Json
+    pieces: list[str] = field(default_factory=list)
+    """Of its text, its thinking or its arguments."""
+    signature: str = ""
+
+
+class MessagesReader(Reader):
     def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._blocks: dict[int, Json] = {}
-        self._arguments: dict[int, str] = {}
-        self._stop_reason: str | None = None
+        super().__init__(draft)
+        self._blocks: list[_Block] = []
+        self._by_index: dict[str, _Block] = {}
+        self._stop_reason = ""
 
-    def take(self, event: RawMessageStreamEvent) -> None:
-        draft = self._draft
-        if event.type == "message_start":
-            self._count(event.message.usage)
-        elif event.type == "content_block_start":
-            block = self._blocks[event.index] = event.content_block.to_dict(exclude_none=True, warnings=False)
-            draft.text += str(block.get("text", ""))
-        elif event.type == "content_block_delta":
-            delta = event.delta
-            if delta.type == "text_delta":
-                draft.text += self._extend(event.index, "text", delta.text)
-            elif delta.type == "thinking_delta":
-                draft.thinking += self._extend(event.index, "thinking", delta.thinking)
-            elif delta.type == "signature_delta":
-                self._extend(event.index, "signature", delta.signature)
-            elif delta.type == "input_json_delta":
-                self._arguments[event.index] = self._arguments.get(event.index, "") + delta.partial_json
-        elif event.type == "message_delta":
-            self._count(event.usage)
-            self._stop_reason = event.delta.stop_reason or self._stop_reason
-            if details := event.delta.stop_details:
-                draft.refusal = details.explanation or details.category or ""
-        elif event.type == "message_stop":
-            self._finish()
+    def _take(self, event: Json) -> None:
+        match event["type"]:
+            case kind if kind == "error" or event.get("error"):
+                self._fail(event)
+            case "message_start":
+                self._take_message(mapping(event.get("message")))
+            case "content_block_start":
+                for block in objects(event.get("content_block"), "content_block"):
+                    self._open(word(event.get("index")), block)
+            case "content_block_delta":
+                for delta in objects(event.get("delta"), "delta"):
+                    self._extend(word(event.get("index")), delta)
+            case "message_delta":
+                self._take_message(event | mapping(event.get("delta")))
+            case "message_stop":
+                self._count(mapping(event.get("usage")))
+                self.done = True
+            case "message" | "" if "content" in event:  # the whole reply, not streamed
+                self._take_message(event)
+                self.done = True
 
-    def _extend(self, index: int, key: str, piece: str) -> str:
-        block = self._blocks[index]
-        block[key] = block.get(key, "") + piece
-        return piece
+    def _take_message(self, message: Json) -> None:
+        self._count(mapping(message.get("usage")))
+        content = message.get("content")
+        for block in [_text(content)] if isinstance(content, str) else objects(content, "content"):
+            self._open("whole", block)
+        self._stop_reason = word(message.get("stop_reason")) or self._stop_reason
+        if details := mapping(message.get("stop_details")):
+            self.draft.refusal = word(details.get("explanation") or details.get("category"))
 
-    def _count(self, usage: StartUsage | MessageDeltaUsage | None) -> None:
+    def _open(self, index: str, start: Json) -> _Block:
+        block = self._by_index[index] = _Block(word(start.get("type")) or ("text" if "text" in start else ""), start)
+        self._blocks.append(block)
+        if block.kind in ("text", "thinking"):
+            self._extend(index, start)
+        return block
+
+    def _extend(self, index: str, delta: Json) -> None:
+        if delta.get("partial_json") is not None:
+            block = self._by_index.get(index) if index else next(reversed(self._blocks), None)
+            if block is None:
+                raise unreadable("input_json_delta, which is for no call,", delta)
+            block.pieces.append(arguments_of(delta["partial_json"]))
+        elif delta.get("text") is not None:
+            pieces = self._block(index, "text").pieces
+            pieces.append(text_of(delta["text"], "text"))
+            self.draft.text += pieces[-1]
+        elif "thinking" in delta or "signature" in delta:
+            block = self._block(index, "thinking")
+            block.pieces.append(any_text(delta.get("thinking")))
+            block.signature += word(delta.get("signature"))
+            self.draft.thinking += block.pieces[-1]
+
+    def _block(self, index: str, kind: str) -> _Block:
+        """Some servers send a block's deltas without its start."""
+        block = self._by_index.get(index)
+        return block if block and block.kind == kind else self._open(index, {"type": kind})
+
+    def _count(self, usage: Json) -> None:
         # Counts are cumulative, and a later event leaves out those that have not changed.
-        if usage is not None:
-            before = self._draft.usage or RequestUsage()
-            self._draft.usage = RequestUsage(
-                input=before.input if usage.input_tokens is None else usage.input_tokens,
-                output=before.output if usage.output_tokens is None else usage.output_tokens,
-                cache_read=usage.cache_read_input_tokens or before.cache_read,
-                cache_write=usage.cache_creation_input_tokens or before.cache_write,
-            )
+        before = self.draft.usage or RequestUsage()
+        counted = RequestUsage(
+            input=count(usage, "input_tokens", "prompt_tokens") or before.input,
+            output=count(usage, "output_tokens", "completion_tokens") or before.output,
+            cache_read=count(usage, "cache_read_input_tokens") or before.cache_read,
+            cache_write=count(usage, "cache_creation_input_tokens") or before.cache_write,
+        )
+        self.draft.usage = counted if counted.tokens else None
 
-    def _finish(self) -> None:
-        draft = self._draft
-        for index, block in self._blocks.items():
-            if block["type"] == "tool_use":
-                draft.add_call(_plain(block["id"]), block["name"], self._arguments.get(index, ""))
-                call = draft.calls[-1]
-                draft.native.append(block | {"id": call.id, "input": call.sendable()})
-            elif block.get("text", "").strip() or block.get("signature") or block["type"] == "redacted_thinking":
-                draft.native.append(block)  # blank text and unsigned thinking would be refused
-        match self._stop_reason:
-            case "max_tokens":
-                draft.stop = "length"
-            case "refusal":
-                draft.stop = "refusal"
-            case "model_context_window_exceeded":
-                draft.stop = "overflow"
-            case _:
-                draft.stop = "end"
+    def _conclude(self) -> None:
+        draft = self.draft
+        if draft.stop or not (self.done or self._stop_reason):
+            return
+        for block in self._blocks:
+            start, whole = block.start, "".join(block.pieces)
+            # Blank text and unsigned thinking would be refused if they were sent back.
+            if block.kind == "tool_use":
+                arguments = whole or arguments_of(start.get("input"))
+                call = draft.add_call(_plain(word(start.get("id"))), word(start.get("name")), arguments)
+                draft.native.append(_called(call))
+            elif block.kind == "text" and whole.strip():
+                draft.native.append(_text(whole))
+            elif block.kind == "thinking" and block.signature:
+                draft.native.append({"type": "thinking", "thinking": whole, "signature": block.signature})
+            elif block.kind == "redacted_thinking":
+                draft.native.append({"type": block.kind, "data": word(start.get("data"))})
+        draft.stop = _STOPS.get(self._stop_reason, "end")

@@ -1,28 +1,28 @@
 """A conversation and a request, in terms that every provider's wire can be written from."""
 
+import hashlib
 import json
+import secrets
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from jr2_harness.protocol.models import ModelProvider
+from jr2_harness.protocol.attachments import Media
+from jr2_harness.protocol.known_providers import Quirk
+from jr2_harness.protocol.models import Api, ModelProvider
 from jr2_harness.protocol.schemas import tool_name
 from jr2_harness.protocol.turns import HarnessWire, JsonObject, RequestUsage, ThinkingLevel, ToolSpec
 
 CHARACTERS_PER_TOKEN = 4
-_TOKENS_PER_IMAGE = 1600
+_TOKENS_PER_ATTACHMENT = 1600
+_ROOM_TO_NEST = 8
 
-
-class Image(HarnessWire):
-    media_type: str
-    data: str
-    """Base64."""
-
-    @property
-    def url(self) -> str:
-        return f"data:{self.media_type};base64,{self.data}"
+Image = Media
+Stop = Literal["end", "length", "refusal", "overflow"]
 
 
 class Call(HarnessWire):
@@ -30,6 +30,8 @@ class Call(HarnessWire):
     name: str
     arguments: str
     """As the model wrote them, which need not be JSON."""
+    refused: str = ""
+    """Why the provider did not let this call through, if it did not."""
 
     def parsed(self) -> JsonObject:
         """Raises `ValueError` unless the arguments are a JSON object."""
@@ -45,10 +47,14 @@ class Call(HarnessWire):
         except ValueError:
             return {}
 
+    def sendable_text(self) -> str:
+        return self.arguments if self.sendable() else "{}"
+
 
 class UserMessage(HarnessWire):
     role: Literal["user"] = "user"
     text: str
+    attachments: tuple[Media, ...] = ()
 
 
 class AssistantMessage(HarnessWire):
@@ -57,7 +63,11 @@ class AssistantMessage(HarnessWire):
     text: str = ""
     calls: tuple[Call, ...] = ()
     native: tuple[JsonObject, ...] = ()
-    """The reply in its wire's own form, with signed reasoning. Only the model that wrote it is sent this."""
+    """What of the reply only its own wire can hold, such as signed reasoning."""
+    stamp: str = ""
+    """That of the request. `native` goes back only in requests with the same."""
+    reasoning: str = ""
+    """Unsigned reasoning that the model which wrote it wants back."""
     tokens: int | None = None
     """The size of the context up to and including this message, as the provider counted it."""
 
@@ -67,7 +77,8 @@ class ToolResult(HarnessWire):
     call_id: str
     text: str
     error: bool = False
-    images: tuple[Image, ...] = ()
+    images: tuple[Media, ...] = ()
+    """And PDFs."""
 
 
 Message = Annotated[UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
@@ -77,11 +88,16 @@ def estimated_tokens(message: Message) -> int:
     characters = len(message.text)
     if isinstance(message, AssistantMessage):
         characters += sum(len(call.name) + len(call.arguments) for call in message.calls)
-    images = len(message.images) if isinstance(message, ToolResult) else 0
-    return characters // CHARACTERS_PER_TOKEN + images * _TOKENS_PER_IMAGE + 1
+    return characters // CHARACTERS_PER_TOKEN + len(attachments_of(message)) * _TOKENS_PER_ATTACHMENT + 1
 
 
-@dataclass(frozen=True, slots=True)
+def attachments_of(message: Message) -> tuple[Media, ...]:
+    if isinstance(message, UserMessage):
+        return message.attachments
+    return message.images if isinstance(message, ToolResult) else ()
+
+
+@dataclass(frozen=True)
 class Request:
     model: str
     """`<provider>/<id>`."""
@@ -90,18 +106,38 @@ class Request:
     messages: tuple[Message, ...]
     tools: tuple[ToolSpec, ...]
     level: ThinkingLevel
+    quirks: frozenset[Quirk] = frozenset()
+    edition: int = 0
+    """Raised to leave out all the reasoning that has been signed so far."""
 
     @property
     def model_id(self) -> str:
         return self.model.partition("/")[2]
 
-    def without_images(self) -> "Request":
+    @property
+    def api(self) -> Api:
+        return "openai-responses" if Quirk.RESPONSES_ONLY in self.quirks else self.provider.api
+
+    @cached_property
+    def stamp(self) -> str:
+        """What signed reasoning is bound to. A provider refuses it from another model, or after other instructions."""
+        bound_to = (self.api, self.model, self.system, self.tools, self.edition)
+        return hashlib.sha256(to_json(bound_to)).hexdigest()[:12]
+
+    def native(self, message: AssistantMessage) -> tuple[JsonObject, ...]:
+        return message.native if message.stamp == self.stamp else ()
+
+    def without_attachments(self, *, but: Container[Media]) -> "Request":
         def plain(message: Message) -> Message:
-            if isinstance(message, ToolResult) and message.images:
-                return message.model_copy(update={"images": (), "text": f"{message.text} [It cannot be shown to you.]"})
-            return message
+            if all(each in but for each in attachments_of(message)):
+                return message
+            where = "images" if isinstance(message, ToolResult) else "attachments"
+            return message.model_copy(update={where: (), "text": f"{message.text} [It cannot be shown to you.]"})
 
         return replace(self, messages=tuple(map(plain, self.messages)))
+
+    def call_ids(self) -> set[str]:
+        return {message.call_id for message in self.messages if isinstance(message, ToolResult)}
 
     def estimated_tokens(self) -> int:
         fixed = len(self.system) + sum(len(tool.model_dump_json()) for tool in self.tools)
@@ -119,24 +155,45 @@ class Draft:
     calls: list[Call] = field(default_factory=list)
     native: list[Any] = field(default_factory=list)
     usage: RequestUsage | None = None
-    stop: Literal["end", "length", "refusal", "overflow"] | None = None
+    stop: Stop | None = None
     """None until the stream's terminal event."""
     refusal: str = ""
+    stamp: str = ""
+    reasoning: str = ""
+    call_ids: set[str] = field(default_factory=set)
+    """Those that the conversation has used."""
 
-    def add_call(self, call_id: str, name: str, arguments: str) -> None:
+    def add_call(self, call_id: str, name: str, arguments: str, refused: str = "") -> Call:
+        # Some servers give no ids, or the same in each reply. Others refuse a history in which one repeats.
+        call_id = well_formed(call_id)
+        if not call_id or call_id in self.call_ids:
+            call_id = f"call_{secrets.token_hex(8)}"
+        self.call_ids.add(call_id)
         # A name that the model made up goes back in later requests, where providers check its characters.
-        self.calls.append(
-            Call(id=call_id, name=tool_name(well_formed(name) or "unnamed"), arguments=well_formed(arguments))
-        )
+        name = tool_name(well_formed(name) or "unnamed")
+        self.calls.append(Call(id=call_id, name=name, arguments=well_formed(arguments), refused=well_formed(refused)))
+        return self.calls[-1]
 
     def message(self, model: str) -> AssistantMessage:
         return AssistantMessage(
             model=model,
             text=well_formed(self.text),
             calls=tuple(self.calls),
-            native=json.loads(well_formed(json.dumps(self.native, ensure_ascii=False))),
+            native=_storable(self.native),
+            stamp=self.stamp,
+            reasoning=well_formed(self.reasoning),
             tokens=self.usage.tokens if self.usage else None,
         )
+
+
+def _storable(native: list[Any]) -> tuple[JsonObject, ...]:
+    """Nothing, if the conversation's file could not be read again with this in it. A reply can do without."""
+    try:
+        text = well_formed(json.dumps(native, ensure_ascii=False, allow_nan=False))
+        from_json("[" * _ROOM_TO_NEST + text + "]" * _ROOM_TO_NEST)
+    except (ValueError, RecursionError):
+        return ()
+    return tuple(json.loads(text))
 
 
 def well_formed(text: str) -> str:

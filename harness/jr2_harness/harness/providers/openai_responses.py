@@ -1,29 +1,15 @@
 """OpenAI Responses. Nothing is stored at the provider: each request carries the whole conversation."""
 
-import json
 from collections.abc import Iterator
-from typing import Any
 
-from openai.types.responses import Response, ResponseOutputItem, ResponseStreamEvent
+from jr2_harness.protocol.attachments import Media
+from jr2_harness.protocol.known_providers import Quirk
 
-from .failures import failure_of
 from .messages import AssistantMessage, Call, Draft, Request, ToolResult, UserMessage
-from .openai_client import openai_client, usage_of
-from .transport import ProviderEndpoint
-
-Json = dict[str, Any]
+from .reading import Json, Reader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
 
 
-async def stream(route: ProviderEndpoint, request: Request, draft: Draft) -> None:
-    items: list[ResponseOutputItem] = []
-    with openai_client(route) as client:
-        async with await client.responses.create(**_body(request), stream=True) as events:
-            draft.begun = True
-            async for event in events:
-                _take(event, items, draft)
-
-
-def _body(request: Request) -> Json:
+def body(request: Request) -> Json:
     body: Json = {
         "model": request.model_id,
         "instructions": request.system,
@@ -45,7 +31,9 @@ def _body(request: Request) -> Json:
     if request.provider.max_tokens:
         body["max_output_tokens"] = request.provider.max_tokens
     if request.level != "off":
-        body["reasoning"] = {"effort": request.level, "summary": "auto"}
+        body["reasoning"] = {"effort": request.level}
+        if Quirk.NO_REASONING_SUMMARY not in request.quirks:
+            body["reasoning"]["summary"] = "auto"
         body["include"] = ["reasoning.encrypted_content"]
     return body
 
@@ -54,17 +42,26 @@ def _input(request: Request) -> Iterator[Json]:
     for message in request.messages:
         match message:
             case UserMessage():
-                yield {"role": "user", "content": message.text}
-            case AssistantMessage() if message.native and message.model == request.model:
+                yield {"role": "user", "content": _content(message.text, message.attachments)}
+            case AssistantMessage() if request.native(message):
                 yield from message.native
             case AssistantMessage():
                 if message.text:
                     yield _said(message.text)
                 yield from map(_called, message.calls)
             case ToolResult():
-                images = [{"type": "input_image", "image_url": image.url} for image in message.images]
-                output = [{"type": "input_text", "text": message.text}, *images] if images else message.text
+                output = _content(message.text, message.images)
                 yield {"type": "function_call_output", "call_id": message.call_id, "output": output}
+
+
+def _content(text: str, attachments: tuple[Media, ...]) -> str | list[Json]:
+    return [*map(_attached, attachments), {"type": "input_text", "text": text}] if attachments else text
+
+
+def _attached(media: Media) -> Json:
+    if media.is_pdf:
+        return {"type": "input_file", "filename": media.filename, "file_data": media.url}
+    return {"type": "input_image", "image_url": media.url, "detail": "auto"}
 
 
 def _said(text: str) -> Json:
@@ -76,53 +73,105 @@ def _said(text: str) -> Json:
 
 
 def _called(call: Call) -> Json:
-    arguments = json.dumps(call.sendable(), ensure_ascii=False)
-    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
+    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.sendable_text()}
 
 
-def _take(event: ResponseStreamEvent, items: list[ResponseOutputItem], draft: Draft) -> None:
-    if event.type == "response.output_text.delta":
-        draft.text += event.delta
-    elif event.type == "response.output_item.done":
-        items.append(event.item)
-    elif event.type == "response.completed" or event.type == "response.incomplete":
-        _finish(event.response, items or event.response.output or [], draft)
-    elif event.type == "response.failed":
-        _count(event.response, draft)
-        raise failure_of(200, event.response.error and event.response.error.to_dict(warnings=False))
-    elif event.type == "error":
-        raise failure_of(200, event.to_dict(warnings=False))
+class ResponsesReader(Reader):
+    """An item may be told three times: in pieces, when it is done, and in the last event. Any one is enough."""
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._items: dict[str, Json] = {}
+        self._arguments: dict[str, list[str]] = {}
+        self._response: Json | None = None
+
+    def _take(self, event: Json) -> None:
+        response = mapping(event.get("response")) or event
+        self.draft.usage = openai_usage(response.get("usage") or event.get("usage")) or self.draft.usage
+        match event["type"]:
+            case kind if kind in ("error", "response.failed") or response.get("error"):
+                self._fail(response if response.get("error") or kind == "error" else {"message": "the response failed"})
+            case "response.output_text.delta":
+                self.draft.text += text_of(event.get("delta"), "delta")
+            case "response.output_item.added" | "response.output_item.done":
+                for item in objects(event.get("item"), "item"):
+                    place = _place(event | item) or str(len(self._items))
+                    self._items[place] = self._items.get(place, {}) | item
+            case "response.function_call_arguments.delta":
+                self._arguments.setdefault(_place(event), []).append(arguments_of(event.get("delta")))
+            case "response.function_call_arguments.done" if event.get("arguments"):
+                self._arguments[_place(event)] = [arguments_of(event["arguments"])]
+            case "response.completed" | "response.done":
+                self._response, self.done = response, True
+            case "response.incomplete":
+                self._response, self.done = response | {"status": "incomplete"}, True
+            case "" if "output" in event:  # the whole reply, not streamed
+                self._response, self.done = event, True
+
+    def _conclude(self) -> None:
+        draft, response = self.draft, self._response
+        if draft.stop or response is None:
+            return
+        streamed, draft.text = draft.text, ""
+        items = self._whole_items(objects(response.get("output"), "output"))
+        for item in items:
+            self._keep(item)
+        if streamed and not draft.text:
+            draft.text = streamed
+            draft.native.clear()
+        # The provider refuses reasoning without the item that it led to, and an item's id without its reasoning.
+        while draft.native and draft.native[-1]["type"] == "reasoning":
+            draft.native.pop()
+        unsealed = any(item.get("type") == "reasoning" and not item.get("encrypted_content") for item in items)
+        for kept in draft.native:
+            if not kept["id"] or (unsealed and kept["type"] != "reasoning"):
+                del kept["id"]
+        if draft.refusal or mapping(response.get("incomplete_details")).get("reason") == "content_filter":
+            draft.stop = "refusal"
+        else:
+            draft.stop = "length" if response.get("status") == "incomplete" else "end"
+
+    def _whole_items(self, output: list[Json]) -> list[Json]:
+        for place, pieces in self._arguments.items():
+            if (item := self._items.get(place)) and not item.get("arguments"):
+                item["arguments"] = "".join(pieces)
+        streamed = list(self._items.values())
+        if len(output) != len(streamed):
+            return max(streamed, output, key=len)
+        return [
+            early | {key: value for key, value in late.items() if value}
+            if early.get("type") == late.get("type")
+            else late
+            for early, late in zip(streamed, output, strict=True)
+        ]
+
+    def _keep(self, item: Json) -> None:
+        draft, named = self.draft, {"id": word(item.get("id"))}
+        match item.get("type", "message"):
+            case "reasoning":
+                summary, content = item.get("summary"), any_text(item.get("content"))
+                draft.thinking += (
+                    "\n\n".join(map(any_text, summary if isinstance(summary, list) else [summary])) or content
+                )
+                kept = {"type": "reasoning", "summary": []} | named
+                if sealed := word(item.get("encrypted_content")):
+                    draft.native.append(kept | {"encrypted_content": sealed})
+                elif content:  # open models give their reasoning as it is, and want it back
+                    draft.native.append(kept | {"content": [{"type": "reasoning_text", "text": content}]})
+            case "message":
+                parts = item.get("content")
+                for part in parts if isinstance(parts, list) else [parts]:
+                    draft.refusal += any_text(mapping(part).get("refusal"))
+                if text := text_of(parts, "content"):
+                    draft.text += f"\n\n{text}" if draft.text else text
+                    phase = {"phase": item["phase"]} if word(item.get("phase")) else {}
+                    draft.native.append(_said(text) | named | {"status": "completed"} | phase)
+            case "function_call":
+                call_id = word(item.get("call_id") or item.get("id"))
+                call = draft.add_call(call_id, word(item.get("name")), arguments_of(item.get("arguments")))
+                draft.native.append(_called(call) | named)
 
 
-def _count(response: Response, draft: Draft) -> None:
-    if usage := response.usage:
-        draft.usage = usage_of(usage.input_tokens, usage.output_tokens, usage.input_tokens_details)
-
-
-def _finish(response: Response, items: list[ResponseOutputItem], draft: Draft) -> None:
-    _count(response, draft)
-    # Items go back with their ids: the provider refuses reasoning that is not followed by the item it led to.
-    texts = []
-    for item in items:
-        if item.type == "reasoning":
-            draft.thinking += "\n\n".join(part.text for part in item.summary or item.content or ())
-            if item.encrypted_content:
-                sealed = {"id": item.id, "summary": [], "encrypted_content": item.encrypted_content}
-                draft.native.append({"type": "reasoning"} | sealed)
-        elif item.type == "message":
-            draft.refusal += "".join(part.refusal for part in item.content if part.type == "refusal")
-            if text := "".join(part.text for part in item.content if part.type == "output_text"):
-                texts.append(text)
-                phase = {"phase": item.phase} if item.phase else {}
-                draft.native.append(_said(text) | {"id": item.id, "status": "completed"} | phase)
-        elif item.type == "function_call":
-            draft.add_call(item.call_id, item.name, item.arguments or "")
-            draft.native.append(_called(draft.calls[-1]) | ({"id": item.id} if item.id else {}))
-    while draft.native and draft.native[-1]["type"] == "reasoning":
-        draft.native.pop()  # reasoning with nothing after it would be refused
-    draft.text = "\n\n".join(texts)
-    why = response.incomplete_details and response.incomplete_details.reason
-    if draft.refusal or why == "content_filter":
-        draft.stop = "refusal"
-    else:
-        draft.stop = "length" if response.status == "incomplete" else "end"
+def _place(event: Json) -> str:
+    """Which item an event is about."""
+    return word(event.get("output_index")) or word(event.get("item_id") or event.get("id") or event.get("call_id"))

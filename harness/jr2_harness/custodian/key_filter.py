@@ -1,0 +1,50 @@
+"""Taking a provider's key out of its answer, line by line, so that a stream is not held up. There is no I/O here."""
+
+import re
+from functools import cache
+
+from jr2_harness.protocol.scrub import Scrubber
+
+LONGEST_LINE = 16 * 2**20
+_SHORTEST_REAL_KEY = 16
+_SHORTEST_HIDDEN = 4
+_ERROR = re.compile(rb'(?<!\\)"(error|response\.failed)"(?!: ?null)')
+
+
+class LineTooLong(Exception):
+    """No reply has a line of this length, and holding more would let a server fill the Custodian's memory."""
+
+
+class KeyFilter:
+    """A short key is a word such as `ollama`, which a local server takes in place of one. A model may write that word
+    in earnest, so it is hidden only in errors.
+    """
+
+    def __init__(self, key: str, *, failed: bool) -> None:
+        self._scrubber = _scrubber(key)
+        self._everywhere = failed or len(key) >= _SHORTEST_REAL_KEY
+        self._held = bytearray()
+
+    def whole(self, text: bytes) -> bytes:
+        return self._scrubber.text(text.decode("latin-1")).encode("latin-1")
+
+    def feed(self, chunk: bytes) -> bytes:
+        """What is safe to pass on so far. No key has a line break in it."""
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+        self._held += chunk[:end]
+        safe = self.close() if end else b""
+        self._held += chunk[end:]
+        if len(self._held) > LONGEST_LINE:
+            raise LineTooLong
+        return safe
+
+    def close(self) -> bytes:
+        lines, self._held = bytes(self._held), bytearray()
+        if self._everywhere:
+            return self.whole(lines)
+        return b"".join(self.whole(line) if _ERROR.search(line) else line for line in lines.splitlines(keepends=True))
+
+
+@cache
+def _scrubber(key: str) -> Scrubber:
+    return Scrubber({"key": key} if len(key) >= _SHORTEST_HIDDEN else {})
