@@ -126,7 +126,7 @@ async def http(jr2, nursery):
 
 async def test_a_body_larger_than_the_memory_is_a_413_before_it_is_sent(http):
     async with await trio.open_tcp_stream("127.0.0.1", http.base_url.port) as stream:
-        head = f"POST /workflows/greedy/runs HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {TOKEN}\r\n"
+        head = f"POST /workflows/greedy/runs HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {TOKEN}\r\n"
         await stream.send_all(f"{head}content-length: {10 * ROOM}\r\n\r\n".encode())
         answer = b""
         while b"}" not in answer:

@@ -22,6 +22,12 @@ _SCHEMES: dict[str, tuple[Scheme, int | None]] = {
 }
 _SCP = re.compile(r"(?:[\w][\w.-]*@)?(?P<host>\[[0-9a-fA-F:.]+\]|[^/:@]+):(?P<path>[^:].*)?")
 _HOST = re.compile(r"\w[\w.-]*|\[[0-9a-f:.]+\]")
+_CREDENTIAL = re.compile(
+    r"[^/]*://[^/]*:[^/]*@"  # a password
+    r"|\s*https?://([^/@]{30,}|(glpat-|gh[a-z]_|github_pat_)[^/@]*)@"  # a token as the user
+    r"|\s*https?://[^?]*\?(.*&)?(access_|private_)?token=",
+    re.IGNORECASE,
+)
 _FORMS = "Give https://host/path, git@host:path, ssh://host/path or an absolute path."
 _LONGEST = 2048
 
@@ -39,11 +45,15 @@ class RepoUrl:
         return self.host + self.path.removesuffix(".git").rstrip("/")
 
 
+def holds_credential(url: str) -> bool:
+    return _CREDENTIAL.match(url) is not None
+
+
 def parse_url(url: str) -> RepoUrl:
     """Raises `ValueError`, with a message that never holds a password."""
     if len(url) > _LONGEST:
         raise ValueError(f"a Repo url has at most {_LONGEST} characters; this one has {len(url)}.")
-    if re.match(r"[^/]*://[^/]*:[^/]*@|https?://[^/@]{30,}@", url):
+    if holds_credential(url):
         raise ValueError("a Repo url may not hold a password or a token. Name it in git.credentials.")
     parsed = _parse(url) if url.isprintable() and url == url.strip() and not url.startswith("-") else None
     if parsed is None or (parsed.scheme != "file" and not _HOST.fullmatch(re.sub(r":\d+$", "", parsed.host))):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Collection, Iterator, Sequence
@@ -100,6 +101,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours
         gc.set_threshold(*_GC_THRESHOLDS)
         atexit.register(gc.freeze)  # or Python would walk every object once more before it ends
+        _write_utf8()
     # Importing httpx also imports its own command line, with click and pygments: a tenth of `jr2 status`.
     sys.modules.setdefault("httpx._main", ModuleType("httpx._main"))
     code = 0
@@ -121,6 +123,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except* KeyboardInterrupt:
         code = 130
     return code
+
+
+def _write_utf8() -> None:
+    """Whatever the locale says, since JSON is UTF-8 and a run's text may be in any script."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _run(tokens: list[str]) -> int:

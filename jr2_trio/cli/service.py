@@ -2,11 +2,10 @@
 
 import gc
 import os
-import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from jr2_trio.runtime.publishing import Publisher, open_published
 from jr2_trio.sandbox.port import Sandboxes
 from jr2_trio.sandbox.tokens import sandbox_of
 from jr2_trio.server.calls import ServerContext
+from jr2_trio.server.capacity import allow_open_files
 from jr2_trio.server.connections import serve
 from jr2_trio.server.keys import checked_token, minted, signing_key
 from jr2_trio.server.listening import url_of
@@ -25,7 +25,6 @@ from jr2_trio.server.local_back_end import LocalBackEnd
 from jr2_trio.server.table import SERVED
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.wire.errors import Jr2Error
-from jr2_trio.wire.limits import OPEN_FEEDS
 
 from .address import Address, record_address
 from .terminal import say
@@ -46,7 +45,7 @@ class Service:
 
     async def run(self, *, reload: bool) -> None:
         tokens = self._tokens()
-        _allow_open_files()
+        allow_open_files()
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             async with trio.open_nursery() as process:
                 process.start_soon(self._obey, signals, process.cancel_scope)
@@ -130,12 +129,3 @@ class Service:
         if any(counts.values()):
             say("Runs: " + ", ".join(f"{count} {what}" for what, count in counts.items() if count))
         say(f"serving on {self._url}")
-
-
-def _allow_open_files() -> None:
-    """Each feed is a descriptor, and a shell's usual limit of 1,024 would be met long before jr2's own."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * OPEN_FEEDS if hard == resource.RLIM_INFINITY else min(2 * OPEN_FEEDS, hard)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):  # macOS has a lower ceiling than it reports
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

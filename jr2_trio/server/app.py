@@ -15,6 +15,7 @@ from jr2_trio.wire.errors import Jr2Error, RequestError, StoreError
 
 from .calls import Call, ServerContext
 from .exchange import Exchange
+from .hosts import check_host
 from .routes import PARAMETER, Route
 
 log = logging.getLogger("jr2.server")
@@ -40,6 +41,7 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
     async def view(**encoded: str) -> Response:
         current: Request = cast(Any, request)._get_current_object()
         try:
+            check_host(current, tuple)
             sandbox = context.tokens.admit(current.headers.get("authorization", ""), route.band)
             call = Call(context, route, current, cast(Any, current.scope)["jr2.exchange"], sandbox)
             return _response(await route.handler(call, *(unquote(encoded[name]) for name in names)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import secrets
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -13,13 +15,14 @@ from quart import Request
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_object
-from jr2_trio.wire.errors import BadRequest, TooLarge
+from jr2_trio.wire.errors import BadRequest, Forbidden, TooLarge, TooMany, Unauthorized
 from jr2_trio.wire.frames import Frame
 
+from .capacity import most_feeds
 from .console.diagrams import Diagrams
 from .exchange import Exchange
 from .feeds import Feed
-from .routes import Field, Route
+from .routes import Band, Field, Route
 from .tokens import Tokens
 
 if TYPE_CHECKING:
@@ -40,6 +43,9 @@ class ServerContext:
     openapi: dict[str, Json] | None = None
     """Made when it is first asked for."""
     diagrams: Diagrams = field(default_factory=Diagrams)
+    feeds: Counter[bool] = field(default_factory=Counter)
+    """How many are open, by whether their readers have a token."""
+    alias_key: bytes = field(default_factory=secrets.token_bytes, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +60,15 @@ class Call:
     @property
     def orchestrator(self) -> Orchestrator:
         return self.context.orchestrator
+
+    @property
+    def has_token(self) -> bool:
+        """Whether the caller may read a run's data. On an open route, nobody has checked yet."""
+        try:
+            self.context.tokens.admit(self.request.headers.get("authorization", ""), Band.INSTANCE)
+        except (Unauthorized, Forbidden):
+            return False
+        return True
 
     @property
     def key(self) -> str | None:
@@ -89,6 +104,12 @@ class Call:
         view: Callable[[Frame], Frame | None] = lambda frame: frame,
     ) -> Feed:
         """Open `watch` now, so that it can still refuse, and keep it open while the answer lasts."""
+        feeds, has_token = self.context.feeds, self.has_token
+        if (feeds.total() if has_token else feeds[False]) >= (most := most_feeds(has_token=has_token)):
+            whose = "" if has_token else " with no token"
+            raise TooMany(f"{most} feeds are open{whose}, which is all that this server takes. Close some.")
+        feeds[has_token] += 1
+        self.exchange.held.callback(feeds.subtract, [has_token])
         return Feed(await self.exchange.held.enter_async_context(watch), view)
 
 

@@ -22,6 +22,7 @@ from hypercorn.typing import ConnectionState
 
 from .app import build_app
 from .calls import ServerContext
+from .capacity import most_connections
 from .routes import Route
 
 log = logging.getLogger("jr2.server")
@@ -29,6 +30,11 @@ log = logging.getLogger("jr2.server")
 _GRACE_SECONDS = 1
 # Longer than clients and proxies keep a connection, so that none reuses one just as it closes.
 _IDLE_SECONDS = 75
+_TOO_MANY = b'{"error":"this server has all the connections that it can take. Ask again."}'
+_REFUSAL = (
+    b"HTTP/1.1 503 \r\ncontent-type: application/json\r\nretry-after: 1\r\nconnection: close\r\n"
+    b"content-length: %d\r\n\r\n%s" % (len(_TOO_MANY), _TOO_MANY)
+)
 
 
 async def serve(
@@ -67,17 +73,41 @@ class _Connections:
         self._config.keep_alive_timeout = _IDLE_SECONDS
         self._config.keep_alive_max_requests = 2**31
         self._open: set[trio.SocketStream] = set()
+        self._idle: dict[trio.SocketStream, None] = {}
+        """Those with no request under way, the longest idle first."""
         self._one_closed = trio.lowlevel.ParkingLot()
 
     async def handle(self, stream: trio.SocketStream) -> None:
+        if len(self._open) >= most_connections() and not self._drop_one_idle():
+            with suppress(OSError):
+                os.write(stream.socket.fileno(), _REFUSAL)
+                os.read(stream.socket.fileno(), 2**16)  # Unread data would make the close a reset.
+            return stream.socket.close()
         self._open.add(stream)
+        self._idle[stream] = None
         try:
-            await _Connection(self._app, self._config, self._context, ConnectionState({}), cast(Any, stream)).run()
+            connection = _Connection(self._app, self._config, self._context, ConnectionState({}), cast(Any, stream))
+            connection.on_idle = partial(self._note_idle, stream)
+            await connection.run()
         except* Exception as group:
             log.debug("a connection was dropped", exc_info=group)
         finally:
-            self._open.remove(stream)
+            self._open.discard(stream)
+            self._idle.pop(stream, None)
             self._one_closed.unpark_all()
+
+    def _note_idle(self, stream: trio.SocketStream, is_idle: bool) -> None:
+        self._idle.pop(stream, None)
+        if is_idle and stream in self._open:
+            self._idle[stream] = None
+
+    def _drop_one_idle(self) -> bool:
+        """So that connections which ask nothing cannot keep out one that brings a cancel."""
+        if (stream := next(iter(self._idle), None)) is not None:
+            del self._idle[stream]
+            self._open.remove(stream)
+            stream.socket.close()
+        return stream is not None
 
     async def wait_finished(self) -> None:
         """Close each connection once it is idle, and return when none is left."""
@@ -97,6 +127,7 @@ class _Connection(TCPServer):
     each request. And once its client has gone, it does not keep the socket until that timer ends.
     """
 
+    on_idle: Callable[[bool], None]
     _idle: trio.CancelScope | None = None
     _client_left = False
 
@@ -107,6 +138,7 @@ class _Connection(TCPServer):
 
     async def protocol_send(self, event: Event) -> None:
         if isinstance(event, Updated):
+            self.on_idle(event.idle)
             await self._set_idle(event.idle)
         elif not isinstance(event, RawData):
             await super().protocol_send(event)

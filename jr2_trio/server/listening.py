@@ -5,7 +5,6 @@ that a request that comes during start-up waits instead of failing.
 """
 
 import errno
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -41,16 +40,13 @@ def url_of(listener: socket.socket) -> str:
 @contextmanager
 def listen_unix(path: Path) -> Iterator[socket.socket]:
     """A socket that only this user can open. It replaces any other there, so hold the store's lock first."""
+    from jr2_harness.serving.addresses import short_path  # `jr2 serve` takes its port before any slow import.
+
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     with closing(socket.socket(socket.AF_UNIX)) as listener:
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            # A socket's path holds 107 bytes at most; through the folder's descriptor it is always short.
-            short = Path(f"/proc/self/fd/{folder}")
-            listener.bind(str((short if short.exists() else path.parent) / path.name))
-        finally:
-            os.close(folder)
+        with short_path(path) as name:
+            listener.bind(name)
         try:
             path.chmod(0o600)
             listener.listen(_BACKLOG)

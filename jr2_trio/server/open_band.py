@@ -1,15 +1,21 @@
-"""Routes that need no token: structure and observation. None shows a run's data, and none controls one."""
+"""Routes that need no token: structure and observation. None shows a run's data, and none controls one.
 
+A caller who does send the Instance token gets the names that a run's data made, such as a pool's workers', as they are.
+"""
+
+from collections.abc import Callable
 from importlib import metadata
 
-from jr2_trio.wire.errors import NotFound, TooMany, Unavailable
+from jr2_trio.wire.errors import Conflict, NotFound, TooMany, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.requests import Health, Ready
 from jr2_trio.wire.runs import RunObservation, RunStatus
 
+from .anonymous import Anonymous
 from .calls import Call
 from .feeds import Feed
 from .routes import Band, Media, Routes
+from .workflows import read_machine
 
 routes = Routes(Band.OPEN)
 
@@ -31,7 +37,9 @@ async def readiness(call: Call) -> Ready:
 @routes.add("GET /workflows/{name}/runs", answers={200: list[RunObservation]})
 async def observe_runs(call: Call, name: str) -> list[RunObservation]:
     """The live runs of a Workflow, without their data. An unknown Workflow has none."""
-    return await call.orchestrator.observations(name)
+    view = await _view(call, name)
+    runs = [each.model_dump(mode="json") for each in await call.orchestrator.observations(name)]
+    return list(map(RunObservation.model_validate, view(Frame("runs", runs)).data))
 
 
 @routes.add(
@@ -41,7 +49,7 @@ async def observe_runs(call: Call, name: str) -> list[RunObservation]:
 )
 async def observe_workflow(call: Call, name: str) -> Feed:
     """A feed of every run of a Workflow, without their data. It outlives each run."""
-    return await call.feed(call.orchestrator.watch_workflow(name))
+    return await call.feed(call.orchestrator.watch_workflow(name), await _view(call, name))
 
 
 @routes.add(
@@ -54,14 +62,29 @@ async def observe_run(call: Call, name: str, run_id: str) -> Feed:
     run = await call.orchestrator.status(run_id)
     if (run.workflow, run.status) != (name, "active"):
         raise NotFound(f"{name} has no live run {run_id}")
-    return await call.feed(call.orchestrator.watch_run(run_id, after=None), _observed)
+    view = await _view(call, name)
+    watch = call.orchestrator.watch_run(run_id, after=None)
+    return await call.feed(watch, lambda frame: (observed := _observed(frame)) and view(observed))
+
+
+async def _view(call: Call, name: str) -> Callable[[Frame], Frame]:
+    if call.has_token:
+        return lambda frame: frame
+    try:
+        doc = await read_machine(call, name)
+        takes_charts = any(
+            each.binder for chart in call.orchestrator.workflows[name].chart.family() for each in chart.invokes()
+        )
+    except (NotFound, Conflict, KeyError):  # A Workflow that is gone may still have live runs.
+        doc, takes_charts = None, True
+    return Anonymous.of(doc, takes_charts=takes_charts, key=call.context.alias_key).frame
 
 
 def _observed(frame: Frame) -> Frame | None:
     """What anybody may see of a frame. Each kind and field is named, so a new one is private."""
     match frame.event:
         case "status":
-            return Frame("status", RunStatus.model_validate(frame.data).observed())
+            return Frame("status", RunStatus.model_validate(frame.data).observed().model_dump(mode="json"))
         case "emit":
             return Frame("emit", {"type": frame.data["type"]})
         case "retry":

@@ -65,7 +65,10 @@ async def read_chart_schema(call: Call, name: str) -> dict[str, Json]:
 
 @_open.add("GET /workflows/{name}/runs/{runId}/machine", answers={200: MachineDoc}, refusals=[NotFound])
 async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
-    """The Machine that a run has, from its own Assembly, with each Chart that it binds drawn in."""
+    """The Machine that a run has, from its own Assembly, with each Chart that it binds drawn in.
+
+    A Chart that the run was given is its data, and is drawn only for a caller who sends the Instance token.
+    """
     home = call.orchestrator.home
     stored = await home.store.read(reads.by_id, run_id)
     if stored is None or stored.row.workflow != name:
@@ -74,6 +77,9 @@ async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
         workflow = home.catalog.held(stored.row.assembly, name)
     except Jr2Error:  # an ended run's Assembly may have been collected
         workflow = _workflow(call, name.partition("/")[0])
+    if not call.has_token:
+        named = _named(call, name)
+        return machine_doc(name, workflow.chart) if named is None else named_doc(workflow, named)
     return bound_doc(name, workflow.chart, {path: from_json(place) for path, (place, _) in stored.machines.items()})
 
 

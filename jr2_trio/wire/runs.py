@@ -11,7 +11,7 @@ Status: TypeAlias = Literal["active", "done", "failed", "error", "cancelled", "d
 
 
 class RunChild(Wire):
-    """One live child Machine of a run. It has no context, so the open band may show it."""
+    """One live child Machine of a run. It has no context. With no token, an id made of data is an alias."""
 
     id: str
     src: str

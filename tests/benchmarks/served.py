@@ -57,7 +57,7 @@ class Server:
 
     def open_feed(self, run_id):
         feed = socket.create_connection(("127.0.0.1", self.port))
-        head = f"GET /runs/{run_id}/events HTTP/1.1\r\nhost: bench\r\nauthorization: Bearer {self.token}\r\n\r\n"
+        head = f"GET /runs/{run_id}/events HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {self.token}\r\n\r\n"
         feed.sendall(head.encode())
         return feed
 

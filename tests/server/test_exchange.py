@@ -59,7 +59,7 @@ class Bench:
 
     async def send_raw(self, request_line, *headers):
         stream = await trio.open_tcp_stream(*self.address)
-        lines = [f"{request_line} HTTP/1.1", "host: test", "authorization: Bearer a-token", *headers, "", ""]
+        lines = [f"{request_line} HTTP/1.1", "host: localhost", "authorization: Bearer a-token", *headers, "", ""]
         await stream.send_all("\r\n".join(lines).encode())
         return stream
 

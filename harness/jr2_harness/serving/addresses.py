@@ -4,6 +4,7 @@ import fcntl
 import os
 import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ Address = str
 """`unix:/absolute/path`, or `http://host:port`."""
 
 _UNIX = "unix:"
+_DESCRIPTORS = "/proc/self/fd"
 _LONGEST_SOCKET_PATH = 100  # the kernel's limit is 107 bytes on Linux and 103 on macOS
 _CONNECT_SECONDS = 6  # long enough for a name look-up to be tried twice
 
@@ -29,9 +31,15 @@ def short_path(path: Path) -> Iterator[str]:
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         yield str(path)
         return
+    if not os.path.isdir(_DESCRIPTORS):
+        # Not under TMPDIR, which on macOS is itself too long.
+        with tempfile.TemporaryDirectory(prefix="jr2-", dir="/tmp") as private:
+            os.symlink(os.path.abspath(path.parent), f"{private}/to")
+            yield f"{private}/to/{path.name}"
+        return
     folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
+        yield f"{_DESCRIPTORS}/{folder}/{path.name}"
     finally:
         os.close(folder)
 

@@ -1,12 +1,19 @@
 """A Workflow's door: the model that a run's input must fit."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
+from jr2_trio.authoring.repo_urls import holds_credential
 from jr2_trio.authoring.values import as_json, parsed
+from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import BadRequest
 
+from .compile import compiled
 from .context import INSTANCE_ID
 from .machine import Machine
+
+_URL = re.compile(r"\s*(https?|ssh|git|git\+ssh)://\S{1,2048}\s*", re.IGNORECASE)
 
 
 def root_input(machine: Machine[Any, Any, Any], input: object, instance_id: str) -> dict[str, Any]:
@@ -19,6 +26,30 @@ def root_input(machine: Machine[Any, Any, Any], input: object, instance_id: str)
         if (model := machine.input_model) is not None:
             own = {"instance_id": instance_id} if "instance_id" in model.model_fields else {}
             fields = as_json(parsed(model, fields | own))
+        _refuse_credentials(machine, fields)
     except ValueError as error:
         raise BadRequest(f"the input does not fit {machine.id}: {error}") from None
     return {**fields, INSTANCE_ID: instance_id}
+
+
+def _refuse_credentials(machine: Machine[Any, Any, Any], fields: dict[str, Any]) -> None:
+    """A Workspace would refuse such a url too, but only once the input had been stored.
+
+    Which field names a Repo is known only to the Workflow's own functions, so any that is one url counts.
+    """
+    urls = (text for text in _texts(fields) if _URL.fullmatch(text) and ("@" in text or ".git?" in text))
+    if any(map(holds_credential, urls)) and any(map(_takes_a_repo, compiled(machine).family())):
+        raise ValueError("a url in it holds a password or a token, which would be stored. Name it in git.credentials")
+
+
+def _takes_a_repo(chart: Chart) -> bool:
+    slots = getattr(getattr(chart.source, "wrapper", None), "slots", {})
+    return any(map(callable, slots.values()))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts(inner)

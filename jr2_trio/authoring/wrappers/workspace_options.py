@@ -184,7 +184,10 @@ def user_container(user: Any) -> tuple[str | None, StatedSize]:
         return user, StatedSize()
     if "image" not in user or user.keys() - {"image", "resources"}:
         raise ValueError('user is an image, or {"image": ..., "resources": ...}.')
-    return user["image"], stated_size(user.get("resources"))
+    size = stated_size(user.get("resources"))
+    if size.disk or size.processes:
+        raise ValueError("a User Container's resources has only memory and cpu.")
+    return user["image"], size
 
 
 def _bound(slot: str, repo: object, *, per_run: bool) -> BoundRepo:
@@ -216,12 +219,15 @@ def _plan(repos: dict[str, BoundRepo], branch: object, review_sha: object, work_
 def _setup(setup: object, slots: list[str] | None) -> dict[str, list[str]]:
     """`slots` is None while they are not known."""
     by_slot = setup if isinstance(setup, Mapping) else {slots[0] if slots else "": setup}
+    lines: dict[str, list[str]] = {}
     for slot, commands in by_slot.items():
         if slots is not None and slot not in slots:
             raise ValueError(f"setup names the Repo Slot {slot!r}, but the Workspace has: {', '.join(slots)}.")
         if isinstance(commands, str) or not isinstance(commands, Sequence):
             raise ValueError(f'setup is a list of commands, as in setup=["npm ci"]; got {commands!r:.100}.')
-    return {slot: [_shell_line(each) for each in commands] for slot, commands in by_slot.items() if commands}
+        if commands:
+            lines[slot] = [_shell_line(each) for each in commands]
+    return lines
 
 
 def _shell_line(command: object) -> str:

@@ -155,7 +155,7 @@ def _real(model: str, no_isolation: str | None) -> _Cast:
 async def _isolation_problem() -> str | None:
     """Only a trial shows whether this machine lets bubblewrap make its namespaces."""
     try:
-        argv = [*bubblewrap.sandboxed(read_only={}, writable={}, private=()), "/bin/sh", "-c", "true"]
+        argv = [*bubblewrap.sandboxed(read_only={}, writable={}, private=(), seccomp=None), "/bin/sh", "-c", "true"]
     except SandboxError as error:
         return str(error).rpartition(". ")[0] + "."  # its last sentence offers a flag that the demo lacks
     trial = await trio.run_process(argv, capture_stderr=True, check=False)

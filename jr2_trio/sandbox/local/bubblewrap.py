@@ -82,14 +82,15 @@ def sandboxed(
     read_only: Mounts,
     writable: Mounts,
     private: Iterable[Path],
-    seccomp: Path,
+    seccomp: Path | None,
     network: bool = False,
     terminal: bool = False,
     cwd: str = "/",
 ) -> list[str]:
     """The words to put before a command. A `private` folder is blanked out if a mount would show it."""
-    # bubblewrap takes its filter only as a descriptor, which a shell opens on the way.
-    argv = ["/bin/sh", "-c", 'exec "$@" 9<"$0"', str(seccomp), program(), "--seccomp", "9"]
+    argv = [program()]
+    if seccomp is not None:  # bubblewrap takes its filter only as a descriptor, which a shell opens on the way.
+        argv = ["/bin/sh", "-c", 'exec "$@" 9<"$0"', str(seccomp), *argv, "--seccomp", "9"]
     argv += ["--die-with-parent", "--cap-drop", "ALL", "--unshare-all", "--unshare-user"]
     argv += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", "sandbox"]
     argv += ["--share-net"] if network else []
