@@ -45,7 +45,7 @@ async def http(tmp_path, nursery):
         "lines": pool(waiter(), input=Job, items=lambda job: job.lines, item_input=lambda line, job: {}, cap=2),
         "clone": workspace(waiter(), input=Job, repos={"app": lambda job: job.repo}),
     }
-    config = Config(name="test")
+    config = Config(name="test", allowed_hosts=["JR2.example"])
     async with open_orchestrator(workflows, store=tmp_path / "db", config=config) as jr2:
         url = await nursery.start(partial(jr2.serve, token=TOKEN, port=0))
         async with httpx.AsyncClient(base_url=url, timeout=60, trust_env=False, verify=False) as client:
@@ -67,7 +67,7 @@ async def first_frame(http, path):
 
 async def test_a_loopback_port_answers_only_to_its_own_names(http):
     names = ["other.example", "localhost.other.example:4000", "127.0.0.1.other.example"]
-    names += ["localhost:4000", "app.localhost", "[::1]:4000", "127.0.0.1"]
+    names += ["localhost:4000", "app.localhost", "[::1]:4000", "jr2.example:443"]
     answers = [await http.get("/workflows", headers={"host": name}) for name in names]
     assert [answer.status_code for answer in answers] == [403] * 3 + [200] * 4
     assert "allowed_hosts" in answers[0].json()["error"]

@@ -46,6 +46,8 @@ class Config(Section):
     """Runs that start by the clock."""
     webhooks: Sequence[Webhook] = ()
     """Signed requests that start runs or answer Gates."""
+    allowed_hosts: Sequence[Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$"), AfterValidator(str.lower)]] = ()
+    """The names, beside `localhost`, that a port on loopback answers to, such as that of a proxy in front of it."""
     metrics: bool = False
     """Whether to count what runs do, and serve `GET /metrics`."""
     sandbox: Sandbox = Sandbox()
