@@ -173,6 +173,8 @@ class MessagesReader(Reader):
     def _count(self, usage: Json) -> None:
         # Counts are cumulative, and a later event leaves out those that have not changed.
         before = self.draft.usage or RequestUsage()
+        if "output_tokens" in usage and before.output == 1:  # what `message_start` says before any is counted
+            before = before.model_copy(update={"output": 0})
         counted = RequestUsage(
             input=count(usage, "input_tokens", "prompt_tokens") or before.input,
             output=count(usage, "output_tokens", "completion_tokens") or before.output,
