@@ -139,7 +139,10 @@ class Refused(Outcome):
 
 
 class Pushed(Outcome):
-    """The remote branch is now at `published`, which is `source` or a signed or squashed copy of it."""
+    """The remote has `published`, which is `source` or a signed or squashed copy of it.
+
+    If it is `unchanged` and has no `previous`, there was no commit to push, and the branch was not made.
+    """
 
     outcome: Literal["pushed"] = "pushed"
     published: str
@@ -159,6 +162,8 @@ class Pushed(Outcome):
     def __str__(self) -> str:
         commit = self.published[:12]
         sentences = [f"the remote already had {commit}" if self.unchanged else f"pushed {commit}"]
+        if self.unchanged and self.previous is None:
+            sentences = ["nothing was pushed"]
         if self.new_commits == 0:
             sentences.append("There were no new commits; work that is not committed did not go out")
         if self.sync == "synced":

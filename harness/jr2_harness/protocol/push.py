@@ -27,6 +27,12 @@ class PushOrder(Message):
     worktree: str
     branch: str
     sha: str | None = None
+    approved: str | None = None
+    """If set, the tip must be this commit, and `sha` must be this or one of its ancestors."""
+    had: tuple[str, ...] = ()
+    """Commits that the branch has been at. Only these and their ancestors may be erased from the remote."""
+    even_if_empty: bool = False
+    """Make the remote branch even for a commit that the remote has already."""
     force: bool = False
     sign: bool = False
     squash: str | None = None

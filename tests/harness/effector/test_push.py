@@ -49,7 +49,8 @@ class Site:
         return git(self.origin, "log", "--first-parent", "--format=%s", "work").splitlines()
 
     def commit_at_origin(self, branch):
-        commit = git(self.origin, "commit-tree", "-m", "Theirs", "-p", branch, f"{branch}^{{tree}}")
+        colleague = {"GIT_AUTHOR_NAME": "Cy Colleague"}
+        commit = git(self.origin, "commit-tree", "-m", "Theirs", "-p", branch, f"{branch}^{{tree}}", env=colleague)
         git(self.origin, "update-ref", f"refs/heads/{branch}", commit)
 
     def hook(self, script):
@@ -134,11 +135,64 @@ async def test_rewritten_history_needs_force(site):
     first = site.commit("a")
     await site.push()
     git(site.worktree, "commit", "--amend", "-m", "Better")
-    refused = await site.push()
+    refused = await site.push(had=[first])
     assert (refused["outcome"], refused["stage"], site.published()) == ("rejected", "push", first)
     assert "merge or rebase" in refused["reason"]
-    assert (await site.push(force=True))["previous"] == first
+    assert (await site.push(force=True, had=[first]))["previous"] == first
     assert site.subjects() == ["Better", "Start"]
+
+
+@pytest.mark.parametrize("options", [{}, {"force": True}, {"force": True, "squash": "All of it"}])
+async def test_a_colleagues_commit_is_never_erased_even_if_it_was_fetched(site, options):
+    first = site.commit("a")
+    await site.push(**options)
+    site.commit_at_origin("work")
+    theirs = site.published()
+    git(site.worktree, "fetch", site.origin, "work:refs/remotes/origin/work")
+    git(site.worktree, "commit", "--amend", "-m", "Better")
+    outcome = await site.push(had=[first], **options)
+    assert (outcome["outcome"], site.published()) == ("diverged", theirs)
+
+
+async def test_force_replaces_a_colleagues_commit_that_the_branch_took_in(site):
+    site.commit("a")
+    await site.push()
+    site.commit_at_origin("work")
+    git(site.worktree, "pull", "--ff-only", site.origin, "work")
+    on_top = site.commit("b")
+    git(site.worktree, "reset", "--soft", "main")
+    rewritten = site.commit("c")
+    await site.push(force=True, had=[rewritten, on_top])
+    assert site.published() == rewritten
+
+
+async def test_a_squash_is_forced_over_its_own_earlier_copy_after_a_rebase(site):
+    site.commit("a")
+    site.sync(await site.push(squash="First"))
+    site.commit_at_origin("main")
+    git(site.root / "repos/app", "fetch", "origin", "main:main")
+    git(site.worktree, "pull", "--rebase", "origin", "main")
+    git(site.worktree, "reset", "--soft", "HEAD^")
+    site.commit("b")
+    assert (await site.push(squash="Second"))["outcome"] == "diverged"
+    assert (await site.push(squash="Second", force=True))["outcome"] == "pushed"
+    assert site.subjects() == ["Second", "Theirs", "Start"]
+
+
+async def test_only_the_approved_commit_or_a_pinned_part_of_it_goes_out(site):
+    first, approved, late = site.commit("a"), site.commit("b"), site.commit("c")
+    assert "has since moved" in (await site.push(approved=approved))["reason"]
+    assert "no part of it" in (await site.push(approved=approved, sha=late))["reason"]
+    assert site.published() == ""
+    await site.push(approved=approved, sha=first)
+    assert site.published() == first
+
+
+async def test_a_branch_with_no_commits_is_made_only_if_that_is_asked_for(site):
+    outcome = await site.push()
+    assert (outcome["unchanged"], outcome["newCommits"], site.published()) == (True, 0, "")
+    await site.push(even_if_empty=True)
+    assert site.published() == outcome["source"]
 
 
 async def test_nothing_that_the_agent_configures_runs_or_redirects(site):
@@ -254,17 +308,13 @@ async def test_a_push_run_again_after_a_crash_finds_its_own_copy(signing, option
     assert (again["published"], again["unchanged"]) == (first["published"], True)
 
 
-@pytest.mark.parametrize("change", ["amended", "somebody else pushed"])
-async def test_a_signed_push_that_matches_nothing_is_diverged_even_with_force(signing, change):
+async def test_an_amended_commit_is_signed_and_pushed_only_with_force(signing):
     signing.commit("a")
     await signing.push(sign=True)
-    if change == "amended":
-        git(signing.worktree, "commit", "--amend", "-m", "Better")
-    else:
-        signing.commit_at_origin("work")
-    before = signing.published()
-    assert (await signing.push(sign=True, force=True))["outcome"] == "diverged"
-    assert signing.published() == before
+    git(signing.worktree, "commit", "--amend", "-m", "Better")
+    assert (await signing.push(sign=True))["outcome"] == "diverged"
+    await signing.push(sign=True, force=True)
+    assert signing.subjects() == ["Better", "Start"]
 
 
 async def test_each_squash_is_one_commit_and_keeps_a_merge_of_the_base(site):

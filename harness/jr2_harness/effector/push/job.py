@@ -5,6 +5,7 @@ found on the remote, and is `unchanged`. `rejected` always means that the remote
 """
 
 import base64
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -93,14 +94,19 @@ class _Push:
 
     async def run(self, job: Job) -> dict[str, Any]:
         source = await self._import()
+        if refusal := await self._unapproved(source):
+            return Rejected(stage="import", reason=refusal).wire()
         job.pin(source)
         previous = await self._fetch()
         try:
             published, count, via = await self._prepare(source, previous)
+            is_empty = previous is None and not count and not self._order.even_if_empty
+            unchanged = is_empty or await self._is_there(published, previous)
+            if not unchanged and previous and not await self._repository.is_ancestor(previous, published):
+                await self._require_had(previous)
         except NoCommonPoint as error:
             return Diverged(reason=str(error), published=previous or "", source=source).wire()
         commits = await self._pack(published, source) if published != source else None
-        unchanged = await self._is_there(published, previous)
         if not unchanged and (doubt := await self._push(published, previous)):
             return doubt.wire()
         squashed = self._order.squash is not None and published != source
@@ -120,6 +126,36 @@ class _Push:
             await self._repository.create(self._vault.settings.repos / self._order.cache)
             revision = self._order.sha or self._ref
             return await self._repository.import_history(self._vault, self._order.worktree, revision)
+
+    async def _unapproved(self, source: str) -> str | None:
+        approved = self._order.approved
+        if approved is None or source == approved:
+            return None
+        if self._order.sha is None:
+            return f"{approved[:12]} was approved, and the branch has since moved to {source[:12]}. Review it again"
+        if await self._has(approved) and await self._repository.is_ancestor(source, approved):
+            return None
+        return f"{approved[:12]} was approved, and the pinned commit {source[:12]} is no part of it"
+
+    async def _has(self, commit: str) -> bool:
+        """Whether the commit is here, or could be copied from the Workspace."""
+        if not await self._repository.has(commit):
+            with suppress(GitFailed):
+                await self._repository.import_history(self._vault, self._order.worktree, commit)
+        return await self._repository.has(commit)
+
+    async def _require_had(self, previous: str) -> None:
+        """A commit that was only fetched does not count: nobody need have looked at it."""
+        had = (*self._order.had, *(pair.published for pair in self._order.pairs))
+        if previous in had:
+            return
+        for commit in had:
+            if await self._has(commit) and await self._repository.is_ancestor(previous, commit):
+                return
+        raise NoCommonPoint(
+            f"the remote branch is at {previous[:12]}, which this Workspace's branch never had. "
+            "Fetch, then merge it or rebase onto it"
+        )
 
     async def _fetch(self) -> str | None:
         self.stage = "fetch"
@@ -141,7 +177,13 @@ class _Push:
         if (not order.sign and order.squash is None) or (previous and await repository.is_ancestor(source, previous)):
             return source, len(await repository.unpublished(source, *known)), None
         self.stage = "sign"
-        found = await plan(repository, order, source, previous)
+        try:
+            found = await plan(repository, order, source, previous)
+        except NoCommonPoint:
+            if not order.force or previous is None:
+                raise
+            await self._require_had(previous)
+            found = await plan(repository, order, source, None)
         if not found.new:
             return found.copies.get(source, source), 0, found.via
         async with open_signer(self._vault, repository, self._credential, self._private, sign=order.sign) as signer:
