@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from jr2_harness.protocol.worktrees import AttachRequest, DiffRequest
+from jr2_harness.protocol.worktrees import AttachRequest, CaptureOrder, CaptureRequest, DiffRequest
 from jr2_trio.wire.errors import BadRequest, NotFound
 
 from .port import Attached, Diff, SandboxError, SandboxSpec
@@ -49,6 +49,13 @@ def diff_request(spec: SandboxSpec, attached: Attached, slot: str | None, *, wor
     if slot not in slots:
         raise NotFound(f"the Workspace has no Repo Slot {slot!r}; it has: {', '.join(slots)}")
     return {"work": work, "slot": slot, "branch": spec.branch, "base": attached.bases.get(slot)}
+
+
+def capture_input(
+    order: CaptureOrder, ids: bytes, *, work: str = "/work", repos: str = "/repos", scratch: str | None = None
+) -> bytes:
+    request: CaptureRequest = {**order, "work": work, "repos": repos, "scratch": scratch}
+    return json.dumps(request).encode() + b"\n" + ids
 
 
 def read_attached(answer: bytes) -> Attached:

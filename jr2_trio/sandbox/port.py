@@ -17,8 +17,11 @@ from pydantic import BaseModel, ConfigDict
 from jr2_trio.wire.errors import Jr2Error
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import httpx
 
+    from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
     from jr2_trio.wire.repos import FetchAnswer, Repos
 
 
@@ -111,6 +114,9 @@ OnWait = Callable[[Wait | None], Awaitable[None]]
 """Told when a wait begins or its reason changes, and told None when it ends."""
 
 
+Sink = Callable[[bytes], Awaitable[None]]
+
+
 @dataclass(frozen=True, slots=True)
 class Loss:
     reason: str
@@ -197,6 +203,20 @@ class Sandboxes(Protocol):
 
     async def diff(self, name: str, slot: str | None = None) -> Diff:
         """The Worktree's changes, read inside the Sandbox. Raises `NotFound` or `BadRequest`."""
+
+    async def attachment(self, name: str) -> tuple[SandboxSpec, Attached] | None:
+        """None if the Sandbox is gone, or has no Worktrees yet."""
+
+    async def capture(
+        self, name: str, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink, *, wake: bool = True
+    ) -> None:
+        """Run `jr2_harness.scripts.capture` in the Sandbox, and pass on its output. Raises `SandboxError`.
+
+        Without `wake`, a Sandbox that would have to be woken raises `NotRunning`. Its files cannot have changed.
+        """
+
+    def cache_of(self, key: str) -> Path | None:
+        """A Repo's cache, if this process can read it."""
 
     async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
         """Fetch a Repo that this Sandbox mounts into its cache. Raises `NotFound`."""

@@ -1,32 +1,47 @@
-"""`POST /worktrees/attach` and `/worktrees/diff`, since a pod is reached only by its Harness."""
+"""`POST /worktrees/<verb>` runs the script of that verb, since a pod is reached only by its Harness."""
 
 import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 
 from jr2_harness.processes.confine import open_confined
 from jr2_harness.protocol.confinement import Confinement
-from jr2_harness.scripts import worktrees
-from jr2_harness.serving import ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes
+from jr2_harness.scripts import capture, worktrees
+from jr2_harness.serving import Answer, ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes, Stream
+
+_SCRIPTS = {"attach": worktrees, "diff": worktrees, "survey": capture, "pack": capture}
 
 
 def mount_worktrees(routes: ProgramRoutes, confinement: Confinement) -> None:
     @routes.post("/worktrees/{verb}")
-    async def run(request: ProgramRequest) -> ProgramReply:
+    async def run(request: ProgramRequest) -> Answer:
         verb = request.params["verb"]
-        if verb not in ("attach", "diff"):
+        if verb not in _SCRIPTS:
             raise ErrorReply(404, "no such route")
-        async with open_confined(
-            confinement,
-            [sys.executable, "-I", "-S", worktrees.__file__, verb],
-            access="write" if verb == "attach" else "read",
-            stdin=subprocess.PIPE,
-            stderr=sys.stderr.fileno(),
-        ) as process:
-            assert process.stdin is not None
-            assert process.stdout is not None
-            async with process.stdin:
-                await process.stdin.send_all(request.body)
-            answer = b"".join([chunk async for chunk in process.stdout])
-            if code := await process.wait():
-                raise ErrorReply(500, f"the {verb} ended with code {code}; the Harness's log says why")
-        return ProgramReply(200, answer, {"content-type": "application/json"})
+
+        async def write(send: Callable[[bytes], Awaitable[None]]) -> None:
+            async with open_confined(
+                confinement,
+                [sys.executable, "-I", "-S", str(_SCRIPTS[verb].__file__), verb],
+                access="write" if verb == "attach" else "read",
+                stdin=subprocess.PIPE,
+                stderr=sys.stderr.fileno(),
+            ) as process:
+                assert process.stdin is not None
+                assert process.stdout is not None
+                async with process.stdin:
+                    await process.stdin.send_all(request.body)
+                async for chunk in process.stdout:
+                    await send(bytes(chunk))
+                if code := await process.wait():
+                    raise ErrorReply(500, f"the {verb} ended with code {code}; the Harness's log says why")
+
+        if verb == "pack":
+            return Stream(write)
+        answer = bytearray()
+
+        async def collect(chunk: bytes) -> None:
+            answer.extend(chunk)
+
+        await write(collect)
+        return ProgramReply(200, bytes(answer), {"content-type": "application/json"})

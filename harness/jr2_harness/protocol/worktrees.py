@@ -1,6 +1,8 @@
-"""What is asked of the script that makes and reads Worktrees."""
+"""What is asked of the scripts that make and read Worktrees."""
 
-from typing import TypedDict
+from typing import Any, Literal, TypedDict
+
+CaptureVerb = Literal["survey", "pack"]
 
 
 class SlotRequest(TypedDict):
@@ -23,3 +25,29 @@ class DiffRequest(TypedDict):
     slot: str
     branch: str
     base: str | None
+
+
+class CaptureSlot(TypedDict):
+    """One Repo Slot. `stamp` and `branch` are from the last survey whose objects the Orchestrator has."""
+
+    slot: str
+    key: str
+    ref: str | None
+    base: str | None
+    pushed: list[str]
+    stamp: str | None
+    branch: dict[str, Any] | None
+
+
+class CaptureOrder(TypedDict):
+    branch: str
+    most_bytes: int
+    slots: list[CaptureSlot]
+
+
+class CaptureRequest(CaptureOrder):
+    """With the back end's folders. With no `scratch`, one under `TMPDIR` is used."""
+
+    work: str
+    repos: str
+    scratch: str | None

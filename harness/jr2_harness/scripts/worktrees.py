@@ -75,6 +75,8 @@ def _attach_slot(slot: SlotRequest, worktree: Path, branch: str) -> str:
         _git(clone, "checkout", "--quiet", "--detach", base)
         published = _commit(clone, f"refs/remotes/origin/{branch}")
         _git(clone, "worktree", "add", "--quiet", "-B", branch, str(worktree), published or base)
+        # A checkpoint starts from this copy, and so need not read every file.
+        shutil.copy2(worktree / _git(worktree, "rev-parse", "--git-path", "index"), clone / ".git/jr2-index")
         if published:
             base = _git(clone, "merge-base", base, published, may_fail=True) or published
     else:

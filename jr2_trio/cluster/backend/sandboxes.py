@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NoReturn
 
 import httpx
@@ -17,6 +18,7 @@ import trio
 
 from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.pod import RUNTIME
+from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
 from jr2_harness.serving.client import client_for, error_of
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names
@@ -47,6 +49,7 @@ from jr2_trio.sandbox.port import (
     Sandboxes,
     SandboxInfo,
     SandboxSpec,
+    Sink,
     Wait,
 )
 from jr2_trio.wire.errors import LoadError, NotFound, Unavailable
@@ -60,6 +63,7 @@ _CLONE_BUDGET = 25 * 60
 _ANSWER_BUDGET = 10 * 60
 """Longer than the kubelet's longest pause before it restarts a container."""
 _ATTACH_RETRY_BUDGET = 90
+_CAPTURE_BUDGET = 5 * 60
 _FETCH_BUDGET, _OPEN_ASKS = 75, 16
 _QUOTA_PAUSE = 5
 
@@ -153,6 +157,37 @@ class ClusterSandboxes:
             return attaching.read_diff(await self._ask_worktrees(name, "diff", request))
         except httpx.TransportError as error:
             raise Unavailable(f"the Harness of {name} did not answer: {error}") from None
+
+    async def attachment(self, name: str) -> tuple[SandboxSpec, Attached] | None:
+        sandbox = await self._watch.latest(name)
+        if sandbox is not None and record.attached_of(sandbox) is None:  # The watch may be behind the attach.
+            found = await patiently(lambda: self._kube.get(SANDBOX, self._namespace, name))
+            sandbox = SandboxResource.model_validate(found) if found else None
+        if sandbox is None or verdicts.loss_of(sandbox) or (attached := record.attached_of(sandbox)) is None:
+            return None
+        return record.spec_of(sandbox), attached
+
+    async def capture(
+        self, name: str, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink, *, wake: bool = True
+    ) -> None:
+        content = attaching.capture_input(order, ids)
+        try:
+            async with (
+                self.open_harness(name, start=wake) as harness,
+                harness.http.stream("POST", f"/worktrees/{verb}", content=content, timeout=_CAPTURE_BUDGET) as answer,
+            ):
+                if not answer.is_success:
+                    await answer.aread()
+                    raise SandboxError(f"the {verb} failed: {error_of(answer)}")
+                assert isinstance(answer.stream, httpx.AsyncByteStream)
+                async for piece in answer.stream:
+                    await write(piece)
+        except httpx.TransportError as error:
+            raise SandboxError(f"the Harness of {name} did not finish the {verb}: {error}") from None
+
+    def cache_of(self, key: str) -> Path | None:
+        """The caches are on the nodes."""
+        return None
 
     async def _ask_worktrees(self, name: str, verb: str, request: object) -> bytes:
         async with self.open_harness(name) as harness:

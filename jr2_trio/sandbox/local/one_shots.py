@@ -1,20 +1,24 @@
-"""Attach and diff, each in a bubblewrap of its own. So a Workspace is ready, or is read, with no Harness."""
+"""Attach and capture, each in a bubblewrap of its own. So a Workspace is ready, or is read, with no Harness."""
 
 import contextlib
 import json
 import os
 import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
 from typing import Literal
 
 import trio
 
+from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
 from jr2_trio.sandbox import attaching
-from jr2_trio.sandbox.port import Attached, Diff, SandboxError, SandboxSpec
+from jr2_trio.sandbox.port import Attached, Diff, SandboxError, SandboxSpec, Sink
 
 from .bubblewrap import explained
 from .view import View
 
-_LIMITS = {"attach": 20 * 60, "diff": 60}
+_LIMITS = {"attach": 20 * 60, "diff": 60, "survey": 5 * 60, "pack": 5 * 60}
 # bubblewrap dies with the thread that started it, and Trio's threads end when idle. So a shell starts it.
 _PARENT = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 
@@ -35,28 +39,55 @@ async def diff(view: View, spec: SandboxSpec, attached: Attached, slot: str | No
     return attaching.read_diff(await _run(view, "diff", request))
 
 
+async def capture(view: View, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink) -> None:
+    (view.folder / "capture").mkdir(exist_ok=True)
+    folders = {"work": view.inside("work"), "repos": view.repos, "scratch": view.inside("capture")}
+    argv = view.enclosed(view.python("jr2_harness.scripts.capture", verb), writable=["capture"], read_only=["work"])
+    await _stream(view, verb, argv, attaching.capture_input(order, ids, **folders), write)
+
+
 async def _run(view: View, verb: Literal["attach", "diff"], request: object) -> bytes:
     argv = view.python("jr2_harness.scripts.worktrees", verb)
     writable, read_only = (["work"], []) if verb == "attach" else ([], ["work"])
-    with trio.move_on_after(_LIMITS[verb]):
-        done = await trio.run_process(
-            [*_PARENT, *view.enclosed(argv, writable=writable, read_only=read_only)],
+    answer = bytearray()
+
+    async def collect(piece: bytes) -> None:
+        answer.extend(piece)
+
+    enclosed = view.enclosed(argv, writable=writable, read_only=read_only)
+    await _stream(view, verb, enclosed, json.dumps(request).encode(), collect)
+    return bytes(answer)
+
+
+async def _stream(view: View, verb: str, argv: Sequence[str], request: bytes, write: Sink) -> None:
+    with tempfile.TemporaryFile() as errors, trio.move_on_after(_LIMITS[verb]):
+        process = await trio.lowlevel.open_process(
+            [*_PARENT, *argv],
             env=view.program_environment() | {"GIT_CONFIG_GLOBAL": os.devnull},
             cwd="/",
-            stdin=json.dumps(request).encode(),
-            capture_stdout=True,
-            capture_stderr=True,
-            check=False,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors.fileno(),
             start_new_session=True,
-            deliver_cancel=_kill_group,
         )
-        if done.returncode:
-            words = " ".join(done.stderr[-1000:].decode(errors="replace").split())
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            async with process.stdout:
+                async with process.stdin:
+                    with contextlib.suppress(trio.BrokenResourceError):  # It has ended, and its words say why.
+                        await process.stdin.send_all(request)
+                async for piece in process.stdout:
+                    await write(bytes(piece))
+            await process.wait()
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError), trio.CancelScope(shield=True):
+                    os.killpg(process.pid, signal.SIGKILL)
+                    await process.wait()
+        if process.returncode:
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 1000))
+            words = " ".join(errors.read().decode(errors="replace").split())
             raise SandboxError(f"the {verb} failed: {explained(words)}")
-        return done.stdout
+        return
     raise SandboxError(f"the {verb} did not finish within {_LIMITS[verb]} s.")
-
-
-async def _kill_group(process: trio.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar, TypeVarTuple
 import trio
 
 from jr2_trio.authoring.durations import seconds
-from jr2_trio.sandbox import tokens
+from jr2_trio.sandbox import git_cache, tokens
 from jr2_trio.sandbox.port import (
     Attached,
     Binding,
@@ -32,6 +32,7 @@ from jr2_trio.sandbox.port import (
     SandboxGone,
     SandboxInfo,
     SandboxSpec,
+    Sink,
     Wait,
 )
 from jr2_trio.wire.errors import Conflict, NotFound, Unavailable
@@ -43,6 +44,8 @@ from .repos import RepoCaches
 from .supervisor import Service, Supervisor, SupervisorContext
 
 if TYPE_CHECKING:
+    from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
+
     from .launches import Launcher
     from .programs import Launch
     from .view import View
@@ -224,6 +227,25 @@ class LocalSandboxes:
             return await one_shots.diff(self._view(name), record.spec, record.attached, slot)
         except SandboxError as error:
             raise Conflict(str(error)) from None
+
+    async def attachment(self, name: str) -> tuple[SandboxSpec, Attached] | None:
+        record = await self._outwait(partial(_on_disk, self._folder(name).read))
+        return (record.spec, record.attached) if record and record.attached else None
+
+    async def capture(
+        self, name: str, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink, *, wake: bool = True
+    ) -> None:
+        from . import one_shots
+
+        try:
+            await one_shots.capture(self._view(name), verb, order, ids, write)
+        except (SandboxError, OSError) as error:
+            if await self.attachment(name) is None:
+                raise SandboxGone(f"the Sandbox {name} was deleted") from None
+            raise SandboxError(str(error)) from None
+
+    def cache_of(self, key: str) -> Path | None:
+        return cache if git_cache.is_present(cache := self._state / "repos" / key) else None
 
     async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
         for binding in self._found(name).spec.repos:

@@ -29,6 +29,7 @@ _INSIDE = {
     "run": "/run/jr2",
     "proxy": "/run/custodian",
     "effector": "/run/effector",
+    "capture": "/run/capture",
 }
 
 

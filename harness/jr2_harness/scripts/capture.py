@@ -1,0 +1,354 @@
+"""Reading a Sandbox's Worktrees for a checkpoint.
+
+    python -m jr2_harness.scripts.capture survey|pack  < request.json
+
+`survey` answers, in JSON, where each Worktree stands and which git objects that takes. `pack` writes the objects
+that the Orchestrator still lacks. Besides what the Repo lacks, they are the old side of each change, so that the
+Orchestrator can show any diff with no copy of the Repo.
+
+- It runs inside the Sandbox, with the Worktrees read-only, and imports only the standard library.
+- The Agent's repository is asked for its refs, and lends its objects. All else runs in a new repository, since the
+  Agent's config, attributes and replacement refs could each hide a change or run a program.
+- The Orchestrator checks each object against its id, so it need only trust which commits the base branch has. That is
+  asked of the Repo's cache alone.
+- The scratch folder has an index, which spares reading unchanged files, and the objects of uncommitted files. It may
+  be deleted at any time.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jr2_harness.protocol.worktrees import CaptureRequest, CaptureSlot
+
+MOST_COMMITS = 10_000
+MOST_BRANCHES = 200
+_NAMED_FILES = 20
+_REMEMBERED_TIPS = 50
+_CLOCK_TICK_NS = 20_000_000
+_NO_OBJECT = ("000000", "160000")  # The modes of a path that is absent, and of a submodule.
+_ENV = {
+    "PATH": os.environ.get("PATH", os.defpath),
+    "LC_ALL": "C",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "none",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+}
+_CONFIG = """\
+[core]
+repositoryFormatVersion = 1
+commitGraph = false
+multiPackIndex = false
+safecrlf = false
+protectNTFS = false
+compression = 1
+excludesFile = {excludes}
+[extensions]
+objectFormat = {format}
+"""
+
+Line = dict[str, Any]
+"""Some commits: `{name, tip, base, edge, commits}`. They are the ancestors of `tip` but for those of `edge`."""
+
+
+class Failed(Exception):
+    """The message says why."""
+
+
+class Git:
+    """git, with these variables."""
+
+    def __init__(self, cwd: Path | str = "/", **env: Path | str) -> None:
+        self.cwd, self.env = cwd, {name: str(value) for name, value in env.items()}
+
+    def but(self, cwd: Path | None = None, **env: Path | str) -> Git:
+        return Git(cwd or self.cwd, **{**self.env, **env})
+
+    def output(self, *arguments: str, stdin: bytes = b"", may_fail: bool = False) -> bytes:
+        done = subprocess.run(["git", *arguments], cwd=self.cwd, env=_ENV | self.env, input=stdin, capture_output=True)
+        if done.returncode and not may_fail:
+            raise Failed(" ".join(done.stderr.decode(errors="replace").split())[-500:] or f"git {arguments[0]} failed")
+        return b"" if done.returncode else done.stdout
+
+    def lines(self, *arguments: str, stdin: Iterable[str] = (), may_fail: bool = False) -> list[str]:
+        given = "".join(f"{line}\n" for line in stdin).encode()
+        return self.output(*arguments, stdin=given, may_fail=may_fail).decode(errors="replace").split("\n")[:-1]
+
+    def first(self, *arguments: str) -> str | None:
+        return next(iter(self.lines(*arguments, may_fail=True)), None)
+
+    def commit(self, name: str) -> str | None:
+        return self.first("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+
+class Worktree:
+    """One Repo Slot, seen through a repository that the Agent never touched."""
+
+    def __init__(self, request: CaptureRequest, slot: CaptureSlot, scratch: Path, repository: Path) -> None:
+        self.request, self.slot, self.scratch, self.repository = request, slot, scratch, repository
+        self.folder = Path(request["work"], slot["slot"], request["branch"].replace("/", "-"))
+        self.clone = self.folder.with_name("default") / ".git"
+        cache = Path(request["repos"], slot["key"])
+        self.cache, self.agents = Git(GIT_DIR=cache), Git(GIT_DIR=self.clone)
+        self.git = Git(GIT_DIR=repository, GIT_OBJECT_DIRECTORY=scratch / "objects")
+        [self.format] = self.cache.lines("rev-parse", "--show-object-format")
+        (scratch / "objects/info").mkdir(parents=True, exist_ok=True)
+        (scratch / "objects/info/alternates").write_text(f"{cache}/objects\n{self.clone}/objects\n")
+        (repository / "refs").mkdir()
+        (repository / "HEAD").write_text("ref: refs/heads/unborn\n")
+        excludes = json.dumps(str(self.clone / "info/exclude"), ensure_ascii=False)
+        (repository / "config").write_text(_CONFIG.format(format=self.format, excludes=excludes))
+        if (cache / "shallow").exists():
+            shutil.copy(cache / "shallow", repository)
+
+    def survey(self) -> dict[str, Any]:
+        """Only `stamp`, if that is the one that the Orchestrator has."""
+        listing = self.agents.lines("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/stash")
+        refs = {name: commit for commit, name in (line.split(" ", 1) for line in listing)}
+        stashes = self.agents.lines("rev-list", "--walk-reflogs", "refs/stash") if refs.pop("refs/stash", None) else []
+        branches = {name.removeprefix("refs/heads/"): commit for name, commit in refs.items()}
+        if len(branches) + len(stashes) > MOST_BRANCHES:
+            raise Failed(f"it has more than {MOST_BRANCHES} branches and stashes")
+        head, checked_out = self._head(branches)
+        changed, problem = {}, None
+        try:
+            changed = self._changed(head)
+        except Failed as failed:
+            problem = f"its files cannot be read: {failed}"
+        stats = [(path, stat and (stat.st_ino, stat.st_size, stat.st_ctime_ns)) for path, stat in changed.items()]
+        # A file that was written within this tick of the clock could change again and keep its time.
+        is_settled = all(abs(time.time_ns() - stat.st_ctime_ns) > _CLOCK_TICK_NS for stat in changed.values() if stat)
+        facts = repr((branches, stashes, head, checked_out, stats, self.slot["pushed"]))
+        stamp = hashlib.sha256(facts.encode()).hexdigest()[:32] if is_settled and not problem else None
+        if stamp is not None and stamp == self.slot["stamp"]:
+            return {"stamp": stamp}
+        files = None
+        if (size := sum(stat.st_size for stat in changed.values() if stat)) > self.request["most_bytes"]:
+            problem = (
+                f"its uncommitted files take {size >> 20} MiB, past the limit of {self.request['most_bytes'] >> 20}"
+            )
+        elif changed:
+            try:
+                files = self._tree_of(changed, head)
+            except Failed as failed:
+                stamp, problem = None, f"its files cannot be read: {failed}"
+        return {
+            "stamp": stamp,
+            "format": self.format,
+            "branches": branches,
+            "stashes": stashes,
+            "head": head,
+            "checked_out": checked_out,
+            "files": files,
+            "changed": len(changed),
+            "changed_paths": [path.decode(errors="replace") for path in sorted(changed, key=len)[:_NAMED_FILES]],
+            "problem": problem,
+            **self._history(branches, stashes, head, files),
+        }
+
+    def _head(self, branches: dict[str, str]) -> tuple[str | None, str | None]:
+        """The commit that is checked out, and its branch."""
+        git = Git(GIT_DIR=self.folder / ".git")
+        if ref := git.first("symbolic-ref", "--quiet", "HEAD"):
+            name = ref.removeprefix("refs/heads/")
+            return branches.get(name), name
+        if detached := git.commit("HEAD"):
+            return detached, None
+        return branches.get(self.request["branch"]), self.request["branch"]
+
+    # The files
+
+    def _on_files(self, head: str | None) -> Git:
+        return self.git.but(self.folder, GIT_WORK_TREE=self.folder, GIT_INDEX_FILE=self.scratch / f"index-{head}")
+
+    def _changed(self, head: str | None) -> dict[bytes, os.stat_result | None]:
+        """Each path that differs from `head` and is not ignored, with None if it was deleted."""
+        if not self.folder.is_dir():
+            return {}
+        if head:
+            (self.repository / "HEAD").write_text(f"{head}\n")
+        self._bring_index_to(head)
+        options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
+        changed: dict[bytes, os.stat_result | None] = {}
+        for entry in self._on_files(head).output("status", *options).split(b"\0")[:-1]:
+            for path in self._files_at(entry[3:]):
+                try:
+                    changed[path] = None if entry[1:2] == b"D" else os.lstat(self.folder / os.fsdecode(path))
+                except FileNotFoundError:
+                    changed[path] = None
+        return changed
+
+    def _bring_index_to(self, head: str | None) -> None:
+        index, draft = self.scratch / f"index-{head}", self.scratch / "draft"
+        for stale in (draft, *self.scratch.glob("*.lock")):
+            stale.unlink(missing_ok=True)
+        if index.exists():
+            return
+        if earlier := next(self.scratch.glob("index-*"), None):
+            earlier.rename(draft)
+        elif (self.clone / "jr2-index").is_file():
+            shutil.copy2(self.clone / "jr2-index", draft)
+        self._on_files(head).but(GIT_INDEX_FILE=draft).output(
+            "read-tree", *(("--reset", head) if head else ("--empty",))
+        )
+        draft.rename(index)
+
+    def _files_at(self, path: bytes) -> Iterator[bytes]:
+        """git names only the folder of a repository that lies inside another. Its files are work too."""
+        if not path.endswith(b"/"):
+            yield path
+            return
+        inner = self.folder / os.fsdecode(path)
+        git = self.git.but(inner, GIT_WORK_TREE=inner, GIT_INDEX_FILE=self.repository / "no-index")
+        for name in git.output("ls-files", "-z", "--others", "--exclude-standard").split(b"\0")[:-1]:
+            yield from self._files_at(path + name)
+
+    def _tree_of(self, changed: dict[bytes, os.stat_result | None], head: str | None) -> str:
+        shutil.copy2(self.scratch / f"index-{head}", self.scratch / "draft")
+        git = self._on_files(head).but(GIT_INDEX_FILE=self.scratch / "draft")
+        for options, is_deleted in ((["--force-remove"], True), (["--add", "--remove", "--replace"], False)):
+            if paths := b"".join(path + b"\0" for path, stat in changed.items() if (stat is None) == is_deleted):
+                git.output("update-index", *options, "-z", "--stdin", stdin=paths)
+        return git.lines("write-tree")[0]
+
+    # The commits
+
+    def _history(
+        self, branches: dict[str, str], stashes: list[str], head: str | None, files: str | None
+    ) -> dict[str, Any]:
+        name, known = self.request["branch"], self.slot["branch"]
+        tip, branch, needed = branches.get(name), known, set[str]()
+        if tip is None:
+            branch = None
+        elif known is None or known["tip"] != tip:  # Otherwise its diff stays as it was shown.
+            branch, commits = self._branch(name, tip)
+            before = known and self.git.commit(known["tip"])
+            olds = [*([branch["base"]] if commits else []), *filter(None, [before])]
+            needed = self._objects(commits, [(old, tip) for old in olds])
+        published = [*self.cache.lines("for-each-ref", "--format=%(objectname)"), *self.slot["pushed"]]
+        sides = {other: commit for other, commit in branches.items() if commit != tip}
+        sides |= {f"stash@{{{number}}}": commit for number, commit in enumerate(stashes)}
+        if head and head not in branches.values():
+            sides["HEAD"] = head
+        others, commits = [], []
+        for side, commit in sides.items():
+            line, own = self._line(side, commit, [*published, *filter(None, [tip])])
+            if own:
+                others.append(line | ({"base": self.git.commit(f"{commit}^")} if commit in stashes else {}))
+                commits += own
+        pairs = [*((line["base"], line["tip"]) for line in others), *([(head, files)] if files else [])]
+        tips = self.agents.lines("rev-list", "--walk-reflogs", f"refs/heads/{name}", may_fail=True)
+        return {
+            "branch": branch,
+            "others": others,
+            "unpushed": self._line(name, tip, published)[0]["commits"] if tip else 0,
+            "had": list(dict.fromkeys([*tips[:_REMEMBERED_TIPS], *tips[-1:]])),
+            "branch_objects": sorted(needed),
+            "other_objects": sorted(self._objects(commits, pairs) - needed),
+        }
+
+    def _branch(self, name: str, tip: str) -> tuple[Line, list[str]]:
+        """The Workspace's branch, from its merge base with the branch that it was cut from."""
+        ref = self.slot["ref"]
+        names = [f"refs/heads/{ref}", ref] if ref else ["HEAD", "refs/heads/main", "refs/heads/master"]
+        bases = list(filter(None, [next(filter(None, map(self.cache.commit, names)), None), self.slot["base"]]))
+        line, commits = self._line(name, tip, bases)
+        line["base"] = self.git.first("merge-base", tip, *bases) if bases else None
+        claimed = [*line["edge"], *filter(None, [line["base"]])]
+        if claimed and self.cache.lines("rev-list", "--max-count=1", *claimed, "--not", *bases):
+            raise Failed("its repository's objects disagree with the Repo's")
+        return line, commits
+
+    def _line(self, name: str, tip: str, published: Iterable[str]) -> tuple[Line, list[str]]:
+        given = [tip, *(f"^{commit}" for commit in published)]
+        if self.git.commit(tip) != tip:
+            raise Failed(f"the commit of {name} cannot be read")
+        found = self.git.lines("rev-list", "--boundary", "--ignore-missing", "--stdin", stdin=given)
+        commits = [commit for commit in found if not commit.startswith("-")]
+        if len(commits) > MOST_COMMITS:
+            raise Failed(f"{name} has more than {MOST_COMMITS} new commits")
+        edge = [commit[1:] for commit in found if commit.startswith("-")] if commits else [tip]
+        line = {"name": name, "tip": tip, "base": next(iter(edge), None), "edge": edge, "commits": len(commits)}
+        return line, commits
+
+    def _objects(self, commits: list[str], pairs: list[tuple[str | None, str]]) -> set[str]:
+        """These commits, and both sides of what differs in each of them and in each pair."""
+        if not pairs:
+            return set()
+        parents = self.git.lines("rev-list", "--no-walk", "--parents", "--stdin", stdin=commits) if commits else []
+        for new, *olds in map(str.split, parents):
+            pairs += [(old, new) for old in olds] or [(None, new)]
+        ends = sorted({end for pair in pairs for end in pair if end})
+        found = self.git.lines("cat-file", "--batch-check=%(objectname)", stdin=(f"{end}^{{tree}}" for end in ends))
+        trees: dict[str | None, str] = {None: self.git.lines("mktree")[0], **dict(zip(ends, found, strict=True))}
+        needed = {*ends, *trees.values()}
+        asked = {f"{trees[old]} {trees[new]}" for old, new in pairs}
+        for line in self.git.lines("diff-tree", "--stdin", "-r", "-t", "--no-renames", "--no-abbrev", stdin=asked):
+            if line.startswith(":"):
+                old_mode, new_mode, old, new = line[1:].split(" ", 4)[:4]
+                needed.update(id for mode, id in ((old_mode, old), (new_mode, new)) if mode not in _NO_OBJECT)
+        return needed
+
+    def pack(self) -> None:
+        """The ids follow the request's line."""
+        argv = ["git", "pack-objects", "--quiet", "--stdout", "--window=0", "--threads=1"]
+        if subprocess.run(argv, env=_ENV | self.git.env, input=sys.stdin.buffer.read()).returncode:
+            raise Failed("its objects cannot be read")
+
+
+@contextmanager
+def _opened(request: CaptureRequest, slot: CaptureSlot) -> Iterator[Worktree]:
+    root = Path(request["scratch"] or os.path.join(tempfile.gettempdir(), ".jr2-checkpoints"))
+    root.mkdir(exist_ok=True)
+    lock = os.open(root, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)  # A capture whose Orchestrator was killed may still be running.
+    try:
+        with tempfile.TemporaryDirectory() as repository:
+            yield Worktree(request, slot, root / slot["slot"], Path(repository))
+    except (Failed, OSError):
+        shutil.rmtree(root / slot["slot"], ignore_errors=True)  # In case the damage is there.
+        raise
+    finally:
+        os.close(lock)
+
+
+def _survey(request: CaptureRequest, slot: CaptureSlot) -> dict[str, Any]:
+    try:
+        with _opened(request, slot) as worktree:
+            answer = worktree.survey()
+            if answer.get("problem") and answer["stamp"] is None:
+                shutil.rmtree(worktree.scratch, ignore_errors=True)
+            return answer
+    except (Failed, OSError) as error:
+        return {"error": str(error)}
+
+
+def main(verb: str) -> None:
+    request: CaptureRequest = json.loads(sys.stdin.buffer.readline())
+    if verb == "survey":
+        json.dump({slot["slot"]: _survey(request, slot) for slot in request["slots"]}, sys.stdout)
+        return
+    try:
+        with _opened(request, request["slots"][0]) as worktree:
+            worktree.pack()
+    except (Failed, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
