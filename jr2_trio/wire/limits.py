@@ -55,7 +55,13 @@ CHART_VALUES = 10_000  # JSON values in one Chart
 CHART_DATA_BYTES = 4 * MIB  # a running Chart's context, or its output
 CHART_STEP_BYTES = 16 * MIB  # a Chart's work in one step, counted as bytes copied
 
+# A diff. Every file is named and counted, whatever its size.
+FILE_PATCH_BYTES = 256 * KIB
+PATCH_BYTES = 4 * MIB  # all files together
+ONE_PATCH_BYTES = 16 * MIB  # a file that is asked for alone
+
 # What is kept of one run.
+CHECKPOINT_BYTES = 512 * MIB  # its git objects, compressed; and one Worktree's uncommitted files, before that
 JOURNAL_BYTES = 16 * MIB  # its latest steps and frames
 JOURNAL_VALUE_BYTES = 64 * KIB  # a larger payload or context is left out of a journalled step
 RECEIPTS = 256  # the latest idempotency keys of its Gate sends, picks and tool calls
