@@ -4,6 +4,7 @@ import logging
 import math
 import traceback
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import trio
@@ -11,6 +12,7 @@ from pydantic import JsonValue, ValidationError
 
 from jr2_harness.protocol.scrub import Scrubber
 from jr2_trio.authoring.config import Config
+from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.effects.function import CURRENT, CurrentEffect, Function, Misuse
 from jr2_trio.authoring.machines.look import Looking
 from jr2_trio.outcomes import Raised, TimedOut, Unknown
@@ -42,14 +44,14 @@ async def run(host: Host, slot: Function[Any]) -> JsonValue:
         if due is not None:
             host.waits_on(f"the pause before attempt {attempt} of {slot.name}")
             await trio.sleep(max(0, due - host.services.now()))
-        current = CurrentEffect(host.id, host.run_id, attempt, host.services.deps, secrets)
+        current = _current(host, attempt, secrets)
         outcome, error = await _attempt(host, slot, current, one_thread, secrets)
         retry = slot.retry
         if retry is None or attempt >= retry.attempts or outcome["outcome"] == "returned":
             return outcome
         if error is not None and not isinstance(error, retry.on):
             return outcome
-        attempt, due = attempt + 1, host.services.now() + retry.pause_after(attempt)
+        attempt, due = attempt + 1, host.services.now() + retry.pause_after(attempt, error)
         await host.record({"attempt": attempt, "due": due})
 
 
@@ -58,8 +60,7 @@ async def _look(
 ) -> JsonValue:
     """Call it until it finds an event. The calls that find none leave nothing in the run's history or feed."""
     while True:
-        current = CurrentEffect(host.id, host.run_id, 1, host.services.deps, secrets)
-        outcome, _ = await _attempt(host, slot, current, one_thread, secrets)
+        outcome, _ = await _attempt(host, slot, _current(host, 1, secrets), one_thread, secrets)
         if slot.found(outcome):
             return outcome
         pause = slot.pause_after(outcome)
@@ -67,6 +68,12 @@ async def _look(
         last = "found nothing" if outcome["outcome"] == "returned" else f"gave {outcome.get('message', 'no answer')}"
         host.waits_on(f"the next look of {slot.name}; the last {last}")
         await trio.sleep(pause)
+
+
+def _current(host: Host, attempt: int, secrets: Mapping[str, str]) -> CurrentEffect:
+    bundle = host.services.config().ca_bundle
+    ca_bundle = located(bundle, Path()) if bundle else None
+    return CurrentEffect(host.id, host.run_id, attempt, host.services.deps, secrets, ca_bundle)
 
 
 async def _attempt(

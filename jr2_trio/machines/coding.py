@@ -133,7 +133,7 @@ def add_review(
 
     review.gate(meta=shown)
     review.on(Approve, to=approved)
-    review.on(RequestChanges, to=working, do=_keep_notes)
+    review.on(RequestChanges, to=working, do=keep_notes)
 
 
 def check_command(check: Check, slot: str | None = None) -> Command | None:
@@ -185,7 +185,7 @@ def _keep_pass(work: Work, outcome: CommandOutcome) -> None:
     work.check, work.check_failures = "passed", 0
 
 
-def _keep_notes(work: Work, request: RequestChanges) -> None:
+def keep_notes(work: Work, request: RequestChanges) -> None:
     work.notes.append(request.notes)
     work.feedback.append(request.notes)
     work.check_failures = 0

@@ -2,12 +2,17 @@
 
 import copy
 import inspect
+import math
+import re
+import ssl
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar, get_type_hints, overload
 
+import certifi
 from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
@@ -32,7 +37,8 @@ _PlainFunction = Callable[[], T] | Callable[[Any], T]
 class Retry:
     """Call again after a timeout, or an exception of a class in `on`, up to `attempts` calls in all.
 
-    The first pause is `delay`, and each later one is twice as long, up to `max_delay`.
+    The first pause is `delay`, and each later one is twice as long, up to `max_delay`. An exception with a
+    number `retry_after`, as for a rate limit, makes the pause at least that many seconds.
     """
 
     attempts: int = 3
@@ -51,8 +57,10 @@ class Retry:
         except ValueError as error:
             raise refusal(f"Retry: {error}") from None
 
-    def pause_after(self, attempt: int) -> float:
-        return min(seconds(self.delay) * 2.0 ** min(attempt - 1, 64), seconds(self.max_delay))
+    def pause_after(self, attempt: int, error: Exception | None = None) -> float:
+        pause = min(seconds(self.delay) * 2.0 ** min(attempt - 1, 64), seconds(self.max_delay))
+        asked = getattr(error, "retry_after", None)
+        return asked if isinstance(asked, int | float) and pause < asked < math.inf else pause
 
 
 class Misuse(LookupError):
@@ -69,6 +77,7 @@ class CurrentEffect:
     attempt: int
     _deps: Sequence[object]
     _secrets: Mapping[str, str]
+    _ca_bundle: Path | None = None
 
     def dep(self, kind: type[T]) -> T:
         """The first object in the Orchestrator's `deps=` that is an instance of `kind`."""
@@ -82,6 +91,20 @@ class CurrentEffect:
         if name not in self._secrets:
             raise Misuse(f"the secret {name!r} is not listed. Add it to @effect(secrets=[...])")
         return self._secrets[name]
+
+    def ssl_context(self) -> ssl.SSLContext:
+        """One that trusts this machine's roots and the Config's `ca_bundle`, for an HTTP client's `verify=`."""
+        # A pod has no such file, and gets the same roots through SSL_CERT_FILE.
+        bundle = self._ca_bundle
+        return _trusting(bundle.read_text("ascii", "ignore") if bundle and bundle.exists() else "")
+
+
+@lru_cache(maxsize=4)
+def _trusting(extra_roots: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ssl.get_default_verify_paths().cafile or certifi.where())
+    for root in re.findall(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", extra_roots, re.DOTALL):
+        context.load_verify_locations(cadata=root)
+    return context
 
 
 CURRENT: ContextVar[CurrentEffect] = ContextVar("jr2_current_effect")
