@@ -1,0 +1,139 @@
+"""All that `pull_request` asks of the forge. These run in the Orchestrator, so no Agent is near the token.
+
+Each looks before it writes, which makes it idempotent: after a crash or a lost answer it is simply called again.
+"""
+
+from datetime import timedelta
+from functools import partial
+
+from pydantic import BaseModel
+
+from jr2_trio import EffectSlot, Retry, current_effect, effect
+from jr2_trio.forges import Forge, ForgeBusy, ForgeError, MergeMethod, Pull
+from jr2_trio.machines.coding import quoted
+from jr2_trio.outcomes import FunctionOutcome, Outcome, Raised
+
+from .events import Ended, Hindered, Mergeable, NeedsWork
+from .marks import comment_once, key_in, marked
+from .survey import Following, attributed, is_for_coder, survey
+
+PATIENCE = Retry(attempts=12, delay=2, max_delay="10m", on=ForgeBusy)
+"""A forge that is down is waited for about 40 minutes, and a rate limit for as long as it lasts."""
+
+_LONGEST_TITLE = 200
+_MOST_COMMENTS = 50
+
+
+class Request(BaseModel):
+    repo: str
+    issue: str | None
+    prompt: str
+    base: str | None
+    branch: str
+
+
+class Assignment(BaseModel):
+    repo_name: str
+    base: str
+    title: str
+    text: str
+    """The task, in the words that Agents get."""
+    issue_number: int | None
+
+
+class Announcement(BaseModel):
+    repo: str
+    branch: str
+    assignment: Assignment
+    number: int | None
+    """Of the pull request, once it is known."""
+    summary: str | None
+    turn: int
+    """How many Turns the coder has had. Each summary is posted once."""
+
+
+class MergeAnswer(BaseModel):
+    asked: bool
+    refusal: str | None = None
+
+
+class ForgeEffects:
+    def __init__(self, forge: Forge, method: MergeMethod = "merge") -> None:
+        self._forge, self._method = forge, method
+        patient = partial(effect, idempotent=True, timeout="5m", retry=PATIENCE, secrets=[forge.token])
+        self.read: EffectSlot[Assignment, FunctionOutcome] = patient(name="read")(self._read)
+        self.announce: EffectSlot[Pull, FunctionOutcome] = patient(name="announce")(self._announce)
+        self.merge: EffectSlot[MergeAnswer, FunctionOutcome] = patient(name="merge")(self._merge)
+        self.look = effect(name="look", idempotent=True, timeout="5m", secrets=[forge.token])(self._look)
+
+    async def _read(self, request: Request) -> Assignment:
+        async with self._forge.open_repo(request.repo) as repo:
+            details = await repo.details()
+            base = request.base or details.default_branch
+            if request.branch in (base, details.default_branch):
+                raise ForgeError(f"The work would be pushed straight to {request.branch}. Start with another branch.")
+            if await repo.tip(base) is None:
+                raise ForgeError(f"{details.full_name} has no branch {base} for a pull request to go into.")
+            title, parts, number = request.prompt.strip().partition("\n")[0], [request.prompt], None
+            if request.issue and (number := self._forge.locate(request.issue)[1]):
+                issue = await repo.issue(number)
+                if issue.pull_request or issue.state != "open":
+                    raise ForgeError(f"{issue.url} is {'a pull request' if issue.pull_request else 'closed'}.")
+                comments = [attributed(each) for each in await repo.comments(number) if await is_for_coder(repo, each)]
+                words = quoted(f"{issue.title}\n\n{issue.body}".strip())
+                title = issue.title
+                parts = [f"Resolve the issue {issue.url}.\n{words}", *comments[-_MOST_COMMENTS:], request.prompt]
+        text = "\n\n".join(filter(None, parts))
+        return Assignment(
+            repo_name=details.full_name, base=base, title=title[:_LONGEST_TITLE], text=text, issue_number=number
+        )
+
+    async def _announce(self, what: Announcement) -> Pull:
+        """Open the pull request; or, if there is one, say on it what has changed."""
+        task, run = what.assignment, current_effect().run_id
+        key = f"{run}/{what.turn}"
+        async with self._forge.open_repo(what.repo) as repo:
+            if what.number is not None:
+                pull = await repo.pull(what.number)
+            else:
+                found = await repo.find_pull(branch=what.branch, base=task.base)
+                if found is None or (found.state == "closed" and key_in(found.body) != key):
+                    # The link comes first, since a summary that leaves a code fence open would hide it.
+                    link = task.issue_number and f"Closes #{task.issue_number}"
+                    body = marked("\n\n".join(filter(None, (link, what.summary))), key)
+                    return await repo.open_pull(branch=what.branch, base=task.base, title=task.title, body=body)
+                pull = found
+            if what.summary and pull.state == "open" and key_in(pull.body) != key:
+                await comment_once(repo, pull.number, what.summary, key)
+            return pull
+
+    async def _look(self, known: Following) -> NeedsWork | Mergeable | Ended | Hindered | timedelta | None:
+        try:
+            async with self._forge.open_repo(known.repo) as repo:
+                return await survey(repo, known)
+        except ForgeError as error:
+            return Hindered(reason=str(error))
+        except ForgeBusy as busy:
+            if not busy.retry_after:
+                raise
+            return timedelta(seconds=busy.retry_after)
+
+    async def _merge(self, known: Following) -> MergeAnswer:
+        """It looks once more, since the last look may be from before a crash or a long pause."""
+        async with self._forge.open_repo(known.repo) as repo:
+            if not isinstance(await survey(repo, known), Mergeable):
+                return MergeAnswer(asked=False)
+            try:
+                await repo.merge(known.number, commit=known.commit, method=self._method)
+            except ForgeError as error:
+                if error.status not in (405, 409):
+                    raise
+                return MergeAnswer(asked=True, refusal=f"The forge will not merge it yet. {error}")
+        return MergeAnswer(asked=True)
+
+
+def reason_of(outcome: Outcome) -> str:
+    """Why one of these did not succeed, for the person at the Gate."""
+    if isinstance(outcome, Raised) and outcome.error in (ForgeError.__name__, ForgeBusy.__name__):
+        return outcome.message
+    return f"The request to the forge {outcome}"

@@ -1,0 +1,77 @@
+"""`labelled_issues`: a standing Workflow that starts a run for each issue that has a label."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from jr2_trio import Dispatch, Duration, LoadError, Machine, Source, effect, pool
+from jr2_trio.forges import Forge
+
+from .events import GiveUp, TryAgain
+from .forge_effects import PATIENCE, reason_of
+from .marks import comment_once, has_comment
+
+_TAKEN, _DECLINED = "taken", "declined"
+_DECLINING = (
+    "jr2 has not taken this issue, since its author cannot write to the repository. "
+    "Somebody who has read it can start a run with its URL."
+)
+
+
+class Labelled(BaseModel):
+    url: str
+    number: int
+    reason: str | None = None
+
+
+def labelled_issues(
+    workflow: str, *, forge: Forge, repo: str, label: str = "jr2", cap: int = 3, poll_every: Duration = "1m"
+) -> Machine[Any, Any, Any]:
+    """Start the `pull_request` Workflow named `workflow` for each open issue of `repo` that has `label`.
+
+    At most `cap` of those runs are live at once, each with its own budget and history. A comment on the issue
+    records that it was taken, so it is taken once, even by a later run of this Machine.
+    """
+    try:
+        forge.locate(repo)
+    except ValueError as error:
+        raise LoadError(f"labelled_issues(): repo: {error}.") from None
+
+    @effect(idempotent=True, timeout="5m", secrets=[forge.token])
+    async def next_issue(poll: Source.Poll) -> Labelled | None:
+        async with forge.open_repo(repo) as hosted:
+            for issue in await hosted.labelled(label):
+                if str(issue.number) in poll.active + poll.finished or await has_comment(hosted, issue.number, _TAKEN):
+                    continue
+                # A label is no sign that anybody has read the issue: a template can add it, and the text can change.
+                if await hosted.can_write(issue.author):
+                    return Labelled(url=issue.url, number=issue.number)
+                await comment_once(hosted, issue.number, _DECLINING, _DECLINED)
+        return None
+
+    @effect(idempotent=True, timeout="5m", retry=PATIENCE, secrets=[forge.token])
+    async def take(number: int) -> None:
+        async with forge.open_repo(repo) as hosted:
+            await comment_once(hosted, number, "jr2 is working on this issue.", _TAKEN)
+
+    worker = Machine("issue", context=Labelled, input=Labelled)
+    taking, running = worker.state("taking"), worker.state("running")
+    untaken, unstarted = worker.state("untaken"), worker.state("unstarted")
+    done = worker.final("done")
+
+    taken = taking.invoke(take, input=lambda issue: issue.number)
+    taken.on_ok(to=running)
+    taken.on_outcome(to=untaken).keep(lambda issue: issue.reason, reason_of)
+
+    start = Dispatch("start", workflow=workflow, wait=True, timeout="3650d")
+    started = running.invoke(start, input=lambda issue: {"issue": issue.url})
+    started.on_outcome(to=done, when=lambda issue, outcome: outcome.outcome == "settled")
+    started.on_outcome(to=unstarted).keep(lambda issue: issue.reason, str)
+
+    for stuck, step in ((untaken, taking), (unstarted, running)):
+        stuck.gate(meta=lambda issue: {"issue": issue.url, "reason": issue.reason})
+        stuck.on(TryAgain, to=step)
+        stuck.on(GiveUp, to=done)
+
+    source = Source(next_issue, poll_every=poll_every)
+    return pool(worker, source=source, item_id=lambda issue: issue.number, cap=cap, on_drained="wait", id="issues")
