@@ -30,7 +30,7 @@ from .conversations import base_iid, continued_key, notices_key
 from .harness_link import HarnessRefused, Link, NoConversation, heard_in
 from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
 from .parking import LOOK_EVERY, GateWait
-from .turn_limits import TurnFault, TurnLimits
+from .turn_limits import HarnessRestarted, TurnFault, TurnLimits
 from .workspace import enclosing_workspace
 
 log = logging.getLogger("jr2.agents")
@@ -135,15 +135,16 @@ class _Turn:
             host.show("admission", {"agent": agent.name, "endpoint": at.endpoint, "prompt": self.input["prompt"]})
             await self._record()
         left = math.inf if agent.timeout is None else host.began + agent.timeout - host.services.now()
-        reason = f"time limit: the Turn ran for {agent.timeout or 0:g} s. Raise the Agent's timeout= to allow more."
+        late = f"time limit: the Turn ran for {agent.timeout or 0:g} s. Raise the Agent's timeout= to allow more."
+        fault: Exception = TurnFault(late)
         try:
             with trio.move_on_after(max(left, 0)):
-                reason = await self._until_fault()
+                fault = await self._until_fault()
         finally:
             host.catch_up = None
-        await self._fault(reason)
+        await self._fault(fault)
 
-    async def _until_fault(self) -> str:
+    async def _until_fault(self) -> Exception:
         host, at = self.host, self.at
         host.waits_on("the previous Turn of this conversation to be aborted")
         await host.wait_duties(at.base or at.iid)
@@ -152,14 +153,14 @@ class _Turn:
             while True:
                 await self._recover(at.settled or await self._submit(definition))
         except NoConversation:
-            return "conversation lost: the Harness no longer has it."
+            return TurnFault("conversation lost: the Harness no longer has it.")
         except HarnessRefused as error:
-            return f"the Harness did not take the Turn: {error}"
+            return TurnFault(f"the Harness did not take the Turn: {error}")
         except SandboxGone as error:
             await trio.sleep(_LOSS_NOTICE)  # the Machine is about to hear that its Workspace is lost
-            return f"Turn lost: {error}"
+            return TurnFault(f"Turn lost: {error}")
         except (TurnFault, SandboxError) as error:
-            return str(error)
+            return error
 
     def _definition(self) -> wire.Definition:
         agent = self.agent
@@ -324,7 +325,7 @@ class _Turn:
         exit = await host.services.sandboxes.harness_exit(at.sandbox)
         if exit is not None and exit.reason == "OOMKilled":
             raise TurnFault("memory limit: the Harness was killed for its memory. Give the Workspace a larger Size.")
-        raise TurnFault(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
+        raise HarnessRestarted(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
 
     async def _wait_answer(self) -> None:
         """Wait for the answer to a pick whose Submission has ended, and keep it for the next."""
@@ -353,8 +354,8 @@ class _Turn:
         path = self.host.path
         self.host.show("retry", {"child": path[-1] if path else "root", "attempt": attempt, "reason": reason})
 
-    async def _fault(self, reason: str) -> None:
-        host, at = self.host, self.at
+    async def _fault(self, fault: Exception) -> None:
+        host, at, reason = self.host, self.at, str(fault)
         if at.settled is None:  # the state may stay, so the model is stopped now
             with trio.move_on_after(_LOSS_NOTICE), suppress(HarnessRefused, SandboxError):
                 self._hear(*await _abort(host.services, self._duty().data))
@@ -364,7 +365,7 @@ class _Turn:
             epoch = (host.recall(continued_key(at.base)) or {"epoch": 0})["epoch"]
             error = at.settled and at.settled.error
             by_provider = error is not None and error.type in ("provider_limit", "provider_failed")
-            if not (by_provider or reason.startswith("Turn lost (Harness restarted")):
+            if not (by_provider or isinstance(fault, HarnessRestarted)):
                 host.remember(continued_key(at.base), {"epoch": epoch + 1, "iid": None})
                 host.remember(notices_key(at.base), [_conversation_new(reason)])
         # A Machine may route the fault and drop its reason, so that is also said here.

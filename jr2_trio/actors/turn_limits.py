@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jr2_harness.protocol.turns import Allowance
-from jr2_trio.analysis.budgets import price_problem
+from jr2_trio.analysis.providers import price_problem
 from jr2_trio.authoring.agents import Agent
 
 from .host import TurnHost
@@ -11,6 +11,10 @@ from .host import TurnHost
 
 class TurnFault(Exception):
     """The Turn cannot go on, for this reason."""
+
+
+class HarnessRestarted(TurnFault):
+    """The Turn was lost with its Harness. Its conversation was not at fault, and is kept."""
 
 
 @dataclass(frozen=True, slots=True)

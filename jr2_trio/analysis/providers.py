@@ -1,8 +1,11 @@
-"""Each Agent's model must name a provider that the Config has, and that the Agent's program can speak to."""
+"""Checks of each Agent's model: its provider is in the Config, its program can speak to it, and its price is known
+if a limit in dollars rests on that.
+"""
 
 from collections.abc import Iterable, Iterator
 
 from jr2_harness.protocol.agent_programs import model_mismatch
+from jr2_harness.protocol.prices import has_price
 from jr2_trio.authoring.agents import Agent
 from jr2_trio.authoring.config import Config
 from jr2_trio.statechart.chart import Chart, InvokeKind
@@ -25,3 +28,25 @@ def provider_refusals(chart: Chart, config: Config) -> Iterator[str]:
                 )
             elif agent.program and (problem := model_mismatch(agent.program.spec, model, known[provider].api)):
                 yield f"Agent {agent.name}: {problem} ({agent.origin})"
+
+
+def price_problem(model: str, config: Config) -> str | None:
+    provider = config.all_providers().get(model.partition("/")[0])
+    if has_price(model, provider.for_harness() if provider else None):
+        return None
+    return (
+        f"the price of {model} is not known, so a cost limit cannot hold. "
+        "State its prices on a Provider in the Config, or limit tokens with max_tokens=."
+    )
+
+
+def budget_refusals(chart: Chart, config: Config) -> Iterator[str]:
+    family = chart.family()
+    budgeted = {below for each in family if getattr(each.source, "budget_usd", None) for below in each.family()}
+    for each in family:
+        turns = {invoke.src: invoke for invoke in each.invokes() if invoke.kind is InvokeKind.TURN}
+        for turn in turns.values():
+            agent = turn.slot
+            if each in budgeted or agent.max_usd is not None:
+                for problem in filter(None, (price_problem(model, config) for model in agent.models)):
+                    yield f"Agent {agent.name}: {problem} ({agent.origin})"

@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jr2_trio.analysis.budgets import budget_refusals
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.analysis.effect_secrets import secret_refusals, secret_warnings
-from jr2_trio.analysis.providers import provider_refusals
+from jr2_trio.analysis.providers import budget_refusals, provider_refusals
 from jr2_trio.authoring.config import Config
 from jr2_trio.charts.binding import attach
 from jr2_trio.charts.door import ChartRefusal

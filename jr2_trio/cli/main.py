@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from jr2_harness.protocol import collector
 from jr2_trio.wire.errors import Jr2Error, LoadError
 
 from .environment import load_dotenv
@@ -67,9 +68,6 @@ NAMES = [name for verbs in VERBS.values() for name, _, _ in verbs]
 # A new Instance owes nothing to the one above it, and `version` reports a broken `.env` as a line.
 _WITHOUT_DOTENV = ("init", "version", "completion")
 
-# At Python's own thresholds, collections take a tenth of a command's start, and stall a server's runs often.
-_GC_THRESHOLDS = (50_000, 20, 100)
-
 
 def build_app(described: Collection[str] = ()) -> App:
     """The verbs in `described` get their whole docstring as help; the rest, a line that imports nothing."""
@@ -99,7 +97,7 @@ def _overview() -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # the process is ours
-        gc.set_threshold(*_GC_THRESHOLDS)
+        gc.set_threshold(*collector.THRESHOLDS)
         atexit.register(gc.freeze)  # or Python would walk every object once more before it ends
         _write_utf8()
     # Importing httpx also imports its own command line, with click and pygments: a tenth of `jr2 status`.

@@ -27,6 +27,7 @@ from jr2_trio.server.tokens import Tokens
 from jr2_trio.wire.errors import Jr2Error
 
 from .address import Address, record_address
+from .reload import publish_changes
 from .terminal import say
 
 
@@ -67,8 +68,6 @@ class Service:
             gc.freeze()
             gc.enable()
             if reload and self._root:
-                from .reload import publish_changes
-
                 reloading.start_soon(publish_changes, self._root, publisher)
             address = Address(self._url, tokens.instance or "", str(self._state))
             self._announce(orchestrator, publisher)

@@ -6,7 +6,8 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from pydantic_core import to_json
-from quart import Request, Response, request
+from quart import Response
+from quart.globals import request_ctx
 from quart_trio import QuartTrio
 from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
@@ -39,7 +40,7 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
     names = route.parameters
 
     async def view(**encoded: str) -> Response:
-        current: Request = cast(Any, request)._get_current_object()
+        current = request_ctx.request
         try:
             check_host(current, lambda: context.orchestrator.home.catalog.config().allowed_hosts)
             sandbox = context.tokens.admit(current.headers.get("authorization", ""), route.band)

@@ -2,8 +2,7 @@
 
 from jr2_harness.protocol.models import Prices
 from jr2_trio import Agent, AgentFault, Config, Event, Machine, Provider
-from jr2_trio.analysis.budgets import budget_refusals
-from jr2_trio.analysis.providers import provider_refusals
+from jr2_trio.analysis.providers import budget_refusals, provider_refusals
 from jr2_trio.authoring.machines.compile import compiled
 
 LAB = {"api": "openai-completions", "base_url": "http://localhost:8000/v1"}

@@ -66,7 +66,7 @@ def test_a_tag_follows_contents_names_links_and_modes_but_not_times(context):
 
 def test_the_kit_is_pinned_to_what_is_installed_without_what_no_pod_uses():
     pinned = {line.partition("==")[0] for line in installed_versions(kit_requirements())}
-    assert {"trio", "sniffio", "anthropic"} <= pinned
+    assert {"trio", "sniffio", "mcp"} <= pinned
     assert not pinned & {"kubernetes", "mypy", "pytest", "jr2-trio"}
 
 
