@@ -5,19 +5,25 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 PYTEST := $(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 8 --dist loadfile
 RUNNABLE := .venv/.runnable
 READY := .venv/.ready
+GITEA := 1.25.5
+GITHUB_OPENAPI := 24.0.0
+FORGES := .cache/forge/.gitea-$(GITEA) .cache/forge/.github-$(GITHUB_OPENAPI)
 # With no bytecode kept, each pytest that a test starts would compile its plugins again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long lint docs test-model test-cluster soak bench compiled
+.PHONY: demo test test-long test-forge lint docs test-model test-cluster soak bench compiled
 
 demo: compiled
 	@$(BIN)/jr2 demo
 
 test: $(READY) compiled
-	$(PYTEST) -m "not long and not cluster and not model"
+	$(PYTEST) -m "not long and not forge and not cluster and not model"
 
 test-long: $(READY) compiled
 	$(PYTEST) -m long
+
+test-forge: $(READY) compiled $(FORGES)
+	$(BIN)/pytest -n 2 tests/forge
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -44,6 +50,15 @@ bench: $(READY) compiled
 # Tests start hundreds of processes, and a Sandbox cannot write bytecode for the source that it mounts.
 compiled: $(RUNNABLE)
 	@$(BIN)/python -m compileall -q jr2_trio harness
+
+.cache/forge/.gitea-$(GITEA):
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which gets Gitea from conda-forge." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/forge/gitea" --channel conda-forge gitea=$(GITEA)
+	@touch $@
+
+.cache/forge/.github-$(GITHUB_OPENAPI):
+	npm install --silent --prefix .cache/forge/github --no-package-lock --ignore-scripts @octokit/openapi@$(GITHUB_OPENAPI)
+	@touch $@
 
 $(RUNNABLE): pyproject.toml constraints.txt
 	@echo "Installing jr2 into .venv. This happens once, and takes about a minute." >&2

@@ -3,8 +3,9 @@
 Each looks before it writes, which makes it idempotent: after a crash or a lost answer it is simply called again.
 """
 
+from collections.abc import Callable, Coroutine
 from datetime import timedelta
-from functools import partial
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -17,8 +18,7 @@ from .events import Ended, Hindered, Mergeable, NeedsWork
 from .marks import comment_once, key_in, marked
 from .survey import Following, attributed, is_for_coder, survey
 
-PATIENCE = Retry(attempts=12, delay=2, max_delay="10m", on=ForgeBusy)
-"""A forge that is down is waited for about 40 minutes, and a rate limit for as long as it lasts."""
+T = TypeVar("T")
 
 _LONGEST_TITLE = 200
 _MOST_COMMENTS = 50
@@ -57,13 +57,18 @@ class MergeAnswer(BaseModel):
     refusal: str | None = None
 
 
+def patient(forge: Forge, name: str, call: Callable[[Any], Coroutine[Any, Any, T]]) -> EffectSlot[T, FunctionOutcome]:
+    """An Effect that waits about half an hour for a forge that is down, and for as long as a rate limit asks."""
+    retry = Retry(attempts=12, delay=2, max_delay="10m", on=ForgeBusy)
+    return effect(name=name, idempotent=True, timeout="5m", retry=retry, secrets=[forge.token])(call)
+
+
 class ForgeEffects:
     def __init__(self, forge: Forge, method: MergeMethod = "merge") -> None:
         self._forge, self._method = forge, method
-        patient = partial(effect, idempotent=True, timeout="5m", retry=PATIENCE, secrets=[forge.token])
-        self.read: EffectSlot[Assignment, FunctionOutcome] = patient(name="read")(self._read)
-        self.announce: EffectSlot[Pull, FunctionOutcome] = patient(name="announce")(self._announce)
-        self.merge: EffectSlot[MergeAnswer, FunctionOutcome] = patient(name="merge")(self._merge)
+        self.read = patient(forge, "read", self._read)
+        self.announce = patient(forge, "announce", self._announce)
+        self.merge = patient(forge, "merge", self._merge)
         self.look = effect(name="look", idempotent=True, timeout="5m", secrets=[forge.token])(self._look)
 
     async def _read(self, request: Request) -> Assignment:
@@ -99,7 +104,7 @@ class ForgeEffects:
                 found = await repo.find_pull(branch=what.branch, base=task.base)
                 if found is None or (found.state == "closed" and key_in(found.body) != key):
                     # The link comes first, since a summary that leaves a code fence open would hide it.
-                    link = task.issue_number and f"Closes #{task.issue_number}"
+                    link = f"Closes #{task.issue_number}" if task.issue_number else None
                     body = marked("\n\n".join(filter(None, (link, what.summary))), key)
                     return await repo.open_pull(branch=what.branch, base=task.base, title=task.title, body=body)
                 pull = found

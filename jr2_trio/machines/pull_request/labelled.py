@@ -8,7 +8,7 @@ from jr2_trio import Dispatch, Duration, LoadError, Machine, Source, effect, poo
 from jr2_trio.forges import Forge
 
 from .events import GiveUp, TryAgain
-from .forge_effects import PATIENCE, reason_of
+from .forge_effects import patient, reason_of
 from .marks import comment_once, has_comment
 
 _TAKEN, _DECLINED = "taken", "declined"
@@ -49,7 +49,6 @@ def labelled_issues(
                 await comment_once(hosted, issue.number, _DECLINING, _DECLINED)
         return None
 
-    @effect(idempotent=True, timeout="5m", retry=PATIENCE, secrets=[forge.token])
     async def take(number: int) -> None:
         async with forge.open_repo(repo) as hosted:
             await comment_once(hosted, number, "jr2 is working on this issue.", _TAKEN)
@@ -59,7 +58,7 @@ def labelled_issues(
     untaken, unstarted = worker.state("untaken"), worker.state("unstarted")
     done = worker.final("done")
 
-    taken = taking.invoke(take, input=lambda issue: issue.number)
+    taken = taking.invoke(patient(forge, "take", take), input=lambda issue: issue.number)
     taken.on_ok(to=running)
     taken.on_outcome(to=untaken).keep(lambda issue: issue.reason, reason_of)
 
