@@ -24,7 +24,7 @@ PYTHON = f"{KIT}/bin/python"
 FILTER = "seccomp.bpf"
 """In the folder that is mounted at `KIT`."""
 _VERSIONED = f"python{sys.version_info.major}.{sys.version_info.minor}"
-_SLOW_TO_COMPILE = ("jr2_harness.harness.program", "anthropic.resources", "openai.resources", "genai_prices.data")
+_SLOW_TO_COMPILE = ("jr2_harness.harness.program", "jr2_harness.harness.tools.mcp_servers", "genai_prices.data")
 _ETC = {
     "passwd": f"jr2:x:{USER_ID}:{USER_ID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "group": f"jr2:x:{USER_ID}:\nnogroup:x:65534:\n",
@@ -54,7 +54,7 @@ def compile_libraries(env: Mapping[str, str]) -> None:
     A Sandbox cannot save what it compiles, so each Harness would otherwise spend seconds on them at every
     start.
     """
-    specs = [spec for name in ("anthropic", "openai") if (spec := find_spec(name)) and spec.cached and spec.origin]
+    specs = [spec for name in ("mcp", "genai_prices") if (spec := find_spec(name)) and spec.cached and spec.origin]
     if any(not os.path.exists(str(spec.cached)) and os.access(str(spec.origin), os.W_OK) for spec in specs):
         argv = [sys.executable, "-P", "-c", f"import {', '.join(_SLOW_TO_COMPILE)}"]
         subprocess.run(argv, env=env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, check=False)
