@@ -17,6 +17,7 @@ from .reporter import Reporter
 
 _MOST_EDITIONS = 3
 _NEAREST_LEVEL: dict[ThinkingLevel, ThinkingLevel] = {"xhigh": "high", "minimal": "low"}
+_IN_THE_REQUEST = (Trouble.OVERFLOW, Trouble.SIGNATURE, Trouble.LEVEL, Trouble.REJECTED)
 _ADVICE = {
     Trouble.NO_CREDIT: "Check the account's credit and spending limits.",
     Trouble.BUSY: "Try again later, or run fewer Agents at once, or give the Agent a fallback.",
@@ -31,6 +32,10 @@ class Failed(Exception):
     def __init__(self, kind: FaultType, message: str) -> None:
         super().__init__(message)
         self.fault = Fault(type=kind, message=well_formed(message))
+
+
+class Rejected(Failed):
+    """The provider refused a program's request for what it holds. `Asker.draft` has the refusal."""
 
 
 class Overflow(Exception):
@@ -72,6 +77,8 @@ class Asker:
             try:
                 return await self._try(request)
             except ProviderFailure as failure:
+                if request.relayed and failure.trouble in _IN_THE_REQUEST:
+                    raise Rejected("provider_failed", f"{self.model}: {str(failure).rstrip('.')}.") from None
                 billed, self.draft = self.draft.begun, Draft()
                 if failure.trouble is Trouble.OVERFLOW:
                     raise Overflow(str(failure)) from None

@@ -42,7 +42,7 @@ async def compact(asker: Asker, request: Request, prompt: str, fits: int) -> Com
     if not count:
         return None
     older = request.messages[:count]
-    transcript = clipped("\n\n".join(map(_written_out, older)), fits * _DENSE_CHARACTERS_PER_TOKEN)
+    transcript = clipped("\n\n".join(map(written_out, older)), fits * _DENSE_CHARACTERS_PER_TOKEN)
     question = UserMessage(text=f"<conversation>\n{transcript}\n</conversation>\n\nWrite the handover note.")
     note = well_formed((await asker.ask(replace(request, system=_INSTRUCTIONS, messages=(question,), tools=()))).text)
     if not note.strip():
@@ -68,7 +68,7 @@ def _cut_point(messages: Sequence[Message], keep: int) -> int:
     return answered  # all would be kept by the estimate, yet the provider's count says that it is too much
 
 
-def _written_out(message: Message) -> str:
+def written_out(message: Message) -> str:
     match message:
         case UserMessage():
             return f"[user]\n{message.text}"

@@ -14,6 +14,7 @@ from jr2_trio.sandbox import custody
 from jr2_trio.sandbox.port import SandboxError, SandboxSpec
 from jr2_trio.sandbox.specs import base_environment, harness_share
 
+from .agent_programs import InstalledProgram, find_installed
 from .bubblewrap import HOME, KIT, OWN_FOLDERS, Mounts, sandboxed
 from .folders import Folder, SandboxRecord
 from .kit import FILTER, PYTHON, kit_mounts
@@ -77,6 +78,11 @@ class View:
                     raise SandboxError(f"Sandbox.read_only names {folder}, but a Sandbox has its own {own}.")
         return {os.path.normpath(folder): folder for folder in folders}
 
+    def installed_programs(self) -> dict[str, InstalledProgram]:
+        """The Agents' programs that have to be let in, by command."""
+        commands = self.spec.programs if self.spec and self.isolated else ()
+        return {command: found for command in commands if (found := find_installed(command, self.path()))}
+
     def path(self) -> str:
         if not self.isolated:
             return os.environ.get("PATH", os.defpath) + os.pathsep + os.path.dirname(sys.executable)
@@ -138,9 +144,10 @@ class View:
         if self.spec is None or not self.isolated:
             return list(argv)
         caches = {f"/repos/{repo.key}": self.state / "repos" / repo.key for repo in self.spec.repos}
+        programs = {inside: path for each in self.installed_programs().values() for inside, path in each.mounts.items()}
         kit = kit_mounts(self.state)
         prefix = sandboxed(
-            read_only={**kit, **self.tools(), **caches, **self._parts(read_only)},
+            read_only={**kit, **self.tools(), **programs, **caches, **self._parts(read_only)},
             writable={**self._parts(writable), **(origins or {})},
             private=(self.state, self.instance, Path(os.path.expanduser("~"))),
             seccomp=kit[KIT] / FILTER,

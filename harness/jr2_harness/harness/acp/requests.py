@@ -28,8 +28,7 @@ _FIXED: dict[Api, JsonObject] = {
     "openai-responses": {"store": False},
 }
 _CLIENT_TOOLS = ("function", "custom", "namespace")
-_HOLDS_PARTS = ("messages", "input", "system", "content", "output", "source", "image_url", "file", "tools", "tool")
-_LINKS = ("url", "image_url", "file_url", "file_id")
+_HOLDS_PARTS = ("messages", "input", "system", "content", "output", "source", "file", "tools", "tool")
 
 
 class RequestRefused(Exception):
@@ -49,10 +48,16 @@ def admitted_body(api: Api, sent: bytes) -> JsonObject:
         kind = part.get("type") or "function"
         if holder in ("tools", "tool") and kind not in _CLIENT_TOOLS:
             raise RequestRefused(f"the tool {kind!r} would run at the provider, outside the Sandbox")
-        links = [part[name] for name in _LINKS if isinstance(part.get(name), str)]
-        if kind == "item_reference" or not all(str(link).startswith("data:") for link in links):
+        if kind == "item_reference" or any(_is_link(name, value) for name, value in part.items()):
             raise RequestRefused("the provider would have to fetch a URL or a stored item. Send the content itself")
     return body
+
+
+def _is_link(name: str, value: JsonValue) -> bool:
+    if name == "file_data":  # base64, but some servers also take a URL here
+        return "://" in str(value)[:20]
+    address = value.get("url") if isinstance(value, dict) else value
+    return name.endswith(("url", "file_id")) and address is not None and not str(address).startswith("data:")
 
 
 def _parts(holder: str, value: JsonValue) -> Iterator[tuple[str, JsonObject]]:

@@ -39,6 +39,9 @@ class Adapters:
 
     async def stream(self, request: Request, draft: Draft) -> None:
         """Fills in `draft` with a whole reply, or raises `ProviderFailure`."""
+        if request.relayed:
+            await self._send(request, draft)
+            return
         quirks = self._quirks.get(request.model, frozenset(request.provider.quirks))
         while True:
             request = replace(request, quirks=quirks)
@@ -55,12 +58,25 @@ class Adapters:
 
     async def _send(self, request: Request, draft: Draft) -> None:
         wire = WIRES[request.api]
-        content = to_json(wire.body(request) | {"stream": True})
-        headers = {**self._headers, **wire.headers, "content-length": str(len(content))}
+        relayed = request.relayed
+        body = relayed.body | {"model": request.model_id} if relayed else wire.body(request)
+        content = to_json(body | {"stream": True})
+        headers = {
+            **self._headers,
+            **wire.headers,
+            **(relayed.headers if relayed else {}),
+            "content-length": str(len(content)),
+        }
         target = f"/models/{request.model.partition('/')[0]}{wire.path}"
         head = h11.Request(method="POST", target=target, headers=list(headers.items()))
         reader = wire.reader(draft)
         draft.stamp = request.stamp
+
+        def take(chunk: bytes) -> None:
+            if relayed:
+                draft.raw += chunk
+            reader.feed(chunk)
+
         try:
             async with await connect(self._custodian) as stream:
                 connection = H11Connection(stream, serving=False)
@@ -73,7 +89,7 @@ class Adapters:
                     return
                 draft.begun = True
                 self._load_prices()
-                await _read(connection, reader.feed, until=lambda: reader.done)
+                await _read(connection, take, until=lambda: reader.done)
         except _LOST as error:
             with suppress(ProviderFailure):
                 reader.finish()  # the connection may have broken after all that matters had come
@@ -103,6 +119,7 @@ async def _take_error(connection: H11Connection, answer: h11.Response, draft: Dr
     content = bytearray()
     with suppress(*_LOST):
         await _read(connection, content.extend, until=lambda: len(content) > _LONGEST_ERROR)
+    draft.status, draft.raw = answer.status_code, content
     body: object = content.decode(errors="replace")
     with suppress(ValueError, RecursionError):
         body = json.loads(content)

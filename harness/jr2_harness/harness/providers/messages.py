@@ -97,6 +97,15 @@ def attachments_of(message: Message) -> tuple[Media, ...]:
     return message.images if isinstance(message, ToolResult) else ()
 
 
+@dataclass(frozen=True, slots=True)
+class Relayed:
+    """A request as an Agent's program wrote it, but for its model."""
+
+    api: Api
+    body: JsonObject
+    headers: dict[str, str]
+
+
 @dataclass(frozen=True)
 class Request:
     model: str
@@ -109,6 +118,8 @@ class Request:
     quirks: frozenset[Quirk] = frozenset()
     edition: int = 0
     """Raised to leave out all the reasoning that has been signed so far."""
+    relayed: Relayed | None = None
+    """Sent in place of what the other fields would make."""
 
     @property
     def model_id(self) -> str:
@@ -116,6 +127,8 @@ class Request:
 
     @property
     def api(self) -> Api:
+        if self.relayed:
+            return self.relayed.api
         return "openai-responses" if Quirk.RESPONSES_ONLY in self.quirks else self.provider.api
 
     @cached_property
@@ -140,6 +153,8 @@ class Request:
         return {message.call_id for message in self.messages if isinstance(message, ToolResult)}
 
     def estimated_tokens(self) -> int:
+        if self.relayed:
+            return len(to_json(self.relayed.body)) // CHARACTERS_PER_TOKEN
         fixed = len(self.system) + sum(len(tool.model_dump_json()) for tool in self.tools)
         return fixed // CHARACTERS_PER_TOKEN + sum(map(estimated_tokens, self.messages))
 
@@ -162,6 +177,9 @@ class Draft:
     reasoning: str = ""
     call_ids: set[str] = field(default_factory=set)
     """Those that the conversation has used."""
+    status: int = 200
+    raw: bytearray = field(default_factory=bytearray)
+    """With `status`, the answer to a relayed request as it came."""
 
     def add_call(self, call_id: str, name: str, arguments: str, refused: str = "") -> Call:
         # Some servers give no ids, or the same in each reply. Others refuse a history in which one repeats.

@@ -166,6 +166,8 @@ class ResponsesReader(Reader):
                     draft.text += f"\n\n{text}" if draft.text else text
                     phase = {"phase": item["phase"]} if word(item.get("phase")) else {}
                     draft.native.append(_said(text) | named | {"status": "completed"} | phase)
+            case "custom_tool_call":  # only a program has such a tool, whose input is plain text
+                draft.add_call(word(item.get("call_id")), word(item.get("name")), arguments_of(item.get("input")))
             case "function_call":
                 call_id = word(item.get("call_id") or item.get("id"))
                 call = draft.add_call(call_id, word(item.get("name")), arguments_of(item.get("arguments")))
