@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.execs import mount_execs
 from jr2_harness.processes.jobs import BUFFERED
 from jr2_harness.processes.memory import MemoryGuard
@@ -18,7 +19,8 @@ from tests.counting import until
 @pytest.fixture
 async def start(nursery, tmp_path):
     routes = ProgramRoutes()
-    mount_execs(routes, nursery, Confinement(work=str(tmp_path), env={"PATH": os.defpath}), MemoryGuard(None))
+    confinement = Confinement(work=str(tmp_path), env={"PATH": os.defpath})
+    mount_execs(routes, nursery, confinement, MemoryGuard(None), RefusedHosts())
     address = await nursery.start(serve, f"unix:{tmp_path}/h.sock", routes)
 
     async def started(*argv, **options):
@@ -49,8 +51,8 @@ async def test_a_program_that_cannot_start_exits_127_with_the_cause(start, progr
 
 
 async def test_a_background_child_neither_delays_the_outcome_nor_outlives_it(start):
-    outcome = await (await start("sh", "-c", "sleep 300 & echo $!")).outcome()
-    await until(lambda: is_dead(int(outcome["tail"])))
+    outcome = await (await start("sh", "-c", "setsid sleep 300 & echo $!; sleep 0.1")).outcome()
+    assert is_dead(int(outcome["tail"]))
 
 
 async def test_a_timeout_kills_it(start):

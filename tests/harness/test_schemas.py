@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, RootModel
 
 from jr2_harness.protocol.schemas import flat, tool_name
@@ -90,3 +91,26 @@ def test_a_name_that_providers_refuse_gets_one_of_its_own():
     assert names[0] == "a_b"
     assert len(set(names)) == 5
     assert all(len(name) <= 64 and name.isidentifier() for name in names)
+
+
+@pytest.mark.parametrize(
+    ("field", "sent"),
+    [
+        (
+            {"type": "array", "items": [{"type": "number"}, {"type": "string"}], "additionalItems": False},
+            {"type": "array", "items": {"anyOf": [{"type": "number"}, {"type": "string"}]}, "maxItems": 2},
+        ),
+        ({"minimum": 1, "exclusiveMinimum": True, "exclusiveMaximum": False}, {"exclusiveMinimum": 1}),
+        ({"type": "string", "nullable": True, "required": True}, {"type": ["string", "null"]}),
+        (
+            {"dependencies": {"a": ["b"], "c": {"items": [{}]}}},
+            {"dependentRequired": {"a": ["b"]}, "dependentSchemas": {"c": {"items": {}}}},
+        ),
+        ({"type": "any", "description": None, "properties": [], "enum": "a", "anyOf": None}, {}),
+    ],
+)
+def test_a_schema_of_an_older_draft_is_sent_as_2020_12(field, sent):
+    schema = flat({"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"field": field}})
+    Draft202012Validator.check_schema(schema)
+    assert schema["properties"]["field"] == sent
+    assert schema.get("required") == (["field"] if field.get("required") else None)

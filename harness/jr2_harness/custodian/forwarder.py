@@ -1,5 +1,6 @@
 """A loopback port that leads to the Custodian's socket: tools take a proxy only as a host and a port."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -8,14 +9,21 @@ import trio
 
 from jr2_harness.serving import Address, connect, open_listener
 
+Watch = Callable[[bytes], None]
+"""Is shown each piece that the far end sends."""
+
 
 async def forward(
-    listen: Address, target: Address, *, task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED
+    listen: Address,
+    target: Address,
+    watch: Watch | None = None,
+    *,
+    task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED,
 ) -> NoReturn:
     """Join each connection at `listen` to a new one at `target`. `nursery.start` returns the real address."""
     async with open_listener(listen) as (listener, bound):
         task_status.started(bound)
-        await trio.serve_listeners(partial(_join, target), [listener])
+        await trio.serve_listeners(partial(_join, target, watch), [listener])
 
 
 def proxy_variables(proxy: Address) -> dict[str, str]:
@@ -26,18 +34,20 @@ def proxy_variables(proxy: Address) -> dict[str, str]:
     return variables | {name.lower(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
-async def _join(target: Address, near: trio.SocketStream) -> None:
+async def _join(target: Address, watch: Watch | None, near: trio.SocketStream) -> None:
     with suppress(OSError):
         async with await connect(target) as far:
-            await splice(near, far)
+            await splice(near, far, watch)
 
 
-async def splice(one: trio.abc.Stream, other: trio.abc.Stream) -> None:
+async def splice(one: trio.abc.Stream, other: trio.abc.Stream, watch: Watch | None = None) -> None:
     """Copy bytes both ways until both ends have finished, or either breaks."""
 
     async def copy(source: trio.abc.Stream, sink: trio.abc.Stream) -> None:
         try:
             async for data in source:
+                if watch and source is other:
+                    watch(bytes(data))
                 await sink.send_all(data)
             if isinstance(sink, trio.abc.HalfCloseableStream):
                 await sink.send_eof()

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import trio
 
+from jr2_harness.processes.confine import kill_all
 from jr2_harness.processes.execs import outcome_of, see_out
 from jr2_harness.processes.jobs import Job, OutputBuffer
+from jr2_harness.processes.reaper import reaped
 from jr2_harness.protocol.confinement import confined
 from jr2_harness.protocol.effects import CommandOrder
 from jr2_harness.protocol.jobs import CANNOT_START
 from jr2_harness.protocol.outcomes import Exited, Outcome, TimedOut, Unknown
 
-from . import reaper
 from .checkout import Checkout, GitFailed
 from .vault import Vault
 
@@ -62,29 +63,24 @@ async def _run(vault: Vault, order: CommandOrder, job: Job, scratch: Path, deadl
     )
     try:
         process = await trio.lowlevel.open_process(
-            [sys.executable, "-I", "-S", reaper.__file__, *argv],
+            reaped(argv, grace=GRACE),
             cwd=scratch / "checkout",
             env=_environment(vault, order, scratch),
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
         return Exited(code=CANNOT_START, tail=f"{order.argv[0]} could not be started: {error}")
-    lifeline, pipe = process.stdin, process.stdout
-    assert isinstance(lifeline, trio.lowlevel.FdStream)
-    assert pipe is not None
+    assert process.stdout is not None
     output, scrubbing = OutputBuffer(), vault.scrubber.stream()
-    async with lifeline, pipe:
-        in_time = await see_out(
-            process,
-            lambda text: output.append(scrubbing.feed(text)),
-            job.stop,
-            timeout=max(0, deadline - trio.current_time()),
-            grace=GRACE,
-            kill=lambda _: lifeline.close(),
-        )
+    try:
+        async with process.stdout:
+            left = max(0, deadline - trio.current_time())
+            in_time = await see_out(process, lambda text: output.append(scrubbing.feed(text)), job.stop, timeout=left)
+    finally:
+        kill_all(process)
     output.append(scrubbing.close())
     return outcome_of(process.returncode if in_time else None, output, order.tail)
 

@@ -18,14 +18,28 @@ import trio
 from pydantic import Field, TypeAdapter, ValidationError
 
 from jr2_harness.protocol import briefing, disk
-from jr2_harness.protocol.turns import Fault, HarnessWire, Page, ProgramKind, Record, SubmissionEnded, ToolSpec
+from jr2_harness.protocol.turns import (
+    Fault,
+    HarnessWire,
+    Page,
+    ProgramKind,
+    Record,
+    Streamed,
+    StreamKind,
+    SubmissionEnded,
+    ToolSpec,
+    Used,
+)
 
 from .providers.messages import AssistantMessage, Message, ToolResult, UserMessage, estimated_tokens
+from .streaming import Stream
 
 Outcome = Literal["completed", "ended", "aborted", "failed"]
 
 RESTARTED = Fault(type="harness_restarted", message="the Harness stopped while the Agent was working")
 _PAGE = 200
+_GATHERING = 0.1
+"""How long news that is only shown waits for more, so that a reader is not woken for each piece."""
 
 
 class Opened(HarnessWire):
@@ -41,6 +55,8 @@ class Recorded(HarnessWire):
 class Added(HarnessWire):
     entry: Literal["message"] = "message"
     message: Message
+    steering: tuple[str, ...] = ()
+    """The ids of the Steering messages in it."""
 
 
 class Compacted(HarnessWire):
@@ -85,12 +101,16 @@ class Conversation:
         """For each Submission, the offset at its admission."""
         self.listed: dict[str, tuple[ToolSpec, ...]] = {}
         self.session: ProgramSession | None = None
+        self.steered: set[str] = set()
         self._file = file
         self._unsettled: list[str] = []
         self._size = 0
         self._synced = 0
         self._unwritten = b""
-        self._news = trio.Event()
+        self._stream = Stream()
+        self._news = trio.lowlevel.ParkingLot()
+        self._pressing = 0
+        """The offset after the last record that the Orchestrator acts on."""
         if file.exists():
             self._read()
         for submission_id in list(self._unsettled):
@@ -115,8 +135,12 @@ class Conversation:
             self._size += len(self._unwritten)
             self._unwritten = b""
 
-    def add(self, message: Message) -> None:
-        self.append(Added(message=message))
+    def add(self, message: Message, *, steering: tuple[str, ...] = ()) -> None:
+        self.append(Added(message=message, steering=steering))
+
+    def stream(self, kind: StreamKind, text: str) -> None:
+        self._stream.add(kind, text, len(self.records))
+        self._news.unpark_all()
 
     def settle(self, submission_id: str, outcome: Outcome, error: Fault | None = None) -> None:
         for call_id in self._open_calls():
@@ -135,14 +159,23 @@ class Conversation:
             since += estimated_tokens(message)
         return None
 
-    async def page(self, offset: int, wait: float) -> Page:
+    async def page(self, offset: int, wait: float, streamed: int | None = None) -> Page:
         offset = min(offset, len(self.records))
+
+        def pieces(last: int) -> tuple[Streamed, ...]:
+            return () if streamed is None else self._stream.between(streamed, offset, last)
+
         with trio.move_on_after(wait):
-            while offset == len(self.records):
-                await self._news.wait()
+            while offset == len(self.records) and not pieces(offset):
+                await self._news.park()
+            with trio.move_on_after(_GATHERING):
+                while self._pressing <= offset:
+                    await self._news.park()
         records = tuple(self.records[offset : offset + _PAGE])
-        await self.sync()
-        return Page(records=records, next=offset + len(records))
+        page = Page(records=records, next=offset + len(records), streamed=pieces(offset + len(records)))
+        if records:
+            await self.sync()
+        return page
 
     async def sync(self) -> None:
         while self._unwritten:
@@ -173,10 +206,12 @@ class Conversation:
                 self.records.append(entry.record)
                 if isinstance(entry.record, SubmissionEnded):
                     self._unsettled.remove(entry.record.submission_id)
-                self._news.set()
-                self._news = trio.Event()
+                if isinstance(entry.record, Used | SubmissionEnded):
+                    self._pressing = len(self.records)
+                self._news.unpark_all()
             case Added():
                 self.messages.append(entry.message)
+                self.steered.update(entry.steering)
             case Compacted():
                 self.messages = [UserMessage(text=entry.summary), *map(_recut, self.messages[entry.count :])]
             case Listed():

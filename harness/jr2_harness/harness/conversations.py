@@ -7,13 +7,13 @@ age.
 import hashlib
 import logging
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 import trio
 
-from jr2_harness.protocol.turns import Admission
+from jr2_harness.protocol.turns import Admission, SteeringNote
 from jr2_harness.serving import ErrorReply
 
 from .conversation import Conversation, Opened
@@ -65,6 +65,11 @@ class Conversations:
         for submission in stopped:
             await submission.settled.wait()
         return bool(stopped)
+
+    def steer(self, iid: str, notes: Sequence[SteeringNote]) -> None:
+        """Only the newest Submission gets them: any before it is a Turn that has ended."""
+        if queue := self._queues.get(iid):
+            queue[-1].steer(notes)
 
     def free(self, live: Iterable[str]) -> int:
         kept = {self._file(iid) for iid in (*live, *self._queues)}

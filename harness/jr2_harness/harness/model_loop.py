@@ -22,11 +22,13 @@ from .providers.messages import (
     well_formed,
 )
 from .seat import AgentSeat
+from .streaming import show_as_it_grows
 from .tools.tool import Output
 
 
 class ModelLoop:
-    def __init__(self, seat: AgentSeat) -> None:
+    def __init__(self, seat: AgentSeat, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
         self._seat = seat
         self._conversation = seat.conversation
         self._report = seat.report
@@ -36,23 +38,31 @@ class ModelLoop:
         seat = self._seat
         seat.add_prompt()
         while not seat.aborted:
-            draft = await self._ask()
-            self._warn_of_unknown_window()
-            message = draft.message(self._asker.model)
-            self._report.said("thinking", well_formed(draft.thinking))
-            self._report.said("text", message.text)
-            if message.calls or message.text.strip():  # providers refuse a history with an empty reply
-                self._conversation.add(message)
-            if not message.calls:
-                seat.ending = "completed"
-                return
-            await self._run_calls(message.calls, last_is_cut=draft.stop == "length")
+            has_stopped = await self._step()
             if seat.ending:
                 return
             try:
-                await seat.add_news()
+                news = await seat.add_news(only_if_steered=has_stopped)
             except TurnOver:  # no abort comes for a run that ended in error, and the model must not spend on
                 return
+            if has_stopped and not news:
+                seat.ending = "completed"
+                return
+
+    async def _step(self) -> bool:
+        """One answer and its calls. True if it had none."""
+        with self._seat.inbox.interruptible() as asking:
+            draft = await self._ask()
+        if asking.cancelled_caught:
+            return False
+        self._warn_of_unknown_window()
+        message = draft.message(self._asker.model)
+        self._report.said("thinking", well_formed(draft.thinking))
+        self._report.said("text", message.text)
+        if message.calls or message.text.strip():  # providers refuse a history with an empty reply
+            self._conversation.add(message)
+        await self._run_calls(message.calls, last_is_cut=draft.stop == "length")
+        return not message.calls
 
     def _window(self) -> int | None:
         """The table is slow to load, so this is not asked before a conversation's first request."""
@@ -92,6 +102,8 @@ class ModelLoop:
             ) from None
 
     async def _ask_once(self) -> Draft:
+        sampling = trio.CancelScope()
+        self._nursery.start_soon(show_as_it_grows, lambda: self._asker.draft, self._report.streamed, sampling)
         try:
             return await self._asker.ask(self._request())
         except trio.Cancelled:
@@ -99,6 +111,8 @@ class ModelLoop:
                 self._conversation.add(AssistantMessage(model=self._asker.model, text=text))
                 self._report.said("text", text)
             raise
+        finally:
+            sampling.cancel()
 
     async def _compact(self, fits: int) -> bool:
         seat = self._seat
@@ -127,5 +141,8 @@ class ModelLoop:
                 output = await seat.run_call(call, seat.runaway.steps)
             text = output.text if output.text.strip() else "[No output.]"
             self._conversation.add(ToolResult(call_id=call.id, text=text, error=output.error, images=output.images))
+            seat.runaway.answered(call, output)
             if pick is not None:
                 self._report.answered(pick, text, error=output.error)
+            else:
+                self._report.returned(call.name, text, error=output.error)

@@ -3,10 +3,20 @@
 import trio
 
 from jr2_harness.custodian.forwarder import forward, proxy_variables
+from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.execs import mount_execs
 from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.protocol.harness_settings import Settings
-from jr2_harness.protocol.turns import MAX_WAIT, Abort, Aborted, Admission, Admitted, Freed, LiveConversations
+from jr2_harness.protocol.turns import (
+    MAX_WAIT,
+    Abort,
+    Aborted,
+    Admission,
+    Admitted,
+    Freed,
+    Interrupt,
+    LiveConversations,
+)
 from jr2_harness.serving import (
     Address,
     ErrorReply,
@@ -22,6 +32,7 @@ from jr2_harness.serving.client import client_for
 from .conversations import Conversations
 from .providers.adapters import Adapters
 from .seat import Surroundings
+from .tools.shell import remove_overlays
 from .worktree_routes import mount_worktrees
 
 _LARGEST_BODY = 16 * 2**20
@@ -35,19 +46,23 @@ async def run_harness(
 ) -> None:
     """Serve until `stop`, then drain: take no new work, finish what is held, and return."""
     async with trio.open_nursery() as nursery:
-        settings = await _with_proxy(nursery, settings)
+        refused = RefusedHosts()
+        settings = await _with_proxy(nursery, settings, refused)
         around = Surroundings(
             settings,
             custodian=client_for(settings.custodian, token=settings.control_secret),
             adapters=Adapters(settings.custodian, settings.control_secret),
             memory=MemoryGuard(settings.memory),
+            refused=refused,
         )
+        remove_overlays(around.overlays)  # those of readers that died with an earlier Harness
         nursery.start_soon(around.memory.watch)
         conversations = Conversations(nursery, around)
         routes = ProgramRoutes(guard=bearer_guard(settings.token_sha256))
         _mount_conversations(routes, conversations)
-        jobs = mount_execs(routes, nursery, settings.confinement, around.memory) if settings.confinement else None
+        jobs = None
         if settings.confinement:
+            jobs = mount_execs(routes, nursery, settings.confinement, around.memory, refused)
             mount_worktrees(routes, settings.confinement)
 
         @routes.get("/healthz", guarded=False)
@@ -64,13 +79,12 @@ async def run_harness(
         nursery.cancel_scope.cancel()
 
 
-async def _with_proxy(nursery: trio.Nursery, settings: Settings) -> Settings:
+async def _with_proxy(nursery: trio.Nursery, settings: Settings, refused: RefusedHosts) -> Settings:
     """`settings`, with the Custodian's proxy as a URL, and named in the environment of what an Agent runs."""
     proxy, confinement = settings.proxy, settings.confinement
     if proxy is None:
         return settings
-    if proxy.startswith("unix:"):
-        proxy = str(await nursery.start(forward, "http://127.0.0.1:0", proxy))
+    proxy = str(await nursery.start(forward, "http://127.0.0.1:0", proxy, refused.notice))
     if confinement is not None:
         confinement = confinement.model_copy(update={"env": {**confinement.env, **proxy_variables(proxy)}})
     return settings.model_copy(update={"proxy": proxy, "confinement": confinement})
@@ -85,11 +99,17 @@ def _mount_conversations(routes: ProgramRoutes, conversations: Conversations) ->
     async def read(request: ProgramRequest) -> ProgramReply:
         try:
             offset, wait = int(request.query.get("offset", 0)), float(request.query.get("wait", 0))
+            streamed = int(request.query["streamed"]) if "streamed" in request.query else None
         except ValueError:
-            raise ErrorReply(400, "offset and wait are numbers") from None
+            raise ErrorReply(400, "offset, wait and streamed are numbers") from None
         if (conversation := conversations.find(request.params["iid"])) is None:
             raise ErrorReply(404, "there is no such conversation")
-        return reply(await conversation.page(max(0, offset), max(0, min(MAX_WAIT, wait))))
+        return reply(await conversation.page(max(0, offset), max(0, min(MAX_WAIT, wait)), streamed))
+
+    @routes.post("/conversations/{iid}/interrupt", max_body=_LARGEST_BODY)
+    async def interrupt(request: ProgramRequest) -> ProgramReply:
+        conversations.steer(request.params["iid"], request.parsed(Interrupt).steering)
+        return reply({})
 
     @routes.post("/conversations/{iid}/abort")
     async def abort(request: ProgramRequest) -> ProgramReply:

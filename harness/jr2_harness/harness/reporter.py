@@ -10,7 +10,19 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from jr2_harness.protocol.turns import Answered, Called, Noted, Record, RequestUsage, Said, Used
+from jr2_harness.protocol.turns import (
+    Answered,
+    Called,
+    HostRefused,
+    Noted,
+    Record,
+    RequestUsage,
+    Returned,
+    Said,
+    Steered,
+    StreamKind,
+    Used,
+)
 
 from .conversation import Conversation, Recorded
 from .tools.tool import clipped
@@ -33,6 +45,7 @@ class Reporter:
     conversation: Conversation
     agent: str
     submission_id: str
+    records_results: bool = False
 
     def said(self, kind: Literal["prompt", "thinking", "text"], text: str) -> None:
         if text.strip() or kind == "prompt":
@@ -49,6 +62,20 @@ class Reporter:
         kept = clipped(text, _LONGEST_RECORDED)
         self._record(Answered(submission_id=self.submission_id, at=time.time(), name=pick, text=kept, error=error))
         self.print(f"{pick} {'error' if error else 'answer'}", text)
+
+    def returned(self, tool: str, text: str, *, error: bool) -> None:
+        if self.records_results:
+            self._record(Returned(submission_id=self.submission_id, at=time.time(), name=tool, text=text, error=error))
+
+    def streamed(self, kind: StreamKind, text: str) -> None:
+        """For those who watch now. Nothing of it is saved."""
+        self.conversation.stream(kind, text)
+
+    def steered(self, id: str) -> None:
+        self._record(Steered(submission_id=self.submission_id, at=time.time(), id=id))
+
+    def refused(self, host: str) -> None:
+        self._record(HostRefused(submission_id=self.submission_id, at=time.time(), host=host))
 
     def used(self, model: str, usage: RequestUsage, seconds: float) -> None:
         self._record(Used(submission_id=self.submission_id, at=time.time(), model=model, usage=usage, seconds=seconds))

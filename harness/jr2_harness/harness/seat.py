@@ -6,10 +6,12 @@ Once `ending` is set nothing more runs or is asked: the conversation may already
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 import trio
 
+from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.protocol import briefing
 from jr2_harness.protocol.harness_settings import Settings
@@ -19,12 +21,14 @@ from jr2_harness.protocol.turns import Admission, JsonObject, LimitPassed, MenuE
 from .asking import Asker, Failed
 from .control import Control, Declined, TurnOver
 from .conversation import RESTARTED, Conversation, Outcome
+from .project import Project
 from .providers.adapters import Adapters
 from .providers.messages import Call, UserMessage
 from .reporter import Reporter
 from .runaway import RunawayWatch
+from .steering import Inbox
 from .toolbox import gather_tools
-from .tools.shell import Shell
+from .tools.shell import Premises, Shell
 from .tools.tool import LONGEST_RESULT, Output, Tool, clipped
 
 _RECEIPT_GRACE = 3
@@ -39,6 +43,11 @@ class Surroundings:
     custodian: httpx.AsyncClient
     adapters: Adapters
     memory: MemoryGuard
+    refused: RefusedHosts
+
+    @property
+    def overlays(self) -> Path:
+        return self.settings.state_dir / "overlays"
 
 
 class AgentSeat:
@@ -48,7 +57,8 @@ class AgentSeat:
         self.admission = admission
         self.definition = admission.definition
         self.provider = around.settings.providers[self.definition.model.partition("/")[0]]
-        self.report = Reporter(conversation, self.definition.name, admission.submission_id)
+        self.report = Reporter(conversation, self.definition.name, admission.submission_id, admission.record_results)
+        self.inbox = Inbox(conversation, self.report)
         self.asker = Asker(around.adapters, around.settings.providers, admission, self.report)
         self.runaway = RunawayWatch(self.definition.max_steps)
         self._control = Control(around.custodian, conversation.iid)
@@ -62,6 +72,7 @@ class AgentSeat:
         self.picked = False
         """Whether the model's latest answer has had its one pick."""
         self.ending: Outcome | None = None
+        self._project = ""
         self._menu: tuple[MenuEntry, ...] = ()
         self._tools: dict[str, Tool] = {}
         self._allowed: tuple[str, ...] = ()
@@ -94,16 +105,22 @@ class AgentSeat:
         except Declined as refusal:
             raise Failed("submission_failed", f"the Menu could not be read: {refusal}") from None
         self._menu, self._allowed = surface.menu, surface.allowed
+        self.inbox.offer(surface.steering)
         await self._take_up_tools(nursery)
         self.asker.check_prices()
         return True
 
     async def _take_up_tools(self, nursery: trio.Nursery) -> None:
         settings, access = self.around.settings, self.definition.workspace
+        tools: list[Tool] = []
         if access != "none" and settings.confinement:
-            self.cwd = self.admission.cwd or settings.confinement.work
-            self.shell = Shell(settings.confinement, access, self.cwd, self.around.memory, nursery)
-        tools = await gather_tools(
+            premises = Premises(settings.confinement, self.around.memory, self.around.refused, self.around.overlays)
+            self.shell = Shell(premises, access, self.admission.cwd or settings.confinement.work, self.report, nursery)
+            project = Project(self.shell)
+            await project.read(self.admission.projects, self.report)
+            await self.shell.open()
+            self.cwd, self._project, tools = self.shell.own_cwd, project.prompt(), project.tools()
+        tools += await gather_tools(
             nursery, self.definition, self.conversation, self._control, self.shell, settings.proxy
         )
         self._tools = {tool.spec.name: tool for tool in tools}
@@ -120,29 +137,35 @@ class AgentSeat:
     def system_prompt(self) -> str:
         definition, settings = self.definition, self.around.settings
         return briefing.system_prompt(
-            definition.instructions, definition.workspace, settings.cpus, settings.memory_bytes
+            definition.instructions, definition.workspace, settings.cpus, settings.memory_bytes, self._project
         )
 
     def add_prompt(self) -> UserMessage:
         """Puts the prompt and its notices in the conversation. They then count as delivered."""
         kills = self.around.memory.take_untold() if self.cwd else []
         notices = [*self.admission.notices, *(LimitPassed(reason=kill.reason, advice=kill.advice) for kill in kills)]
-        block = briefing.turn_block(self._menu, self._allowed, cwd=self.cwd, notices=notices)
+        block = briefing.turn_block(
+            self._menu, self._allowed, cwd=self.cwd, notices=notices, steering=self.inbox.waiting
+        )
         prompt = UserMessage(text=f"{self.admission.message}\n\n{block}", attachments=self.admission.attachments)
-        self.conversation.add(prompt)
-        self.report.said("prompt", self.admission.message)
+        self.inbox.deliver(prompt, prompt=self.admission.message)
         return prompt
 
     def turn_block(self) -> str:
         return briefing.turn_block(self._menu, self._allowed, cwd=self.cwd)
 
-    async def add_news(self) -> list[UserMessage]:
+    async def add_news(self, *, only_if_steered: bool = False) -> list[UserMessage]:
         """Between two requests, puts in the conversation what the model must now be told. Raises `TurnOver`."""
-        surface = await self._control.glance()
-        if surface is None or set(surface.allowed) == set(self._allowed):
+        surface, allowed = await self._control.glance(), self._allowed
+        if surface is not None:
+            self.inbox.offer(surface.steering)
+            allowed = surface.allowed
+        if steering := self.inbox.waiting:
+            self.runaway.progressed()
+        elif only_if_steered or set(allowed) == set(self._allowed):
             return []
-        self._allowed = surface.allowed
-        self.conversation.add(news := UserMessage(text=briefing.turn_block(self._menu, self._allowed)))
+        self._allowed = allowed
+        self.inbox.deliver(news := UserMessage(text=briefing.turn_block(self._menu, allowed, steering=steering)))
         return [news]
 
     # Calls
@@ -158,14 +181,22 @@ class AgentSeat:
             arguments = call.parsed()
         except ValueError as error:
             return Output(f"Not run: the arguments must be one JSON object, but {error}.", error=True)
+        if self.inbox.is_urgent:
+            return Output(briefing.BEFORE_A_MESSAGE, error=True)
         key = f"{self.admission.submission_id}.{step}"
         try:
             if call.name in self.picks:
                 return await self._pick(self.picks[call.name], arguments, key)
-            return await self._tools[call.name].run(arguments, key)
+            return await self._run_tool(self._tools[call.name], arguments, key)
         except TurnOver:
             self.ending = "aborted"
             return Output(briefing.TURN_IS_OVER)
+
+    async def _run_tool(self, tool: Tool, arguments: JsonObject, key: str) -> Output:
+        with self.inbox.interruptible():
+            return await tool.run(arguments, key)
+        printed = self.shell.unfinished if self.shell and tool.spec.name == "bash" else ""
+        return Output(f"{printed.rstrip()}\n{briefing.CUT_FOR_A_MESSAGE}".lstrip("\n"), error=True)
 
     async def _pick(self, event: str, payload: JsonObject, key: str) -> Output:
         if self.picked:
@@ -180,6 +211,8 @@ class AgentSeat:
         self._allowed = receipt.allowed
         if receipt.answered and not receipt.straight_back:
             self.runaway.progressed()
+            if self.shell and not receipt.turn_complete:
+                await self.shell.refresh()
         if receipt.turn_complete:
             self.ending = "ended"
         return Output(clipped(briefing.receipt_text(event, receipt), LONGEST_RESULT))

@@ -1,10 +1,11 @@
 """One Submission, from its admission to its `Settled` record, whatever drives it."""
 
 import logging
+from collections.abc import Iterable
 
 import trio
 
-from jr2_harness.protocol.turns import Admission, Fault
+from jr2_harness.protocol.turns import Admission, Fault, SteeringNote
 
 from .asking import Failed
 from .conversation import Conversation, Outcome
@@ -22,6 +23,9 @@ class Submission:
 
     def abort(self) -> None:
         self._seat.abort()
+
+    def steer(self, notes: Iterable[SteeringNote]) -> None:
+        self._seat.inbox.offer(notes)
 
     def drain(self) -> None:
         self._seat.drain()
@@ -53,4 +57,4 @@ class Submission:
 
     async def _drive(self, nursery: trio.Nursery) -> None:
         if await self._seat.open(nursery):
-            await ModelLoop(self._seat).run()
+            await ModelLoop(self._seat, nursery).run()

@@ -57,9 +57,9 @@ async def _mcp_tools(
             "submission_failed",
             f"the MCP server {server.name} needs the secret {server.secret}. List it in workspace(secrets=[...]).",
         )
-    session = McpSession(server, Reach(shell, proxy, environment.get("SSL_CERT_FILE")))
+    session = McpSession(server, Reach(shell, proxy, environment.get("SSL_CERT_FILE")), nursery)
     try:
-        specs = await nursery.start(session.hold)
+        specs = await session.connect()
     except McpUnavailable as error:
         raise Failed("submission_failed", str(error)) from None
     # By its whole definition, so that an Agent whose author has changed the server is given the new tools.

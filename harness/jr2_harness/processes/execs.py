@@ -12,26 +12,31 @@ from typing import Any
 import trio
 
 from jr2_harness import scripts
+from jr2_harness.custodian.refusals import RefusedHosts, refusal_note
 from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.protocol.jobs import CANNOT_START, ExecOrder
 from jr2_harness.protocol.outcomes import Exited, Killed, TimedOut
 from jr2_harness.serving import ProgramRoutes
 
-from .confine import kill_group, open_confined
+from .confine import kill_all, open_confined
 from .jobs import Job, Jobs, OutputBuffer
 from .memory import MemoryGuard
 
 _LAST_OUTPUT = 0.5
-"""How long to read on after the group is dead, since a process that left the group may hold the pipe."""
+"""How long to read on after the reaper has ended. Only on Linux is the pipe sure to close then."""
 
 
-def mount_execs(routes: ProgramRoutes, nursery: trio.Nursery, confinement: Confinement, memory: MemoryGuard) -> Jobs:
-    jobs = Jobs(nursery, lambda request: partial(_run, confinement, memory, request.parsed(ExecOrder)))
+def mount_execs(
+    routes: ProgramRoutes, nursery: trio.Nursery, confinement: Confinement, memory: MemoryGuard, refused: RefusedHosts
+) -> Jobs:
+    jobs = Jobs(nursery, lambda request: partial(_run, confinement, memory, refused, request.parsed(ExecOrder)))
     jobs.mount(routes)
     return jobs
 
 
-async def _run(confinement: Confinement, memory: MemoryGuard, order: ExecOrder, job: Job) -> dict[str, Any]:
+async def _run(
+    confinement: Confinement, memory: MemoryGuard, refused: RefusedHosts, order: ExecOrder, job: Job
+) -> dict[str, Any]:
     argv, started = list(order.argv), time.time()
     if order.own_script:
         argv[:1] = [sys.executable, "-I", "-S", str(Path(scripts.__file__).with_name(argv[0]))]
@@ -40,7 +45,10 @@ async def _run(confinement: Confinement, memory: MemoryGuard, order: ExecOrder, 
             in_time = await see_out(process, job.write, job.stop, timeout=order.timeout)
     except (OSError, ValueError) as error:
         return Exited(code=CANNOT_START, tail=f"{order.argv[0]} could not be started: {error}").wire()
-    if process.returncode and (kill := memory.kill_since(started)):
+    if process.returncode and (hosts := refused.since(started)):
+        job.write(f"\n{refusal_note(hosts)}\n")
+    await memory.check_disk()
+    if kill := memory.kill_since(started):
         job.write(f"\n[{kill}]\n")
     return outcome_of(process.returncode if in_time else None, job.output, order.tail).wire()
 
@@ -51,13 +59,8 @@ async def see_out(
     stop: trio.Event,
     *,
     timeout: float,  # noqa: ASYNC109
-    grace: float = 0,
-    kill: Callable[[trio.Process], None] = kill_group,
 ) -> bool:
-    """Pass on a process's output until it ends, then kill what it left. Returns false if it timed out.
-
-    At `stop` it is killed; with a `grace`, SIGTERM comes that long before.
-    """
+    """Pass on a reaper's output until it ends. At `stop` its grace begins. Returns false if it timed out."""
 
     async def read() -> None:
         assert process.stdout is not None
@@ -68,10 +71,7 @@ async def see_out(
 
     async def obey_stop() -> None:
         await stop.wait()
-        if grace:
-            kill_group(process, signal.SIGTERM)
-            await trio.sleep(grace)
-        kill(process)
+        process.terminate()
 
     async with trio.open_nursery() as reading:
         reading.start_soon(read)
@@ -80,7 +80,7 @@ async def see_out(
                 running.start_soon(obey_stop)
                 await process.wait()
                 running.cancel_scope.cancel()
-        kill(process)
+        kill_all(process)
         await process.wait()
         reading.cancel_scope.relative_deadline = _LAST_OUTPUT
     return not limit.cancelled_caught

@@ -20,6 +20,8 @@ class Confinement(BaseModel):
 
     work: str = "/work"
     """The folder of the Worktrees, and the default working directory."""
+    repos: str = "/repos"
+    """The folder of the Repos' caches, which no Agent can write."""
     env: Mapping[str, str]
     """Their environment, with `PATH`, `HOME` and `TMPDIR`."""
     inherit_env: bool = False
@@ -39,8 +41,12 @@ class Confinement(BaseModel):
             env["GIT_OPTIONAL_LOCKS"] = "0"
         return env
 
-    def command(self, argv: Sequence[str], access: Access = "write") -> list[str]:
-        """`argv`, behind the step that confines it. Exit code 127 says that it could not be started."""
+    def command(self, argv: Sequence[str], access: Access = "write", *, overlay: str | None = None) -> list[str]:
+        """`argv`, behind the step that confines it. Exit code 127 says that it could not be started.
+
+        `overlay` is a hidden folder with `upper` and `work` in it. Where the kernel allows, a reader may then write
+        in the Worktrees, and its changes go there.
+        """
         home = self.environment().get("HOME")
         read_only = [self.work, *([home] if home else [])] if access == "read" else []
         return confined(
@@ -48,6 +54,7 @@ class Confinement(BaseModel):
             hidden=self.hidden,
             read_only=read_only,
             remount=read_only,
+            overlay=(self.work, overlay) if overlay else None,
             required=self.required,
             most_processes=self.most_processes,
         )
@@ -60,6 +67,7 @@ def confined(
     read_only: Sequence[str] = (),
     writable: Sequence[str] = (),
     remount: Sequence[str] = (),
+    overlay: tuple[str, str] | None = None,
     required: bool = True,
     most_processes: int | None = None,
 ) -> list[str]:
@@ -72,6 +80,7 @@ def confined(
         "read_only": read_only,
         "writable": writable,
         "remount": remount,
+        "overlay": overlay,
         "required": required,
         "most_processes": most_processes,
     }

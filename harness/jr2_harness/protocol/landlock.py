@@ -115,11 +115,15 @@ def _restrict(hidden: list[str], read_only: list[str], writable: list[str]) -> N
     os.close(ruleset)
 
 
-def _remount_read_only(paths: list[str]) -> None:
-    """Landlock does not govern a file's mode or times; a read-only mount does. A pod allows no such mount."""
+def _remount_read_only(paths: list[str], overlay: list[str] | None) -> str | None:
+    """Landlock does not govern a file's mode or times; a read-only mount does. A pod allows no such mount.
+
+    `overlay` is a folder, and where to keep what is written in it. Returns that folder if it now has its overlay.
+    """
+    overlaid = None
     uid, gid, cwd = os.getuid(), os.getgid(), os.getcwd()
     if uid == 0:
-        return  # Root would keep its capabilities in the new namespace. No Sandbox runs as root.
+        return None  # Root would keep its capabilities in the new namespace. No Sandbox runs as root.
     try:
         _call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
         for name, text in (
@@ -132,9 +136,15 @@ def _remount_read_only(paths: list[str]) -> None:
         for path in map(os.fsencode, paths):
             _call("mount", path, path, None, _MS_BIND | _MS_REC, None)
             _call("mount", None, path, None, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | _MS_NOSUID | _MS_NODEV, None)
+        if overlay:
+            folder, changes = overlay
+            options = os.fsencode(f"lowerdir={folder},upperdir={changes}/upper,workdir={changes}/work,userxattr")
+            _call("mount", b"overlay", os.fsencode(folder), b"overlay", _MS_NOSUID | _MS_NODEV, options)
+            overlaid = folder
     except OSError:
         pass
     os.chdir(cwd)
+    return overlaid
 
 
 def _drop_capabilities() -> None:
@@ -163,9 +173,8 @@ def main(rules_json: str, *argv: str) -> int:
     _give_way(rules.get("most_processes"))
     if rules["required"] or abi():
         try:
-            if rules["remount"]:
-                _remount_read_only(rules["remount"])
-            _restrict(rules["hidden"], rules["read_only"], rules["writable"])
+            overlaid = _remount_read_only(rules["remount"], rules.get("overlay")) if rules["remount"] else None
+            _restrict(rules["hidden"], [path for path in rules["read_only"] if path != overlaid], rules["writable"])
             if rules["required"]:
                 _drop_capabilities()
         except OSError as error:

@@ -17,6 +17,13 @@ _LONGEST_NAME = 64
 _MOST_EXPANSIONS = 200  # shared definitions can make the inlined form exponentially large
 _DROPPED = ("$schema", "$id", "$defs", "definitions", "$comment", "title", "discriminator")
 _HOLD_A_SCHEMA = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
+_HOLD_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
+_TYPES = ("null", "boolean", "object", "array", "number", "string", "integer")
+_KINDS: dict[str, type] = {
+    **dict.fromkeys(_HOLD_SCHEMAS, dict),
+    **dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems", "required", "enum", "examples"), list),
+    **dict.fromkeys(("$ref", "description", "format", "pattern"), str),
+}
 _NOT_AT_THE_TOP = ("anyOf", "enum", "not", "if", "then", "else", "description")
 
 
@@ -42,7 +49,7 @@ class _Flattener:
     def flatten(self, schema: object, within: tuple[str, ...], *, optional: bool = False) -> Json:
         if not isinstance(schema, dict):
             return {}
-        own = {key: value for key, value in schema.items() if key not in _DROPPED}
+        own = _as_2020({key: value for key, value in schema.items() if key not in _DROPPED})
         base: Json = {}
         if reference := own.pop("$ref", None):
             base = self._expand(reference, within)
@@ -64,25 +71,63 @@ class _Flattener:
         for key in _HOLD_A_SCHEMA:
             if isinstance(own.get(key), dict):
                 own[key] = self.flatten(own[key], within)
-        for key in ("properties", "patternProperties"):
+        for key in _HOLD_SCHEMAS:
             if key in own:
                 own[key] = {
                     name: self.flatten(field, within, optional=name not in own.get("required", ()))
                     for name, field in own[key].items()
                 }
         if positions := own.pop("prefixItems", None):
-            own["items"] = _either([self.flatten(position, within) for position in positions], False)
+            rest = [own["items"]] if isinstance(own.get("items"), dict) else []
+            own["items"] = _either([*(self.flatten(position, within) for position in positions), *rest], False)
 
     def _expand(self, reference: str, within: tuple[str, ...]) -> Json:
         target: Any = self._root if reference.startswith("#") else {}
         for step in reference.split("/")[1:]:
             key = step.replace("~1", "/").replace("~0", "~")
+            if isinstance(target, list):
+                target = {str(index): item for index, item in enumerate(target)}
             target = target.get(key, {}) if isinstance(target, dict) else {}
         self._expansions += 1
         if reference in within or self._expansions > _MOST_EXPANSIONS:
             kind = {"type": target["type"]} if isinstance(target, dict) and "type" in target else {}
             return kind | {"description": f"Another {reference.rpartition('/')[2].strip('#') or 'of the same'}."}
         return self.flatten(target, (*within, reference))
+
+
+def _as_2020(own: Json) -> Json:
+    """One level of a schema of any draft, or of OpenAPI 3.0, in JSON Schema 2020-12, the only one all providers take.
+
+    A keyword whose value is of the wrong kind is left out.
+    """
+    rest = own.pop("additionalItems", True)
+    if isinstance(own.get("items"), list):
+        own["prefixItems"], own["items"] = own["items"], rest
+    if isinstance(own.get("items"), bool) and not own.pop("items"):
+        own.setdefault("maxItems", len(own.get("prefixItems") or ()))
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(own.get(exclusive), bool) and own.pop(exclusive) and bound in own:
+            own[exclusive] = own.pop(bound)
+    if isinstance(dependencies := own.pop("dependencies", None), dict):
+        for name, needed in dependencies.items():
+            key = "dependentRequired" if isinstance(needed, list) else "dependentSchemas"
+            own[key] = {**own.get(key, {}), name: needed}
+    types = own.pop("type", [])
+    types = _distinct([kind for kind in (types if isinstance(types, list) else [types]) if kind in _TYPES])
+    if own.pop("nullable", None) is True and types and "null" not in types:
+        types.append("null")
+    if types:
+        own["type"] = types if len(types) > 1 else types[0]
+    own = {
+        key: value
+        for key, value in own.items()
+        if isinstance(value, _KINDS.get(key, object)) and (value is not None or key in ("const", "default"))
+    }
+    fields = own.get("properties", {}).items()
+    marked = [name for name, field in fields if isinstance(field, dict) and field.get("required") is True]
+    if marked or "required" in own:
+        own["required"] = _distinct([name for name in own.get("required", ()) if isinstance(name, str)] + marked)
+    return own
 
 
 def _both(one: Json, other: Json) -> Json:

@@ -7,8 +7,11 @@ repeat.
     A submission id that is already known gets its first answer again, and nothing runs twice. 400 for a
     definition that this Harness cannot run; 403 for Working tools on the Instance Harness; 404 if `kept` and
     there is no such conversation; 503 while draining. A refusal creates nothing.
-`GET /conversations/:iid?offset=&wait=`: Page.
-    With nothing at `offset`, waits up to `wait` seconds (at most 25) for a record. 404 if it is unknown.
+`GET /conversations/:iid?offset=&wait=&streamed=`: Page.
+    With nothing at `offset`, waits up to `wait` seconds (at most 25) for a record. 404 if it is unknown. With
+    `streamed`, the number of the last piece that the reader has, the Page also brings text that is being written.
+`POST /conversations/:iid/interrupt`: Interrupt -> {}.
+    Hands Steering messages to what is running. Otherwise they are found on the surface, between two requests.
 `POST /conversations/:iid/abort`: Abort -> Aborted.
     Answers once what it stopped has settled, so that a Page read afterwards holds the last usage.
 `PUT /conversations`: Live -> Freed.
@@ -126,6 +129,28 @@ class LimitPassed(HarnessWire):
 Notice = Annotated[ConversationNew | PickAnswered | LimitPassed, Field(discriminator="kind")]
 
 
+class ProjectSource(HarnessWire):
+    """Where a Worktree's instructions and skills are read from: a commit in the cache that `repo` names."""
+
+    repo: str
+    commit: str
+    worktree: str
+    folder: str = ""
+    """The working directory, below the Worktree."""
+
+
+class SteeringNote(HarnessWire):
+    """A Steering message, in the words that the model gets."""
+
+    id: str
+    message: str
+    interrupts: bool = False
+
+
+class Interrupt(HarnessWire):
+    steering: tuple[SteeringNote, ...]
+
+
 class Admission(HarnessWire):
     """One prompt. With `kept`, the conversation must exist already."""
 
@@ -136,6 +161,8 @@ class Admission(HarnessWire):
     cwd: str | None = None
     notices: tuple[Notice, ...] = ()
     kept: bool = False
+    projects: tuple[ProjectSource, ...] = ()
+    record_results: bool = False
     allowance: Allowance = Allowance()
 
 
@@ -205,12 +232,35 @@ class Called(_Record):
 
 
 class Answered(_Record):
-    """What the model was told of its pick. Results of other tools are never recorded: they may hold secrets."""
+    """What the model was told of its pick."""
 
     type: Literal["answer"] = "answer"
     name: str
     text: str
     error: bool = False
+
+
+class Returned(_Record):
+    """What the model was told of a call that is no pick, whole and unscrubbed. Only with `record_results`."""
+
+    type: Literal["result"] = "result"
+    name: str
+    text: str
+    error: bool = False
+
+
+class Steered(_Record):
+    """The Steering message is in the conversation. This may be said more than once."""
+
+    type: Literal["steered"] = "steered"
+    id: str
+
+
+class HostRefused(_Record):
+    """A command asked for a host that is not in the egress list."""
+
+    type: Literal["refused"] = "refused"
+    host: str
 
 
 class Used(_Record):
@@ -256,7 +306,21 @@ class SubmissionEnded(_Record):
     error: Fault | None = None
 
 
-Record = Annotated[Said | Called | Answered | Used | Noted | SubmissionEnded, Field(discriminator="type")]
+Record = Annotated[
+    Said | Called | Answered | Returned | Steered | HostRefused | Used | Noted | SubmissionEnded,
+    Field(discriminator="type"),
+]
+StreamKind = Literal["thinking", "text", "output"]
+
+
+class Streamed(HarnessWire):
+    """A piece of a reply, or whole lines of a command's output, that came just before the record at `offset`."""
+
+    number: int
+    """Counts from 1. A gap means that the reader was too slow for what lay there."""
+    offset: int
+    kind: StreamKind
+    text: str
 
 
 class Page(HarnessWire):
@@ -264,6 +328,7 @@ class Page(HarnessWire):
 
     records: tuple[Record, ...]
     next: int
+    streamed: tuple[Streamed, ...] = ()
 
 
 class _FromOrchestrator(HarnessWire):
@@ -282,6 +347,7 @@ class Surface(_FromOrchestrator):
 
     menu: tuple[MenuEntry, ...]
     allowed: tuple[str, ...]
+    steering: tuple[SteeringNote, ...] = ()
 
 
 class Receipt(_FromOrchestrator):

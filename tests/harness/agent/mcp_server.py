@@ -6,6 +6,7 @@ import sys
 import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, TextContent
 from starlette.responses import Response
 
 server = MCPServer("tickets")
@@ -31,10 +32,32 @@ def die() -> str:
     os._exit(1)
 
 
+@server.tool()
+def count() -> CallToolResult:
+    return CallToolResult(content=[TextContent(type="text", text="Counted.")], structured_content={"open": 7})
+
+
+@server.tool()
+def forget() -> str:
+    forgotten.update(sessions)
+    return str(len(sessions))
+
+
+sessions, forgotten = set(), set()
+
+
 def guarded(app):
+    """It speaks only the versions of MCP that have sessions."""
+
     async def check(scope, receive, send):
+        headers = dict(scope.get("headers", ()))
+        sessions.update({headers.get(b"mcp-session-id")} - {None})
         if scope["type"] == "http" and (b"authorization", b"Bearer the-real-bearer") not in scope["headers"]:
             app_for_this = Response(status_code=401)
+        elif headers.get(b"mcp-protocol-version", b"") >= b"2026":
+            app_for_this = Response(status_code=400)
+        elif headers.get(b"mcp-session-id") in forgotten:
+            app_for_this = Response(status_code=404)
         else:
             app_for_this = app
         await app_for_this(scope, receive, send)

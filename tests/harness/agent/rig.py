@@ -71,6 +71,7 @@ class Seat:
     answers: list = field(default_factory=list)
     calls: list = field(default_factory=list)
     surface_reads: int = 0
+    steering: list = field(default_factory=list)
 
     async def answer(self, request):
         body = json.loads(request.body) if request.body else None
@@ -90,7 +91,7 @@ def orchestrator_routes(seats):
         seat.surface_reads += 1
         if not seat.open:
             raise ErrorReply(404, "no live Turn")
-        return reply({"menu": seat.menu, "allowed": seat.allowed})
+        return reply({"menu": seat.menu, "allowed": seat.allowed, "steering": seat.steering})
 
     for method, path in [("POST", "events"), ("GET", "deliveries/{id}"), ("POST", "tools/{name}")]:
         routes.add(method, f"/agents/{{iid}}/{path}", lambda request: seats[request.params["iid"]].answer(request))
@@ -156,6 +157,7 @@ class Harness:
         held = {"TICKETS": custody.stand_in("TICKETS"), "SSL_CERT_FILE": str(folder / "ca.pem")}
         confinement = Confinement(
             work=str(self.work),
+            repos=str(folder),
             env={"PATH": os.environ["PATH"], "HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")} | held,
             hidden=(str(self.private),),
         )

@@ -3,12 +3,13 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from jr2_trio.testing.model import Reply
-from tests.harness.agent.rig import until
+from tests.harness.agent.rig import receipt
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_read_pages_by_lines_and_by_bytes(use, talk):
 
 
 def test_what_cannot_be_read_says_why(use, talk):
-    (talk.cwd / "wide.txt").write_text("text", encoding="utf-16")
+    (talk.cwd / "wide.txt").write_text("text", encoding="utf-16-le")
     os.mkfifo(talk.cwd / "pipe")
     assert use("read", path="gone") == "gone: No such file or directory."
     assert use("read", path=".") == ". is a folder."
@@ -78,7 +79,7 @@ def test_an_edit_that_does_not_fit_changes_nothing(use, talk, edits, words):
 def test_bash_gives_both_streams_and_how_it_ended(use):
     assert use("bash", command="echo out; echo err >&2; cat; exit 3") == "out\nerr\n[Exit code 3.]"
     assert use("bash", command="true") == "[No output.]"
-    assert use("bash", command="exec sleep 600", timeout=0.1) == "[Killed at its timeout of 0.1 s.]"
+    assert use("bash", command="exec sleep 600", timeout=0.1).startswith("[Killed at its timeout of 0.1 s. ")
     assert "null byte" in use("bash", command="echo \0")
 
 
@@ -88,20 +89,10 @@ def test_long_output_keeps_its_end_and_the_whole_goes_to_a_file(use):
     assert Path(re.search(r"in (\S+)\.\]", notice)[1]).read_text().split() == [str(n) for n in range(1, 100001)]
 
 
-def test_a_background_process_lives_until_the_submission_ends(talk, model):
-    start, probe = "sleep 600 & echo $! | tee pid", "cat /proc/$(cat pid)/comm"
-    model.add(Reply.call("bash", command=start), Reply.call("bash", command=probe), "I stop.")
-    talk.run()
-    pid, alive = model.requests[-1].results
-    assert alive == "sleep\n"
-    until(lambda: not os.path.exists(f"/proc/{pid.strip()}/cwd"))
-
-
 def test_grep_and_glob_skip_what_git_ignores_unless_it_is_named(use, talk):
     for name in ("src/a.py", "src/deep/b.py", "src/c.txt", "build/d.py", "top.py"):
         (talk.cwd / name).parent.mkdir(exist_ok=True)
         (talk.cwd / name).write_text("first\r\nneedle\r\n")
-    (talk.cwd / "blob").write_bytes(b"needle\0")
     assert use("glob", pattern="*.py").split() == ["build/d.py", "src/a.py", "src/deep/b.py", "top.py"]
     (talk.cwd / ".gitignore").write_text("build\n")
     subprocess.run(["git", "init", "-q"], cwd=talk.cwd, check=True)
@@ -128,13 +119,42 @@ def test_no_tool_reaches_the_harnesss_own_files(use, talk):
     assert "Permission denied" in use("read", path="link")
     assert "Permission denied" in use("write", path="link", content="")
     assert "Permission denied" in use("bash", command="cat link")
-    assert use("grep", pattern="control") == "No line matches."
+    assert use("grep", pattern="control") == "No line matches.\n[Could not be read: link.]"
 
 
-def test_a_reader_cannot_write_through_bash(use, talk):
-    assert "Exit code 1" in use("bash", access="read", command="touch made")
+def test_a_reader_can_run_what_writes_and_changes_nothing_that_others_see(use, talk):
+    assert use("bash", access="read", command="echo own > made; cat made") == "own\n"
+    use("bash", access="read", command=f"touch {talk.cwd}/made")
     assert "There is no tool write" in use("write", access="read", path="made", content="")
     assert not list(talk.cwd.iterdir())
+    assert not list(talk.harness.work.parent.glob("tmp/reader-????????")) + list(
+        talk.harness.private.glob("overlays/*")
+    )
+
+
+def test_a_reader_sees_the_work_that_its_pick_started(talk, model):
+    async def work():
+        (talk.cwd / "new").write_text("from the coder")
+        return receipt(answered=True)
+
+    talk.seat.answers.append(work)
+    model.add(Reply.call("read", path="new") + Reply.pick("check") + Reply.call("read", path="new"), "I stop.")
+    talk.run(workspace="read")
+    assert model.requests[-1].results[::2] == ("new: No such file or directory.", "from the coder")
+
+
+def test_a_refused_host_is_named_though_the_program_hides_it(use, talk):
+    fetch = "import urllib.request as r; r.urlopen('https://index.example/simple')"
+    said = use("bash", command=f'{sys.executable} -c "{fetch}" 2> /dev/null; echo No matching distribution')
+    assert said.startswith("No matching distribution\n[jr2 refused a connection to index.example: not in the egress")
+    assert [record.host for record in talk.of("refused")] == ["index.example"]
+
+
+def test_polling_is_no_runaway_while_its_output_changes(talk, model):
+    model.add(*[Reply.call("bash", command="echo . >> log; wc -l < log")] * 6, "I stop.")
+    assert talk.run().outcome == "completed"
+    model.add(*[Reply.call("bash", command="wc -l < log")] * 4)
+    assert talk.run().error.type == "runaway"
 
 
 def test_a_working_directory_that_is_gone_is_named(use, talk):

@@ -4,17 +4,18 @@ import json
 import ssl
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TextIO
 
 import httpx2
 import trio
-from mcp import Client, StdioServerParameters, stdio_client, types
+from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
 from jr2_harness.harness.providers.messages import Image
+from jr2_harness.processes.reaper import reaped
 from jr2_harness.protocol.custodian_settings import stand_in
 from jr2_harness.protocol.schemas import tool_name
 from jr2_harness.protocol.turns import JsonObject, McpServer, ToolSpec
@@ -25,6 +26,8 @@ from .tool import LONGEST_RESULT, Output, Tool, clipped
 _MOST_TOOLS = 1000
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _LARGEST_IMAGE = 5_000_000
+_GRACE = 0.5
+"""Less than the SDK waits before it kills the process that it started, which is the reaper."""
 
 
 class McpUnavailable(Exception):
@@ -41,21 +44,32 @@ class Reach:
 
 
 class McpSession:
-    def __init__(self, server: McpServer, reach: Reach) -> None:
+    """It connects again at the next call if the server has died, or has forgotten the session."""
+
+    def __init__(self, server: McpServer, reach: Reach, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._connection = trio.CancelScope()
         self._server = server
         self._reach = reach
         self._client: Client | None = None
         self._refusal = ""
 
-    async def hold(self, *, task_status: trio.TaskStatus[tuple[ToolSpec, ...]]) -> None:
-        """Connect, give `nursery.start` the server's tools, and stay connected until cancelled.
+    async def connect(self) -> tuple[ToolSpec, ...]:
+        """The server's tools. It stays connected until the nursery is cancelled. Raises `McpUnavailable`."""
+        self._disconnect()
+        self._connection = trio.CancelScope()
+        specs: tuple[ToolSpec, ...] = await self._nursery.start(self._hold, self._connection)
+        return specs
 
-        The SDK's client cancels the task that holds it when its server fails. In a task of its own, that
-        costs the Agent only this server's tools.
-        """
+    def _disconnect(self) -> None:
+        self._client = None
+        self._connection.cancel()
+
+    async def _hold(self, connection: trio.CancelScope, *, task_status: trio.TaskStatus[tuple[ToolSpec, ...]]) -> None:
+        # The SDK's client cancels the task that holds it when its server fails, so that is a task of its own.
         who = f"the MCP server {self._server.name}"
         started = False
-        with tempfile.TemporaryFile("w+", errors="replace") as stderr:
+        with connection, tempfile.TemporaryFile("w+", errors="replace") as stderr:
             try:
                 with trio.fail_after(self._server.timeout) as start:
                     async with self._connected(stderr) as client:
@@ -70,7 +84,8 @@ class McpSession:
                     printed = clipped(stderr.read(2**20).strip(), 600)
                     raise McpUnavailable(f"{who} cannot be used: {self._why(error)}. {printed}".strip()) from None
             finally:
-                self._client = None
+                if connection is self._connection:
+                    self._client = None
 
     def tools(self, specs: tuple[ToolSpec, ...]) -> list[Tool]:
         return [
@@ -87,7 +102,7 @@ class McpSession:
         if server.command is not None:
             assert reach.shell is not None, "refused at admission"
             confinement, access = reach.shell.confinement, reach.shell.access
-            program, *arguments = confinement.command(server.command, access)
+            program, *arguments = reaped(confinement.command(server.command, access), grace=_GRACE)
             process = StdioServerParameters(
                 command=program, args=arguments, env=confinement.environment(access), cwd=reach.shell.cwd
             )
@@ -129,13 +144,26 @@ class McpSession:
         )
 
     async def _call(self, name: str, arguments: JsonObject, key: str) -> Output:
-        if self._client is None:
-            return Output(f"The MCP server {self._server.name} has stopped.", error=True)
         try:
-            with trio.fail_after(self._server.timeout):
-                return _output(await self._client.call_tool(name, arguments))
+            try:
+                return await self._call_once(name, arguments)
+            except SessionNotFoundError:  # so the call has not run
+                self._disconnect()
+                return await self._call_once(name, arguments)
+        except McpUnavailable as error:
+            return Output(f"Not run: {error}", error=True)
         except Exception as error:
+            if isinstance(error, ConnectionClosedError):
+                self._disconnect()
             return Output(f"The call failed: {self._why(error)}. It may have taken effect.", error=True)
+
+    async def _call_once(self, name: str, arguments: JsonObject) -> Output:
+        if self._client is None:
+            await self.connect()
+        if self._client is None:
+            raise McpUnavailable(f"the MCP server {self._server.name} has stopped.")
+        with trio.fail_after(self._server.timeout):
+            return _output(await self._client.call_tool(name, arguments))
 
     def _why(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
@@ -158,6 +186,15 @@ def _output(result: types.CallToolResult) -> Output:
             texts.append(f"{block.name}: {block.uri}")
         else:
             texts.append(f"[{block.type} content that cannot be shown]")
-    if not texts and result.structured_content is not None:
-        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    if (structured := result.structured_content) is not None and not _is_repeated(structured, texts):
+        texts.append(json.dumps(structured, ensure_ascii=False))
     return Output(clipped("\n".join(texts), LONGEST_RESULT), result.is_error, tuple(images))
+
+
+def _is_repeated(structured: object, texts: list[str]) -> bool:
+    """Servers often send one value in both forms. Those on the Python SDK wrap a plain one as `result`."""
+    values: list[object] = list(texts)
+    for text in texts:
+        with suppress(ValueError, RecursionError):
+            values.append(json.loads(text))
+    return any(structured in (value, {"result": value}) for value in values)
