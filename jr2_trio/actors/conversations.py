@@ -31,6 +31,11 @@ def notices_key(base: str) -> str:
     return f"notices/{base}"
 
 
+def turns_key(sandbox: str) -> str:
+    """The key of the duties that end a Sandbox's Turns. Until they are done, a Turn's processes may be running."""
+    return f"turns/{sandbox}"
+
+
 def kept_conversations(ledger: Iterable[LedgerRow], memos: Mapping[str, Any]) -> Iterator[str]:
     yield from (entry.row["iid"] for entry in ledger if entry.row and "iid" in entry.row)
     yield from (memo["iid"] for key, memo in memos.items() if key.startswith(_CONTINUED) and memo["iid"])

@@ -24,6 +24,7 @@ from jr2_harness.serving.signing import Signer
 from jr2_trio.outcomes import Unknown
 from jr2_trio.sandbox.port import Connection, SandboxError, SandboxGone
 
+from .conversations import turns_key
 from .host import Cause, Defect, Duty, Host, Row, Services
 
 PATIENCE = 60.0
@@ -157,6 +158,8 @@ async def see_through(
     It adds `sent` and `pinned` to the row, and keeps the row's other fields. Without `on_exit` the duty is
     to let go, so the actor's module must offer this module's `end`.
     """
+    if place.sandbox is not None and not host.row.get("sent"):
+        await host.wait_duties(turns_key(place.sandbox))
     try:
         async with open_job(host.services, place, id or host.id) as job:
             after = -1 if host.row.get("sent") else 0

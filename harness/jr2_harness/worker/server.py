@@ -83,7 +83,7 @@ def _start(request: int, output: int) -> int | None:
 
 def _wait(child: int, woken: int, harness: socket.socket | None) -> int:
     while (ended := os.waitpid(child, os.WNOHANG))[0] == 0:
-        if woken in select.select([woken, harness] if harness else [woken], [], [])[0]:
+        if woken in select.select([woken, harness.fileno()] if harness else [woken], [], [])[0]:
             os.read(woken, 512)
         else:  # a cut or the end, which the main loop then reads
             os.kill(child, signal.SIGKILL)  # first, since it may not lead its group yet
