@@ -109,6 +109,7 @@ class View:
         env |= custody.agent_environment(self.config, self.spec.secrets, f"{self.inside('proxy')}/ca-bundle.pem")
         return Confinement(
             work=self.inside("work"),
+            repos=self.repos,
             env=env,
             hidden=(self.inside("run"),),
             required=self.isolated,
