@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from jr2_trio.authoring.wrappers.workspace_options import Setup
 
     from .authoring.agents import Agent, Mcp
+    from .authoring.ask import Ask
+    from .authoring.attachments import Attachment
     from .authoring.config import (
         Cluster,
         Config,
@@ -87,6 +89,8 @@ __all__ = [
     "Acp",
     "Agent",
     "AgentFault",
+    "Ask",
+    "Attachment",
     "BadRequest",
     "ChartText",
     "ClaudeCode",
@@ -189,6 +193,8 @@ _HOMES = {
         "stop",
     ),
     "authoring.agents": ("Agent", "Mcp", "ThinkingLevel"),
+    "authoring.ask": ("Ask",),
+    "authoring.attachments": ("Attachment",),
     "authoring.effects.command": ("Command", "arg"),
     "authoring.config": (
         "Cluster",

@@ -71,6 +71,7 @@ def heard_in(agent: str, records: Sequence[wire.Record]) -> Heard:
         cache_write=sum(each.cache_write for each in used),
         cost=sum(each.usd or 0.0 for each in used),
         requests=len(used),
+        unpriced=sum(each.usd is None for each in used),
     )
     entries = ((record, _entry(record)) for record in records)
     said = [{"at": instant(record.at), "agent": agent, **entry} for record, entry in entries if entry]

@@ -200,6 +200,7 @@ class _Turn:
             submission_id=self._submission_id,
             definition=definition,
             message=_MESSAGES.get(at.says, self.input["prompt"]),
+            attachments=self.input.get("attachments", ()) if at.says == "prompt" else (),
             cwd=at.cwd,
             notices=tuple(at.notices),
             kept=at.kept,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from jr2_trio.authoring.ask import Ask
 from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.slots import Slot
 from jr2_trio.authoring.wrappers.open_body import OpenBody
@@ -27,13 +28,13 @@ def check_open_parts(chart: Chart) -> Iterator[Finding]:
 
 
 def _slots(chart: Chart, actors: tuple[str, ...], above: tuple[Chart, ...]) -> Iterator[tuple[tuple[str, ...], Slot]]:
-    """Each slot, with the keys of `actors=` that lead to it. A wrapper or an Open body needs no key."""
+    """Each slot, with the keys of `actors=` that lead to it. A wrapper, an Open body or an Ask needs no key."""
     wrapper = chart.source.wrapper if isinstance(chart.source, Machine) else None
     for invoke in {invoke.src: invoke for invoke in chart.invokes()}.values():
         if isinstance(invoke.slot, Slot):
             yield actors, invoke.slot
         if invoke.machine is not None and invoke.machine not in (*above, chart):
-            is_seen_through = wrapper is not None or isinstance(invoke.slot, OpenBody)
+            is_seen_through = wrapper is not None or isinstance(invoke.slot, OpenBody | Ask)
             keys = actors if is_seen_through else (*actors, invoke.src)
             yield from _slots(invoke.machine, keys, (*above, chart))
 

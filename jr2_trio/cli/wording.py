@@ -56,8 +56,14 @@ def usage_of(usage: Usage) -> str:
     return (
         f"usage: {usage.requests:,} model requests, {tokens}"
         + (cache if usage.cache_read or usage.cache_write else "")
-        + (f", ${usage.cost:.4f}" if usage.cost else "")
+        + _cost_of(usage)
     )
+
+
+def _cost_of(usage: Usage) -> str:
+    if not usage.unpriced:
+        return f", ${usage.cost:.4f}" if usage.cost else ""
+    return f", ${usage.cost:.4f} and {usage.unpriced:,} of unknown cost" if usage.cost else ", cost unknown"
 
 
 def gate_lines(run_id: str, gate: GateView, flags: Sequence[str]) -> Iterator[str]:

@@ -93,6 +93,8 @@ class Usage:
     cache_write: int = 0
     cost: float = 0.0
     requests: int = 0
+    unpriced: int = 0
+    """How many of the requests had no known price, and so are not in `cost`."""
 
 
 @dataclass(slots=True)

@@ -67,4 +67,5 @@ JOURNAL_VALUE_BYTES = 64 * KIB  # a larger payload or context is left out of a j
 RECEIPTS = 256  # the latest idempotency keys of its Gate sends, picks and tool calls
 DISPATCHES = 256  # the latest runs that it started, which its status lists
 FAULT_LENGTH = 8192
+ATTACHMENT_BYTES = 10 * MIB  # the files of one prompt, or of one result of a tool, together
 TOOL_RESULT_LENGTH = 64 * KIB  # characters that a model reads of one of your tools

@@ -72,7 +72,10 @@ class RunHeld(Wire):
 
 
 class Usage(Wire):
-    """What a run's model requests have used: tokens, US dollars, and how many requests."""
+    """What a run's model requests have used: tokens, US dollars, and how many requests.
+
+    `unpriced` counts the requests whose price is not known. `cost` leaves those out.
+    """
 
     input: int = 0
     output: int = 0
@@ -80,6 +83,7 @@ class Usage(Wire):
     cache_write: int = 0
     cost: float = 0.0
     requests: int = 0
+    unpriced: int = 0
 
 
 class RunObservation(Wire):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .known_providers import SUGGESTED_MODEL
 from .models import Api
 from .turns import AgentProgram, ProgramKind
 
@@ -26,7 +27,7 @@ KNOWN_PROGRAMS: dict[ProgramKind, KnownProgram] = {
         command="claude-agent-acp",
         package="@agentclientprotocol/claude-agent-acp@0.117.1",
         api="anthropic-messages",
-        example_model="anthropic/claude-sonnet-4-5",
+        example_model=SUGGESTED_MODEL,
     ),
     "codex": KnownProgram(
         title="Codex",

@@ -1,8 +1,23 @@
 """Images and PDFs, as they go to a model."""
 
+import re
+
 from pydantic import BaseModel, ConfigDict
 
 PDF = "application/pdf"
+
+_FIRST_BYTES = {
+    PDF: rb"(\xef\xbb\xbf)?\s*%PDF-",
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+
+
+def media_type_of(content: bytes) -> str | None:
+    """None unless it is a kind that every wire takes."""
+    return next((kind for kind, start in _FIRST_BYTES.items() if re.match(start, content, re.DOTALL)), None)
 
 
 class Media(BaseModel):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
+from jr2_trio.authoring.attachments import for_a_model, is_prompt, parts_of
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.authoring.values import as_json, parsed
 from jr2_trio.statechart.chart import (
@@ -33,7 +34,7 @@ from .states import State
 _ARGUMENT_TYPES: Mapping[str, tuple[type, str]] = {
     "gate": (str, "a Gate's id must be text"),
     "meta": (dict, "a Gate's meta must be a dict or a model"),
-    "prompt": (str, "a prompt must be text"),
+    "prompt": (str, "a prompt must be text, an Attachment or a list of those"),
     "cwd": (str, "cwd must be text"),
     "model": (str, "a model must be text"),
     "thinkingLevel": (str, "a thinking level must be text"),
@@ -225,6 +226,9 @@ class _Compiler:
             if "accepts" in values:
                 values["accepts"] = self.handled(values["accepts"])
             given: dict[str, JsonValue] = as_json({name: v for name, v in values.items() if v is not None})
+            if not isinstance(prompt := given.get("prompt"), str) and is_prompt(prompt):
+                given["prompt"], media = for_a_model(parts_of(prompt))
+                given["attachments"] = [each.model_dump() for each in media]
             for name in values.keys() & _ARGUMENT_TYPES.keys():
                 expected, rule = _ARGUMENT_TYPES[name]
                 if (name in given or name == "prompt") and not isinstance(given.get(name), expected):

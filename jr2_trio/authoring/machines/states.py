@@ -23,6 +23,7 @@ from .look import Look
 
 if TYPE_CHECKING:
     from jr2_trio.authoring.agents import Agent
+    from jr2_trio.authoring.attachments import Prompt
 
 
 C = TypeVar("C")
@@ -347,7 +348,7 @@ class State(Generic[C]):
         self,
         agent: Agent,
         *,
-        prompt: Callable[[C], str] | str,
+        prompt: Callable[[C], Prompt] | Prompt,
         cwd: Callable[[C], str | None] | str | None = None,
         continues: Callable[[C], bool] | bool = False,
         model: Callable[[C], str | None] | str | None = None,

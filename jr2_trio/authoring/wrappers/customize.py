@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from jr2_trio.authoring.ask import Ask
 from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import EffectSlot, Slot
@@ -57,7 +58,7 @@ def _customized(machine: Any, parts: Mapping[str, Any]) -> Any:
 
 def _key_of(slot: object) -> str | None:
     if isinstance(slot, Machine):
-        return "actors"
+        return "agents" if isinstance(slot, Ask) else "actors"
     if isinstance(slot, EffectSlot):
         return None if isinstance(slot, OpenBody) else "effects"
     return "agents" if isinstance(slot, Slot) and slot.kind == "agent" else None
@@ -69,6 +70,8 @@ def _changed(name: str, slot: Any, parts: Mapping[str, Any]) -> Any:
     options = parts.get(_key_of(slot) or "", {}).get(name)
     if options is None:
         return slot
+    if isinstance(slot, Ask):
+        return _customized(slot, {"agents": {slot.id: options}})
     return _customized(slot, options) if isinstance(slot, Machine) else slot.bound(dict(options))
 
 

@@ -216,3 +216,44 @@ def test_an_image_that_the_model_refuses_does_not_spoil_the_conversation(talk, m
     assert talk.run().outcome == "ended"
     assert model.requests[2].results == ("The image dot is attached. [It cannot be shown to you.]",)
     assert base64.b64encode(PNG).decode() not in json.dumps(model.requests[2].body)
+
+
+FILES = [
+    {"media_type": "application/pdf", "data": "JVBERi0=", "name": "bill"},
+    {"media_type": "image/png", "data": "iVBORw0K", "name": "scan.png"},
+]
+PDF_URL, PNG_URL = "data:application/pdf;base64,JVBERi0=", "data:image/png;base64,iVBORw0K"
+ON_THE_WIRE = {
+    MODELS[0]: [
+        {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0="}},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBORw0K"}},
+    ],
+    MODELS[1]: [
+        {"type": "file", "file": {"filename": "bill.pdf", "file_data": PDF_URL}},
+        {"type": "image_url", "image_url": {"url": PNG_URL}},
+    ],
+    MODELS[2]: [
+        {"type": "input_file", "filename": "bill.pdf", "file_data": PDF_URL},
+        {"type": "input_image", "image_url": PNG_URL, "detail": "auto"},
+    ],
+}
+
+
+def test_a_prompts_pdf_and_image_go_in_each_wires_own_form(talk, model, wire):
+    model.add(FINISH)
+    assert talk.run(model=wire, fields={"attachments": FILES}).outcome == "ended"
+    assert history(model.requests[0])[-1]["content"][:2] == ON_THE_WIRE[wire]
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_prompt_is_never_answered_without_its_attachment_but_the_next_prompt_can_be(talk, model, status):
+    model.add(*[Reply.error(status, "The PDF specified was not valid.")] * 2, FINISH)
+    assert "PDF specified was not valid" in talk.run(fields={"attachments": FILES}).error.message
+    assert talk.run("Skip it.").outcome == "ended"
+    assert ["JVBERi0=" in json.dumps(request.body) for request in model.requests] == [True, True, False]
+
+
+def test_a_prompts_attachments_outlive_a_compaction(talk, model):
+    model.add(Reply(input_tokens=9000) + Reply.call("bash", command="seq 9000"), "Summary.", FINISH)
+    assert talk.run(model="small/m", fields={"attachments": FILES}).outcome == "ended"
+    assert json.dumps(model.requests[-1].body).count(PDF_URL) == 1

@@ -141,7 +141,7 @@ def word(value: object) -> str:
 
 def objects(value: object, field: str) -> list[Json]:
     """A list of objects, which may be given as one object, or as nothing."""
-    items = [item for item in (value if isinstance(value, list) else [value]) if item]
+    items: list[Any] = [item for item in (value if isinstance(value, list) else [value]) if item]
     if not all(isinstance(item, dict) for item in items):
         raise unreadable(field, value)
     return items

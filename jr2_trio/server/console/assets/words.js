@@ -14,9 +14,11 @@ export function lasted(from, to) {
   return `${Math.round(seconds / size)} ${unit}`;
 }
 
-export function spent({ cost, requests, input, output, cacheRead, cacheWrite }) {
+export function spent({ cost, unpriced, requests, input, output, cacheRead, cacheWrite }) {
   const tokens = counted(input + output + cacheRead + cacheWrite, "token");
-  return `$${cost.toFixed(cost < 1 ? 4 : 2)} · ${tokens} · ${counted(requests, "request")}`;
+  const known = `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
+  const price = !unpriced ? known : cost ? `${known} and ${unpriced} of unknown cost` : "cost unknown";
+  return `${price} · ${tokens} · ${counted(requests, "request")}`;
 }
 
 /** A state's `value` as an object, whichever of its two forms it has. */
