@@ -42,10 +42,14 @@ def read_object(text: bytes, what: str) -> dict[str, Json]:
 
 def is_deeper(text: bytes, levels: int) -> bool:
     """Whether JSON text nests deeper than this. It runs at each step, so it reads the text and builds no values."""
-    if len(text) <= levels or text.count(b"[") + text.count(b"{") <= levels:
+    if len(text) <= levels:
         return False
-    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_STEPS, _NOT_STRUCTURE)
+    if b"\\" in text and b'\\"' in text:  # The first test is much the faster.
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = text.translate(_AS_STEPS, _NOT_STRUCTURE).replace(b'""', b"")  # Most strings hold no bracket.
     outside_strings = b"".join(marks.split(b'"')[::2])
+    if len(outside_strings) <= levels:
+        return False
     return max(accumulate(memoryview(outside_strings).cast("b"), initial=0)) > levels
 
 
