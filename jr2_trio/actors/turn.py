@@ -26,10 +26,11 @@ from jr2_trio.authoring.agents import Agent
 from jr2_trio.sandbox.port import Connection, NotRunning, SandboxError, SandboxGone
 from jr2_trio.statechart.chart import AGENT_FAULT
 
-from .conversations import base_iid, continued_key, notices_key
+from .conversations import base_iid, continued_key, notices_key, turns_key
 from .harness_link import HarnessRefused, Link, NoConversation, heard_in
 from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
 from .parking import LOOK_EVERY, GateWait
+from .projects import project_sources
 from .turn_limits import HarnessRestarted, TurnFault, TurnLimits
 from .workspace import enclosing_workspace
 
@@ -146,8 +147,8 @@ class _Turn:
 
     async def _until_fault(self) -> Exception:
         host, at = self.host, self.at
-        host.waits_on("the previous Turn of this conversation to be aborted")
-        await host.wait_duties(at.base or at.iid)
+        host.waits_on("an earlier Turn to be aborted")
+        await host.wait_duties(self._duty_key)
         try:
             definition = self._definition()
             while True:
@@ -178,10 +179,15 @@ class _Turn:
     def _submission_id(self) -> str:
         return f"{self.host.id}.{self.at.submission}"
 
+    @property
+    def _duty_key(self) -> str:
+        sandbox = self.at.sandbox
+        return turns_key(sandbox) if sandbox else base_iid(self.host.run_id, self.host.path, self.agent.name)
+
     def _duty(self) -> Duty:
         at = self.at
         data = {"iid": at.iid, "sandbox": at.sandbox, "offset": at.offset, "submission": self._submission_id}
-        return Duty(at.base or at.iid, {**data, "agent": self.agent.name})
+        return Duty(self._duty_key, {**data, "agent": self.agent.name})
 
     async def _record(self) -> None:
         await self.host.record(self.at.model_dump(mode="json"), on_exit=self._duty())
@@ -196,12 +202,14 @@ class _Turn:
 
     async def _admit(self, link: Link, definition: wire.Definition) -> None:
         at = self.at
+        workspace = enclosing_workspace(self.host) if at.sandbox else None
         admission = wire.Admission(
             submission_id=self._submission_id,
             definition=definition,
             message=_MESSAGES.get(at.says, self.input["prompt"]),
             attachments=self.input.get("attachments", ()) if at.says == "prompt" else (),
             cwd=at.cwd,
+            projects=project_sources(workspace, at.cwd) if workspace and at.cwd else (),
             notices=tuple(at.notices),
             kept=at.kept,
             allowance=self.limits.left(at.tokens, at.usd),

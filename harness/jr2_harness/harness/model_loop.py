@@ -22,7 +22,7 @@ from .providers.messages import (
     well_formed,
 )
 from .seat import AgentSeat
-from .streaming import show_as_it_grows
+from .streaming import DraftSampler
 from .tools.tool import Output
 
 
@@ -102,17 +102,14 @@ class ModelLoop:
             ) from None
 
     async def _ask_once(self) -> Draft:
-        sampling = trio.CancelScope()
-        self._nursery.start_soon(show_as_it_grows, lambda: self._asker.draft, self._report.streamed, sampling)
         try:
-            return await self._asker.ask(self._request())
+            with DraftSampler(lambda: self._asker.draft, self._report.streamed).sampling(self._nursery):
+                return await self._asker.ask(self._request())
         except trio.Cancelled:
             if (text := well_formed(self._asker.draft.text)).strip():
                 self._conversation.add(AssistantMessage(model=self._asker.model, text=text))
                 self._report.said("text", text)
             raise
-        finally:
-            sampling.cancel()
 
     async def _compact(self, fits: int) -> bool:
         seat = self._seat

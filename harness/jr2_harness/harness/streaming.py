@@ -1,7 +1,8 @@
 """Text that is still being written, for whoever watches. It is kept only in memory, and only the latest of it."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -33,20 +34,37 @@ class Stream:
         return tuple(piece for piece in pieces if first <= piece.offset <= last)
 
 
-async def show_as_it_grows(
-    draft: Callable[[], Draft], show: Callable[[StreamKind, str], None], scope: trio.CancelScope
-) -> None:
-    """Looking at a reply now and then costs nothing for each token. Its end is left to its record."""
-    current, shown = draft(), {"thinking": 0, "text": 0}
-    with scope:
-        while True:
-            await trio.sleep(_SAMPLE_EVERY)
-            await trio.lowlevel.checkpoint_if_cancelled()
-            if draft() is not current:
-                current, shown = draft(), dict.fromkeys(shown, 0)
-            texts: dict[StreamKind, str] = {"thinking": current.thinking, "text": current.text}
-            for kind, text in texts.items():
-                end = len(text) - ("\ud800" <= text[-1:] <= "\udbff")  # its other half is still to come
-                if end > shown[kind]:
-                    show(kind, well_formed(text[shown[kind] : end]))
-                    shown[kind] = end
+class DraftSampler:
+    """Shows a reply as it grows. Looking at it now and then costs nothing for each token."""
+
+    def __init__(self, draft: Callable[[], Draft], show: Callable[[StreamKind, str], None]) -> None:
+        self._draft = draft
+        self._show = show
+        self._current = draft()
+        self._shown = {"thinking": len(self._current.thinking), "text": len(self._current.text)}
+
+    @contextmanager
+    def sampling(self, nursery: trio.Nursery) -> Iterator[None]:
+        scope = trio.CancelScope()
+        nursery.start_soon(self._keep_sampling, scope)
+        try:
+            yield
+        finally:
+            scope.cancel()
+            self._sample()
+
+    async def _keep_sampling(self, scope: trio.CancelScope) -> None:
+        with scope:
+            while not scope.cancel_called:
+                self._sample()
+                await trio.sleep(_SAMPLE_EVERY)
+
+    def _sample(self) -> None:
+        if self._draft() is not self._current:
+            self._current, self._shown = self._draft(), dict.fromkeys(self._shown, 0)
+        texts: dict[StreamKind, str] = {"thinking": self._current.thinking, "text": self._current.text}
+        for kind, text in texts.items():
+            end = len(text) - ("\ud800" <= text[-1:] <= "\udbff")  # its other half is still to come
+            if end > self._shown[kind]:
+                self._show(kind, well_formed(text[self._shown[kind] : end]))
+                self._shown[kind] = end

@@ -1,5 +1,6 @@
 """What is kept of a command's output, and what is shown of it as it comes."""
 
+import codecs
 import os
 import tempfile
 from collections.abc import Callable
@@ -11,16 +12,13 @@ _LARGEST_SPILL = 64 * 2**20
 
 
 class Capture:
-    """Keeps the tail. Once there is more than the tail, the output also goes to a file in `folder`.
-
-    `show` gets whole lines, so that neither a letter nor a secret that must be scrubbed comes in two pieces.
-    """
+    """Keeps the tail. Once there is more than the tail, the output also goes to a file in `folder`."""
 
     def __init__(self, folder: str | None, show: Callable[[str], None]) -> None:
         self._folder = folder
         self._show = show
         self._tail = bytearray()
-        self._unshown = b""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._size = 0
         self._spill: tuple[int, str] | None = None
         self._spilled = 0
@@ -29,9 +27,8 @@ class Capture:
     def add(self, data: bytes) -> None:
         if self._closed:
             return
-        waiting = self._unshown + data
-        end = max(waiting.rfind(b"\n"), waiting.rfind(b"\r")) + 1
-        self._show_up_to(waiting, len(waiting) if len(waiting) - end > MOST_BYTES else end)
+        if text := self._decoder.decode(data):
+            self._show(text)
         is_whole = self._size == len(self._tail)
         self._size += len(data)
         self._tail += data
@@ -44,7 +41,6 @@ class Capture:
         del self._tail[:-MOST_BYTES]
 
     def close(self) -> None:
-        self._show_up_to(self._unshown, len(self._unshown))
         if self._spill is not None and not self._closed:
             os.close(self._spill[0])
         self._closed = True
@@ -57,8 +53,3 @@ class Capture:
         part = "All of it is" if self._spilled == self._size else f"The first {self._spilled} bytes are"
         where = f" {part} in {self._spill[1]}." if self._spill else ""
         return f"[This is the end of {self._size} bytes of output.{where}]\n{text}"
-
-    def _show_up_to(self, waiting: bytes, end: int) -> None:
-        if end:
-            self._show(waiting[:end].decode(errors="replace"))
-        self._unshown = waiting[end:]
