@@ -4,7 +4,7 @@ if a limit in dollars rests on that.
 
 from collections.abc import Iterable, Iterator
 
-from jr2_harness.protocol.agent_programs import model_mismatch
+from jr2_harness.protocol.agent_programs import model_mismatch, served_apis
 from jr2_harness.protocol.prices import has_price
 from jr2_trio.authoring.agents import Agent
 from jr2_trio.authoring.config import Config
@@ -28,6 +28,12 @@ def provider_refusals(chart: Chart, config: Config) -> Iterator[str]:
                 )
             elif agent.program and (problem := model_mismatch(agent.program.spec, model, known[provider].api)):
                 yield f"Agent {agent.name}: {problem} ({agent.origin})"
+        providers = [known.get(model.partition("/")[0]) for model in agent.models]
+        if agent.program and len({served_apis(each.api) for each in providers if each}) > 1:
+            yield (
+                f"Agent {agent.name}: a program writes its own requests, so each fallback must speak the same API as "
+                f"its model. ({agent.origin})"
+            )
 
 
 def price_problem(model: str, config: Config) -> str | None:

@@ -97,6 +97,8 @@ class Conversations:
             raise ErrorReply(400, f"there is no provider {provider!r}; add it to Config's providers, or use {known}")
         if definition.workspace != "none" and settings.confinement is None:
             raise ErrorReply(403, f'{definition.name} has Working tools, so it needs a Workspace or workspace="none"')
+        if definition.workspace == "none" and definition.program:
+            raise ErrorReply(400, f"{definition.name} has no Workspace for its program to run in")
         if definition.workspace == "none" and any(server.command for server in definition.mcp):
             raise ErrorReply(400, f"{definition.name} has no Workspace for an MCP server's command to run in")
         if admission.cwd is not None and not admission.cwd.startswith("/"):

@@ -71,6 +71,8 @@ class AgentSeat:
         """Each pick's event, by the name of its tool."""
         self.picked = False
         """Whether the model's latest answer has had its one pick."""
+        self.refreshes = 0
+        """How often an answered pick has made a reader's view of the Worktrees out of date."""
         self.ending: Outcome | None = None
         self._project = ""
         self._menu: tuple[MenuEntry, ...] = ()
@@ -212,6 +214,7 @@ class AgentSeat:
         if receipt.answered and not receipt.straight_back:
             self.runaway.progressed()
             if self.shell and not receipt.turn_complete:
+                self.refreshes += self.shell.access == "read"
                 await self.shell.refresh()
         if receipt.turn_complete:
             self.ending = "ended"

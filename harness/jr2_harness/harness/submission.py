@@ -7,6 +7,7 @@ import trio
 
 from jr2_harness.protocol.turns import Admission, Fault, SteeringNote
 
+from .acp.driver import ProgramDriver
 from .asking import Failed
 from .conversation import Conversation, Outcome
 from .model_loop import ModelLoop
@@ -56,5 +57,6 @@ class Submission:
         return ("failed", fault) if fault else (self._seat.ending or "aborted", None)
 
     async def _drive(self, nursery: trio.Nursery) -> None:
-        if await self._seat.open(nursery):
-            await ModelLoop(self._seat, nursery).run()
+        seat, program = self._seat, self._seat.definition.program
+        if await seat.open(nursery):
+            await (ProgramDriver(seat, program) if program else ModelLoop(seat, nursery)).run()

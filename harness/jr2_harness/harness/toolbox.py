@@ -26,7 +26,7 @@ async def gather_tools(
     proxy: str | None,
 ) -> list[Tool]:
     """In an order that is the same each time. MCP servers stay connected until `nursery` is cancelled."""
-    tools = working_tools(shell) if shell else []
+    tools = working_tools(shell) if shell and not definition.program else []  # a program has its own
     tools += [Tool(spec, partial(_run_effect, control, spec.name)) for spec in definition.tools]
     for server in definition.mcp:
         tools += await _mcp_tools(nursery, server, conversation, shell, proxy)

@@ -18,6 +18,7 @@ CUT_AT_THE_LIMIT = "Not run: your answer reached its length limit inside this ca
 INTERRUPTED = "The Turn was interrupted before this call gave a result. It may have run in part, or not at all."
 BEFORE_A_MESSAGE = "Not run: a message came for you first. Read it, then decide again."
 CUT_FOR_A_MESSAGE = "[Stopped here, because a message came for you. It may have run in part.]"
+PICK_ALONE = "Not run: a pick must be the only call in your answer. Read the other results, then pick again."
 TURN_IS_OVER = "Your Turn is over. Stop here."
 
 _PICKS = """\
@@ -97,6 +98,17 @@ def turn_block(
     lines += steering
     lines += dict.fromkeys(entry.briefing for entry in menu if entry.briefing and entry.name in allowed)
     return "\n".join(["<jr2-turn>", *lines, allowed_now(allowed), "</jr2-turn>"])
+
+
+def late_result(tool: str, result: str) -> str:
+    """For a program that stopped waiting for a call."""
+    return f"Your call of {tool} went on after you stopped waiting. Do not repeat it. Its result:\n{result}"
+
+
+def retold(conversation: str) -> str:
+    """For a program that has lost its own history."""
+    intro = "You have worked on this before, in a session that is gone. This is what you were told, and what you did."
+    return f"<jr2-earlier>\n{intro}\n\n{_inert(conversation)}\n</jr2-earlier>"
 
 
 def allowed_now(allowed: Sequence[str]) -> str:

@@ -28,6 +28,8 @@ class Confinement(BaseModel):
     """Lay `env` over this program's own environment, which in a pod is the image's."""
     hidden: tuple[str, ...] = ("/run/jr2",)
     """Neither read nor written: the control path, the settings and the conversations."""
+    writable: tuple[str, ...] = ()
+    """Folders inside hidden ones that these processes may use all the same."""
     required: bool = True
     """Whether to refuse to run where the kernel has no Landlock."""
     most_processes: int | None = None
@@ -53,6 +55,7 @@ class Confinement(BaseModel):
             argv,
             hidden=self.hidden,
             read_only=read_only,
+            writable=self.writable,
             remount=read_only,
             overlay=(self.work, overlay) if overlay else None,
             required=self.required,

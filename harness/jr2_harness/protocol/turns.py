@@ -283,7 +283,13 @@ class Noted(_Record):
 
 
 FaultType = Literal[
-    "submission_failed", "provider_limit", "provider_failed", "runaway", "allowance_spent", "harness_restarted"
+    "submission_failed",
+    "provider_limit",
+    "provider_failed",
+    "program_failed",
+    "runaway",
+    "allowance_spent",
+    "harness_restarted",
 ]
 
 

@@ -88,7 +88,7 @@ class Narrator:
 def _subject(arguments: Json) -> str:
     if not isinstance(arguments, dict):
         return ""
-    return brief(arguments.get("command") or arguments.get("pattern") or arguments.get("path") or "")
+    return brief(next(filter(None, map(arguments.get, ("command", "cmd", "pattern", "path", "file_path"))), ""))
 
 
 def _outcome(outcome: Json) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jr2_harness.protocol.git_remote import plain_environment
+from jr2_harness.protocol.turns import ProgramKind
+from jr2_trio.authoring.programs import Acp
 from jr2_trio.testing.model import Hold, Line, Reply
 from jr2_trio.wire.errors import Jr2Error
 
@@ -37,6 +39,23 @@ from jr2_trio import Config, Git, GitCredential
 
 config = Config(name="demo", git=Git(credentials=[GitCredential(match={origin!r})]))
 """
+_AS_A_PROGRAM = """
+from jr2_trio import {name}, customize
+
+machine = customize(machine, agents={{"coder": {{"program": {name}(), "model": {model!r}}}}})
+"""
+_PATCH = "*** Begin Patch\n*** Update File: bill.py\n@@\n-{}+{}+{}*** End Patch".format(_BUG, *_FIX.splitlines(True))
+_READ_AND_EDIT: dict[ProgramKind | None, tuple[Reply, Reply]] = {
+    None: (
+        Reply.call("read", path="bill.py"),
+        Reply.call("edit", path="bill.py", edits=[{"oldText": _BUG, "newText": _FIX}]),
+    ),
+    "claude-code": (
+        Reply.call("Read", file_path="bill.py"),
+        Reply.call("Edit", file_path="bill.py", old_string=_BUG, new_string=_FIX),
+    ),
+    "codex": (Reply.call("bash", command="cat bill.py"), Reply.call("apply_patch", _PATCH)),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +70,12 @@ class Project:
     def instance(self) -> Path:
         return self.folder / "instance"
 
-    def create(self) -> None:
+    def create(self, program: Acp | None, model: str) -> None:
         files = {Path("source", name): text for name, text in _FILES.items()}
         files[Path("instance/jr2_config.py")] = _CONFIG.format(origin=str(self.origin))
         files[Path("instance/workflows/fix.py")] = Path(__file__).with_name("fix.py").read_text("utf-8")
+        if program is not None:
+            files[Path("instance/workflows/fix.py")] += _AS_A_PROGRAM.format(name=type(program).__name__, model=model)
         for name, text in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text, "utf-8")
@@ -78,14 +99,15 @@ class Project:
         return done.stdout.decode(errors="replace")
 
 
-def script() -> tuple[list[Line], Hold]:
+def script(program: ProgramKind | None) -> tuple[list[Line], Hold]:
     """The model's lines, and the one that waits until the Orchestrator has been killed."""
-    edit = Hold(Reply.call("edit", path="bill.py", edits=[{"oldText": _BUG, "newText": _FIX}]))
+    read, edit = _READ_AND_EDIT[program]
+    held = Hold(edit)
     summary = "Division dropped the remainder. The first people now pay one cent more each."
     return [
         Reply.call("bash", command="python3 -m unittest"),
-        Reply.call("read", path="bill.py"),
-        edit,
+        read,
+        held,
         Reply.call("bash", command="git commit -am 'Share out the cents left over'"),
         Reply.pick("finish", summary=summary),
-    ], edit
+    ], held

@@ -9,12 +9,16 @@ from pathlib import Path
 
 import trio
 
+from jr2_harness.protocol.agent_programs import model_mismatch, title_of
+from jr2_harness.protocol.turns import ProgramKind
 from jr2_trio.authoring.agents import model_problem
 from jr2_trio.authoring.config.providers import built_in_providers
+from jr2_trio.authoring.programs import Acp, ClaudeCode, Codex
 from jr2_trio.cli.terminal import UsageError
 from jr2_trio.cli.wording import short_id
 from jr2_trio.client import Client
 from jr2_trio.sandbox.local import bubblewrap
+from jr2_trio.sandbox.local.agent_programs import program_problem
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.testing.model import ScriptedModel
 from jr2_trio.wire.errors import Jr2Error
@@ -28,7 +32,9 @@ from .served import open_served
 
 _CALLS_BEFORE_THE_KILL = 2
 _SLOW_START_SECONDS = 8
+_PROGRAMS = {"claude-code": ClaudeCode, "codex": Codex}
 _SCRIPTED = "anthropic/scripted"
+_SCRIPTED_FOR_CODEX = "openai/gpt-5.5"  # it gives its patch tool only to a model that it knows
 _NEXT = "Next: `jr2 init my-agents` makes an Instance of your own."
 
 
@@ -39,20 +45,25 @@ class _Cast:
     model: str
     env: dict[str, str]
     after_the_kill: Callable[[], None] = lambda: None
+    is_scripted: bool = False
 
 
-async def tell_story(model: str | None) -> None:
+async def tell_story(model: str | None, kind: ProgramKind | None) -> None:
     screen, no_isolation = Screen(), await _isolation_problem()
+    program = _installed(kind, no_isolation) if kind else None
     with ExitStack() as stack:
-        cast = _real(model, no_isolation) if model is not None else stack.enter_context(_scripted())
+        cast = _real(model, program, no_isolation) if model is not None else stack.enter_context(_scripted(kind))
         # A Sandbox's programs end when their folder goes.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jr2-demo-", ignore_cleanup_errors=True))
         project = Project(Path(folder))
-        project.create()
+        project.create(program, cast.model)
 
         screen.title("jr2 demo: an Agent fixes a repository, you approve, and a crash loses nothing")
+        if program is not None:
+            screen.note(f"The Agent is the real {title_of(program.spec)}. It has no key, and cannot push.", indent=0)
         if model is None:
-            screen.note("The model is scripted: a server on loopback that speaks the real Anthropic API.", indent=0)
+            api = "OpenAI" if kind == "codex" else "Anthropic"
+            screen.note(f"The model is scripted: a server on loopback that speaks the real {api} API.", indent=0)
             screen.note("All else is real. For a real model, pass --model anthropic/<id> or openai/<id>.", indent=0)
         if no_isolation:
             screen.note(f"Not isolated: the script's commands run as you, since {no_isolation}", "yellow", indent=0)
@@ -69,7 +80,7 @@ async def _play(screen: Screen, project: Project, cast: _Cast, flags: list[str])
         input = {"repo": str(project.origin), "prompt": PROMPT, "model": cast.model}
         run_id = (await first.client.start("fix", dict(input), key=None)).run_id
         screen.note(f"`jr2 serve` is process {first.process.pid}. It has started run {short_id(run_id)}.")
-        narrator = Narrator(screen, run_id, with_notes=cast.model != _SCRIPTED)
+        narrator = Narrator(screen, run_id, with_notes=not cast.is_scripted)
         async with trio.open_nursery() as waiting:
             waiting.start_soon(_explain_a_slow_start, screen, narrator)
             run = await narrator.tell_until(first.client, lambda: narrator.calls >= _CALLS_BEFORE_THE_KILL)
@@ -128,14 +139,23 @@ def _refuse_if_ended(run: RunDetail, *, unless: str = "active") -> RunDetail:
     return run
 
 
+def _installed(kind: ProgramKind, no_isolation: str | None) -> Acp:
+    program = _PROGRAMS[kind]()
+    if no_isolation:
+        raise Jr2Error(f"{title_of(program.spec)} runs only in a Sandbox, and {no_isolation}")
+    if problem := program_problem(program.spec):
+        raise Jr2Error(problem)
+    return program
+
+
 @contextmanager
-def _scripted() -> Iterator[_Cast]:
-    lines, held = script()
+def _scripted(kind: ProgramKind | None) -> Iterator[_Cast]:
+    lines, held = script(kind)
     with ScriptedModel(lines) as model:
-        yield _Cast(_SCRIPTED, dict(model.env), held.release)
+        yield _Cast(_SCRIPTED_FOR_CODEX if kind == "codex" else _SCRIPTED, dict(model.env), held.release, True)
 
 
-def _real(model: str, no_isolation: str | None) -> _Cast:
+def _real(model: str, program: Acp | None, no_isolation: str | None) -> _Cast:
     if problem := model_problem(model):
         raise UsageError(f"--model: {problem}")
     providers = {provider.name: provider for provider in built_in_providers()}
@@ -145,6 +165,8 @@ def _real(model: str, no_isolation: str | None) -> _Cast:
             f"--model: the demo's providers are {', '.join(providers)}. For another server, set OPENAI_BASE_URL "
             "and give openai/<id>."
         )
+    if program and (problem := model_mismatch(program.spec, model, provider.api)):
+        raise UsageError(f"--model: {problem}")
     if provider.key and not os.environ.get(provider.key):
         raise Jr2Error(f"{provider.key} is not set. Set it, or leave out --model to use the scripted model.")
     if no_isolation:

@@ -9,11 +9,12 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from jr2_harness.protocol.agent_programs import KNOWN_PROGRAMS, LEAST_NODE, install_advice, title_of
+from jr2_harness.protocol.turns import AgentProgram
 from jr2_trio.authoring.agents import Agent
 
 from .bubblewrap import Mounts
@@ -46,19 +47,26 @@ def find_installed(command: str, sandbox_path: str) -> InstalledProgram | None:
     return InstalledProgram((*runtime.argv, entry), {str(inside): root, **runtime.mounts})
 
 
-def missing_program_warnings(agents: Iterable[Agent], added_folders: Iterable[Path]) -> Iterator[str]:
-    """A line for each Agent whose program could not start in a local Sandbox."""
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), *(str(folder / "bin") for folder in added_folders)])
+def missing_program_warnings(agents: Iterable[Agent], added_folders: Sequence[Path]) -> Iterator[str]:
     for agent in agents:
-        if agent.program is None or _is_in_worktree((program := agent.program.spec).command[0]):
-            continue
-        if (found := shutil.which(program.command[0], path=path)) is None:
-            yield f"Agent {agent.name}: {title_of(program)} is not installed here. {install_advice(program)}"
-        elif program.kind in KNOWN_PROGRAMS and _is_for_node(Path(found)):
-            node = _node_for(Path(found))
-            if node is None or _major_version(node) < LEAST_NODE:
-                has = "none is on PATH" if node is None else f"{node} is older"
-                yield f"Agent {agent.name}: {title_of(program)} needs Node {LEAST_NODE} or newer, and {has}."
+        if agent.program and (problem := program_problem(agent.program.spec, added_folders)):
+            yield f"Agent {agent.name}: {problem}"
+
+
+def program_problem(program: AgentProgram, added_folders: Sequence[Path] = ()) -> str | None:
+    """Why it could not start in a local Sandbox, and the remedy."""
+    command = program.command[0]
+    if command in _IN_EVERY_SANDBOX or _is_in_worktree(command):
+        return None
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), *(str(folder / "bin") for folder in added_folders)])
+    if (found := shutil.which(command, path=path)) is None:
+        return f"{title_of(program)} is not installed here. {install_advice(program)}"
+    if program.kind in KNOWN_PROGRAMS and _is_for_node(Path(found)):
+        node = _node_for(Path(found))
+        if node is None or _major_version(node) < LEAST_NODE:
+            has = "none is on PATH" if node is None else f"{node} is older"
+            return f"{title_of(program)} needs Node {LEAST_NODE} or newer, and {has}."
+    return None
 
 
 def _is_in_worktree(command: str) -> bool:

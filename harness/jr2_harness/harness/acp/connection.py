@@ -6,6 +6,7 @@ The program and the code that it runs can write anything here, so nothing that i
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, TypeVar
+from urllib.parse import quote
 
 import trio
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
@@ -13,6 +14,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import to_json
 
 from jr2_harness.harness.tools.tool import clipped
+from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.turns import JsonObject
 from jr2_harness.protocol.validation import explain
 
@@ -101,8 +103,8 @@ class AcpConnection:
         try:
             message = RpcMessage.model_validate_json(line)
         except ValidationError:
-            quote = line[:_LONGEST_QUOTE].decode(errors="replace")
-            raise ProtocolBreach(f"wrote something that is not ACP: {quote!r}") from None
+            start = line[:_LONGEST_QUOTE].decode(errors="replace")
+            raise ProtocolBreach(f"wrote something that is not ACP: {start!r}") from None
         if message.method is None:
             if waiter := self._waiting.pop(message.id, None):
                 waiter.send_nowait(message)
@@ -115,6 +117,14 @@ class AcpConnection:
         async with self._sending:
             with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # how it ended is reported instead
                 await self._stdin.send_all(to_json({"jsonrpc": "2.0", **message}) + b"\n")
+
+
+def media_block(media: Media) -> JsonObject:
+    """An image or a PDF, as both ACP and MCP write it."""
+    if not media.is_pdf:
+        return {"type": "image", "mimeType": media.media_type, "data": media.data}
+    uri = f"attachment:///{quote(media.filename)}"
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": media.media_type, "blob": media.data}}
 
 
 def _answer(request: RpcMessage) -> JsonObject:

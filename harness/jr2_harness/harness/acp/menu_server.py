@@ -17,7 +17,7 @@ from jr2_harness.protocol.agent_programs import EFFECT_SERVER
 from jr2_harness.protocol.turns import JsonObject, ToolSpec
 from jr2_harness.serving import Answer, ErrorReply, ProgramReply, ProgramRequest, Stream, reply
 
-from .connection import METHOD_NOT_FOUND, RpcMessage
+from .connection import METHOD_NOT_FOUND, RpcMessage, media_block
 from .errands import Errand
 
 _VERSIONS = ("2025-06-18", "2025-11-25", "2025-03-26")
@@ -89,10 +89,10 @@ def _greeting(version: JsonValue) -> JsonObject:
 
 
 def _result(output: Output) -> JsonObject:
-    images: list[JsonValue] = [
-        {"type": "image", "mimeType": image.media_type, "data": image.data} for image in output.images
-    ]
-    return {"content": [{"type": "text", "text": output.text}, *images], "isError": output.error}
+    return {
+        "content": [{"type": "text", "text": output.text}, *map(media_block, output.images)],
+        "isError": output.error,
+    }
 
 
 def _progress(token: JsonValue, progress: int) -> bytes:

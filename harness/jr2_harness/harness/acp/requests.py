@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pydantic import JsonValue
 from pydantic_core import from_json
 
+from jr2_harness.harness.providers.reading import any_text
+from jr2_harness.harness.tools.tool import Output
 from jr2_harness.protocol.models import Api
 from jr2_harness.protocol.turns import JsonObject
 
@@ -51,6 +53,15 @@ def admitted_body(api: Api, sent: bytes) -> JsonObject:
         if kind == "item_reference" or any(_is_link(name, value) for name, value in part.items()):
             raise RequestRefused("the provider would have to fetch a URL or a stored item. Send the content itself")
     return body
+
+
+def results_in(body: JsonObject) -> dict[str, Output]:
+    """What the model is told of each earlier call, by the call's id."""
+    return {
+        str(id): Output(any_text(part.get("content") or part.get("output")), error=part.get("is_error") is True)
+        for _, part in _parts("", body)
+        if (id := part.get("tool_use_id") or part.get("tool_call_id") or ("output" in part and part.get("call_id")))
+    }
 
 
 def _is_link(name: str, value: JsonValue) -> bool:

@@ -65,8 +65,6 @@ class ProgramSetup:
     session_meta: JsonObject = field(default_factory=dict)
     has_servers: bool = False
     """Its files name the MCP servers, so the session need not."""
-    polling_tools: tuple[str, ...] = ()
-    """Tools that only wait for a running command, so that calling one again and again is no Runaway."""
 
 
 def setup_for(program: AgentProgram, hookup: Hookup) -> ProgramSetup:
@@ -156,4 +154,4 @@ def _codex(hookup: Hookup) -> ProgramSetup:
         "NO_BROWSER": "1",
         _TOKEN: hookup.token,
     }
-    return ProgramSetup(env, {"config.toml": toml}, has_servers=True, polling_tools=("write_stdin", "wait"))
+    return ProgramSetup(env, {"config.toml": toml}, has_servers=True)
