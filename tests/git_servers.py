@@ -6,6 +6,7 @@ Both serve the bare repositories under `root`, and work from sync and Trio tests
 import base64
 import contextlib
 import getpass
+import json
 import os
 import shutil
 import socketserver
@@ -65,6 +66,11 @@ class HttpsGit:
     redirect_to: str | None = None
     passwords: list = field(default_factory=list)
     """What each request offered, or None."""
+    renamed: dict = field(default_factory=dict)
+    """Paths that redirect to others, as a forge's do after a rename."""
+    lfs: dict = field(default_factory=dict)
+    """The Git LFS objects of every repository, by oid."""
+    uploads: list = field(default_factory=list)
 
 
 @dataclass
@@ -97,12 +103,33 @@ def https_git(root, host="localhost"):
             body = self.read_body()
             if served.redirect_to:
                 self.answer(302, [("location", served.redirect_to + self.path)])
+            elif old := next((old for old in served.renamed if self.path.startswith(old)), None):
+                self.answer(301, [("location", served.url + self.path.replace(old, served.renamed[old], 1))])
             elif password != served.token:
                 self.answer(401, [("www-authenticate", 'Basic realm="git"')])
+            elif "/info/lfs/" in self.path:
+                self.serve_lfs(body)
             else:
                 self.run_backend(body)
 
-        do_POST = do_GET
+        do_POST = do_PUT = do_GET
+
+        def serve_lfs(self, body):
+            """The batch API, with basic transfers."""
+            folder, _, last = self.path.rpartition("/")
+            if self.command == "PUT":
+                served.uploads.append(last)
+                served.lfs[last] = body
+            if last != "batch":
+                return self.answer(200, [], served.lfs[last] if self.command == "GET" else b"")
+            asked = json.loads(body)
+            for each in asked["objects"]:
+                if (each["oid"] in served.lfs) == (asked["operation"] == "download"):
+                    each["actions"] = {asked["operation"]: {"href": f"{served.url}{folder}/{each['oid']}"}}
+                elif asked["operation"] == "download":
+                    each["error"] = {"code": 404, "message": "Object does not exist"}
+            answer = json.dumps({"objects": asked["objects"]}).encode()
+            return self.answer(200, [("content-type", "application/vnd.git-lfs+json")], answer)
 
         def read_body(self):
             if "transfer-encoding" not in self.headers:

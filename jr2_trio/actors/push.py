@@ -13,9 +13,10 @@ from pydantic import JsonValue
 from jr2_harness.protocol.jobs import ExecOrder
 from jr2_harness.protocol.push import PushOrder
 from jr2_trio.authoring.effects.push import Push
+from jr2_trio.authoring.repo_urls import identity_of
 from jr2_trio.outcomes import Rejected
 from jr2_trio.sandbox.port import SandboxError
-from jr2_trio.sandbox.pushing import push_refusal
+from jr2_trio.sandbox.pushing import member_urls, push_refusal
 
 from .frames import show
 from .host import Defect, Host
@@ -51,7 +52,7 @@ async def run(host: Host, slot: Push) -> JsonValue:
         raise Defect(f"{slot.name}: a Push runs in a Workspace. Wrap this Machine in workspace(...).")
     branch = _Branch(workspace, workspace.slot(slot.slot))
     url = workspace.bindings[branch.slot].url
-    order = _order(host, slot, branch)
+    order = await _with_members(host, branch, _order(host, slot, branch))
     if not host.row.get("sent"):
         if reason := push_refusal(slot, url, host.services.config()) or oversize(order):
             return Rejected(stage="start", reason=reason).wire()
@@ -90,6 +91,17 @@ def _order(host: Host, slot: Push, branch: _Branch) -> PushOrder:
         pairs=host.recall(branch.key("pairs")) or (),
         timeout=slot.timeout,
     )
+
+
+async def _with_members(host: Host, branch: _Branch, order: PushOrder) -> PushOrder:
+    """Add the Repo's submodules and LFS servers, as they were found before any Agent ran."""
+    _, attached = await host.services.sandboxes.attachment(branch.workspace.sandbox) or (None, None)
+    if attached is None or branch.slot not in attached.contents:
+        return order
+    git = host.services.config().git
+    entries = {url: git.credential_for(identity_of(repo)) for url, repo in member_urls(attached, branch.slot).items()}
+    matches = {url: entry.match for url, entry in entries.items() if entry}
+    return order.model_copy(update={"members": attached.contents[branch.slot].members, "member_credentials": matches})
 
 
 async def _sync(host: Host, branch: _Branch, copy: dict[str, Any]) -> dict[str, str]:

@@ -15,13 +15,14 @@ from jr2_trio.authoring.wrappers.workspace import BODY, Attachment, WorkspaceCon
 from jr2_trio.authoring.wrappers.workspace_options import Plan
 from jr2_trio.sandbox.checks import problems_of
 from jr2_trio.sandbox.port import Binding, SandboxError, SandboxSpec, Wait
-from jr2_trio.sandbox.pushing import push_refusals
+from jr2_trio.sandbox.pushing import push_refusals, pushes_of
 from jr2_trio.sandbox.specs import binding, check_fence, sandbox_name, sandbox_spec
 from jr2_trio.statechart.chart import WORKSPACE_LOST
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import RunWaiting
 
 from .host import Cause, Defect, Duty, Host, Row, Services
+from .rehearsal import rehearse
 from .setup import set_up
 
 
@@ -74,7 +75,7 @@ async def run(host: Host, slot: WorkspaceStep) -> JsonValue:
             case "provision":
                 await sandboxes.provision(name)
             case "attach":
-                return await _attach(host, _spec(host, slot))
+                return await _attach(host, slot)
             case "setup":
                 await set_up(host, Duty(name, {"sandbox": name, "keepable": True}))
             case "watch":
@@ -138,8 +139,12 @@ async def _report(host: Host, wait: Wait | None) -> None:
         await host.record(row)
 
 
-async def _attach(host: Host, spec: SandboxSpec) -> JsonValue:
+async def _attach(host: Host, slot: WorkspaceStep) -> JsonValue:
+    spec = _spec(host, slot)
     attached = await host.services.sandboxes.attach(spec)
+    for push in pushes_of(slot.options):
+        if push.name not in host.services.swaps:
+            await rehearse(host, push, spec, attached)
     handles = WorkspaceHandles(repos=attached.repos, branch=spec.branch, review=attached.review)
     return Attachment(sandbox=spec.name, handles=handles, bases=attached.bases).model_dump(mode="json")
 

@@ -39,6 +39,8 @@ IDENTITY = "jr2.dev/identity"
 LAST_ATTACHED = "jr2.dev/last-attached"
 KEEPALIVE = "jr2.dev/keepalive"
 ASKED = "jr2.dev/asked-"
+ASKED_FOR = ASKED + "for-"
+"""With a Repo's key: the submodules and LFS files that its cache is asked for, as a `ContentsAsk`."""
 """With a Repo's key appended: when a fetch of it was last asked for."""
 
 REPO_VOLUME = "repo-"

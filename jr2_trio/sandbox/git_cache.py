@@ -8,6 +8,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -22,6 +23,7 @@ PROBE_LIMIT = 5 * 60
 CLONE_LIMIT = 20 * 60
 FETCH_LIMIT = 60
 _LOOSE_OBJECTS, _PACKS = 500, 50
+_SHORTAGE = re.compile(b"Resource temporarily unavailable|Too many open files|allocate memory")
 _DETACHED = "refs/jr2/detached"
 _KEEP_EVERY_OBJECT = {
     "gc.auto": "0",
@@ -41,7 +43,7 @@ def is_present(cache: Path) -> bool:
 
 async def probe(remote: Remote) -> None:
     """Check that the remote can be read."""
-    await _git(["ls-remote", *_source(remote), "HEAD"], PROBE_LIMIT, remote)
+    await run_git(["ls-remote", *_source(remote), "HEAD"], PROBE_LIMIT, remote)
 
 
 async def clone(cache: Path, remote: Remote) -> None:
@@ -49,7 +51,7 @@ async def clone(cache: Path, remote: Remote) -> None:
     options = ["--quiet", "--bare", "--no-local", "--template=", *settings]
     async with _only_job(cache, CLONE_LIMIT) as lock:
         await trio.to_thread.run_sync(_begin_clone, cache)
-        await _git(["clone", *options, *_source(remote), str(cache)], CLONE_LIMIT, remote, lock)
+        await run_git(["clone", *options, *_source(remote), str(cache)], CLONE_LIMIT, remote, lock)
         _marker(cache).unlink()
 
 
@@ -60,21 +62,28 @@ async def fetch(cache: Path, remote: Remote, limit: float = FETCH_LIMIT) -> None
     refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
     async with _only_job(cache, limit) as lock:
         await trio.to_thread.run_sync(_drop_locks, cache)
-        await _git([at, "fetch", *options, *_source(remote), *refs], limit, remote, lock)
-        head = await _git(["ls-remote", "--symref", *_source(remote), "HEAD"], limit, remote)
+        await run_git([at, "fetch", *options, *_source(remote), *refs], limit, remote, lock)
+        head = await run_git(["ls-remote", "--symref", *_source(remote), "HEAD"], limit, remote)
         if head.startswith("ref: refs/heads/"):
-            await _git([at, "symbolic-ref", "HEAD", head.split()[1]], limit, lock=lock)
+            await run_git([at, "symbolic-ref", "HEAD", head.split()[1]], limit, lock=lock)
         elif head:  # A checkout that CI makes is often at a commit, with no branch.
-            await _git([at, "fetch", *options, *_source(remote), f"+HEAD:{_DETACHED}"], limit, remote, lock)
-            await _git([at, "update-ref", "--no-deref", "HEAD", _DETACHED], limit, lock=lock)
+            await run_git([at, "fetch", *options, *_source(remote), f"+HEAD:{_DETACHED}"], limit, remote, lock)
+            await run_git([at, "update-ref", "--no-deref", "HEAD", _DETACHED], limit, lock=lock)
+
+
+async def fetch_commit(cache: Path, remote: Remote, commit: str) -> None:
+    """For a commit that no branch or tag has, which a link to a submodule may name."""
+    arguments = ["fetch", "--quiet", "--no-write-fetch-head", "--update-shallow", *_source(remote)]
+    async with _only_job(cache, CLONE_LIMIT) as lock:
+        await run_git([f"--git-dir={cache}", *arguments, f"{commit}:refs/jr2/{commit}"], CLONE_LIMIT, remote, lock)
 
 
 async def repack_if_due(cache: Path) -> None:
     at = f"--git-dir={cache}"
-    counts = dict(line.split(": ", 1) for line in (await _git([at, "count-objects", "-v"], 60)).splitlines())
+    counts = dict(line.split(": ", 1) for line in (await run_git([at, "count-objects", "-v"], 60)).splitlines())
     if int(counts["count"]) >= _LOOSE_OBJECTS or int(counts["packs"]) >= _PACKS:
         async with _only_job(cache, CLONE_LIMIT) as lock:
-            await _git([at, "repack", "-a", "-d", "-k", "-q"], CLONE_LIMIT, lock=lock)
+            await run_git([at, "repack", "-a", "-d", "-k", "-q"], CLONE_LIMIT, lock=lock)
 
 
 @contextlib.asynccontextmanager
@@ -126,14 +135,25 @@ def _drop_locks(cache: Path) -> None:
         lock.unlink(missing_ok=True)
 
 
-async def _git(arguments: list[str], limit: float, remote: Remote | None = None, lock: int | None = None) -> str:
+async def run_git(
+    arguments: list[str],
+    limit: float,
+    remote: Remote | None = None,
+    lock: int | None = None,
+    *,
+    stdin: bytes = b"",
+    may_fail: bool = False,
+) -> str:
+    """Its output. With `may_fail`, git's own failure is no output."""
     with _environment(remote) as env, trio.move_on_after(limit):
         try:
             done = await run_with_children(
-                ["git", *arguments], cwd=Path("/"), env=env, pass_fds=() if lock is None else (lock,)
+                ["git", *arguments], cwd=Path("/"), env=env, stdin=stdin, pass_fds=() if lock is None else (lock,)
             )
         except FileNotFoundError:
             raise CacheGitFailed("there is no git on PATH. Install git.") from None
+        if done.returncode and may_fail and not _SHORTAGE.search(done.stderr):
+            return ""
         if done.returncode:
             words = " ".join(done.stderr.decode(errors="replace").split())
             if remote is not None and remote.token:

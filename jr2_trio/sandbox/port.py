@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
+from jr2_harness.protocol.contents import Contents, LargeFile
 from jr2_trio.wire.errors import Jr2Error
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Binding(_Saved):
     key: str
     ref: str | None = None
     per_run: bool = False
+    submodules: bool = True
+    lfs: bool = True
 
 
 class Size(_Saved):
@@ -100,6 +103,8 @@ class Attached(_Saved):
     review: dict[str, str] = {}
     bases: dict[str, str] = {}
     """The commit that each branch was cut from. A slot whose Repo was empty has none."""
+    contents: dict[str, Contents] = {}
+    """For each slot that has submodules or uses Git LFS."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,8 +223,8 @@ class Sandboxes(Protocol):
     def cache_of(self, key: str) -> Path | None:
         """A Repo's cache, if this process can read it."""
 
-    async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
-        """Fetch a Repo that this Sandbox mounts into its cache. Raises `NotFound`."""
+    async def ask_fetch(self, name: str, identity: str, file: LargeFile | None = None) -> FetchAnswer:
+        """Fetch one of this Sandbox's Repos into its cache, with its submodules or an LFS file. Raises `NotFound`."""
 
     async def bind_repos(self, bound: Sequence[Binding]) -> None:
         """Say which Repos the current Workflows name. Called at boot and at each publish; never raises."""

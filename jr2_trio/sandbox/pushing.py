@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from jr2_harness.protocol.contents import repo_of_lfs_server
 from jr2_harness.protocol.push import PushCredential
 from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.authoring.config import Config, GitCredential
@@ -13,7 +14,8 @@ from jr2_trio.authoring.effects.push import Push
 from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
-from jr2_trio.statechart.chart import Chart
+
+from .port import Attached
 
 USERS_HOSTS = "~/.ssh/known_hosts"
 
@@ -41,7 +43,7 @@ def push_refusals(
 ) -> Iterator[str]:
     """For each Push of a Workspace's body, given the urls that are known so far, by Repo Slot."""
     slots = list(options.slots)
-    for push in _pushes(compiled(options.inner)):
+    for push in pushes_of(options):
         if slots and push.slot is None and len(slots) > 1:
             yield f"{push.name} must name one of the Repo Slots with slot=: {', '.join(slots)}."
         elif slots and push.slot not in (None, *slots):
@@ -50,8 +52,9 @@ def push_refusals(
             yield from filter(None, [push_refusal(push, url, config, local_paths=local_paths)])
 
 
-def _pushes(body: Chart) -> list[Push]:
+def pushes_of(options: WorkspaceOptions) -> list[Push]:
     """Those of a Workspace nested in this one go to its own Repos."""
+    body = compiled(options.inner)
     nested = effects_of(c for c in body.family() if isinstance(getattr(c.source, "wrapper", None), WorkspaceOptions))
     return [slot for slot in effects_of([body]) if isinstance(slot, Push) and slot not in nested]
 
@@ -66,6 +69,13 @@ def _lacking(push: Push, scheme: str, entry: GitCredential) -> str | None:
     if push.squash and entry.sign is None and entry.committer is None:
         return "committer=GitIdentity(...), to squash"
     return None
+
+
+def member_urls(attached: Attached | None, slot: str) -> dict[str, str]:
+    """Where else a push of this slot may write, its submodules and LFS servers; and for each, the url of its Repo."""
+    contents = attached.contents.get(slot) if attached else None
+    urls = (url for member in (contents.members if contents else ()) for url in (member.url, member.lfs_push_url))
+    return {url: repo_of_lfs_server(url) for url in urls if url}
 
 
 def push_credentials(

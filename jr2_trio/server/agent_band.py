@@ -1,5 +1,6 @@
 """Routes for what runs beside an Agent. A Sandbox token reaches only what its own Sandbox owns."""
 
+from jr2_harness.protocol.contents import LargeFile
 from jr2_trio.wire import limits
 from jr2_trio.wire.agents import AgentDeliveryReceipt, AgentSurfaceView, ToolResult
 from jr2_trio.wire.base import Json
@@ -68,4 +69,5 @@ async def ask_fetch(call: Call, name: str) -> FetchAnswer:
     if call.sandbox not in (None, name):
         raise Forbidden("this token is another Sandbox's")
     ask = read_model(Fetch, await call.json(), "the body")
-    return await call.orchestrator.sandboxes.ask_fetch(name, ask.identity)
+    file = ask.file and LargeFile(**ask.file.model_dump())
+    return await call.orchestrator.sandboxes.ask_fetch(name, ask.identity, file)

@@ -33,10 +33,19 @@ class Resume(Wire):
     dry_run: StrictBool = False
 
 
+class FetchedFile(Wire):
+    """A Git LFS object. `cache` is empty, or names the cache of a submodule."""
+
+    cache: str
+    oid: str = Field(pattern="^[0-9a-f]{64}$")
+    size: int = Field(ge=0)
+
+
 class Fetch(Wire):
-    """The Repo to fetch."""
+    """The Repo to fetch, and perhaps one of its large files."""
 
     identity: Text
+    file: FetchedFile | None = None
 
 
 class DispatchHeader(Wire):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import trio
 
 from jr2_harness.processes.jobs import Job, Jobs, Work
-from jr2_harness.protocol.effects import CommandOrder, HttpOrder, Order
+from jr2_harness.protocol.effects import CommandOrder, HttpOrder, Order, RehearsalOrder
 from jr2_harness.protocol.push import PushOrder
 from jr2_harness.serving import Address, ProgramReply, ProgramRequest, ProgramRoutes, reply, serve
 from jr2_harness.serving.signing import Verifier
@@ -15,6 +15,7 @@ from jr2_harness.serving.signing import Verifier
 from .command import run_command
 from .http import run_http, secrets_of
 from .push.job import run_push
+from .push.rehearsal import rehearse
 from .vault import Vault
 
 log = logging.getLogger("jr2.effector")
@@ -62,5 +63,7 @@ async def _work(vault: Vault, id: str, order: Order, job: Job) -> dict[str, Any]
             outcome = (await run_command(vault, order.root, job)).wire()
         case PushOrder():
             outcome = await run_push(vault, order.root, job)
+        case RehearsalOrder():
+            outcome = (await rehearse(vault, order.root.push)).wire()
     log.info("effect=%s kind=%s outcome=%s", id, order.root.kind, outcome["outcome"])
     return {name: value if name == "outcome" else vault.scrubber.json(value) for name, value in outcome.items()}

@@ -53,5 +53,12 @@ class CommandOrder(Message):
     tail: int
 
 
-class Order(RootModel[Annotated[HttpOrder | CommandOrder | PushOrder, Field(discriminator="kind")]]):
+class RehearsalOrder(Message):
+    """Find whether `push` could succeed, and change nothing."""
+
+    kind: Literal["rehearsal"] = "rehearsal"
+    push: PushOrder
+
+
+class Order(RootModel[Annotated[HttpOrder | CommandOrder | PushOrder | RehearsalOrder, Field(discriminator="kind")]]):
     """The body of a start."""

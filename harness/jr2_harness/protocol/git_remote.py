@@ -66,6 +66,13 @@ def remote_environment(remote: Remote, private: Path) -> dict[str, str]:
     return env
 
 
+def lfs_options(url: str, server: str | None) -> list[str]:
+    """The options of git that aim git-lfs, as `origin`, at a Repo's LFS server; by default, the one below `url`."""
+    settings = {"remote.origin.url": f"file://{url}" if url.startswith("/") else url, "lfs.locksverify": "false"}
+    settings |= {"lfs.url": server} if server else {}
+    return [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
+
+
 async def run_with_children(
     argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], stdin: bytes = b"", pass_fds: Sequence[int] = ()
 ) -> CompletedProcess[bytes]:

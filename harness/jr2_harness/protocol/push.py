@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from .contents import Member
 from .jobs import Message
 
 
@@ -38,6 +39,10 @@ class PushOrder(Message):
     squash: str | None = None
     """The message of the one commit."""
     pairs: tuple[Pair, ...] = ()
+    members: tuple[Member, ...] = ()
+    """The Repo and its submodules, if it has any or uses Git LFS."""
+    member_credentials: dict[str, str] = Field(default_factory=dict)
+    """The `match` for each of their urls."""
     timeout: float
 
 

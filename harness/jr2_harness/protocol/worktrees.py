@@ -20,6 +20,16 @@ class AttachRequest(TypedDict):
     slots: list[SlotRequest]
 
 
+class FillRequest(TypedDict):
+    worktree: str
+    branch: str
+    cache: str
+    listing: str
+    identity: str
+    upload_pack: list[str]
+    custodian: str
+
+
 class DiffRequest(TypedDict):
     work: str
     slot: str

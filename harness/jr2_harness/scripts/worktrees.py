@@ -41,7 +41,7 @@ def attach(request: AttachRequest) -> dict[str, dict[str, str]]:
     os.umask(0o002)
     # An attach whose Orchestrator was killed may still be running. The lock ends with this process.
     fcntl.flock(os.open(request["work"], os.O_RDONLY), fcntl.LOCK_EX)
-    answer: dict[str, dict[str, str]] = {"repos": {}, "review": {}, "bases": {}}
+    answer: dict[str, dict[str, str]] = {"repos": {}, "review": {}, "bases": {}, "unfilled": {}}
     for slot in request["slots"]:
         name = slot["slot"]
         worktree = worktree_of(request["work"], name, request["branch"])
@@ -54,6 +54,9 @@ def attach(request: AttachRequest) -> dict[str, dict[str, str]]:
             answer["bases"][name] = base
         if request["review_sha"] and (review := _attach_review(worktree, request["review_sha"])):
             answer["review"][name] = str(review)
+        for folder in filter(None, (answer["repos"][name], answer["review"].get(name))):
+            if base and _needs_filling(Path(folder)):
+                answer["unfilled"][folder] = _commit(Path(folder), "HEAD")
     if request["review_sha"] and not answer["review"]:
         raise WorktreeRefused(f"review_sha {request['review_sha']} is no commit of any branch or tag of these Repos.")
     return answer
@@ -95,6 +98,12 @@ def _attach_slot(slot: SlotRequest, worktree: Path, branch: str) -> str:
     return base
 
 
+def _needs_filling(worktree: Path) -> bool:
+    """Whether it has submodules or uses Git LFS."""
+    uses_lfs = ("grep", "-l", "filter=lfs", "--", ":(glob)**/.gitattributes")
+    return (worktree / ".gitmodules").exists() or bool(_git(worktree, *uses_lfs, may_fail=True))
+
+
 def _share_with_group(folder: Path) -> None:
     """Let a User Container write here. A default ACL reaches only what is made after it."""
     if sys.platform == "linux":
@@ -109,6 +118,8 @@ def _base(clone: Path, ref: str | None) -> str:
         return head
     if ref is not None and (named := _commit(clone, f"refs/remotes/origin/{ref}") or _commit(clone, ref)):
         return named
+    if ref is None and not _git(clone, "symbolic-ref", "--quiet", "HEAD", may_fail=True):
+        return _commit(clone, "HEAD")  # The Repo is a checkout of a commit that is on no branch.
     branches = _git(clone, "for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes/origin").split()
     listed = ", ".join([branch for branch in branches if branch != "HEAD"][:20]) or "none"
     if ref is not None:

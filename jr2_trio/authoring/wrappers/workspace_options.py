@@ -25,10 +25,12 @@ _LONGEST_REF_BYTES = 200
 
 
 class RepoAt(TypedDict):
-    """A Repo, and the branch, tag or commit to start from."""
+    """A Repo, and the branch, tag or commit to start from. Its submodules and LFS files come too, unless turned off."""
 
     url: str | os.PathLike[str]
     ref: NotRequired[str | None]
+    submodules: NotRequired[bool]
+    lfs: NotRequired[bool]
 
 
 Bound: TypeAlias = str | os.PathLike[str] | RepoAt
@@ -41,6 +43,8 @@ class BoundRepo(BaseModel):
     url: str
     ref: str | None = None
     per_run: bool = False
+    submodules: bool = True
+    lfs: bool = True
 
 
 class Plan(BaseModel):
@@ -194,10 +198,13 @@ def _bound(slot: str, repo: object, *, per_run: bool) -> BoundRepo:
     fields = repo if isinstance(repo, Mapping) else {"url": repo}
     url, ref = fields.get("url"), fields.get("ref")
     try:
-        if not isinstance(url, str | os.PathLike) or fields.keys() - {"url", "ref"}:
+        if not isinstance(url, str | os.PathLike) or fields.keys() - RepoAt.__annotations__:
             raise ValueError(f'give a url, or {{"url": ..., "ref": ...}}; got a {type(repo).__name__} that is neither.')
         parse_url(os.fspath(url))
-        return BoundRepo(url=os.fspath(url), ref=None if ref is None else _ref("ref", ref), per_run=per_run)
+        wanted = {part: fields.get(part, True) for part in ("submodules", "lfs")}
+        if not all(isinstance(each, bool) for each in wanted.values()):
+            raise ValueError('"submodules" and "lfs" are True or False.')
+        return BoundRepo(url=os.fspath(url), ref=None if ref is None else _ref("ref", ref), per_run=per_run, **wanted)
     except ValueError as error:
         raise ValueError(f"Repo Slot {slot}: {error}") from None
 

@@ -17,6 +17,7 @@ import httpx
 import trio
 
 from jr2_harness.protocol.backoff import pauses
+from jr2_harness.protocol.contents import ContentsAsk, LargeFile, Wanted
 from jr2_harness.protocol.pod import RUNTIME
 from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
 from jr2_harness.serving.client import client_for, error_of
@@ -77,6 +78,7 @@ class ClusterSandboxes:
         self._watch = SandboxWatch(kube, namespace)
         self._binding = trio.CancelScope()
         self._asks = Counter[str]()
+        self._wanted = Counter[tuple[str, str, Wanted]]()
         nursery.start_soon(self._watch.run, name="watch Sandboxes")
 
     async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
@@ -135,16 +137,20 @@ class ClusterSandboxes:
             log.warning("%s starts from a stale cache: %s", name, fresh.message)
 
     async def attach(self, spec: SandboxSpec) -> Attached:
-        request = attaching.attach_request(spec, upload_pack=[f"{RUNTIME}/bin/jr2-upload-pack"], custodian=PROXY)
-        waits = pauses(0.25, 5, patience=_ATTACH_RETRY_BUDGET)
-        while True:
-            try:
-                attached = attaching.read_attached(await self._ask_worktrees(spec.name, "attach", request))
-                break
-            except httpx.TransportError as error:
-                if (pause := next(waits, None)) is None:
-                    raise SandboxError(f"cannot attach: the Harness does not answer: {error}") from None
-            await trio.sleep(pause)
+        async def run(verb: str, request: object) -> bytes:
+            for pause in pauses(0.25, 5, patience=_ATTACH_RETRY_BUDGET):
+                try:
+                    return await self._ask_worktrees(spec.name, verb, request)
+                except httpx.TransportError as error:
+                    cause = error
+                await trio.sleep(pause)
+            raise SandboxError(f"cannot attach: the Harness does not answer: {cause}")
+
+        async def fetch(binding: Binding, wanted: Wanted) -> None:
+            await self._ask_cache(await self._find(spec.name), binding.key, [wanted])
+
+        upload_pack = [f"{RUNTIME}/bin/jr2-upload-pack"]
+        attached = await attaching.attach(spec, run, fetch, upload_pack=upload_pack, custodian=PROXY)
         await patiently(lambda: self._annotate(spec.name, record.ATTACHED, attached.model_dump_json()))
         return attached
 
@@ -252,24 +258,43 @@ class ClusterSandboxes:
         last = sandbox.status.harness.last_terminated if sandbox and sandbox.status.harness else None
         return Exit(last.reason, last.exit_code) if last else None
 
-    async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
+    async def ask_fetch(self, name: str, identity: str, file: LargeFile | None = None) -> FetchAnswer:
         sandbox = await self._find(name)
-        key = next((repo.key for repo in record.spec_of(sandbox).repos if repo.identity == identity), None)
-        if key is None:
+        binding = next((repo for repo in record.spec_of(sandbox).repos if repo.identity == identity), None)
+        if binding is None:
             raise NotFound(f"the Sandbox {name} does not mount the Repo {identity}")
+        wanted = attaching.wanted_again(binding, record.attached_of(sandbox), file)
+        return await self._ask_cache(sandbox, binding.key, wanted)
+
+    async def _ask_cache(self, sandbox: SandboxResource, key: str, wanted: Sequence[Wanted]) -> FetchAnswer:
+        name = sandbox.metadata.name
         if self._asks[name] >= _OPEN_ASKS:
             return verdicts.stale(sandbox.status, key, f"{_OPEN_ASKS} fetches are already waiting")
         asked = datetime.fromtimestamp(math.ceil(datetime.now(UTC).timestamp()), UTC)
         self._asks[name] += 1
+        self._wanted.update((name, key, each) for each in wanted)
         try:
             with trio.move_on_after(_FETCH_BUDGET):
+                if wanted:
+                    await self._say_wanted(name, key)
                 await patiently(lambda: self._annotate(name, names.ASKED + key, stamp(asked)))
                 while not (answer := verdicts.fetch_answer((sandbox := await self._find(name)).status, key, asked)):
                     await self._watch.wait_changed(sandbox)
                 return answer
         finally:
             self._asks -= Counter([name])
+            self._wanted -= Counter((name, key, each) for each in wanted)
         return verdicts.stale(sandbox.status, key, f"the node's cache did not answer within {_FETCH_BUDGET} s")
+
+    async def _say_wanted(self, name: str, key: str) -> None:
+        """All that the Sandbox's open asks want, since each write replaces the last."""
+        fence = [entry.match for entry in (await self._blueprint()).config.git.credentials]
+
+        async def write() -> None:
+            ask = ContentsAsk(fence=fence, wanted=[each[2] for each in self._wanted if each[:2] == (name, key)])
+            await self._annotate(name, names.ASKED_FOR + key, ask.model_dump_json(exclude_defaults=True))
+
+        await patiently(write)
 
     async def bind_repos(self, bound: Sequence[Binding]) -> None:
         async def bind(scope: trio.CancelScope) -> None:

@@ -5,11 +5,15 @@ import random
 import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import trio
 
+from jr2_harness.protocol.contents import ContentsAsk
+from jr2_trio.authoring.config import Git, GitCredential
 from jr2_trio.authoring.durations import seconds
+from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.cluster import names
 from jr2_trio.cluster.cache.plan import CacheJob, next_job, retry_pause
 from jr2_trio.cluster.errors import ClusterError
@@ -21,6 +25,7 @@ from jr2_trio.cluster.kube.secrets import secret_values
 from jr2_trio.cluster.kube.views import Pod, this_second
 from jr2_trio.cluster.resources import NodeCache, Repo
 from jr2_trio.sandbox import git_cache
+from jr2_trio.sandbox.cache_contents import CacheContents
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +123,8 @@ class CacheAgent:
         return max(filter(None, asks), default=None)
 
     async def _attempt(self, job: CacheJob, repo: Repo, cache: _Cache) -> None:
-        folder, remote = self._folder / repo.metadata.name, await self._remote(repo)
+        secret = repo.spec.secret_ref.name if repo.spec.secret_ref else None
+        folder, remote = self._folder / repo.metadata.name, await self._remote(repo.spec.url, secret)
         began, error = this_second(), None
         try:
             match job.kind:
@@ -130,6 +136,8 @@ class CacheAgent:
                     await git_cache.fetch(folder, remote, job.fetch_limit)
         except (git_cache.CacheGitFailed, OSError, ValueError) as failure:
             error = str(failure)
+        if job.kind != "Probe" and git_cache.is_present(folder):
+            await self._fetch_contents(repo)
         log.info("%s of %s: %s", job.kind, repo.spec.url, error or "done")
         fetched = error is None and job.kind != "Probe"
         cache.report = NodeCache(
@@ -146,11 +154,31 @@ class CacheAgent:
         interval = max(seconds(repo.spec.refresh_interval), 1) * random.uniform(0.8, 1.2)
         cache.due = datetime.now(UTC) + timedelta(seconds=retry_pause(cache.failures) if cache.failures else interval)
 
-    async def _remote(self, repo: Repo) -> git_cache.Remote:
-        secret = repo.spec.secret_ref and await self._kube.get(SECRET, self._namespace, repo.spec.secret_ref.name)
+    async def _fetch_contents(self, repo: Repo) -> None:
+        """The submodules and LFS files that this node's pods ask for."""
+        key, live = repo.metadata.name, [pod for pod in self._pods.items.values() if not pod.ended]
+        for text in {pod.metadata.annotations.get(names.ASKED_FOR + key, "") for pod in live} - {""}:
+            try:
+                ask = ContentsAsk.model_validate_json(text)
+                fence = Git(credentials=[GitCredential(match=match) for match in ask.fence])
+                contents = CacheContents(self._folder / key, repo.spec.url, fence, partial(self._remote_within, fence))
+                await contents.fetch(ask.wanted)
+            except (OSError, ValueError) as failure:
+                log.warning("cannot fetch the submodules and LFS files of %s: %s", repo.spec.url, failure)
+
+    async def _remote_within(self, fence: Git, url: str) -> git_cache.Remote:
+        parsed = parse_url(url)
+        if parsed.scheme == "file":
+            raise ValueError(f"{url} is a path on one machine, which a cluster cannot reach")
+        entry = fence.credential_for(parsed.identity)
+        is_encrypted = parsed.scheme in ("https", "ssh")
+        return await self._remote(url, names.git_secret(entry.match if entry else None) if is_encrypted else None)
+
+    async def _remote(self, url: str, secret_name: str | None) -> git_cache.Remote:
+        secret = await self._kube.get(SECRET, self._namespace, secret_name) if secret_name else None
         values = {key: value.decode() for key, value in secret_values(secret or {}).items()}
         return git_cache.Remote(
-            repo.spec.url,
+            url,
             token=values.get("password"),
             username=values.get("username", ""),
             ssh_key=values.get("identity"),

@@ -14,7 +14,7 @@ from jr2_harness.protocol import harness_settings as harness
 from jr2_harness.protocol.custodian_settings import CustodianValues, KeyPair
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import custody, tokens
-from jr2_trio.sandbox.pushing import push_credentials
+from jr2_trio.sandbox.pushing import member_urls, push_credentials
 from jr2_trio.sandbox.specs import harness_share
 from jr2_trio.wire.errors import LoadError
 
@@ -104,26 +104,33 @@ class Launcher:
     def _effector(self, view: View, roots: str) -> Launch:
         own = view.inside("effector")
         pushed = [repo for repo in view.spec.repos if repo.slot in view.spec.pushes] if view.spec else []
-        origins = {repo.url: (f"/run/origins/{repo.key}", path) for repo in pushed if (path := _origin(repo.url))}
+        attached = view.record.attached if view.record else None
+        urls = [url for repo in pushed for url in (repo.url, *member_urls(attached, repo.slot).values())]
+        folders = {url: path for url in urls if (path := _origin(url))}
+        # A checkout's own submodule stays inside it, since its git folder is found from there.
+        outermost = [path for path in folders.values() if not {*path.parents} & {*folders.values()}]
+        origins = {f"/run/origins/{number}": path for number, path in enumerate(dict.fromkeys(outermost))}
+        local_repos = {
+            url: str(inside / path.relative_to(origin))
+            for url, path in folders.items()
+            for inside, origin in origins.items()
+            if view.isolated and path.is_relative_to(origin)
+        }
         settings = effector.EffectorSettings(
             listen=f"unix:{own}/effector.sock",
             values=_STDIN,
             scratch=Path(own, "scratch"),
             readable=(*view.interpreter_folders(), *view.tools()) if view.spec else (),
             repos=Path(view.repos),
-            local_repos={url: inside for url, (inside, _) in origins.items() if view.isolated},
+            local_repos=local_repos,
             landlock_required=view.isolated,
             ca_bundle=Path(own, "ca-bundle.pem") if view.config.ca_bundle else None,
         )
         key = tokens.effector_key(self._key, view.spec.name if view.spec else None)
-        pushes = push_credentials(
-            view.config, view.instance, [repo.url for repo in pushed], view.state / "repos/known_hosts"
-        )
+        pushes = push_credentials(view.config, view.instance, urls, view.state / "repos/known_hosts")
         values = effector.EffectorValues(key=key, secrets=_effector_secrets(view), pushes=pushes)
         argv = view.python("jr2_harness.effector", f"{own}/settings.json")
-        argv = view.enclosed(
-            argv, writable=("effector",), read_only=("work",), origins=dict(origins.values()), network=True
-        )
+        argv = view.enclosed(argv, writable=("effector",), read_only=("work",), origins=origins, network=True)
         files = {
             view.folder / "effector/settings.json": settings.model_dump_json(),
             view.folder / "effector/ca-bundle.pem": roots,

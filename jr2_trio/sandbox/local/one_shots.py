@@ -6,32 +6,35 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Literal
 
 import trio
 
+from jr2_harness.protocol.contents import Wanted
 from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
 from jr2_trio.sandbox import attaching
-from jr2_trio.sandbox.port import Attached, Diff, SandboxError, SandboxSpec, Sink
+from jr2_trio.sandbox.port import Attached, Binding, Diff, SandboxError, SandboxSpec, Sink
 
 from .bubblewrap import explained
 from .view import View
 
-_LIMITS = {"attach": 20 * 60, "diff": 60, "survey": 5 * 60, "pack": 5 * 60}
+_LIMITS = {"attach": 20 * 60, "fill": 20 * 60, "diff": 60, "survey": 5 * 60, "pack": 5 * 60}
 # bubblewrap dies with the thread that started it, and Trio's threads end when idle. So a shell starts it.
 _PARENT = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 
 
-async def attach(view: View, spec: SandboxSpec) -> Attached:
-    request = attaching.attach_request(
+async def attach(view: View, spec: SandboxSpec, fetch: Callable[[Binding, Wanted], Awaitable[object]]) -> Attached:
+    return await attaching.attach(
         spec,
+        partial(_run, view),
+        fetch,
         upload_pack=view.python("jr2_harness.upload_pack"),
         custodian=view.proxy,
         work=view.inside("work"),
         repos=view.repos,
     )
-    return attaching.read_attached(await _run(view, "attach", request))
 
 
 async def diff(view: View, spec: SandboxSpec, attached: Attached, slot: str | None) -> Diff:
@@ -46,9 +49,9 @@ async def capture(view: View, verb: CaptureVerb, order: CaptureOrder, ids: bytes
     await _stream(view, verb, argv, attaching.capture_input(order, ids, **folders), write)
 
 
-async def _run(view: View, verb: Literal["attach", "diff"], request: object) -> bytes:
-    argv = view.python("jr2_harness.scripts.worktrees", verb)
-    writable, read_only = (["work"], []) if verb == "attach" else ([], ["work"])
+async def _run(view: View, verb: Literal["attach", "fill", "diff"], request: object) -> bytes:
+    argv = view.python(f"jr2_harness.scripts.{'contents' if verb == 'fill' else 'worktrees'}", verb)
+    writable, read_only = ([], ["work"]) if verb == "diff" else (["work"], [])
     answer = bytearray()
 
     async def collect(piece: bytes) -> None:

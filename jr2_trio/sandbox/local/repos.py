@@ -17,11 +17,13 @@ from typing import Literal
 import trio
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from jr2_harness.protocol.contents import Wanted
 from jr2_harness.protocol.disk import replace_file
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import git_cache
+from jr2_trio.sandbox.cache_contents import CacheContents
 from jr2_trio.sandbox.git_cache import CacheGitFailed, Remote
 from jr2_trio.sandbox.port import Binding, SandboxError
 from jr2_trio.wire.base import instant
@@ -60,6 +62,8 @@ class _Repo:
     one_job: trio.StrictFIFOLock = field(default_factory=trio.StrictFIFOLock)
     next_job: trio.Event | None = None
     """Set when the job that has not begun yet is over."""
+    wanted: set[Wanted] = field(default_factory=set)
+    """What that job is to fetch besides the Repo's own objects."""
     open_asks: int = 0
 
 
@@ -115,7 +119,10 @@ class RepoCaches:
         if error:
             _logger.warning("Repo Slot %s starts from a stale cache: %s", binding.slot, error)
 
-    async def ask(self, binding: Binding) -> FetchAnswer:
+    async def fetch_contents(self, binding: Binding, wanted: Wanted) -> None:
+        await self._refreshed(self._repo(binding), binding, [wanted]).wait()
+
+    async def ask(self, binding: Binding, wanted: Sequence[Wanted]) -> FetchAnswer:
         repo = self._repo(binding)
         why: str | None = f"more than {_OPEN_ASKS} fetches of this Repo are waiting"
         if repo.open_asks < _OPEN_ASKS:
@@ -123,7 +130,7 @@ class RepoCaches:
             why = f"the remote did not answer within {_ASK_LIMIT} s"
             try:
                 with trio.move_on_after(_ASK_LIMIT):
-                    await self._refreshed(repo, binding).wait()
+                    await self._refreshed(repo, binding, wanted).wait()
                     why = repo.record.last_error
             finally:
                 repo.open_asks -= 1
@@ -165,7 +172,8 @@ class RepoCaches:
             self._repos[binding.key] = _Repo(RepoRecord(key=binding.key, url=binding.url, identity=binding.identity))
         return self._repos[binding.key]
 
-    def _refreshed(self, repo: _Repo, binding: Binding) -> trio.Event:
+    def _refreshed(self, repo: _Repo, binding: Binding, wanted: Sequence[Wanted] = ()) -> trio.Event:
+        repo.wanted.update(wanted)
         if repo.next_job is None:
             repo.next_job = trio.Event()
             self._nursery.start_soon(self._job, repo, binding.url, repo.next_job, name=f"repo {binding.key}")
@@ -174,12 +182,16 @@ class RepoCaches:
     async def _job(self, repo: _Repo, url: str, over: trio.Event) -> None:
         cache, record = self._folder / repo.record.key, repo.record
         async with repo.one_job, self._jobs:
-            repo.next_job = None
+            wanted, repo.wanted, repo.next_job = repo.wanted, set(), None
             began, present = time.time(), git_cache.is_present(cache)
             try:
                 await self._bring_up_to_date(cache, record, url, present)
                 record.last_fetched, record.last_error = began, None
             except (CacheGitFailed, LoadError, OSError, RuntimeError, UnicodeError) as error:
+                record.last_error = str(error)
+            try:
+                await CacheContents(cache, url, self._config().git, self._remote_for).fetch(wanted)
+            except (OSError, RuntimeError) as error:
                 record.last_error = str(error)
             record.attempted, record.last_attempt = "Fetch" if present else "Clone", began
             await self._save(repo)
@@ -202,6 +214,9 @@ class RepoCaches:
                 raise
             await update(cache, self._remote(url))
             record.url = url
+
+    async def _remote_for(self, url: str) -> Remote:
+        return self._remote(url)
 
     def _remote(self, text: str) -> Remote:
         config, url = self._config(), parse_url(text)

@@ -17,8 +17,10 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar, TypeVarTuple
 
 import trio
 
+from jr2_harness.protocol.contents import LargeFile
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.sandbox import git_cache, tokens
+from jr2_trio.sandbox.attaching import wanted_again
 from jr2_trio.sandbox.port import (
     Attached,
     Binding,
@@ -138,7 +140,7 @@ class LocalSandboxes:
         from . import one_shots
 
         async with self._supervisor(spec.name).used():
-            attached = await one_shots.attach(self._view(spec.name), spec)
+            attached = await one_shots.attach(self._view(spec.name), spec, self._caches.fetch_contents)
             await self._update(spec.name, attached=attached)
             return attached
 
@@ -247,10 +249,11 @@ class LocalSandboxes:
     def cache_of(self, key: str) -> Path | None:
         return cache if git_cache.is_present(cache := self._state / "repos" / key) else None
 
-    async def ask_fetch(self, name: str, identity: str) -> FetchAnswer:
-        for binding in self._found(name).spec.repos:
+    async def ask_fetch(self, name: str, identity: str, file: LargeFile | None = None) -> FetchAnswer:
+        record = self._found(name)
+        for binding in record.spec.repos:
             if binding.identity == identity:
-                return await self._caches.ask(binding)
+                return await self._caches.ask(binding, wanted_again(binding, record.attached, file))
         raise NotFound(f"the Sandbox {name} does not mount the Repo {identity!r:.200}")
 
     async def bind_repos(self, bound: Sequence[Binding]) -> None:

@@ -1,7 +1,7 @@
 """One push, stage by stage: import, fetch, sign, push.
 
 The job is a function of its commit, so it may be run again after a crash: what went out the first time is
-found on the remote, and is `unchanged`. `rejected` always means that the remote is as it was.
+found on the remote, and is `unchanged`. `rejected` always means that the remote's branch is as it was.
 """
 
 import base64
@@ -12,13 +12,14 @@ from typing import Any, Literal
 import trio
 
 from jr2_harness.processes.jobs import Job
-from jr2_harness.protocol.git_remote import Remote, remote_environment
 from jr2_harness.protocol.outcomes import Diverged, Pushed, Rejected, Unknown
 from jr2_harness.protocol.push import PushCredential, PushOrder
 
 from ..checkout import GitFailed
 from ..vault import Vault
+from .contents import ContentsPush, ContentsRefused
 from .copies import NoCommonPoint, Via, copy_each, plan, squash
+from .destination import Destination, hint_for
 from .repository import Repository
 from .signer import open_signer
 
@@ -31,13 +32,6 @@ _REASONS: dict[Stage, str] = {
     "fetch": "the remote could not be read",
     "sign": "the commits could not be signed or squashed",
     "push": "the remote refused it",
-}
-_HINTS = {
-    "Host key verification failed": "its ssh host key is not known; set known_hosts in git.credentials",
-    "Permission denied (publickey": "it refused the ssh key",
-    "Authentication failed": "it refused the token",
-    "(non-fast-forward)": "its branch has commits that this one lacks; fetch, then merge or rebase",
-    "(stale info)": "its branch moved during the push",
 }
 
 
@@ -56,12 +50,13 @@ async def run_push(vault: Vault, order: PushOrder, job: Job) -> dict[str, Any]:
             if push.stage == "push":
                 return Unknown(reason=f"the push did not finish in {order.timeout:g} s").wire()
             return Rejected(stage=push.stage, reason=f"{_REASONS[push.stage]} in time").wire()
+        except ContentsRefused as error:
+            return Rejected(stage="push", reason=vault.scrubber.text(str(error))[:_LONGEST_DETAIL]).wire()
         except GitFailed as error:
             # Scrubbed before the cut, which could otherwise leave half of a secret.
             words = vault.scrubber.text(str(error))
-            hint = next((f": {hint}" for sign, hint in _HINTS.items() if sign in words), "")
             return Rejected(
-                stage=push.stage, reason=_REASONS[push.stage] + hint, detail=words[-_LONGEST_DETAIL:]
+                stage=push.stage, reason=_REASONS[push.stage] + hint_for(words), detail=words[-_LONGEST_DETAIL:]
             ).wire()
 
 
@@ -81,16 +76,8 @@ class _Push:
         self._repository = repository
         self._private = private
         self._ref = f"refs/heads/{order.branch}"
-        self._url = vault.settings.local_repos.get(order.url, order.url)
-        remote = Remote(
-            self._url,
-            token=credential.token,
-            username=credential.username,
-            ssh_key=credential.ssh_key,
-            known_hosts=credential.known_hosts,
-            ca_bundle=vault.settings.ca_bundle,
-        )
-        self._env = remote_environment(remote, private) | credential.proxy | {"GIT_ALLOW_PROTOCOL": "https:ssh:file"}
+        destination = Destination.of(vault, order.url, credential, private)
+        self._url, self._env = destination.url, destination.env
 
     async def run(self, job: Job) -> dict[str, Any]:
         source = await self._import()
@@ -208,6 +195,7 @@ class _Push:
 
     async def _push(self, published: str, previous: str | None) -> Unknown | None:
         self.stage = "push"
+        await ContentsPush(self._vault, self._order).publish(self._repository, published, previous)
         lease = [f"--force-with-lease={self._ref}:{previous or ''}"] if self._order.force else []
         refspec = f"{published}:{self._ref}"
         done = await self._repository.run("git", "push", "--porcelain", *lease, "--", self._url, refspec, env=self._env)

@@ -4,6 +4,7 @@ It borrows the objects of the Repo's cache, which no Agent can write. So only th
 copied into it, and the cache's refs say which commits the remote has.
 """
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ class Repository:
         object_format = await self.git(f"--git-dir={cache}", "rev-parse", "--show-object-format")
         await self.git("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
         (self.folder / "objects/info/alternates").write_text(f"{cache}/objects\n")
+        if (cache / "shallow").exists():
+            shutil.copyfile(cache / "shallow", self.folder / "shallow")
         with open(self.folder / "config", "a") as config:  # noqa: ASYNC230
             config.write("[http]\nfollowRedirects = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n")
 
