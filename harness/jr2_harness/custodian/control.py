@@ -74,7 +74,7 @@ class ControlRelay:
             base = urlsplit(self._settings.models[provider].base_url)
             tls = base.scheme == "https"
             upstream = await self._dialer.open(target_of(base.netloc, 443 if tls else 80), tls=tls)
-            await relay(connection, upstream, request, hide=key)
+            await relay(connection, upstream, request, hide={"key": key} if key else None)
         except ErrorReply as refusal:
             raise _ModelRefusal(refusal.status, str(refusal).removeprefix("jr2: ")) from None
 
@@ -99,7 +99,7 @@ class ControlRelay:
 
 
 class _ModelRefusal(ErrorReply):
-    """In the shape that the providers' SDKs read."""
+    """In the shape of a provider's own errors."""
 
     def body(self) -> dict[str, object]:
         return {"error": {"type": "jr2_custodian", "message": str(self)}}

@@ -101,7 +101,8 @@ class Egress:
             log.info("action=refuse target=%s status=%d", target, refusal.status)
             raise
         log.info("action=intercept target=%s", target)
-        await relay(connection, upstream, request)
+        held = {secret.name: self._values.held[secret.name] for secret in bound}
+        await relay(connection, upstream, request, hide=held, from_status=400)
 
 
 def _target(head: h11.Request) -> Destination:

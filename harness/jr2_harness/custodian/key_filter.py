@@ -1,6 +1,7 @@
-"""Taking a provider's key out of its answer, line by line, so that a stream is not held up. There is no I/O here."""
+"""Taking keys out of a server's answer, line by line, so that a stream is not held up. There is no I/O here."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 
 from jr2_harness.protocol.scrub import Scrubber
@@ -20,9 +21,9 @@ class KeyFilter:
     in earnest, so it is hidden only in errors.
     """
 
-    def __init__(self, key: str, *, failed: bool) -> None:
-        self._scrubber = _scrubber(key)
-        self._everywhere = failed or len(key) >= _SHORTEST_REAL_KEY
+    def __init__(self, keys: Mapping[str, str], *, failed: bool) -> None:
+        self._scrubber = _scrubber(tuple(keys.items()))
+        self._everywhere = failed or all(len(key) >= _SHORTEST_REAL_KEY for key in keys.values())
         self._held = bytearray()
 
     def whole(self, text: bytes) -> bytes:
@@ -46,5 +47,5 @@ class KeyFilter:
 
 
 @cache
-def _scrubber(key: str) -> Scrubber:
-    return Scrubber({"key": key} if len(key) >= _SHORTEST_HIDDEN else {})
+def _scrubber(keys: tuple[tuple[str, str], ...]) -> Scrubber:
+    return Scrubber((name, key) for name, key in keys if len(key) >= _SHORTEST_HIDDEN)

@@ -1,7 +1,7 @@
 """Passing one request upstream and its answer back, as both stream."""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import h11
@@ -25,18 +25,26 @@ def end_to_end(message: h11.Request | h11.Response, *, without: Collection[str] 
     return [(name, value) for name, value in message.headers if name not in dropped]
 
 
-async def relay(near: H11Connection, upstream: trio.abc.Stream, request: h11.Request, *, hide: str = "") -> None:
+async def relay(
+    near: H11Connection,
+    upstream: trio.abc.Stream,
+    request: h11.Request,
+    *,
+    hide: Mapping[str, str] | None = None,
+    from_status: int = 200,
+) -> None:
     """Send `request` and the body that `near` is sending, pass the answer back, and close `upstream`.
 
-    `hide` is cut from the whole answer, since servers quote a key that they refuse, even in a stream that began well.
+    Servers quote a key that they refuse, even in a stream that began well. So the secrets in `hide`, by name, are cut
+    from an answer whose status is `from_status` or more.
     """
     far = H11Connection(upstream, serving=False)
     try:
         await _send_request(near, far, request)
         if near.http.their_state is h11.SEND_BODY:
-            await _pass_answer(near, far, hide)
+            await _pass_answer(near, far, hide or {}, from_status)
         else:
-            await near.while_peer_stays(lambda: _pass_answer(near, far, hide))
+            await near.while_peer_stays(lambda: _pass_answer(near, far, hide or {}, from_status))
     finally:
         await trio.aclose_forcefully(upstream)
 
@@ -54,13 +62,13 @@ async def _send_request(near: H11Connection, far: H11Connection, request: h11.Re
         event = h11.Data(chunk) if chunk else h11.EndOfMessage()
 
 
-async def _pass_answer(near: H11Connection, far: H11Connection, hide: str) -> None:
+async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[str, str], from_status: int) -> None:
     try:
         with trio.fail_after(_IDLE_LIMIT):
             answer = await far.receive_response()
     except (trio.TooSlowError, *BROKEN):
         raise ErrorReply(502, "jr2: the server closed the connection without an answer") from None
-    if hide:
+    if hide and answer.status_code >= from_status:
         await _pass_filtered(near, far, answer, hide)
         return
     await near.send(h11.Response(status_code=answer.status_code, headers=end_to_end(answer), reason=answer.reason))
@@ -71,12 +79,14 @@ async def _pass_answer(near: H11Connection, far: H11Connection, hide: str) -> No
         await near.send(h11.EndOfMessage())
 
 
-async def _pass_filtered(near: H11Connection, far: H11Connection, answer: h11.Response, key: str) -> None:
+async def _pass_filtered(
+    near: H11Connection, far: H11Connection, answer: h11.Response, keys: Mapping[str, str]
+) -> None:
     encoding = b",".join(value.lower() for name, value in answer.headers if name == b"content-encoding")
     if encoding not in (b"", b"identity", b"gzip", b"deflate"):
         raise ErrorReply(502, "jr2: the server compressed its answer in a way that was not asked for")
     unzip = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding in (b"gzip", b"deflate") else None
-    hidden = KeyFilter(key, failed=answer.status_code >= 300)
+    hidden = KeyFilter(keys, failed=answer.status_code >= 300)
     headers = end_to_end(answer, without=("content-length", "transfer-encoding", "content-encoding"))
     headers = [(name, hidden.whole(value)) for name, value in headers]
     await near.send(h11.Response(status_code=answer.status_code, headers=headers, reason=hidden.whole(answer.reason)))

@@ -231,6 +231,18 @@ async def test_only_a_listed_host_is_reached(start, start_server, scheme):
     assert ([request.target for request in listed.requests], unlisted.requests) == (["/a?b=c"], [])
 
 
+async def test_a_held_secret_is_cut_from_an_error_and_other_answers_keep_their_bytes(start, start_server):
+    api, quoted = await start_server(tls=True), f"bad token {TOKEN}".encode()
+    api.pages["/refused"] = (401, {"content-encoding": "gzip"}, gzip.compress(quoted))
+    api.pages["/file"] = (200, {"content-length": "256"}, bytes(range(256)))
+    custodian = await start(secrets=[Secret(name="API", hosts=[f"localhost:{api.port}"])])
+    async with custodian.agent() as agent:
+        refused = await agent.get(f"https://localhost:{api.port}/refused", headers=STAND_IN)
+        file = await agent.get(f"https://localhost:{api.port}/file", headers=STAND_IN)
+    assert (refused.status_code, refused.text) == (401, "bad token [secret:API]")
+    assert (file.headers["content-length"], file.content) == ("256", bytes(range(256)))
+
+
 async def test_a_held_secret_reaches_its_host_and_no_log(start, start_server, caplog):
     caplog.set_level(logging.INFO, "jr2.custodian")
     api, other = await start_server(tls=True), await start_server(tls=True)

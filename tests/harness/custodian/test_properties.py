@@ -39,7 +39,7 @@ def as_a_server_reads(target):
 
 
 def filtered(key, body, size, *, failed=False):
-    hidden = KeyFilter(key, failed=failed)
+    hidden = KeyFilter({"key": key}, failed=failed)
     return b"".join([*(hidden.feed(body[at : at + size]) for at in range(0, len(body), size)), hidden.close()])
 
 
@@ -58,7 +58,7 @@ def test_a_word_that_stands_in_for_a_key_is_hidden_only_in_errors():
 
 def test_a_line_with_no_end_is_not_held_for_ever():
     with pytest.raises(LineTooLong):
-        KeyFilter(KEY, failed=False).feed(bytes(LONGEST_LINE + 1))
+        KeyFilter({"key": KEY}, failed=False).feed(bytes(LONGEST_LINE + 1))
 
 
 @SEEDED
