@@ -154,7 +154,6 @@ READER_CALLS = {
     "reader writes": Reply.call(
         "bash", command="echo x > a.txt; touch new; rm a.txt; chmod +x a.txt; git branch mine; touch /home/jr2/.bashrc"
     ),
-    "reader looks again": Reply.call("bash", command="cat a.txt; stat -c %A a.txt; ls -A . /home/jr2; git branch"),
     "reader's write tool": Reply.call("write", path="a.txt", content="x"),
 }
 
@@ -199,6 +198,8 @@ def look(request):
         run = jr2.start_run("look", {"repo": str(origin)})
         gate = jr2.wait_gate(run)
         diff = jr2.http.get(f"/runs/{run}/diff").json()
+        look_again = "cd /work/app/work; cat a.txt; stat -c %A a.txt; ls -A . /home/jr2; git branch"
+        after_reader = jr2.cli("ssh", run, "--", "sh", "-c", look_again).stdout
         printed = jr2.cli("logs", f"ws-{run[:8]}").stdout
         own = [file for file in root.glob(".jr2/**/*") if neighbour.parents[3] not in file.parents]
         state = b"".join(file.read_bytes() for file in own if file.is_file() and not file.is_symlink())
@@ -206,7 +207,7 @@ def look(request):
         picks = jr2.wait_ended(run)["output"]
 
         results = [result for each in model.requests for result in each.results]
-        told = dict(zip([*calls, *READER_CALLS], results, strict=True))
+        told = dict(zip([*calls, *READER_CALLS], results, strict=True)) | {"after the reader": after_reader}
         keys = {each.headers["x-api-key"] for each in model.requests}
         yield Look(told, jr2, outside, origin, server, keys, picks, diff, state, printed)
 
@@ -266,7 +267,7 @@ def test_past_the_memory_limit_it_is_told_and_its_turn_goes_on(look):
 
 def test_an_agent_with_read_access_changes_nothing(look):
     assert look.told["reader reads"].split() == ["fixed", "Fix"]
-    after = look.told["reader looks again"].split()
+    after = look.told["after the reader"].split()
     assert after[0] == "fixed"
     assert "x" not in after[1]
     assert not {"new", "mine", ".bashrc"} & set(after)
