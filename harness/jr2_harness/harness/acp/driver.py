@@ -23,7 +23,7 @@ from jr2_harness.harness.compaction import written_out
 from jr2_harness.harness.control import TurnOver
 from jr2_harness.harness.providers.messages import AssistantMessage, Call, Draft, Relayed, Request, well_formed
 from jr2_harness.harness.seat import AgentSeat
-from jr2_harness.harness.streaming import show_as_it_grows
+from jr2_harness.harness.streaming import DraftSampler
 from jr2_harness.harness.tools.tool import Output, clipped
 from jr2_harness.protocol import briefing
 from jr2_harness.protocol.agent_programs import model_mismatch, served_apis
@@ -239,14 +239,12 @@ class ProgramDriver:
         self._has_asked = True
         self._session.keep()
         self._running_tools.clear()
-        request, sampling = (
-            Request(seat.asker.model, seat.provider, "", (), (), "off", relayed=relayed),
-            trio.CancelScope(),
-        )
-        self._tasks.start_soon(show_as_it_grows, lambda: seat.asker.draft, seat.report.streamed, sampling)
+        request = Request(seat.asker.model, seat.provider, "", (), (), "off", relayed=relayed)
+        sampler = DraftSampler(lambda: seat.asker.draft, seat.report.streamed)
         try:
             with seat.inbox.interruptible():
-                draft = await seat.asker.ask(request)
+                with sampler.sampling(self._tasks):
+                    draft = await seat.asker.ask(request)
                 self._rejection = None
                 self._take_reply(draft)
                 errand.finish(
@@ -255,8 +253,6 @@ class ProgramDriver:
         except Rejected as rejected:  # the program may have a cure, such as compacting its history
             self._rejection = rejected
             errand.finish(ModelAnswer(seat.asker.draft.status, bytes(seat.asker.draft.raw)))
-        finally:
-            sampling.cancel()
 
     def _take_results(self, relayed: Relayed) -> None:
         results = results_in(relayed.body) if self._unanswered else {}
