@@ -69,5 +69,5 @@ async def ask_fetch(call: Call, name: str) -> FetchAnswer:
     if call.sandbox not in (None, name):
         raise Forbidden("this token is another Sandbox's")
     ask = read_model(Fetch, await call.json(), "the body")
-    file = ask.file and LargeFile(**ask.file.model_dump())
+    file = LargeFile(**ask.file.model_dump()) if ask.file else None
     return await call.orchestrator.sandboxes.ask_fetch(name, ask.identity, file)

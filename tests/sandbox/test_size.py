@@ -23,6 +23,7 @@ async def test_past_a_limit_the_agent_is_stopped_and_told_and_can_go_on(harness)
 
     outcome = await sh(harness, "echo mine > b.txt; head -c 40M /dev/zero > ~/big; sleep 60")
     assert "killed: disk limit" in outcome["tail"]
+    assert "jr2 deleted /home/jr2/big" in outcome["tail"]
     assert await output(harness, "cat b.txt; ls ~") == "mine"
 
     hidden = "exec 3> /tmp/unnamed; rm /tmp/unnamed; head -c 40M /dev/zero >&3; sleep 60"

@@ -201,10 +201,11 @@ def _bound(slot: str, repo: object, *, per_run: bool) -> BoundRepo:
         if not isinstance(url, str | os.PathLike) or fields.keys() - RepoAt.__annotations__:
             raise ValueError(f'give a url, or {{"url": ..., "ref": ...}}; got a {type(repo).__name__} that is neither.')
         parse_url(os.fspath(url))
-        wanted = {part: fields.get(part, True) for part in ("submodules", "lfs")}
-        if not all(isinstance(each, bool) for each in wanted.values()):
+        submodules, lfs = fields.get("submodules", True), fields.get("lfs", True)
+        if not isinstance(submodules, bool) or not isinstance(lfs, bool):
             raise ValueError('"submodules" and "lfs" are True or False.')
-        return BoundRepo(url=os.fspath(url), ref=None if ref is None else _ref("ref", ref), per_run=per_run, **wanted)
+        ref = None if ref is None else _ref("ref", ref)
+        return BoundRepo(url=os.fspath(url), ref=ref, per_run=per_run, submodules=submodules, lfs=lfs)
     except ValueError as error:
         raise ValueError(f"Repo Slot {slot}: {error}") from None
 

@@ -33,7 +33,7 @@ _PIP = f"{KIT_PYTHON} -m pip install --quiet --no-cache-dir --disable-pip-versio
 _KIT = f"""\
 USER 0
 RUN command -v git && command -v ssh || (apt-get update \\
-    && apt-get install --yes --no-install-recommends ca-certificates git gnupg openssh-client \\
+    && apt-get install --yes --no-install-recommends ca-certificates git git-lfs gnupg openssh-client \\
     && rm -rf /var/lib/apt/lists)
 COPY requirements.txt constraints.txt link_runtime.py /opt/kit/
 RUN python3 -m venv /opt/kit \\
