@@ -11,19 +11,23 @@ FORGES := .cache/forge/.gitea-$(GITEA) .cache/forge/.github-$(GITHUB_OPENAPI)
 # With no bytecode kept, each pytest that a test starts would compile its plugins again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-forge lint docs test-model test-cluster soak bench compiled
+.PHONY: demo test test-long test-forge test-programs lint docs test-model test-cluster soak bench compiled
 
 demo: compiled
 	@$(BIN)/jr2 demo
 
 test: $(READY) compiled
-	$(PYTEST) -m "not long and not forge and not cluster and not model"
+	$(PYTEST) -m "not long and not forge and not programs and not cluster and not model"
 
 test-long: $(READY) compiled
 	$(PYTEST) -m long
 
 test-forge: $(READY) compiled $(FORGES)
 	$(BIN)/pytest -n 2 tests/forge
+
+test-programs: $(READY) compiled
+	@$(BIN)/python -m tests.programs.install
+	$(BIN)/pytest -m programs tests/programs
 
 lint: $(READY)
 	$(BIN)/ruff check .

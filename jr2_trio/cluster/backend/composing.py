@@ -45,7 +45,7 @@ class Composition:
                 bytes=share.memory,
                 processes=spec.size.processes,
                 disk=spec.size.disk,
-                folders=("/work", _HOME, "/tmp"),
+                folders=("/work", _HOME, "/tmp", f"{pod.STATE}/programs"),
                 cgroup="/sys/fs/cgroup",
             ),
             cpus=spec.size.cpu,

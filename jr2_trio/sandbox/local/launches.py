@@ -67,6 +67,7 @@ class Launcher:
         if spec is not None:
             share = harness_share(spec.size, None)
             settings.confinement = view.confinement()
+            settings.installed = {command: each.argv for command, each in view.installed_programs().items()}
             settings.cpus, settings.memory_bytes = spec.size.cpu, share.memory
             settings.memory = view.limits(*map(view.inside, ("work", "home", "tmp")), f"{run}/conversations/programs")
         files[view.folder / "run/settings.json"] = settings.model_dump_json()
