@@ -20,7 +20,7 @@ async def run(host: Host, slot: Command) -> JsonValue:
     workspace = enclosing_workspace(host)
     if workspace is None:
         raise Defect(f"{slot.name}: a Command runs in a Workspace. Wrap this Machine in workspace(...).")
-    order = _order(host, slot, workspace)
+    order = await _order(host, slot, workspace)
     if reason := oversize(order):
         return Exited(code=CANNOT_START, tail=f"not started: {reason}").wire()
     place = Place("Effector" if slot.env else "Harness", workspace.sandbox)
@@ -60,11 +60,16 @@ async def end(services: Services, data: Row, cause: Cause) -> tuple[str, Row] | 
     return "effect", effect_frame(data["slot"], data["id"], "aborted", report)
 
 
-def _order(host: Host, slot: Command, workspace: Workspace) -> ExecOrder | CommandOrder:
-    worktree = workspace.worktrees[workspace.slot(slot.slot)]
+async def _order(host: Host, slot: Command, workspace: Workspace) -> ExecOrder | CommandOrder:
+    repo_slot = workspace.slot(slot.slot)
+    worktree = workspace.worktrees[repo_slot]
     if not slot.env:
         return ExecOrder(argv=host.input["argv"], cwd=worktree, timeout=slot.timeout, tail=slot.tail)
+    _, attached = await host.services.sandboxes.attachment(workspace.sandbox) or (None, None)
+    contents = attached.contents.get(repo_slot) if attached else None
     return CommandOrder(
+        cache=workspace.bindings[repo_slot].key,
+        members=contents.members if contents else (),
         argv=host.input["argv"],
         env={name: SecretVariable(secret=str(ref.name), as_path=ref.as_path) for name, ref in slot.env.items()},
         worktree=worktree,

@@ -5,7 +5,19 @@ import hashlib
 import pytest
 from pydantic import BaseModel
 
-from jr2_trio import Command, Config, Git, GitCredential, Machine, Push, WorkspaceLost, open_orchestrator, workspace
+from jr2_trio import (
+    Command,
+    Config,
+    Git,
+    GitCredential,
+    Machine,
+    Push,
+    Secret,
+    WorkspaceLost,
+    open_orchestrator,
+    secret,
+    workspace,
+)
 from tests.git_servers import git, https_git, make_origin
 from tests.needs import need_tool
 
@@ -58,26 +70,28 @@ def server(tmp_path, monkeypatch):
         yield served
 
 
-async def run(tmp_path, server, script, *, repo=None, matches=None):
+async def run(tmp_path, server, script, *, repo=None, matches=None, **options):
     """The run's fault; or the script's output, and the outcome of the push after it."""
     body = Machine("work", context=Log)
     working, pushing = body.state("working"), body.state("pushing")
     done = body.final("done", output=lambda log: log)
     for state, slot, after in (
-        (working, Command("work", ["sh", "-ec", script]), pushing),
+        (working, Command("work", ["sh", "-ec", script], **options), pushing),
         (pushing, Push("push"), done),
     ):
         state.invoke(slot).on_outcome(to=after, do=lambda log, outcome: log.outcomes.append(outcome.wire()))
     body.on(WorkspaceLost, to=body.failure("lost", reason="lost"))
     machine = workspace(body, repos={"app": repo or f"{server.url}/acme/app.git"}, branch="fix")
     entries = [GitCredential(match=match, token="GIT_TOKEN") for match in matches or [f"{server.match}/acme"]]
-    config = Config(name="test", git=Git(credentials=entries), ca_bundle=server.ca_bundle)
+    config = Config(
+        name="test", git=Git(credentials=entries), ca_bundle=server.ca_bundle, secrets=[Secret(name="GIT_TOKEN")]
+    )
     async with open_orchestrator({"one": machine}, store=tmp_path / "jr2/db", config=config) as jr2:
         ended = await (await jr2.start("one")).wait()
     if ended.fault:
         return ended.fault
     worked, pushed = ended.output["outcomes"]
-    assert worked["code"] == 0, worked["tail"]
+    assert (worked["code"], worked.get("dirty")) == (0, None), worked
     return worked["tail"], pushed
 
 
@@ -102,6 +116,12 @@ async def test_they_are_checked_out_and_what_changed_in_them_is_pushed_first(tmp
     assert git(app, "show", "fix:new.bin") == pointer(b"new\0app").strip()
     assert [server.lfs[oid] for oid in server.uploads] == [b"new\0lib", b"new\0app"]
     assert git(deep, "branch", "--format=%(refname:short)") == "main"
+
+
+async def test_a_command_with_secrets_has_them_in_its_own_checkout(tmp_path, server):
+    script = "cat model.bin vendor/lib/lib.bin vendor/lib/deep/deep.txt"
+    seen, _ = await run(tmp_path, server, script, env={"KEY": secret("GIT_TOKEN")})
+    assert seen == "app\0datalib\0datadeep\n"
 
 
 async def test_a_local_checkout_lends_its_own_submodules_and_large_files(tmp_path, server):

@@ -26,6 +26,26 @@ async def forward(
         await trio.serve_listeners(partial(_join, target, watch), [listener])
 
 
+async def forward_host_port(
+    authority: str, proxy: Address, *, task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED
+) -> NoReturn:
+    """Make a port of the machine's loopback answer on the Sandbox's own, where no tool would ask a proxy for it."""
+
+    async def tunnel(near: trio.SocketStream) -> None:
+        with suppress(OSError, trio.BrokenResourceError):
+            async with await connect(proxy) as far:
+                await far.send_all(f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n\r\n".encode())
+                head = b""
+                while not head.endswith(b"\r\n\r\n") and (byte := await far.receive_some(1)):
+                    head += byte
+                if head.startswith(b"HTTP/1.1 200"):
+                    await splice(near, far)
+
+    async with open_listener(f"http://{authority.replace('localhost', '127.0.0.1')}") as (listener, bound):
+        task_status.started(bound)
+        await trio.serve_listeners(tunnel, [listener])
+
+
 def proxy_variables(proxy: Address) -> dict[str, str]:
     """The environment that sends tools to the proxy at `http://host:port`, but for the Sandbox's own
     loopback.

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import trio
@@ -10,6 +11,7 @@ import trio
 from jr2_harness.processes.confine import kill_all
 from jr2_harness.processes.execs import outcome_of, see_out
 from jr2_harness.processes.jobs import Job, OutputBuffer
+from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.processes.reaper import reaped
 from jr2_harness.protocol.confinement import confined
 from jr2_harness.protocol.effects import CommandOrder
@@ -26,7 +28,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", 
 _FILES = ("/etc/resolv.conf", "/dev/urandom", "/dev/random", "/dev/zero")
 
 
-async def run_command(vault: Vault, order: CommandOrder, job: Job) -> Outcome:
+async def run_command(vault: Vault, guard: MemoryGuard, order: CommandOrder, job: Job) -> Outcome:
     deadline = trio.current_time() + order.timeout
     async with vault.scratch() as scratch:
         for name in "checkout", "compare", "home", "tmp", "secrets":
@@ -41,7 +43,7 @@ async def run_command(vault: Vault, order: CommandOrder, job: Job) -> Outcome:
         async with vault.running_command():
             if job.stop.is_set():
                 return Unknown(reason="it was stopped before it began")
-            outcome = await _run(vault, order, job, scratch, deadline)
+            outcome = await _run(vault, guard, order, job, scratch, deadline)
         return outcome.model_copy(update={"dirty": dirty or None})
 
 
@@ -50,10 +52,15 @@ async def _check_out(vault: Vault, order: CommandOrder, job: Job, scratch: Path)
     commit = await checkout.import_commit(order.worktree, order.sha or f"refs/heads/{order.branch}")
     job.pin(commit)
     await checkout.git("checkout", "--quiet", "--detach", commit)
-    return await Checkout(vault, scratch / "compare").is_dirty(order.worktree)
+    for own in order.members[:1]:
+        await checkout.fill(own, order.members, vault.settings.repos / order.cache)
+    lfs = any(own.lfs for own in order.members[:1])
+    return await Checkout(vault, scratch / "compare").is_dirty(order.worktree, lfs=lfs)
 
 
-async def _run(vault: Vault, order: CommandOrder, job: Job, scratch: Path, deadline: float) -> Outcome:
+async def _run(
+    vault: Vault, guard: MemoryGuard, order: CommandOrder, job: Job, scratch: Path, deadline: float
+) -> Outcome:
     argv = confined(
         order.argv,
         hidden=["/", str(vault.settings.scratch), *vault.values_file],
@@ -74,7 +81,7 @@ async def _run(vault: Vault, order: CommandOrder, job: Job, scratch: Path, deadl
     except (OSError, ValueError) as error:
         return Exited(code=CANNOT_START, tail=f"{order.argv[0]} could not be started: {error}")
     assert process.stdout is not None
-    output, scrubbing = OutputBuffer(), vault.scrubber.stream()
+    output, scrubbing, started = OutputBuffer(), vault.scrubber.stream(), time.time()
     try:
         async with process.stdout:
             left = max(0, deadline - trio.current_time())
@@ -82,6 +89,8 @@ async def _run(vault: Vault, order: CommandOrder, job: Job, scratch: Path, deadl
     finally:
         kill_all(process)
     output.append(scrubbing.close())
+    if kill := guard.kill_since(started):
+        output.append(f"\n[{kill}]\n")
     return outcome_of(process.returncode if in_time else None, output, order.tail)
 
 

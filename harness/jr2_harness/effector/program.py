@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import trio
 
 from jr2_harness.processes.jobs import Job, Jobs, Work
+from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.protocol.effects import CommandOrder, HttpOrder, Order, RehearsalOrder
 from jr2_harness.protocol.push import PushOrder
 from jr2_harness.serving import Address, ProgramReply, ProgramRequest, ProgramRoutes, reply, serve
@@ -25,8 +26,11 @@ async def run_effector(
     vault: Vault, *, task_status: trio.TaskStatus[tuple[Address, Jobs]] = trio.TASK_STATUS_IGNORED
 ) -> NoReturn:
     routes = ProgramRoutes()
+    vault.settings.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+    guard = MemoryGuard(vault.settings.limits)
     async with trio.open_nursery() as nursery:
-        jobs = Jobs(nursery, partial(_accept, vault))
+        nursery.start_soon(guard.watch)
+        jobs = Jobs(nursery, partial(_accept, vault, guard))
         jobs.mount(routes, wrap=Verifier(vault.values.key).wrap)
 
         @routes.get("/healthz")
@@ -40,7 +44,7 @@ async def run_effector(
     raise AssertionError("the server never returns")
 
 
-def _accept(vault: Vault, request: ProgramRequest) -> Work:
+def _accept(vault: Vault, guard: MemoryGuard, request: ProgramRequest) -> Work:
     order = request.parsed(Order)
     match order.root:
         case HttpOrder():
@@ -51,16 +55,16 @@ def _accept(vault: Vault, request: ProgramRequest) -> Work:
             named = ()
     for name in named:
         vault.secret(name)
-    return partial(_work, vault, request.params["id"], order)
+    return partial(_work, vault, guard, request.params["id"], order)
 
 
-async def _work(vault: Vault, id: str, order: Order, job: Job) -> dict[str, Any]:
+async def _work(vault: Vault, guard: MemoryGuard, id: str, order: Order, job: Job) -> dict[str, Any]:
     outcome: dict[str, Any]
     match order.root:
         case HttpOrder():
             outcome = (await run_http(vault, order.root)).wire()
         case CommandOrder():
-            outcome = (await run_command(vault, order.root, job)).wire()
+            outcome = (await run_command(vault, guard, order.root, job)).wire()
         case PushOrder():
             outcome = await run_push(vault, order.root, job)
         case RehearsalOrder():

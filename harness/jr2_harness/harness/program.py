@@ -1,8 +1,10 @@
 """The Harness's parts, started together, and its route table."""
 
+import contextlib
+
 import trio
 
-from jr2_harness.custodian.forwarder import forward, proxy_variables
+from jr2_harness.custodian.forwarder import forward, forward_host_port, proxy_variables
 from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.execs import mount_execs
 from jr2_harness.processes.memory import MemoryGuard
@@ -84,6 +86,9 @@ async def _with_proxy(nursery: trio.Nursery, settings: Settings, refused: Refuse
     proxy, confinement = settings.proxy, settings.confinement
     if proxy is None:
         return settings
+    for authority in settings.host_ports:
+        with contextlib.suppress(OSError):  # A low port cannot be taken. It is still reached through the proxy.
+            await nursery.start(forward_host_port, authority, proxy)
     proxy = str(await nursery.start(forward, "http://127.0.0.1:0", proxy, refused.notice))
     if confinement is not None:
         confinement = confinement.model_copy(update={"env": {**confinement.env, **proxy_variables(proxy)}})

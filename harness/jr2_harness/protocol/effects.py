@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, RootModel
 
+from .contents import Member
 from .jobs import Message
 from .push import PushOrder
 
@@ -49,6 +50,10 @@ class CommandOrder(Message):
     worktree: str
     branch: str
     sha: str | None = None
+    cache: str = ""
+    """The Repo's key."""
+    members: tuple[Member, ...] = ()
+    """The Repo and its submodules, if it has any or uses Git LFS."""
     timeout: float
     tail: int
 

@@ -19,6 +19,8 @@ class Settings(BaseModel):
     proxy: str | None = None
     """The address of the Custodian's egress listener. The Harness points the Agent's proxy variables at it.
     """
+    host_ports: tuple[str, ...] = ()
+    """Each `host:port` of the machine's loopback that `egress` admits, where the Sandbox has a loopback of its own."""
     state_dir: Path
     """Where conversations are kept."""
     providers: dict[str, ModelProvider] = Field(default_factory=standard_providers)

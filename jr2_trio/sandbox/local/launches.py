@@ -12,6 +12,7 @@ from pathlib import Path
 from jr2_harness.protocol import effector_settings as effector
 from jr2_harness.protocol import harness_settings as harness
 from jr2_harness.protocol.custodian_settings import CustodianValues, KeyPair
+from jr2_harness.protocol.egress import is_this_machine, target_of
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import custody, tokens
 from jr2_trio.sandbox.pushing import member_urls, push_credentials
@@ -67,6 +68,7 @@ class Launcher:
         if spec is not None:
             share = harness_share(spec.size, None)
             settings.confinement = view.confinement()
+            settings.host_ports = _host_ports(view) if view.isolated else ()
             settings.installed = {command: each.argv for command, each in view.installed_programs().items()}
             settings.cpus, settings.memory_bytes = spec.size.cpu, share.memory
             settings.memory = view.limits(*map(view.inside, ("work", "home", "tmp")), f"{run}/conversations/programs")
@@ -124,6 +126,7 @@ class Launcher:
             readable=(*view.interpreter_folders(), *view.tools()) if view.spec else (),
             repos=Path(view.repos),
             local_repos=local_repos,
+            limits=view.limits(f"{own}/scratch"),
             landlock_required=view.isolated,
             ca_bundle=Path(own, "ca-bundle.pem") if view.config.ca_bundle else None,
         )
@@ -137,6 +140,11 @@ class Launcher:
             view.folder / "effector/ca-bundle.pem": roots,
         }
         return Launch(argv, view.program_environment(), files, values.model_dump_json())
+
+
+def _host_ports(view: View) -> tuple[str, ...]:
+    listed = (target_of(entry, 0) for entry in view.config.egress if not entry.startswith("*"))
+    return tuple(str(target) for target in listed if target.port and is_this_machine(target.host))
 
 
 def _origin(url: str) -> Path | None:

@@ -4,11 +4,7 @@ The commit names each of them by its hash, so nothing goes out but what it pins.
 the Workspace was made, and none is read from the Agent's commits.
 """
 
-import hashlib
-import os
 import posixpath
-import re
-import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,14 +16,11 @@ from jr2_harness.protocol.git_remote import lfs_options
 from jr2_harness.protocol.push import PushOrder
 
 from ..checkout import GitFailed
+from ..large_files import LONGEST_POINTER, copy_checked, pointed_to
 from ..vault import Vault
 from .destination import Destination
 from .repository import Repository
 
-_POINTER = re.compile(
-    rb"version https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize (\d+)\n"
-)
-_LONGEST_POINTER = 1024
 _GITLINK = "160000"
 _IDS_AT_ONCE = 1000
 
@@ -116,7 +109,9 @@ class ContentsPush:
                 lfs = [*lfs_options(to.url, member.lfs_push_url), "lfs"]
                 for file, name in files.items():
                     stores = (Path(member.git_dir), self._cache(member))
-                    if not await trio.to_thread.run_sync(_copy_in, file, stores, repository.folder):
+                    if not await trio.to_thread.run_sync(
+                        copy_checked, file, stores, repository.folder / file.stored_at
+                    ):
                         await self._download(repository, lfs, to, file, name)
                 ids = [file.oid for file in files]
                 for start in range(0, len(ids), _IDS_AT_ONCE):
@@ -165,39 +160,15 @@ def _changes(raw: str) -> Iterator[_Change]:
 async def _large_files(repository: Repository, member: Member, blobs: dict[str, str]) -> dict[LargeFile, str]:
     """The blobs that are LFS pointers, with their paths."""
     sizes = await repository.git("cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=_lines(list(blobs)))
-    small = [id for id, size in map(str.split, sizes.splitlines()) if int(size) < _LONGEST_POINTER]
+    small = [id for id, size in map(str.split, sizes.splitlines()) if int(size) < LONGEST_POINTER]
     output, at, found = await repository.output("git", "cat-file", "--batch", stdin=_lines(small)), 0, {}
     for id in small:
         start = output.index(b"\n", at) + 1
         end = start + int(output[at:start].split()[2])
-        if pointer := _POINTER.fullmatch(output, start, end):
-            file = LargeFile(cache=member.cache, oid=pointer[1].decode(), size=int(pointer[2]))
+        if file := pointed_to(output[start:end], member):
             found[file] = posixpath.join(member.path, blobs[id])
         at = end + 1
     return found
-
-
-def _copy_in(file: LargeFile, stores: tuple[Path, ...], repository: Path) -> bool:
-    """An Agent can put anything in its store, a link to a secret too, so a copy is kept only if its hash is right."""
-    target = repository / file.stored_at
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for store in stores:
-        digest, left = hashlib.sha256(), file.size
-        try:
-            with open(os.open(store / file.stored_at, os.O_RDONLY | os.O_NONBLOCK), "rb") as source:
-                inside = Path(os.path.realpath(store / file.stored_at)) == store / file.stored_at
-                if not inside or not stat.S_ISREG(os.fstat(source.fileno()).st_mode):
-                    continue
-                with target.open("wb") as copy:
-                    while piece := source.read(min(left, 1 << 20)):
-                        digest.update(piece)
-                        left -= copy.write(piece)
-        except OSError:
-            continue
-        if digest.hexdigest() == file.oid:
-            return True
-    target.unlink(missing_ok=True)
-    return False
 
 
 def _lines(ids: list[str]) -> bytes:
