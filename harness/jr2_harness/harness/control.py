@@ -3,7 +3,7 @@
 import logging
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import httpx
 import trio
@@ -17,6 +17,8 @@ log = logging.getLogger("jr2.harness")
 _SURFACE_WINDOW = 90
 _SURFACE_READ = 10
 _GLANCE = 2
+_FRESH = 0.05
+"""How long after it was asked for a surface still counts as the present one."""
 _POLL = 60
 _ASK_AGAIN = (502, 503, 504)
 
@@ -33,16 +35,41 @@ class Declined(Exception):
         self.allowed = allowed
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
+class _Glance:
+    began: float
+    done: trio.Event = field(default_factory=trio.Event)
+    surface: Surface | None = None
+
+
+@dataclass(slots=True)
 class Control:
     http: httpx.AsyncClient
     iid: str
+    _ahead: _Glance | None = None
 
     async def surface(self) -> Surface:
         return Surface.model_validate_json(await self._ask("surface", each=_SURFACE_READ, window=_SURFACE_WINDOW))
 
+    def glance_ahead(self, nursery: trio.Nursery) -> None:
+        async def look(ahead: _Glance) -> None:
+            with suppress(TurnOver):  # `glance` then asks again, and raises it
+                ahead.surface = await self._glance()
+            ahead.done.set()
+
+        self._ahead = _Glance(trio.current_time())
+        nursery.start_soon(look, self._ahead)
+
     async def glance(self) -> Surface | None:
         """The surface, if it can be had quickly. Raises `TurnOver`."""
+        ahead, self._ahead = self._ahead, None
+        if ahead is not None and trio.current_time() - ahead.began < _FRESH:
+            await ahead.done.wait()
+            if ahead.surface is not None or trio.current_time() - ahead.began >= _GLANCE:
+                return ahead.surface
+        return await self._glance()
+
+    async def _glance(self) -> Surface | None:
         with suppress(Declined), trio.move_on_after(_GLANCE):
             return await self.surface()
         return None

@@ -110,7 +110,9 @@ class Conversation:
         self._stream = Stream()
         self._news = trio.lowlevel.ParkingLot()
         self._pressing = 0
-        """The offset after the last record that the Orchestrator acts on."""
+        """The offset after the last record that the Orchestrator must have at once."""
+        self.is_metered = False
+        """The latest Submission may share a budget with others, so each request's usage is such a record."""
         if file.exists():
             self._read()
         for submission_id in list(self._unsettled):
@@ -206,7 +208,7 @@ class Conversation:
                 self.records.append(entry.record)
                 if isinstance(entry.record, SubmissionEnded):
                     self._unsettled.remove(entry.record.submission_id)
-                if isinstance(entry.record, Used | SubmissionEnded):
+                if isinstance(entry.record, SubmissionEnded) or (self.is_metered and isinstance(entry.record, Used)):
                     self._pressing = len(self.records)
                 self._news.unpark_all()
             case Added():

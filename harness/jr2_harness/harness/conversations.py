@@ -108,6 +108,7 @@ class Conversations:
 
     def _enqueue(self, conversation: Conversation, admission: Admission) -> None:
         submission = Submission(self._around, conversation, admission)
+        conversation.is_metered = admission.allowance.usd is not None
         conversation.append(Opened(submission_id=submission.id))
         if (conversation.iid, submission.id) in self._early_aborts:
             submission.abort()

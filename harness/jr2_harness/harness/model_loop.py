@@ -61,6 +61,8 @@ class ModelLoop:
         self._report.said("text", message.text)
         if message.calls or message.text.strip():  # providers refuse a history with an empty reply
             self._conversation.add(message)
+        if message.calls and not any(call.name in self._seat.picks for call in message.calls):
+            self._seat.glance_ahead(self._nursery)
         await self._run_calls(message.calls, last_is_cut=draft.stop == "length")
         return not message.calls
 

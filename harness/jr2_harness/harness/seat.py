@@ -118,9 +118,9 @@ class AgentSeat:
         if access != "none" and settings.confinement:
             premises = Premises(settings.confinement, self.around.memory, self.around.refused, self.around.overlays)
             self.shell = Shell(premises, access, self.admission.cwd or settings.confinement.work, self.report, nursery)
+            await self.shell.open()
             project = Project(self.shell)
             await project.read(self.admission.projects, self.report)
-            await self.shell.open()
             self.cwd, self._project, tools = self.shell.own_cwd, project.prompt(), project.tools()
         tools += await gather_tools(
             nursery, self.definition, self.conversation, self._control, self.shell, settings.proxy
@@ -155,6 +155,10 @@ class AgentSeat:
 
     def turn_block(self) -> str:
         return briefing.turn_block(self._menu, self._allowed, cwd=self.cwd)
+
+    def glance_ahead(self, nursery: trio.Nursery) -> None:
+        """Start reading the surface while an answer's calls run, so that `add_news` need not wait after quick ones."""
+        self._control.glance_ahead(nursery)
 
     async def add_news(self, *, only_if_steered: bool = False) -> list[UserMessage]:
         """Between two requests, puts in the conversation what the model must now be told. Raises `TurnOver`."""

@@ -15,7 +15,7 @@ import jr2_harness
 from jr2_harness.processes.confine import open_confined
 from jr2_harness.protocol.confinement import Access, Confinement
 from jr2_harness.protocol.turns import JsonObject
-from jr2_harness.worker.server import CALL, CUT, STATUS, WHOLE_CALL
+from jr2_harness.worker.server import CALL, CUT, STATUS
 
 _MAIN = "import sys; sys.path.append(sys.argv[1]); from jr2_harness.worker.server import main; main()"
 _PATIENCE = 5
@@ -50,7 +50,7 @@ class Worker:
         self._one_call = trio.StrictFIFOLock()
 
     async def call(self, request: JsonObject, on_output: Callable[[bytes], None], *, whole: bool = False) -> int:
-        """Gives the exit code. Cancelling kills the call's process group, unless it must be done `whole`."""
+        """Gives the exit code. Cancelling kills the call's process group. One that is `whole` is let finish."""
         async with self._one_call:
             process, drained = self._running(), trio.Event()
             with ExitStack() as theirs, ExitStack() as ours:
@@ -62,7 +62,7 @@ class Worker:
                 self._nursery.start_soon(_drain, trio.lowlevel.FdStream(our_output), on_output, drained)
                 pipes = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, STATUS.pack(their_input) + STATUS.pack(their_output))]
                 with suppress(*_GONE):
-                    await process.link.sendmsg([WHOLE_CALL if whole else CALL], pipes)
+                    await process.link.sendmsg([CALL], pipes)
                 theirs.close()
                 process.is_writing = whole
                 try:
