@@ -72,6 +72,7 @@ FRAMINGS = [
     lambda body: body.replace(b"\n", b"\r"),
     lambda body: b"\xef\xbb\xbf" + body.replace(b"\n\n", b"\n").replace(b"data: ", b"data:").rstrip(),
     lambda body: body.replace(b"\n\n", b"\n\n: still here\n\n"),
+    lambda body: body.replace(b"\n\n", b"\n\nkeep-alive\n\ndata: ping\n\n") + b"data: {trailing\n\n",
     lambda body: body.replace(b"data: {", b"data: {\r\ndata: "),
     lambda body: "\n".join(json.dumps(event, ensure_ascii=False) for event in events_of(body)).encode("utf-8"),
 ]
@@ -136,6 +137,7 @@ A, B = '{"a": 1}', '{"b": 2}'
     ("deltas", "expected"),
     [
         ([call("f", {"a": 1})], [("f", A)]),
+        ([call("f", json.dumps(A))], [("f", A)]),
         ([{"tool_calls": {"name": "f", "arguments": A}}], [("f", A)]),
         ([{"function_call": {"name": "f"}}, {"function_call": {"arguments": A}}], [("f", A)]),
         ([call("f", A, index=0), call("f", B, index=0)], [("f", A), ("f", B)]),
@@ -153,9 +155,35 @@ A, B = '{"a": 1}', '{"b": 2}'
     ],
 )
 def test_calls_are_put_together_however_a_server_numbers_and_splits_them(deltas, expected):
-    draft = read("openai-completions", framed({"choices": [{"delta": delta}]} for delta in deltas), b"data: [DONE]\n\n")
+    choices = [*({"delta": delta} for delta in deltas), {"finish_reason": "tool_calls"}]
+    draft = read("openai-completions", framed({"choices": [choice]} for choice in choices))
     assert content(draft)[2] == expected
     assert len({each.id for each in draft.calls}) == len(expected)
+
+
+@pytest.mark.parametrize("api", WIRES)
+def test_a_reply_with_a_garbled_event_in_it_is_not_taken_for_whole(api):
+    first, _, *rest = written(api, Reply("Some text.")).split(b"\n\n")
+    with pytest.raises(ProviderFailure, match="the stream broke at"):
+        read(api, b"\n\n".join([first, b'data: {"lost', *rest]))
+
+
+def test_with_no_finish_reason_a_reply_is_whole_only_if_its_calls_are():
+    def stream(arguments):
+        return framed([{"choices": [{"delta": call("f", arguments)}]}]) + b"data: [DONE]\n\n"
+
+    assert read("openai-completions", stream(A)).stop == "end"
+    with pytest.raises(ProviderFailure, match="ended before"):
+        read("openai-completions", stream(""))
+
+
+def test_a_reply_is_put_together_from_its_deltas_and_its_last_message():
+    thought = {"delta": {"reasoning": "Hm."}, "finish_reason": "null"}
+    with pytest.raises(ProviderFailure, match="ended before"):
+        read("openai-completions", framed([{"choices": [thought]}]))
+    last = {"message": {"reasoning": "Hm.", "content": "Hi"} | call("f", A), "finish_reason": "STOP"}
+    draft = read("openai-completions", framed([{"choices": [thought]}, {"choices": [last]}]))
+    assert content(draft) == ("Hi", "Hm.", [("f", A)])
 
 
 USAGE = {"input_tokens": "30", "output_tokens": 12.0}

@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -21,7 +22,6 @@ CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1600
 _ROOM_TO_NEST = 8
 
-Image = Media
 Stop = Literal["end", "length", "refusal", "overflow"]
 
 
@@ -187,6 +187,9 @@ class Draft:
         if not call_id or call_id in self.call_ids:
             call_id = f"call_{secrets.token_hex(8)}"
         self.call_ids.add(call_id)
+        if arguments.startswith(('"', "null")):  # encoded twice, or given as nothing
+            with suppress(ValueError):
+                arguments = json.loads(arguments) or ""
         # A name that the model made up goes back in later requests, where providers check its characters.
         name = tool_name(well_formed(name) or "unnamed")
         self.calls.append(Call(id=call_id, name=name, arguments=well_formed(arguments), refused=well_formed(refused)))

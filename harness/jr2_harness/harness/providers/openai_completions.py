@@ -169,7 +169,8 @@ class CompletionsReader(Reader):
             self._message = message
             self.done |= "delta" not in choice and event.get("object") == "chat.completion"
         reason = choice.get("finish_reason") or choice.get("stop_reason") or mapping(delta).get("finish_reason")
-        self._finish_reason = word(reason).lower() or self._finish_reason
+        if word(reason).lower() not in ("", "null", "none"):
+            self._finish_reason = word(reason).lower()
 
     def _take_delta(self, delta: Json) -> None:
         draft, content = self.draft, delta.get("content")
@@ -235,10 +236,9 @@ class CompletionsReader(Reader):
         draft, reason = self.draft, self._finish_reason
         if draft.stop:
             return
-        if not (draft.text or draft.thinking or self._calls):
-            self._take_delta(self._message)
-        elif not self._calls:
-            self._take_delta({"tool_calls": self._message.get("tool_calls")})
+        streamed = {"content": draft.text, "tool_calls": self._calls, "function_call": self._calls}
+        streamed |= dict.fromkeys((*_REASONING_FIELDS, "reasoning_details"), draft.thinking)
+        self._take_delta({key: value for key, value in self._message.items() if not streamed.get(key)})
         if reason in _BROKEN_OFF:
             raise failure_of(200, f"the server ended the reply with {reason!r}")
         has_all = self.done and (draft.text or self._calls) and all(call.is_whole() for call in self._calls)

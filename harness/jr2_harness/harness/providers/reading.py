@@ -33,6 +33,10 @@ class Reader(ABC):
         self._pending: list[bytes] = []
         self._event_name = ""
         self._size = 0
+        self._stray = b""
+        """The first line that was no event, such as a proxy's keep-alive or the start of its error page."""
+        self._broken: ProviderFailure | None = None
+        """Set by an event that is not JSON. What it held is lost, so nothing after it is read."""
 
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
@@ -50,14 +54,11 @@ class Reader(ABC):
         """The body has ended, or broken off. Completes the draft, or raises if the reply is not whole."""
         for line in bytes(self._line).splitlines():
             self._take_line(line)
-        unread = None
-        try:
-            self._take_pending()
-        except _NotJson as failure:
-            unread = failure
+        self._take_pending()
         self._conclude()
         if self.draft.stop is None:  # a call that was cut could pass for a whole one
-            raise unread or ProviderFailure(Trouble.PASSING, "the stream ended before the reply did")
+            stray = f", after {_excerpt(self._stray)}" if self._stray else ""
+            raise self._broken or ProviderFailure(Trouble.PASSING, f"the stream ended before the reply did{stray}")
 
     @abstractmethod
     def _take(self, event: Json) -> None: ...
@@ -68,7 +69,7 @@ class Reader(ABC):
 
     def _take_line(self, line: bytes) -> None:
         line = line.removeprefix(BOM_UTF8).strip()
-        if self.done or line.startswith(_NOT_DATA):
+        if self.done or self._broken or line.startswith(_NOT_DATA):
             return
         if not line:
             self._take_pending()
@@ -77,25 +78,27 @@ class Reader(ABC):
             self._event_name = line[6:].strip().decode(errors="replace")
         elif (data := line.removeprefix(b"data:").lstrip()) == b"[DONE]":
             self._take_pending()
-            self.done = True
-        elif data:
+            self.done = not self._broken
+        elif self._pending:
             self._pending.append(data)
-            if len(self._pending) == 1:  # some servers put no blank line between events
-                with suppress(_NotJson):
-                    self._take_pending()
+        elif data.startswith((b"{", b"[")):
+            self._pending.append(data)
+            self._take_pending(may_go_on=True)  # some servers put no blank line between events
+        elif data and self._event_name == "error":
+            raise failure_of(200, data.decode(errors="replace"))
+        else:
+            self._stray = self._stray or data
 
-    def _take_pending(self) -> None:
+    def _take_pending(self, *, may_go_on: bool = False) -> None:
         if not self._pending:
             return
-        text = b"\n".join(self._pending).decode(errors="replace")
+        data = b"\n".join(self._pending)
         try:
-            value = json.loads(text, strict=False, parse_constant=lambda _: None)
+            value = json.loads(data.decode(errors="replace"), strict=False, parse_constant=lambda _: None)
         except (ValueError, RecursionError):
-            value = None if self._event_name == "ping" else text
-        if isinstance(value, str):
-            if self._event_name == "error":
-                raise failure_of(200, value)
-            raise _NotJson(Trouble.PASSING, f"the stream broke at {' '.join(text[:200].split())!r}")
+            if not may_go_on:
+                self._broken = ProviderFailure(Trouble.PASSING, f"the stream broke at {_excerpt(data)}")
+            return
         self._pending.clear()
         for event in value if isinstance(value, list) else [value]:
             if isinstance(event, dict) and not self.done:
@@ -108,8 +111,8 @@ class Reader(ABC):
         self.done = True
 
 
-class _NotJson(ProviderFailure):
-    pass
+def _excerpt(data: bytes) -> str:
+    return repr(" ".join(data[:200].decode(errors="replace").split()))
 
 
 def take_refused_call(body: object, draft: Draft) -> bool:

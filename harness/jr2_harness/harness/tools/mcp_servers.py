@@ -14,8 +14,8 @@ import trio
 from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
-from jr2_harness.harness.providers.messages import Image
 from jr2_harness.processes.reaper import reaped
+from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.custodian_settings import stand_in
 from jr2_harness.protocol.schemas import tool_name
 from jr2_harness.protocol.turns import JsonObject, McpServer, ToolSpec
@@ -179,7 +179,7 @@ def _output(result: types.CallToolResult) -> Output:
         if block.type == "text":
             texts.append(block.text)
         elif block.type == "image" and block.mime_type in _IMAGE_TYPES and len(block.data) <= _LARGEST_IMAGE:
-            images.append(Image(media_type=block.mime_type, data=block.data))
+            images.append(Media(media_type=block.mime_type, data=block.data))
         elif block.type == "resource" and isinstance(block.resource, types.TextResourceContents):
             texts.append(block.resource.text)
         elif block.type == "resource_link":

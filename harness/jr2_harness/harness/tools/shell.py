@@ -16,9 +16,9 @@ import trio
 from pydantic import BaseModel, ValidationError
 
 from jr2_harness.custodian.refusals import RefusedHosts, refusal_note
-from jr2_harness.harness.providers.messages import Image
 from jr2_harness.processes.confine import open_confined
 from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.confinement import Access, Confinement
 from jr2_harness.protocol.turns import JsonObject, StreamKind
 
@@ -42,7 +42,7 @@ class ToolReply(BaseModel):
 
     text: str = ""
     error: bool = False
-    image: Image | None = None
+    image: Media | None = None
 
     def output(self) -> Output:
         return Output(self.text, self.error, (self.image,) if self.image else ())

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from jr2_harness.harness.providers.messages import Image
+from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.turns import JsonObject, ToolSpec
 
 LONGEST_RESULT = 64 * 1024
@@ -13,7 +13,7 @@ LONGEST_RESULT = 64 * 1024
 class Output:
     text: str
     error: bool = False
-    images: tuple[Image, ...] = ()
+    images: tuple[Media, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
