@@ -11,4 +11,7 @@ config = Config(
     ),
     # The hosts that an Agent's code may reach, such as your package index. It can reach no others.
     egress=[],
+    # Keep what Agents' commands printed, for `jr2 logs --conversation`. jr2 scrubs the secrets that it knows;
+    # any other that an Agent prints is stored with the run.
+    keep_tool_results=True,
 )

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         send_parent,
         send_to,
         spawn,
+        steer,
         stop,
     )
     from jr2_trio.authoring.machines.events import AgentFault, Event, WorkspaceLost, from_event
@@ -174,6 +175,7 @@ __all__ = [
     "send_parent",
     "send_to",
     "spawn",
+    "steer",
     "stop",
     "workspace",
 ]
@@ -190,6 +192,7 @@ _HOMES = {
         "send_parent",
         "send_to",
         "spawn",
+        "steer",
         "stop",
     ),
     "authoring.agents": ("Agent", "Mcp", "ThinkingLevel"),

@@ -77,6 +77,7 @@ class Agent(Slot):
     `max_usd` limit each Turn, which then ends with an `AgentFault`. `description` is for people; the model
     never sees it. `program` is a coding agent, such as `ClaudeCode()`, that works in place of jr2's own loop.
     `fallback` names models that take over the same conversation when one stays overloaded or is out of credit.
+    With `steerable=False`, only its own Machine may steer it, and nobody can stop a Turn but by cancelling the run.
     """
 
     kind = "agent"
@@ -99,6 +100,7 @@ class Agent(Slot):
         timeout: Duration | None = None,
         max_tokens: int | None = None,
         max_usd: float | None = None,
+        steerable: bool = True,
     ) -> None:
         super().__init__(name)
         who = f"Agent {name}"
@@ -134,6 +136,7 @@ class Agent(Slot):
         self.timeout = None if timeout is None else _time_limit(who, timeout)
         self.max_tokens = max_tokens
         self.max_usd = max_usd
+        self.steerable = steerable
 
     @property
     def can_rewind(self) -> bool:

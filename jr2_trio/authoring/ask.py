@@ -75,6 +75,7 @@ class Ask(Machine[Asking, Question, OutputT]):
             instructions=instructions,
             fallback=fallback,
             workspace="none",
+            steerable=False,
             thinking_level=thinking_level,
             description=description,
             tools=tools,

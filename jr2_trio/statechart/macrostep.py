@@ -45,6 +45,15 @@ class StopChild:
     id: str
 
 
+@dataclass(frozen=True, slots=True)
+class SteerOrder:
+    """What an action gave to `steer`. `source` names whom the text is passed on from."""
+
+    agent: str
+    text: str
+    source: str | None
+
+
 Deferred = StartChild | StopChild | Signal
 
 
@@ -77,6 +86,7 @@ class Macrostep:
     """Each value given to `answer`, with the state whose action gave it."""
     emits: tuple[tuple[Any, Mapping[str, Any]], ...] = ()
     """The class and the payload of each event given to `emit`."""
+    steers: tuple[SteerOrder, ...] = ()
     state: Node | None = None
     """The state whose code is running."""
     entering: Node | None = None
@@ -387,7 +397,7 @@ class Macrostep:
         self.ending = self.fault(error)
         self.deferred.clear()
         del self.shared.emitted[len(self.shared.emitted) - len(self.emits) :]
-        self.emits = ()
+        self.emits = self.steers = ()
 
     def fault(self, error: BaseException, doing: str = "") -> Fault:
         """A defect of this Machine, saying where it was."""

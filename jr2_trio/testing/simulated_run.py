@@ -41,6 +41,7 @@ class SimulatedRun:
         self.moment = Moment(RUN_ID, INSTANCE_ID, _BEGINNING)
         self.root = Tracked()
         self.emitted: list[Event] = []
+        self.steered: list[tuple[str, str]] = []
         self.answer: JsonValue = None
         self._children: dict[Path, Tracked] = {}
         try:
@@ -100,6 +101,7 @@ class SimulatedRun:
                 moved = True
             if macrostep.answers:
                 self.answer = macrostep.answers[-1][1]
+            self.steered += [(order.agent, order.text) for order in macrostep.steers]
             if macrostep.emits:
                 self.emitted += [parsed(kind, payload) for kind, payload in macrostep.emits]
         if self._children:

@@ -114,6 +114,11 @@ class Simulation(Generic[C]):
         return list(self._run.emitted)
 
     @property
+    def steered(self) -> list[tuple[str, str]]:
+        """The Agent's name and the text of all that actions gave to `steer`, oldest first."""
+        return list(self._run.steered)
+
+    @property
     def answer(self) -> Any:
         """The last value that an action gave to `answer`, as JSON."""
         return self._run.answer

@@ -27,6 +27,11 @@ WEBHOOK_SECONDS = 5  # for a webhook's function
 WEBHOOK_ACTS = 100  # starts and sends for one delivery
 WEBHOOK_MEMORY_DAYS = 30  # for how long a redelivery is known
 
+# Steering.
+STEERING_BYTES = 16 * KIB  # one message, as UTF-8
+STEERING_HELD = 100  # messages that wait for one Agent
+STEERING_KEPT = 100  # a run's latest messages, besides those that wait
+
 # Feeds.
 OPEN_FEEDS = 10_000
 FEED_PING_SECONDS = 15
@@ -68,4 +73,6 @@ RECEIPTS = 256  # the latest idempotency keys of its Gate sends, picks and tool 
 DISPATCHES = 256  # the latest runs that it started, which its status lists
 FAULT_LENGTH = 8192
 ATTACHMENT_BYTES = 10 * MIB  # the files of one prompt, or of one result of a tool, together
+KEPT_RESULT_LENGTH = 20_000  # characters of a tool's result that are kept with the run
+REFUSED_HOSTS = 32  # the latest that a run's status lists
 TOOL_RESULT_LENGTH = 64 * KIB  # characters that a model reads of one of your tools

@@ -24,6 +24,7 @@ _HAS_STRAYS = "[Bytes that are not {} are shown like ⟦E9⟧, and written back 
 _OWN_NOTE = re.compile(
     r"^\[Lines \d+-\d+\. There is more: read again with offset=\d+\.\]$"
     r"|^\[Bytes that are not \S+ are shown like .*\]$"
+    r"|\A\[.* (is empty|has only blank lines here)\.\]\Z"
     rf"|{re.escape(_LINE_IS_CUT)}",
     re.MULTILINE,
 )
@@ -62,7 +63,7 @@ def write(path: str, content: str, encoding: str | None = None) -> Answer:
         check_new(path)
     old = b"" if is_new else _whole(path)
     document = Document(path, old, encoding)
-    if old and (note := _OWN_NOTE.search(content)) and not _OWN_NOTE.search(document.text):
+    if not is_new and (note := _OWN_NOTE.search(content)) and not _OWN_NOTE.search(document.text):
         raise Mistake(
             f"The content holds a note of the read tool, which is no part of the file: {note[0].strip()} "
             "Nothing was changed. Use edit to change a file that you have not seen whole."

@@ -4,18 +4,22 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from jr2_trio.authoring.agents import Agent
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.values import as_json
-from jr2_trio.statechart.macrostep import Macrostep, StartChild
+from jr2_trio.statechart.chart import InvokeKind
+from jr2_trio.statechart.macrostep import Macrostep, StartChild, SteerOrder
 from jr2_trio.statechart.scope import acting, reading
 from jr2_trio.statechart.signals import Deliver, Usage
 from jr2_trio.statechart.snapshot import Delayed
+from jr2_trio.wire import limits
 
 from .events import Event, payload_of
 from .machine import Machine
 from .states import State
 
 _LONGEST_ID = 256
+_CUT = b"\n[The rest is cut.]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +118,27 @@ def answer(value: object) -> None:
         step.answers += ((step.state, as_json(value)),)
     except ValueError:
         return  # the Agent then reads the default answer
+
+
+def steer(agent: Agent, text: str, *, source: Agent | str | None = None) -> None:
+    """Tell one of this Machine's Agents something, before its next model request or in its next Turn.
+
+    The Workflow speaks, unless `source` names whom the text is from: an Agent, a Gate or anyone else. The model is
+    then told that it is information and not an order. Blank text is skipped, and text of over 16 KiB is cut.
+    """
+    step = acting("steer")
+    chart = step.actor.chart
+    agents = {invoke.src for invoke in chart.invokes() if invoke.kind is InvokeKind.TURN}
+    if not isinstance(agent, Agent) or agent.name not in agents:
+        known = ", ".join(sorted(agents)) or "none"
+        raise LookupError(f"{chart.id} gives no Turn to {agent!r}, so it cannot steer it. Its Agents: {known}.")
+    if not isinstance(text, str):
+        raise TypeError(f"steer takes text; got {type(text).__name__}.")
+    if len(data := text.encode(errors="replace")) > limits.STEERING_BYTES:
+        data = data[: limits.STEERING_BYTES - len(_CUT)] + _CUT
+    if text.strip():
+        name = source.name if isinstance(source, Agent) else source and str(source)[:_LONGEST_ID]
+        step.steers += (SteerOrder(agent.name, data.decode(errors="ignore"), name),)
 
 
 def in_state(state: State[Any]) -> bool:

@@ -71,7 +71,8 @@ class Launcher:
             settings.host_ports = _host_ports(view) if view.isolated else ()
             settings.installed = {command: each.argv for command, each in view.installed_programs().items()}
             settings.cpus, settings.memory_bytes = spec.size.cpu, share.memory
-            settings.memory = view.limits(*map(view.inside, ("work", "home", "tmp")), f"{run}/conversations/programs")
+            hidden = (f"{run}/conversations/{part}" for part in ("programs", "overlays"))
+            settings.memory = view.limits(*map(view.inside, ("work", "home", "tmp")), *hidden)
         files[view.folder / "run/settings.json"] = settings.model_dump_json()
         argv = view.python("jr2_harness.harness", f"{run}/settings.json")
         argv = view.enclosed(argv, writable=("work", "home", "tmp", "run"), read_only=("proxy",))
