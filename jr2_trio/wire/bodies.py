@@ -44,7 +44,7 @@ def is_deeper(text: bytes, levels: int) -> bool:
     """Whether JSON text nests deeper than this. It runs at each step, so it reads the text and builds no values."""
     if len(text) <= levels:
         return False
-    if b"\\" in text and b'\\"' in text:  # The first test is much the faster.
+    if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = text.translate(_AS_STEPS, _NOT_STRUCTURE).replace(b'""', b"")  # Most strings hold no bracket.
     outside_strings = b"".join(marks.split(b'"')[::2])
