@@ -6,7 +6,7 @@ import pytest
 from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.execs import mount_execs
 from jr2_harness.processes.jobs import BUFFERED
-from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.protocol.jobs import ExecOrder
 from jr2_harness.serving import ProgramRoutes, serve
@@ -20,7 +20,7 @@ from tests.counting import until
 async def start(nursery, tmp_path):
     routes = ProgramRoutes()
     confinement = Confinement(work=str(tmp_path), env={"PATH": os.defpath})
-    mount_execs(routes, nursery, confinement, MemoryGuard(None), RefusedHosts())
+    mount_execs(routes, nursery, confinement, SizeGuard(None), RefusedHosts())
     address = await nursery.start(serve, f"unix:{tmp_path}/h.sock", routes)
 
     async def started(*argv, **options):

@@ -11,8 +11,8 @@ import trio
 from jr2_harness.processes.confine import kill_all
 from jr2_harness.processes.execs import outcome_of, see_out
 from jr2_harness.processes.jobs import Job, OutputBuffer
-from jr2_harness.processes.memory import MemoryGuard
 from jr2_harness.processes.reaper import reaped
+from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.confinement import confined
 from jr2_harness.protocol.effects import CommandOrder
 from jr2_harness.protocol.jobs import CANNOT_START
@@ -28,7 +28,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", 
 _FILES = ("/etc/resolv.conf", "/dev/urandom", "/dev/random", "/dev/zero")
 
 
-async def run_command(vault: Vault, guard: MemoryGuard, order: CommandOrder, job: Job) -> Outcome:
+async def run_command(vault: Vault, guard: SizeGuard, order: CommandOrder, job: Job) -> Outcome:
     deadline = trio.current_time() + order.timeout
     async with vault.scratch() as scratch:
         for name in "checkout", "compare", "home", "tmp", "secrets":
@@ -59,7 +59,7 @@ async def _check_out(vault: Vault, order: CommandOrder, job: Job, scratch: Path)
 
 
 async def _run(
-    vault: Vault, guard: MemoryGuard, order: CommandOrder, job: Job, scratch: Path, deadline: float
+    vault: Vault, guard: SizeGuard, order: CommandOrder, job: Job, scratch: Path, deadline: float
 ) -> Outcome:
     argv = confined(
         order.argv,

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import trio
 
 from jr2_harness.processes.jobs import Job, Jobs, Work
-from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.effects import CommandOrder, HttpOrder, Order, RehearsalOrder
 from jr2_harness.protocol.push import PushOrder
 from jr2_harness.serving import Address, ProgramReply, ProgramRequest, ProgramRoutes, reply, serve
@@ -27,7 +27,7 @@ async def run_effector(
 ) -> NoReturn:
     routes = ProgramRoutes()
     vault.settings.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-    guard = MemoryGuard(vault.settings.limits)
+    guard = SizeGuard(vault.settings.limits)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(guard.watch)
         jobs = Jobs(nursery, partial(_accept, vault, guard))
@@ -44,7 +44,7 @@ async def run_effector(
     raise AssertionError("the server never returns")
 
 
-def _accept(vault: Vault, guard: MemoryGuard, request: ProgramRequest) -> Work:
+def _accept(vault: Vault, guard: SizeGuard, request: ProgramRequest) -> Work:
     order = request.parsed(Order)
     match order.root:
         case HttpOrder():
@@ -58,7 +58,7 @@ def _accept(vault: Vault, guard: MemoryGuard, request: ProgramRequest) -> Work:
     return partial(_work, vault, guard, request.params["id"], order)
 
 
-async def _work(vault: Vault, guard: MemoryGuard, id: str, order: Order, job: Job) -> dict[str, Any]:
+async def _work(vault: Vault, guard: SizeGuard, id: str, order: Order, job: Job) -> dict[str, Any]:
     outcome: dict[str, Any]
     match order.root:
         case HttpOrder():

@@ -7,7 +7,7 @@ import trio
 from jr2_harness.custodian.forwarder import forward, forward_host_port, proxy_variables
 from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.execs import mount_execs
-from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.turns import (
     MAX_WAIT,
@@ -54,7 +54,7 @@ async def run_harness(
             settings,
             custodian=client_for(settings.custodian, token=settings.control_secret),
             adapters=Adapters(settings.custodian, settings.control_secret),
-            memory=MemoryGuard(settings.memory),
+            memory=SizeGuard(settings.memory),
             refused=refused,
         )
         remove_overlays(around.overlays)  # those of readers that died with an earlier Harness

@@ -12,7 +12,7 @@ import httpx
 import trio
 
 from jr2_harness.custodian.refusals import RefusedHosts
-from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol import briefing
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.schemas import flat
@@ -42,7 +42,7 @@ class Surroundings:
     settings: Settings
     custodian: httpx.AsyncClient
     adapters: Adapters
-    memory: MemoryGuard
+    memory: SizeGuard
     refused: RefusedHosts
 
     @property

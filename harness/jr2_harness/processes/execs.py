@@ -20,14 +20,14 @@ from jr2_harness.serving import ProgramRoutes
 
 from .confine import kill_all, open_confined
 from .jobs import Job, Jobs, OutputBuffer
-from .memory import MemoryGuard
+from .size_guard import SizeGuard
 
 _LAST_OUTPUT = 0.5
 """How long to read on after the reaper has ended. Only on Linux is the pipe sure to close then."""
 
 
 def mount_execs(
-    routes: ProgramRoutes, nursery: trio.Nursery, confinement: Confinement, memory: MemoryGuard, refused: RefusedHosts
+    routes: ProgramRoutes, nursery: trio.Nursery, confinement: Confinement, memory: SizeGuard, refused: RefusedHosts
 ) -> Jobs:
     jobs = Jobs(nursery, lambda request: partial(_run, confinement, memory, refused, request.parsed(ExecOrder)))
     jobs.mount(routes)
@@ -35,7 +35,7 @@ def mount_execs(
 
 
 async def _run(
-    confinement: Confinement, memory: MemoryGuard, refused: RefusedHosts, order: ExecOrder, job: Job
+    confinement: Confinement, memory: SizeGuard, refused: RefusedHosts, order: ExecOrder, job: Job
 ) -> dict[str, Any]:
     argv, started = list(order.argv), time.time()
     if order.own_script:

@@ -90,12 +90,12 @@ def confined(
     return [sys.executable, "-I", "-S", landlock.__file__, json.dumps(rules), *argv]
 
 
-class MemoryLimit(BaseModel):
+class SizeLimits(BaseModel):
     """Only for a Harness with a pid namespace of its own: it kills every other process that it sees."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    bytes: int
+    memory: int
     processes: int
     """Threads count, as they do for the kernel."""
     disk: int

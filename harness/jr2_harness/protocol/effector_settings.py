@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .confinement import MemoryLimit
+from .confinement import SizeLimits
 from .push import PushCredential
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -41,7 +41,7 @@ class EffectorSettings(_Strict):
     """The folder of the Repo caches."""
     local_repos: dict[str, str] = Field(default_factory=dict)
     """For a Repo whose url is a path, where this program sees it, if not at that path."""
-    limits: MemoryLimit | None = None
+    limits: SizeLimits | None = None
     """For what it runs, where the kernel enforces no Size."""
     landlock_required: bool = True
     ca_bundle: Path | None = None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from .confinement import Confinement, MemoryLimit
+from .confinement import Confinement, SizeLimits
 from .models import ModelProvider, standard_providers
 
 
@@ -28,7 +28,7 @@ class Settings(BaseModel):
     """None for the Instance Harness, which runs nothing for an Agent."""
     installed: dict[str, tuple[str, ...]] = {}
     """How to start each Agent's program that is not on `PATH`, by its command."""
-    memory: MemoryLimit | None = None
+    memory: SizeLimits | None = None
     cpus: float | None = None
     memory_bytes: int | None = None
     """With `cpus`, the Size that the Briefing states."""

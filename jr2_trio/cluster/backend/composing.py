@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from jr2_harness.protocol import pod
-from jr2_harness.protocol.confinement import Confinement, MemoryLimit
+from jr2_harness.protocol.confinement import Confinement, SizeLimits
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names, programs
 from jr2_trio.cluster.backend.repos import unreachable_repo
@@ -41,8 +41,8 @@ class Composition:
         settings = writer.for_harness(
             spec.secrets,
             confinement=Confinement(env=env, inherit_env=True, hidden=(pod.PRIVATE,)),
-            memory=MemoryLimit(
-                bytes=share.memory,
+            memory=SizeLimits(
+                memory=share.memory,
                 processes=spec.size.processes,
                 disk=spec.size.disk,
                 folders=("/work", _HOME, "/tmp", f"{pod.STATE}/programs"),

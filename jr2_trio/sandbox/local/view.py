@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jr2_harness.protocol.confinement import Confinement, MemoryLimit
+from jr2_harness.protocol.confinement import Confinement, SizeLimits
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.section import located
 from jr2_trio.sandbox import custody
@@ -116,13 +116,13 @@ class View:
             most_processes=self._processes() + _OWN_PROCESSES if self.isolated else None,
         )
 
-    def limits(self, *folders: str) -> MemoryLimit | None:
+    def limits(self, *folders: str) -> SizeLimits | None:
         """For a program that can write these folders. With no pid namespace, nothing can be limited."""
         if self.spec is None or not self.isolated:
             return None
         size = self.spec.size
         memory = harness_share(size, None).memory
-        return MemoryLimit(bytes=memory, processes=self._processes(), disk=size.disk, folders=folders)
+        return SizeLimits(memory=memory, processes=self._processes(), disk=size.disk, folders=folders)
 
     def _processes(self) -> int:
         """The user's own limit is shared with the Orchestrator and every other Sandbox, so none gets most of it."""

@@ -8,7 +8,7 @@ import trio
 
 from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.harness.tools import shell
-from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.confinement import Confinement
 from jr2_trio.testing.model import Reply
 from tests.harness.agent.rig import Harness, Talk, until
@@ -84,7 +84,7 @@ async def test_a_command_that_never_ends_is_killed_and_the_model_is_told_how_to_
     monkeypatch.setattr(shell, "LONGEST_TIMEOUT" if asked else "COMMAND_TIMEOUT", 0.3)
     confinement = Confinement(work=str(tmp_path), env={"PATH": os.defpath}, required=False)
     async with trio.open_nursery() as nursery:
-        premises = shell.Premises(confinement, MemoryGuard(None), RefusedHosts(), tmp_path)
+        premises = shell.Premises(confinement, SizeGuard(None), RefusedHosts(), tmp_path)
         output = await shell.Shell(premises, "write", str(tmp_path), Unwatched(), nursery).run("sleep 600", asked)
         nursery.cancel_scope.cancel()
     assert output.error

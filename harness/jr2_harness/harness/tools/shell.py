@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from jr2_harness.custodian.refusals import RefusedHosts, refusal_note
 from jr2_harness.processes.confine import open_confined
-from jr2_harness.processes.memory import MemoryGuard
+from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.confinement import Access, Confinement
 from jr2_harness.protocol.turns import JsonObject, StreamKind
@@ -64,7 +64,7 @@ class Premises:
     """What the Shells of one Harness share. No Agent can reach `overlays`, where readers' changes are kept."""
 
     confinement: Confinement
-    memory: MemoryGuard
+    memory: SizeGuard
     refused: RefusedHosts
     overlays: Path
 

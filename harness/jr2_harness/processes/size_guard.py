@@ -17,7 +17,7 @@ from typing import NoReturn
 
 import trio
 
-from jr2_harness.protocol.confinement import MemoryLimit
+from jr2_harness.protocol.confinement import SizeLimits
 
 from .disk_use import DiskUse
 
@@ -42,8 +42,8 @@ class Kill:
         return f"killed: {self.reason}; {self.advice}"
 
 
-class MemoryGuard:
-    def __init__(self, limit: MemoryLimit | None) -> None:
+class SizeGuard:
+    def __init__(self, limit: SizeLimits | None) -> None:
         if limit is not None and os.stat("/proc/self/ns/pid").st_ino == _MACHINES_OWN_PID_NAMESPACE:
             raise ValueError("a Size needs a pid namespace of its own, or it would kill this machine's processes")
         self._limit = limit
@@ -81,16 +81,16 @@ class MemoryGuard:
             if self._disk is None or not self._disk.is_due():
                 return
             # If the machine has no thread to give, the next look tries again.
-            with trio.CancelScope(shield=True), contextlib.suppress(RuntimeError):
+            with contextlib.suppress(RuntimeError):
                 if reason := await trio.to_thread.run_sync(self._disk.excess):
                     self.kills.append(kill := Kill(time.time(), reason, "delete what you do not need, and write less"))
-                    await _kill_others()
-                    # Not in a thread, so that no command can start meanwhile.
+                    # With no pause, so that no command starts and no Agent is told before there is room.
+                    _kill_others()
                     if deleted := self._disk.give_back():
                         kill.advice = f"jr2 deleted {', '.join(deleted)[:1000]} to make room. Write less"
 
-    async def _watch_processes(self, limit: MemoryLimit) -> NoReturn:
-        threshold = int(limit.bytes * _KILL_AT)
+    async def _watch_processes(self, limit: SizeLimits) -> NoReturn:
+        threshold = int(limit.memory * _KILL_AT)
         while True:
             others = _other_processes()
             self._was_busy |= bool(others)
@@ -98,10 +98,10 @@ class MemoryGuard:
             if (count := sum(map(_threads, others))) >= limit.processes:
                 reason = f"process limit ({count} processes and threads, of {limit.processes})"
             elif others and (used := _used(limit, others, threshold)) >= threshold:
-                reason = f"memory limit (peak {used >> 20}Mi of {limit.bytes >> 20}Mi)"
+                reason = f"memory limit (peak {used >> 20}Mi of {limit.memory >> 20}Mi)"
             if reason:
                 self.kills.append(Kill(time.time(), reason, "use fewer workers or a larger Size"))
-                await _kill_others()
+                _kill_others()
             await trio.sleep(_INTERVAL if others else _INTERVAL_ALONE)
 
 
@@ -116,7 +116,7 @@ def _threads(pid: int) -> int:
         return 0
 
 
-def _used(limit: MemoryLimit, others: list[int], threshold: int) -> int:
+def _used(limit: SizeLimits, others: list[int], threshold: int) -> int:
     if limit.cgroup is not None and (used := _sum(f"{limit.cgroup}/memory.stat", "anon ", "shmem ")):
         return used
     pids = [os.getpid(), *others]
@@ -144,15 +144,15 @@ def _sum(file: str, *fields: str) -> int:
     return sum(int(line.split()[1]) for line in lines if line.startswith(fields))
 
 
-async def _kill_others() -> None:
+def _kill_others() -> None:
     # One call reaches all but init and the caller, so no process escapes by forking.
     with contextlib.suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
     dying = _other_processes()
-    # Their memory is counted until they are gone, and one passing of the limit must make one kill.
-    with trio.move_on_after(5):
-        while any(_sum(f"/proc/{pid}/status", "VmSize:") for pid in dying):  # noqa: ASYNC110
-            await trio.sleep(_INTERVAL)
+    # Their memory and open files are counted until they are gone, and one passing of the limit must make one kill.
+    deadline = time.monotonic() + 5
+    while time.monotonic() < deadline and any(os.path.exists(f"/proc/{pid}/cwd") for pid in dying):
+        time.sleep(_INTERVAL / 4)
     for entry in os.scandir(_SHM):
         if entry.is_dir(follow_symlinks=False):
             shutil.rmtree(entry.path, ignore_errors=True)
