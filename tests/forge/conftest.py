@@ -48,8 +48,7 @@ class Colleague:
 
     def push(self, branch, files, *, onto=None):
         """One commit, on top of the branch or of `onto`."""
-        if onto != "":
-            self.git("checkout", "--quiet", "--detach", self.tip(onto or branch))
+        self.git("checkout", "--quiet", "--detach", self.tip(onto or branch))
         write_files(self.folder, files)
         self.git("add", "--all")
         self.git("commit", "--quiet", "--message", f"Change {', '.join(files)}")
@@ -65,5 +64,5 @@ def repo(server):
 @pytest.fixture
 def colleague(repo, tmp_path):
     colleague = Colleague(repo, tmp_path / "colleague")
-    colleague.push("main", {"calc.py": "def add(a, b):\n    return a - b\n", **repo.files}, onto="")
+    colleague.push("main", {"calc.py": "def add(a, b):\n    return a - b\n", **repo.files})
     return colleague

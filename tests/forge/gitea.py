@@ -131,7 +131,7 @@ class GiteaRepo:
     def __init__(self, server, name):
         self.server, self.name = server, name
         self.url = f"{server.url}/acme/{name}"
-        server.call("acme", "POST", "/user/repos", name=name, default_branch="main")
+        server.call("acme", "POST", "/user/repos", name=name, default_branch="main", auto_init=True, readme="Default")
         self.grant("bot", "admin")
         self.grant("colleague", "write")
         self._runner = None

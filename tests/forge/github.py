@@ -106,7 +106,7 @@ class GitHubRepo:
 
     def __init__(self, server, name):
         self.server, self.name, self.url = server, name, f"{server.url}/acme/{name}"
-        self.colleagues_remote = make_origin(server.folder / "acme" / name)
+        self.colleagues_remote = make_origin(server.folder / "acme" / name, {"README.md": name})
         self.issues, self.pull_requests, self.statuses, self.runs = {}, {}, {}, {}
         self.hides_check_runs = False
 

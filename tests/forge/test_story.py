@@ -163,12 +163,13 @@ def test_with_review_on_the_forge_a_planned_and_reviewed_change_is_pushed_unaske
         Reply.pick("accept"),
     ]
     with ScriptedModel(lines) as model:
-        options = 'plan=True, reviewer="anthropic/other", approve=False, merge="squash", required_checks=[]'
+        options = 'plan=True, reviewer="anthropic/other", approve=False, merge="squash"'
         jr2 = start(serve, server, model, options)
         run = jr2.start_run("pull-request", {"repo": f"{repo.url}.git", "prompt": "Make add add.\nIt subtracts."})
         assert jr2.send(run, gate_in(jr2, run, "plan")["gate"], "approve").is_success
         gate_in(jr2, run, "following")
         [(pull, title, _)] = repo.pulls()
+        repo.run_ci(colleague.tip(jr2.status(run)["context"]["plan"]["branch"]), passed=True)
         repo.review("colleague", pull, "approve", "Looks good.")
         assert jr2.wait_ended(run)["output"]["outcome"] == "merged"
     assert title == "Make add add."
