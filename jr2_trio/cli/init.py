@@ -24,11 +24,14 @@ Next:{cd}
   jr2 serve        start the Orchestrator, and leave it running
   jr2 run ping     in another terminal; it needs no key
 
-To give an Agent a task, put a model's key in .env before you serve, and see workflows/task.py."""
+To have an Agent resolve an issue, put a model's key and GITHUB_TOKEN in .env before you serve. Then:
+  jr2 run pull-request --input '{{"issue": "https://github.com/you/app/issues/1"}}'
+
+For a repository with no forge, see workflows/task.py."""
 
 
 def init(folder: Path = Path(), /, *, name: str | None = None) -> None:
-    """Make a new Instance, with the Workflows ping and task and a test of each.
+    """Make a new Instance, with the Workflows ping, task and pull-request.
 
     A file that exists is kept as it is.
 

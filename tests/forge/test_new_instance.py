@@ -56,7 +56,11 @@ def test_jr2_init_a_token_a_key_and_one_run_make_a_pull_request_and_a_webhook_wa
 
         body = json.dumps({"action": "closed", "repository": {"full_name": f"acme/{repo.name}"}}).encode()
         signature = "sha256=" + hmac.new(b"a signing secret", body, hashlib.sha256).hexdigest()
-        headers = {"x-hub-signature-256": signature, "x-github-event": "pull_request", "content-type": "application/json"}
+        headers = {
+            "x-hub-signature-256": signature,
+            "x-github-event": "pull_request",
+            "content-type": "application/json",
+        }
         assert jr2.http.post("/webhooks/forge", content=body, headers=headers).json()["answered"] == [run]
         assert jr2.wait_ended(run)["output"]["outcome"] == "closed"
         assert "warning" not in jr2.log.lower()

@@ -15,11 +15,17 @@ from jr2_trio.cli.main import NAMES, build_app
 from jr2_trio.server.table import ROUTES
 
 PINNED = Path(__file__).with_name("surface.txt")
-MODULES = ("jr2_trio", "jr2_trio.outcomes", "jr2_trio.testing", "jr2_trio.machines.task")
+MODULES = (
+    "jr2_trio",
+    "jr2_trio.outcomes",
+    "jr2_trio.testing",
+    "jr2_trio.machines.task",
+    "jr2_trio.machines.pull_request",
+    "jr2_trio.forges",
+)
 HANDED_OUT = {  # what users get from a call and never import
     "jr2_trio.authoring.machines.actions": ("CurrentRun",),
     "jr2_trio.authoring.effects.function": ("CurrentEffect",),
-    "jr2_trio.authoring.machines.states": ("Invocation",),
     "jr2_trio.embed": ("Embedded",),
     "jr2_trio.statechart.signals": ("Usage",),
     "jr2_trio.wire.runs": ("GateView", "OpenGate", "ResumeReport", "RunDetail"),
