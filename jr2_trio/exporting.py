@@ -83,7 +83,19 @@ def _clone(file: IO[bytes], folder: Path) -> list[str]:
     if files := head.files or head.head:
         _git(folder, "read-tree", "--reset", "-u", files)
         _git(folder, "read-tree", *(("--reset", head.head) if head.head else ("--empty",)))
+    if head.large_files:
+        _store_large_files(folder, head.large_files)
+        notes.append("Its new Git LFS objects are in .git/lfs. `git lfs checkout` puts them in their pointers' places.")
     return [*notes, *_disarm_repositories(folder)]
+
+
+def _store_large_files(folder: Path, tree: str) -> None:
+    for oid in re.findall(r"^[0-9a-f]{64}$", _git(folder, "ls-tree", "--name-only", tree), re.MULTILINE):
+        stored = folder / ".git/lfs/objects" / oid[:2] / oid[2:4] / oid
+        stored.parent.mkdir(parents=True, exist_ok=True)
+        with stored.open("wb") as file:
+            argv = ["git", "cat-file", "blob", f"{tree}:{oid}"]
+            subprocess.run(argv, cwd=folder, env=plain_environment(), stdout=file, check=True)
 
 
 def _fetch_history(folder: Path, head: ExportHead) -> str:

@@ -113,7 +113,10 @@ class Unpublished(Wire):
 
 
 class WorktreeRefs(Wire):
-    """A Worktree as of a checkpoint. `files` is the tree of its files, if they differ from those of `head`."""
+    """A Worktree as of a checkpoint. `files` is the tree of its files, if they differ from those of `head`.
+
+    `large_files` is a tree of its new Git LFS objects. A submodule's `slot` is `<slot>/<path>`.
+    """
 
     workspace: str
     slot: str
@@ -124,6 +127,7 @@ class WorktreeRefs(Wire):
     head: Maybe[ObjectId] = None
     checked_out: Maybe[str] = None
     files: Maybe[ObjectId] = None
+    large_files: Maybe[ObjectId] = None
     problem: Maybe[str] = None
 
 

@@ -37,8 +37,17 @@ class DiffRequest(TypedDict):
     base: str | None
 
 
+class CaptureSubmodule(TypedDict):
+    """Where a submodule is. `parent` names the slot or submodule that holds it, which is surveyed before it."""
+
+    folder: str
+    git_dir: str
+    parent: str
+    path_in_parent: str
+
+
 class CaptureSlot(TypedDict):
-    """One Repo Slot. `stamp` and `branch` are from the last survey whose objects the Orchestrator has."""
+    """One Repo Slot or submodule. `stamp` and `branch` are from the last survey whose objects the Orchestrator has."""
 
     slot: str
     key: str
@@ -47,6 +56,7 @@ class CaptureSlot(TypedDict):
     pushed: list[str]
     stamp: str | None
     branch: dict[str, Any] | None
+    submodule: CaptureSubmodule | None
 
 
 class CaptureOrder(TypedDict):

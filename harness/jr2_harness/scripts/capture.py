@@ -11,6 +11,7 @@ Orchestrator can show any diff with no copy of the Repo.
   Agent's config, attributes and replacement refs could each hide a change or run a program.
 - The Orchestrator checks each object against its id, so it need only trust which commits the base branch has. That is
   asked of the Repo's cache alone.
+- A submodule is a Worktree of its own, whose tip is the commit that its parent's tip links to, since a push sends that.
 - The scratch folder has an index, which spares reading unchanged files, and the objects of uncommitted files. It may
   be deleted at any time.
 """
@@ -21,6 +22,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +31,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_ISREG
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -40,6 +43,10 @@ _NAMED_FILES = 20
 _REMEMBERED_TIPS = 50
 _CLOCK_TICK_NS = 20_000_000
 _NO_OBJECT = ("000000", "160000")  # The modes of a path that is absent, and of a submodule.
+_LONGEST_POINTER = 1024
+_POINTER = re.compile(
+    rb"version https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize (\d+)\n"
+)
 _ENV = {
     "PATH": os.environ.get("PATH", os.defpath),
     "LC_ALL": "C",
@@ -103,7 +110,9 @@ class Worktree:
         self.request, self.slot, self.scratch, self.repository = request, slot, scratch, repository
         self.folder = Path(request["work"], slot["slot"], request["branch"].replace("/", "-"))
         self.clone = self.folder.with_name("default") / ".git"
-        cache = Path(request["repos"], slot["key"])
+        if submodule := slot["submodule"]:
+            self.folder, self.clone = Path(submodule["folder"]), Path(submodule["git_dir"])
+        self.cache_folder = cache = Path(request["repos"], slot["key"])
         self.cache, self.agents = Git(GIT_DIR=cache), Git(GIT_DIR=self.clone)
         self.git = Git(GIT_DIR=repository, GIT_OBJECT_DIRECTORY=scratch / "objects")
         [self.format] = self.cache.lines("rev-parse", "--show-object-format")
@@ -116,8 +125,8 @@ class Worktree:
         if (cache / "shallow").exists():
             shutil.copy(cache / "shallow", repository)
 
-    def survey(self) -> dict[str, Any]:
-        """Only `stamp`, if that is the one that the Orchestrator has."""
+    def survey(self, links: dict[tuple[str, str], str | None]) -> dict[str, Any]:
+        """Only `stamp`, if that is the one that the Orchestrator has. It adds its submodules' tips to `links`."""
         listing = self.agents.lines("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/stash")
         refs = {name: commit for commit, name in (line.split(" ", 1) for line in listing)}
         stashes = self.agents.lines("rev-list", "--walk-reflogs", "refs/stash") if refs.pop("refs/stash", None) else []
@@ -125,6 +134,7 @@ class Worktree:
         if len(branches) + len(stashes) > MOST_BRANCHES:
             raise Failed(f"it has more than {MOST_BRANCHES} branches and stashes")
         head, checked_out = self._head(branches)
+        checked_out = self._follow_links(links, branches, checked_out)
         changed, problem = {}, None
         try:
             changed = self._changed(head)
@@ -147,6 +157,11 @@ class Worktree:
                 files = self._tree_of(changed, head)
             except Failed as failed:
                 stamp, problem = None, f"its files cannot be read: {failed}"
+        history = self._history(branches, stashes, head, files)
+        try:
+            history |= self._large_files(history)
+        except Failed as failed:
+            problem = problem or str(failed)
         return {
             "stamp": stamp,
             "format": self.format,
@@ -158,8 +173,25 @@ class Worktree:
             "changed": len(changed),
             "changed_paths": [path.decode(errors="replace") for path in sorted(changed, key=len)[:_NAMED_FILES]],
             "problem": problem,
-            **self._history(branches, stashes, head, files),
+            **history,
         }
+
+    def _follow_links(
+        self, links: dict[tuple[str, str], str | None], branches: dict[str, str], checked_out: str | None
+    ) -> str | None:
+        """Put a submodule's branch at its link, and any other tip under another name. Returns what is checked out."""
+        name, own = self.request["branch"], self.slot["submodule"]
+        if own is not None:
+            linked = links.get((own["parent"], own["path_in_parent"]))
+            tip = (linked and self.git.commit(linked)) or self.slot["base"]
+            if tip and branches.setdefault(name, tip) != tip:
+                branches[f"{name}-unlinked"], branches[name] = branches[name], tip
+                checked_out = f"{name}-unlinked" if checked_out == name else checked_out
+        for inner in filter(None, (slot["submodule"] for slot in self.request["slots"])):
+            if inner["parent"] == self.slot["slot"] and name in branches:
+                link = self.git.first("rev-parse", "--quiet", "--verify", f"{branches[name]}:{inner['path_in_parent']}")
+                links[inner["parent"], inner["path_in_parent"]] = link
+        return checked_out
 
     def _head(self, branches: dict[str, str]) -> tuple[str | None, str | None]:
         """The commit that is checked out, and its branch."""
@@ -191,7 +223,7 @@ class Worktree:
                     changed[path] = None if entry[1:2] == b"D" else os.lstat(self.folder / os.fsdecode(path))
                 except FileNotFoundError:
                     changed[path] = None
-        return changed
+        return self._without_large_files(changed, head) if head and (self.clone / "lfs").is_dir() else changed
 
     def _bring_index_to(self, head: str | None) -> None:
         index, draft = self.scratch / f"index-{head}", self.scratch / "draft"
@@ -225,6 +257,70 @@ class Worktree:
             if paths := b"".join(path + b"\0" for path, stat in changed.items() if (stat is None) == is_deleted):
                 git.output("update-index", *options, "-z", "--stdin", stdin=paths)
         return git.lines("write-tree")[0]
+
+    # Git LFS. No filter runs here, so git sees a large file as a change to its pointer.
+
+    def _without_large_files(
+        self, changed: dict[bytes, os.stat_result | None], head: str
+    ) -> dict[bytes, os.stat_result | None]:
+        """Leave out each file that is what its pointer says. A file is read again only once it has been written."""
+        entries = (entry.partition(b"\t") for entry in self.git.output("ls-tree", "-r", "-z", head).split(b"\0")[:-1])
+        blobs = {path: about.split()[2].decode() for about, _, path in entries if changed.get(path)}
+        pointers, memory = self._pointers(blobs.values()), self.scratch / "large-files"
+        known, found = set(memory.read_text().split("\n")) if memory.exists() else set(), []
+        for path, blob in blobs.items():
+            if blob in pointers and (stat := changed[path]) and S_ISREG(stat.st_mode):
+                (oid, size), file = pointers[blob], self.folder / os.fsdecode(path)
+                fact = f"{oid} {stat.st_ino} {stat.st_ctime_ns}"
+                if stat.st_size == size and (fact in known or _sha256(file) == oid):
+                    found += [fact] if time.time_ns() - stat.st_ctime_ns > _CLOCK_TICK_NS else []
+                    del changed[path]
+        memory.write_text("\n".join(found))
+        return changed
+
+    def _large_files(self, history: dict[str, Any]) -> dict[str, Any]:
+        """A tree, by oid, of the LFS objects that unpublished commits point to and the cache lacks."""
+        tips = [line["tip"] for line in filter(None, [history["branch"], *history["others"]])]
+        if not tips or not (self.clone / "lfs").is_dir():
+            return {}
+        published = [*self.cache.lines("for-each-ref", "--format=%(objectname)"), *self.slot["pushed"]]
+        given = [*tips, *(f"^{commit}" for commit in filter(None, [*published, self.slot["base"]]))]
+        new = self.git.lines("rev-list", "--objects", "--no-object-names", "--ignore-missing", "--stdin", stdin=given)
+        files, total = {}, 0
+        for oid, size in self._pointers(new).values():
+            stored = f"lfs/objects/{oid[:2]}/{oid[2:4]}/{oid}"
+            if not (self.cache_folder / stored).exists() and (self.clone / stored).is_file():
+                files[oid], total = self.clone / stored, total + size
+        if total > self.request["most_bytes"]:
+            raise Failed(
+                f"its new LFS files take {total >> 20} MiB, past the limit of {self.request['most_bytes'] >> 20}"
+            )
+        entries = []
+        for oid, file in files.items():
+            if _sha256(file) != oid:
+                raise Failed(f"its LFS object {oid[:12]} is not what its id says")
+            entries.append(f"100644 blob {self.git.lines('hash-object', '-w', '--no-filters', str(file))[0]}\t{oid}")
+        if not entries:
+            return {}
+        [tree] = self.git.lines("mktree", stdin=entries)
+        return {"large_files": tree, "other_objects": [*history["other_objects"], *self._objects([], [(None, tree)])]}
+
+    def _pointers(self, ids: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """The oid and size of each of these objects that is an LFS pointer."""
+        about = (line.split() for line in self.git.lines("cat-file", "--batch-check", stdin=ids))
+        small = [words[0] for words in about if words[1] == "blob" and int(words[2]) < _LONGEST_POINTER]
+        output, at, found = (
+            self.git.output("cat-file", "--batch", stdin="".join(f"{id}\n" for id in small).encode()),
+            0,
+            {},
+        )
+        for id in small:
+            start = output.index(b"\n", at) + 1
+            end = start + int(output[at:start].split()[2])
+            if pointer := _POINTER.fullmatch(output, start, end):
+                found[id] = (pointer[1].decode(), int(pointer[2]))
+            at = end + 1
+        return found
 
     # The commits
 
@@ -311,26 +407,31 @@ class Worktree:
             raise Failed("its objects cannot be read")
 
 
+def _sha256(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
 @contextmanager
 def _opened(request: CaptureRequest, slot: CaptureSlot) -> Iterator[Worktree]:
     root = Path(request["scratch"] or os.path.join(tempfile.gettempdir(), ".jr2-checkpoints"))
     root.mkdir(exist_ok=True)
-    lock = os.open(root, os.O_RDONLY)
+    scratch, lock = root / hashlib.sha256(slot["slot"].encode()).hexdigest()[:16], os.open(root, os.O_RDONLY)
     fcntl.flock(lock, fcntl.LOCK_EX)  # A capture whose Orchestrator was killed may still be running.
     try:
         with tempfile.TemporaryDirectory() as repository:
-            yield Worktree(request, slot, root / slot["slot"], Path(repository))
+            yield Worktree(request, slot, scratch, Path(repository))
     except (Failed, OSError):
-        shutil.rmtree(root / slot["slot"], ignore_errors=True)  # In case the damage is there.
+        shutil.rmtree(scratch, ignore_errors=True)  # In case the damage is there.
         raise
     finally:
         os.close(lock)
 
 
-def _survey(request: CaptureRequest, slot: CaptureSlot) -> dict[str, Any]:
+def _survey(request: CaptureRequest, slot: CaptureSlot, links: dict[tuple[str, str], str | None]) -> dict[str, Any]:
     try:
         with _opened(request, slot) as worktree:
-            answer = worktree.survey()
+            answer = worktree.survey(links)
             if answer.get("problem") and answer["stamp"] is None:
                 shutil.rmtree(worktree.scratch, ignore_errors=True)
             return answer
@@ -341,7 +442,8 @@ def _survey(request: CaptureRequest, slot: CaptureSlot) -> dict[str, Any]:
 def main(verb: str) -> None:
     request: CaptureRequest = json.loads(sys.stdin.buffer.readline())
     if verb == "survey":
-        json.dump({slot["slot"]: _survey(request, slot) for slot in request["slots"]}, sys.stdout)
+        links: dict[tuple[str, str], str | None] = {}
+        json.dump({slot["slot"]: _survey(request, slot, links) for slot in request["slots"]}, sys.stdout)
         return
     try:
         with _opened(request, request["slots"][0]) as worktree:

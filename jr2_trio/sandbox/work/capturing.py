@@ -5,13 +5,15 @@ that are too large do not keep the branch from being stored, and one slot does n
 """
 
 import json
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import trio
 
-from jr2_harness.protocol.worktrees import CaptureOrder, CaptureSlot
+from jr2_harness.protocol.contents import Member
+from jr2_harness.protocol.worktrees import CaptureOrder, CaptureSlot, CaptureSubmodule
 from jr2_trio.sandbox.git_cache import CacheGitFailed
 from jr2_trio.sandbox.port import Attached, NotRunning, SandboxError, Sandboxes, SandboxGone, SandboxSpec
 from jr2_trio.wire import limits
@@ -47,19 +49,28 @@ class Capture:
 
     async def update(self, record: WorkspaceRecord) -> WorkspaceRecord:
         """A failure is noted in the record. Raises `SandboxGone`, and `NotRunning` if it may not wake the Sandbox."""
+        new = {
+            name: SlotRecord(url=member.url, key=record.slots[name.partition("/")[0]].key, cache=member.cache)
+            for name, member in self._submodules().items()
+        }
+        record = record.model_copy(update={"submodules": new | record.submodules})
         try:
             surveys = await self._survey(record)
         except (SandboxGone, NotRunning):
             raise
         except SandboxError as error:
-            surveys = dict.fromkeys(record.slots, _Survey(error=str(error)))
-        for name, slot in record.slots.items():
+            surveys = dict.fromkeys(record.worktrees, _Survey(error=str(error)))
+        for name, slot in record.worktrees.items():
             survey = surveys.get(name) or _Survey(error="the Sandbox did not answer for it")
             state, failure = slot.state, survey.error
             if failure is None and (survey.stamp is None or survey.stamp != state.stamp):
                 state = await self._store(record, name, survey)
             record = record.with_slot(name, state=state, failure=failure and f"it could not be read: {failure}")
         return record
+
+    def _submodules(self) -> dict[str, Member]:
+        contents = self.attached.contents
+        return {f"{slot}/{member.path}": member for slot in contents for member in contents[slot].members[1:]}
 
     async def _survey(self, record: WorkspaceRecord) -> dict[str, _Survey]:
         answer = bytearray()
@@ -69,7 +80,7 @@ class Capture:
             if len(answer) > _LARGEST_SURVEY:
                 raise SandboxError("it has too many changed files")
 
-        order = self._order(record, list(record.slots))
+        order = self._order(record, list(record.worktrees))
         await self.sandboxes.capture(self.spec.name, "survey", order, b"", collect, wake=self.wake)
         try:
             return {name: _Survey.model_validate(survey) for name, survey in json.loads(answer).items()}
@@ -78,7 +89,7 @@ class Capture:
 
     async def _store(self, record: WorkspaceRecord, name: str, survey: _Survey) -> WorktreeState:
         state = WorktreeState.model_construct(**{field: getattr(survey, field) for field in WorktreeState.model_fields})
-        store = ObjectStore(self.folder / record.slots[name].key, survey.format)
+        store = ObjectStore(self.folder / record.worktrees[name].key, survey.format)
         try:
             await self._fetch(record, name, store, [*survey.branch_objects, *survey.other_objects])
             return state
@@ -105,18 +116,28 @@ class Capture:
 
     def _order(self, record: WorkspaceRecord, names: Sequence[str]) -> CaptureOrder:
         refs = {repo.slot: repo.ref for repo in self.spec.repos}
+        members = self._submodules()
+
+        def submodule(slot: str, member: Member) -> CaptureSubmodule:
+            return {
+                "folder": f"{self.attached.repos[slot]}/{member.path}",
+                "git_dir": member.git_dir,
+                "parent": f"{slot}/{member.parent}".rstrip("/"),
+                "path_in_parent": posixpath.relpath(f"/{member.path}", f"/{member.parent}"),
+            }
 
         def slot(name: str) -> CaptureSlot:
-            known = record.slots[name]
+            known, member = record.worktrees[name], members.get(name)
             branch = known.state.branch if known.state.stored != "nothing" else None
             return {
                 "slot": name,
-                "key": known.key,
-                "ref": refs[name],
-                "base": self.attached.bases.get(name),
+                "key": f"{known.key}/{known.cache}",
+                "ref": refs.get(name),
+                "base": member.commit if member else self.attached.bases.get(name),
                 "pushed": list(known.pushed),
                 "stamp": known.state.stamp,
                 "branch": branch.model_dump(mode="json") if branch else None,
+                "submodule": submodule(name.partition("/")[0], member) if member else None,
             }
 
         return {"branch": record.branch, "most_bytes": limits.CHECKPOINT_BYTES, "slots": [slot(name) for name in names]}

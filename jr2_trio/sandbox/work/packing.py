@@ -14,8 +14,9 @@ from .records import WorkspaceRecord
 def write_export(store: ObjectStore, record: WorkspaceRecord, slot: str, into: IO[bytes]) -> None:
     """With the Repo's history, if its cache is at hand. Otherwise the reader fetches that from the Repo."""
     store.create()
-    refs, state = record.refs(slot), record.slots[slot].state
-    tips = list(filter(None, [*refs.branches.values(), *refs.stashes, refs.head, refs.files]))
+    refs, state = record.refs(slot), record.worktrees[slot].state
+    store = replace(store, cache=store.cache and store.cache / record.worktrees[slot].cache)
+    tips = list(filter(None, [*refs.branches.values(), *refs.stashes, refs.head, refs.files, refs.large_files]))
     if store.cache is not None:
         shallow = file.read_text().split() if (file := store.cache / "shallow").exists() else []
         try:

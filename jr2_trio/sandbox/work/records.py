@@ -40,6 +40,8 @@ class WorktreeState(_Record):
     head: ObjectId | None = None
     checked_out: str | None = None
     files: ObjectId | None = None
+    large_files: ObjectId | None = None
+    """A tree of the Git LFS objects that only this Worktree has, each under its oid."""
     changed: int = 0
     changed_paths: tuple[str, ...] = ()
     """A few of the uncommitted files."""
@@ -55,6 +57,9 @@ class WorktreeState(_Record):
 class SlotRecord(_Record):
     url: str
     key: str
+    """Names its objects' store, which a submodule shares with its Repo."""
+    cache: str = ""
+    """A submodule's, below its Repo's."""
     state: WorktreeState = WorktreeState()
     pushed: tuple[str, ...] = ()
     """The latest commits that a Push sent, and its copies of them."""
@@ -77,29 +82,47 @@ class WorkspaceRecord(_Record):
     """Its path, joined by `/`. A Workspace whose state was entered again has `~1`, `~2` and so on added."""
     branch: str
     slots: dict[str, SlotRecord]
+    submodules: dict[str, SlotRecord] = {}
+    """By `<slot>/<path>`."""
     phase: Literal["live", "kept", "deleted"] = "live"
     """`kept` is one that was due to be deleted, and has work that no checkpoint holds."""
 
     @property
     def problem(self) -> str | None:
-        return next(filter(None, (slot.problem for slot in self.slots.values())), None)
+        return next(filter(None, (slot.problem for slot in self.worktrees.values())), None)
+
+    @property
+    def worktrees(self) -> dict[str, SlotRecord]:
+        return self.slots | self.submodules
+
+    def submodules_of(self, slot: str) -> dict[str, SlotRecord]:
+        """By path."""
+        prefix = f"{slot}/"
+        return {name.removeprefix(prefix): each for name, each in self.submodules.items() if name.startswith(prefix)}
+
+    def exported(self, slot: str) -> list[str]:
+        """The names, for `refs`, of the slot and of each of its submodules that has work of its own."""
+        inner = {path: each.state for path, each in self.submodules_of(slot).items()}
+        return [slot, *(f"{slot}/{path}" for path, it in inner.items() if it.unpushed or it.changed or it.others)]
 
     def tips(self) -> dict[str, str | None]:
         """Where each slot's branch is, leaving out those that could not be read."""
         return {name: slot.state.tip for name, slot in self.slots.items() if slot.failure is None}
 
     def with_slot(self, name: str, **changes: object) -> "WorkspaceRecord":
-        return self.model_copy(update={"slots": {**self.slots, name: self.slots[name].model_copy(update=changes)}})
+        field, records = ("slots", self.slots) if name in self.slots else ("submodules", self.submodules)
+        return self.model_copy(update={field: {**records, name: records[name].model_copy(update=changes)}})
 
     def unpublished(self) -> Iterator[Unpublished]:
-        for name, slot in self.slots.items():
-            state = slot.state
-            if slot.unpushed or state.changed or state.others or slot.problem:
+        for name, slot in self.worktrees.items():
+            # A submodule's commits go out with the commit that links to them.
+            state, unpushed = slot.state, self.slots[name.partition("/")[0]].unpushed and slot.unpushed
+            if unpushed or state.changed or state.others or slot.problem:
                 yield Unpublished(
                     workspace=self.name,
                     slot=name,
                     branch=self.branch,
-                    commits=slot.unpushed,
+                    commits=unpushed,
                     files=state.changed,
                     branches=[other.name for other in state.others],
                     problem=slot.problem,
@@ -108,17 +131,20 @@ class WorkspaceRecord(_Record):
 
     def left_behind(self, slot: str) -> str | None:
         """In words, what a push of this slot would not send."""
-        state, parts = self.slots[slot].state, []
+        state, parts = self.worktrees[slot].state, []
         if state.changed:
             more = state.changed - len(named := state.changed_paths[:_NAMED])
             parts.append(f"uncommitted changes to {', '.join(named)}" + (f" and {more} more" if more else ""))
         if state.others:
             parts.append(f"commits on {', '.join(other.name for other in state.others[:_NAMED])}")
+        for path in self.submodules_of(slot) if slot in self.slots else ():
+            if inner := self.left_behind(f"{slot}/{path}"):
+                parts.append(f"in the submodule {path}, {inner}")
         return "; ".join(parts) or None
 
     def refs(self, slot: str) -> WorktreeRefs:
         """Only those whose objects are stored."""
-        record = self.slots[slot]
+        record = self.worktrees[slot]
         state = record.state
         if state.stored != "all":
             tip = state.tip if state.stored == "branch" else None
@@ -133,5 +159,6 @@ class WorkspaceRecord(_Record):
             head=state.head,
             checked_out=state.checked_out,
             files=state.files,
+            large_files=state.large_files,
             problem=record.problem,
         )

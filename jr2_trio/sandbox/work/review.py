@@ -1,5 +1,6 @@
 """A Worktree's diff, made from a checkpoint's objects. Nothing here reads the Sandbox, and everything blocks."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,8 +11,9 @@ from jr2_trio.wire.work import CommitView, DiffChoice, FileChange, LeftBehind, S
 
 from .objects import ObjectStore
 from .patches import changed_files, visible, visible_line
-from .records import CommitRange, WorkspaceRecord, WorktreeState
+from .records import CommitRange, SlotRecord, WorkspaceRecord, WorktreeState
 
+_NEW_OID = re.compile(r"^\+oid sha256:([0-9a-f]{64})$", re.MULTILINE)
 _LATEST_DATE = 253_402_300_799  # 9999-12-31
 _LONGEST_MESSAGE = 16_384
 
@@ -20,6 +22,16 @@ _LONGEST_MESSAGE = 16_384
 class _Commit:
     view: CommitView
     paths: list[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class _Submodule:
+    """Its part of its Repo's diff, with paths from the Worktree."""
+
+    commits: list[CommitView]
+    files: list[FileChange]
+    left: LeftBehind
+    problem: str | None
 
 
 def review(store: ObjectStore, record: WorkspaceRecord, slot: str, choice: DiffChoice) -> WorktreeDiff:
@@ -32,6 +44,11 @@ def review(store: ObjectStore, record: WorkspaceRecord, slot: str, choice: DiffC
         commits = _commits(store, state.branch) if state.branch else []
         base, files = _sent(store, state.branch, commits, choice) if state.branch else (None, [])
         left = _left_behind(store, state, choice.path) if state.stored == "all" else LeftBehind()
+        views, files = [commit.view for commit in commits], _with_large_files(store, state, files)
+        for path, submodule in record.submodules_of(slot).items():
+            inner = _of_submodule(store, visible_line(path.encode()), submodule, choice)
+            views, files, problem = views + inner.commits, files + inner.files, problem or inner.problem
+            left = LeftBehind(files=left.files + inner.left.files, branches=left.branches + inner.left.branches)
     except CacheGitFailed as error:
         raise Conflict(f"the checkpoint lacks an object that this diff needs: {error}") from None
     behind = [*left.files, *(file for branch in left.branches for file in branch.files)]
@@ -43,7 +60,7 @@ def review(store: ObjectStore, record: WorkspaceRecord, slot: str, choice: DiffC
         branch=record.branch,
         base=base,
         commit=state.tip,
-        commits=[commit.view for commit in commits],
+        commits=views,
         files=files,
         left_behind=left,
         patch="".join(file.patch for file in files),
@@ -51,6 +68,55 @@ def review(store: ObjectStore, record: WorkspaceRecord, slot: str, choice: DiffC
         truncated=any(file.truncated for file in (*files, *behind)),
         problem=problem,
     )
+
+
+def _of_submodule(store: ObjectStore, path: str, record: SlotRecord, choice: DiffChoice) -> _Submodule:
+    """All of its new commits, whatever part of its parent's was asked for: a push would send them all."""
+    state, prefix = record.state, f"{path}/"
+    if state.stored == "nothing":
+        raise Conflict(f"the submodule {path} cannot be shown, since {record.problem}. Read it with `jr2 ssh`.")
+    if choice.path is not None and not choice.path.startswith(prefix):
+        return _Submodule([], [], LeftBehind(), record.problem)
+    only = choice.path and choice.path.removeprefix(prefix)
+    commits = _commits(store, state.branch) if state.branch else []
+    sent = _with_history(store, state.branch, commits, only) if state.branch and commits else []
+    left = _left_behind(store, state, only) if state.stored == "all" else LeftBehind()
+
+    def moved(files: Sequence[FileChange]) -> list[FileChange]:
+        return [_below(prefix, file) for file in files]
+
+    views = [each.view.model_copy(update={"paths": [prefix + name for name in each.view.paths]}) for each in commits]
+    branches = [
+        each.model_copy(update={"name": f"{path}: {each.name}", "files": moved(each.files)}) for each in left.branches
+    ]
+    left = LeftBehind(files=moved(left.files), branches=branches)
+    return _Submodule(views, moved(_with_large_files(store, state, sent)), left, record.problem)
+
+
+def _below(prefix: str, file: FileChange) -> FileChange:
+    head, hunks, rest = file.patch.partition("\n@@")
+    for side, name in (("a", file.old_path or file.path), ("b", file.path)):
+        head = head.replace(f" {side}/{name}", f" {side}/{prefix}{name}")
+    old_path = file.old_path and prefix + file.old_path
+    return file.model_copy(update={"path": prefix + file.path, "old_path": old_path, "patch": head + hunks + rest})
+
+
+def _with_large_files(store: ObjectStore, state: WorktreeState, files: list[FileChange]) -> list[FileChange]:
+    """Follow each new LFS pointer with its content, or a program could be put out of sight by tracking it."""
+    oids = [_NEW_OID.search(file.patch) for file in files]
+    if state.large_files is None or state.stored != "all" or not any(oids):
+        return files
+    only = oids[0][1] if len(oids) == 1 and oids[0] else None
+    contents = {each.path: each for each in changed_files(store, None, state.large_files, only=only)}
+    shown = []
+    for file, oid in zip(files, oids, strict=True):
+        if (content := contents.get(oid[1]) if oid else None) and not content.binary:
+            patch = f"{file.patch}\\ The content, in Git LFS\n{''.join(content.patch.partition('@@')[1:])}"
+            marks = {"escaped": file.escaped or content.escaped, "truncated": file.truncated or content.truncated}
+            shown.append(file.model_copy(update={"patch": patch, "additions": content.additions, **marks}))
+        else:
+            shown.append(file)
+    return shown
 
 
 def _sent(
