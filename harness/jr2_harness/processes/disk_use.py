@@ -33,6 +33,8 @@ class _Walk:
     used: int = 0
     recent: int = 0
     """The bytes of the files that changed after the last sound walk."""
+    is_partial: bool = False
+    """Whether some folder could not be read."""
     large: list[tuple[int, str]] = field(default_factory=list)
     """The size and path of each large one of those, outside git's own folders."""
 
@@ -59,6 +61,8 @@ class DiskUse:
         self._walk_at = time.monotonic() + max(_WALK_EVERY, (time.time() - began) * _REST_FOR_EACH_SECOND_WALKED)
         growth = min(walk.recent, walk.used - self._used)
         is_over, is_low = walk.used > self._limit, free < self._floor
+        if is_low and walk.is_partial:  # What the disk lost may be in a folder that the Agent closed.
+            growth = max(growth, self._free_then - free)
         if is_over and growth > _SLACK:
             return f"disk limit ({walk.used // _MI}Mi of {self._limit // _MI}Mi)"
         # Whoever took most of what was lost is stopped first. If the disk stays low, so is any that goes on writing.
@@ -96,7 +100,7 @@ class DiskUse:
 
     def _walk(self) -> _Walk:
         walk, seen = _Walk(), set()
-        for path, about in chain(self._deleted_but_open(), self._entries()):
+        for path, about in chain(self._deleted_but_open(), self._entries(walk)):
             if about.st_nlink != 1 and not stat.S_ISDIR(about.st_mode):
                 if (about.st_dev, about.st_ino) in seen:
                     continue
@@ -109,18 +113,20 @@ class DiskUse:
                     walk.large.append((size, path))
         return walk
 
-    def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
+    def _entries(self, walk: _Walk) -> Iterator[tuple[str, os.stat_result]]:
         pending = list(self._folders)
         while pending:
-            with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
-                for entry in entries:
-                    try:
-                        about = entry.stat(follow_symlinks=False)
-                    except OSError:
-                        continue
-                    yield entry.path, about
-                    if stat.S_ISDIR(about.st_mode):
-                        pending.append(entry.path)
+            try:
+                with os.scandir(pending.pop()) as entries:
+                    for entry in entries:
+                        with contextlib.suppress(FileNotFoundError):
+                            yield entry.path, entry.stat(follow_symlinks=False)
+                        if entry.is_dir(follow_symlinks=False):
+                            pending.append(entry.path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError:
+                walk.is_partial = True
 
     def _deleted_but_open(self) -> Iterator[tuple[str, os.stat_result]]:
         device = os.stat(self._folders[0]).st_dev
