@@ -175,6 +175,14 @@ async def test_a_private_repositorys_log_needs_an_owner_and_others_get_the_check
 
 
 @only_github
+async def test_an_issue_that_was_transferred_is_not_read_from_its_new_repository(repo, bot):
+    number = repo.open_issue("colleague", "Moved", "")
+    repo.issues[number][0]["html_url"] = f"{repo.url}-other/issues/5"
+    with pytest.raises(ForgeError, match="has moved to"):
+        await bot.read(issue=f"{repo.url}/issues/{number}")
+
+
+@only_github
 async def test_a_look_that_finds_nothing_new_is_all_conditional_requests(server, bot):
     await bot.look()
     server.front.requests.clear()

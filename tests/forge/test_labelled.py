@@ -3,7 +3,7 @@ import trio
 from pydantic import BaseModel
 
 from jr2_trio import Config, Event, Machine, Secret, open_orchestrator
-from jr2_trio.machines.pull_request import labelled_issues
+from jr2_trio.machines.pull_request import TryAgain, labelled_issues
 
 pytestmark = pytest.mark.forge
 
@@ -63,3 +63,18 @@ async def test_each_labelled_issue_of_a_writer_gets_one_run_a_few_at_a_time(serv
 
     assert [said(number) for number in (unlabelled, strangers)] == [[], ["jr2 has not taken"]]
     assert [said(number) for number in (first, second, third)] == [["jr2 is working on"]] * 3
+
+
+async def test_a_revoked_token_opens_a_gate(server, repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("FORGE_TOKEN", "0" * 40)
+    config = Config(name="forge", secrets=[Secret(name="FORGE_TOKEN")], ca_bundle=server.ca_bundle)
+    workflows = {"issues": labelled_issues("resolve", forge=server.forge(), repo=repo.url), "resolve": resolving}
+    async with open_orchestrator(workflows, store=tmp_path / "runs.db", config=config) as jr2:
+        run = await jr2.start("issues")
+        gate = await run.wait_gate()
+        assert "FORGE_TOKEN has expired or was revoked" in gate.meta["reason"]
+        monkeypatch.setenv("FORGE_TOKEN", server.tokens["bot"])
+        repo.open_issue("colleague", "Waiting", "", "jr2")
+        await run.send(gate.gate, TryAgain())
+        while not await jr2.gates(workflow="resolve"):  # noqa: ASYNC110
+            await trio.sleep(0.05)

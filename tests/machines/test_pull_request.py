@@ -154,6 +154,15 @@ def test_with_no_approval_only_trouble_opens_the_gate(trouble):
     assert state(run) == "review"
 
 
+@pytest.mark.parametrize(("previous", "then"), [(None, "review"), (SHA, "announcing")])
+def test_an_empty_branch_gets_no_pull_request_but_a_push_that_was_sent_twice_does(previous, then):
+    run = start()
+    run.send(Finish(summary="Done."))
+    run.send(Approve())
+    run.settle("publish", Pushed(published=SHA, source=SHA, previous=previous, new_commits=0, unchanged=True))
+    assert state(run) == then
+
+
 def test_a_branch_that_keeps_diverging_ends_at_the_gate():
     run = start(approve=False, max_rounds=2)
     run.send(Finish(summary="Done."))

@@ -29,7 +29,7 @@ class TryAgain(Event):
     """The cause has been dealt with. Go on."""
 
 
-class GiveUp(Event, audience="external"):
+class GiveUp(Event):
     """End the run. A branch and a pull request stay as they are."""
 
 

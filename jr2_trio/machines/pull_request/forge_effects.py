@@ -84,6 +84,8 @@ class ForgeEffects:
                 issue = await repo.issue(number)
                 if issue.pull_request or issue.state != "open":
                     raise ForgeError(f"{issue.url} is {'a pull request' if issue.pull_request else 'closed'}.")
+                if not issue.url.lower().endswith(f"/{details.full_name}/issues/{number}".lower()):
+                    raise ForgeError(f"The issue has moved to {issue.url}. Start a run with that.")
                 comments = [attributed(each) for each in await repo.comments(number) if await is_for_coder(repo, each)]
                 words = quoted(f"{issue.title}\n\n{issue.body}".strip())
                 title = issue.title

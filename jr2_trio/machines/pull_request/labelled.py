@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from jr2_trio import Dispatch, Duration, LoadError, Machine, Source, effect, pool
-from jr2_trio.forges import Forge
+from jr2_trio.forges import Forge, ForgeError, HostedRepo
 
 from .events import GiveUp, TryAgain
 from .forge_effects import patient, reason_of
@@ -20,7 +20,8 @@ _DECLINING = (
 
 class Labelled(BaseModel):
     url: str
-    number: int
+    number: int | None = None
+    """None stands for the repository, when its issues cannot be read."""
     reason: str | None = None
 
 
@@ -39,24 +40,27 @@ def labelled_issues(
 
     @effect(idempotent=True, timeout="5m", secrets=[forge.token])
     async def next_issue(poll: Source.Poll) -> Labelled | None:
-        async with forge.open_repo(repo) as hosted:
-            for issue in await hosted.labelled(label):
-                if str(issue.number) in poll.active + poll.finished or await has_comment(hosted, issue.number, _TAKEN):
-                    continue
-                # A label is no sign that anybody has read the issue: a template can add it, and the text can change.
-                if await hosted.can_write(issue.author):
-                    return Labelled(url=issue.url, number=issue.number)
-                await comment_once(hosted, issue.number, _DECLINING, _DECLINED)
-        return None
+        try:
+            async with forge.open_repo(repo) as hosted:
+                return await _first_untaken(hosted, label, passed_over={*poll.active, *poll.finished})
+        except ForgeError as error:
+            # A pool only retries a poll that fails. This needs a person, so a worker takes it to a Gate.
+            return Labelled(url=repo, reason=str(error))
 
     async def take(number: int) -> None:
         async with forge.open_repo(repo) as hosted:
             await comment_once(hosted, number, "jr2 is working on this issue.", _TAKEN)
 
     worker = Machine("issue", context=Labelled, input=Labelled)
+    choosing, unreadable = worker.state("choosing"), worker.state("unreadable")
     taking, running = worker.state("taking"), worker.state("running")
     untaken, unstarted = worker.state("untaken"), worker.state("unstarted")
     done = worker.final("done")
+
+    choosing.always(to=taking, when=lambda issue: issue.number)
+    choosing.always(to=unreadable)
+    unreadable.gate(meta=lambda issue: {"reason": issue.reason})
+    unreadable.on(TryAgain, to=done)
 
     taken = taking.invoke(patient(forge, "take", take), input=lambda issue: issue.number)
     taken.on_ok(to=running)
@@ -73,4 +77,19 @@ def labelled_issues(
         stuck.on(GiveUp, to=done)
 
     source = Source(next_issue, poll_every=poll_every)
-    return pool(worker, source=source, item_id=lambda issue: issue.number, cap=cap, on_drained="wait", id="issues")
+    return pool(worker, source=source, item_id=_id_of, cap=cap, on_drained="wait", id="issues")
+
+
+def _id_of(issue: Labelled) -> str:
+    return str(issue.number or "forge")
+
+
+async def _first_untaken(repo: HostedRepo, label: str, passed_over: set[str]) -> Labelled | None:
+    for issue in await repo.labelled(label):
+        if str(issue.number) in passed_over or await has_comment(repo, issue.number, _TAKEN):
+            continue
+        # A label is no sign that anybody has read the issue: a template can add it, and the text can change.
+        if await repo.can_write(issue.author):
+            return Labelled(url=issue.url, number=issue.number)
+        await comment_once(repo, issue.number, _DECLINING, _DECLINED)
+    return None

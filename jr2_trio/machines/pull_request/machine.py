@@ -58,13 +58,8 @@ from .survey import Following, MergeTerms
 _MOST_SEND_BACKS = 2
 """How often the second Agent may send one round's work back, before a person decides between the two."""
 
-_SYNC = """\
-git fetch --quiet origin || exit
-for branch in "$@"; do
-  if git rev-parse --quiet --verify "refs/remotes/origin/$branch" >/dev/null; then
-    git merge --no-edit --ff "origin/$branch" || exit
-  fi
-done"""
+_SYNC = 'git fetch --quiet origin && for name in $0 $1; do git merge --no-edit --ff "origin/$name" || exit; done'
+"""Merges the remote's copy of the branch, and then the base if one is given. No branch's name has a space or a `*`."""
 
 
 class _Subject(BaseModel):
@@ -169,7 +164,6 @@ def pull_request(
     stuck = body.state("stuck", description="A person must put something right")
     done = body.final("done", output=_output)
     body.on(WorkspaceLost, to=body.failure("lost", reason="the Workspace was lost"))
-    body.on(GiveUp, to=done)
     effects = ForgeEffects(forge, merge or "merge")
 
     def or_stuck(call: Invocation[Change, Any, Any], step: State[Change], name: str) -> None:
@@ -182,7 +176,7 @@ def pull_request(
     # From the issue to the push
 
     read = reading.invoke(effects.read, input=_request)
-    read.on_ok(to=_add_planning(body, model, program, working) if plan else working, do=_keep_assignment)
+    read.on_ok(to=_add_planning(body, model, program, working, done) if plan else working, do=_keep_assignment)
     or_stuck(read, reading, "reading")
 
     ready = review if approve else pushing
@@ -233,7 +227,7 @@ def pull_request(
         or_stuck(merged, merging, "merging")
 
     syncing.on_entry(_count_round)
-    sync = Command("sync", ["sh", "-c", _SYNC, "sync", arg("branch"), arg("base")], idempotent=True)
+    sync = Command("sync", ["sh", "-c", _SYNC, arg("branch"), arg("base")], idempotent=True)
     synced = syncing.invoke(sync, input=lambda c: {"branch": c.workspace.branch, "base": c.merge_base or ""})
     synced.on_ok(to=working, when=lambda change, exited: change.feedback)
     synced.on_ok(to=ready).keep(lambda change: change.reason, lambda exited: prompts.SYNCED)
@@ -242,6 +236,8 @@ def pull_request(
     stuck.gate(meta=_shown)
     stuck.on(TryAgain, to=following, do=_forget_trouble)
     stuck.on(RequestChanges, to=working, when=lambda change, request: change.commit, do=keep_notes)
+    for gate in (review, following, stuck):
+        gate.on(GiveUp, to=done)
 
     return workspace(
         body,
@@ -252,7 +248,9 @@ def pull_request(
     )
 
 
-def _add_planning(body: Body, model: str | Open, program: Acp | None, working: State[Change]) -> State[Change]:
+def _add_planning(
+    body: Body, model: str | Open, program: Acp | None, working: State[Change], done: State[Change]
+) -> State[Change]:
     planning, plan = body.state("planning"), body.state("plan", description="A person approves the plan")
     planning.turn(
         Agent("planner", model=model, program=program, instructions=prompts.PLANNER, workspace="read"),
@@ -267,6 +265,7 @@ def _add_planning(body: Body, model: str | Open, program: Acp | None, working: S
     plan.gate(meta=lambda change: _shown(change) | ({"plan": change.plan} if change.plan else {}))
     plan.on(Approve, to=working, do=(_forget_trouble, _adopt_plan))
     plan.on(RequestChanges, to=planning, do=lambda change, request: change.plan_notes.append(request.notes))
+    plan.on(GiveUp, to=done)
     return planning
 
 
@@ -355,7 +354,8 @@ def _out_of_rounds(change: Change) -> str:
 
 
 def _is_empty(change: Change, pushed: Pushed) -> bool:
-    return change.commit is None and pushed.new_commits == 0
+    """A push that is sent again after a crash has no new commits either, but it finds the branch."""
+    return pushed.new_commits == 0 and pushed.previous is None
 
 
 def _missed_the_merge(change: Change, pull: Pull) -> bool:
