@@ -4,7 +4,7 @@ import sys
 
 from jr2_trio.cli import service
 from jr2_trio.cli.main import main
-from jr2_trio.runtime.publishing import open_published
+from jr2_trio.publishing.publisher import open_published
 
 if __name__ == "__main__":
     service.open_published = lambda state, sandboxes, instance: open_published(state, sandboxes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
@@ -18,7 +19,8 @@ from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.slots import EffectSlot
 from jr2_trio.handles import Jr2, Run
-from jr2_trio.runtime.chart_workflows import workflow_for
+from jr2_trio.publishing.chart_workflows import workflow_for
+from jr2_trio.runtime.clock import VIRTUAL_CLOCK, WALL_CLOCK, Clock
 from jr2_trio.runtime.lifetime import open_runtime
 from jr2_trio.runtime.workflows import FixedCatalog
 from jr2_trio.server.keys import checked_token
@@ -26,11 +28,12 @@ from jr2_trio.server.listening import listen_tcp, url_of
 from jr2_trio.server.local_back_end import LocalBackEnd
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.statechart.chart import Chart
+from jr2_trio.triggers.schedules import run_schedules
 from jr2_trio.wire.errors import Jr2Error, LoadError
 from jr2_trio.wire.runs import RunStatus
 
 if TYPE_CHECKING:
-    from jr2_trio.runtime.home import Probe
+    from jr2_trio.runtime.host import Probe
     from jr2_trio.runtime.orchestrator import Orchestrator
 
 log = logging.getLogger("jr2.load")
@@ -136,7 +139,15 @@ async def open_embedded(
     back_end = LocalBackEnd(Path(f"{os.fspath(store)}.state"), catalog.config, isolation=isolation)
     swaps = _swaps(effects or {})
     async with open_runtime(
-        store, catalog, back_end.open, deps=deps, swaps=swaps, on_drift=on_drift, wall_clock=wall_clock, probe=probe
+        store,
+        catalog,
+        back_end.open,
+        triggers=[run_schedules],
+        deps=deps,
+        swaps=swaps,
+        on_drift=on_drift,
+        clock=_clock(wall_clock),
+        probe=probe,
     ) as orchestrator:
         back_end.attach(orchestrator)
         embedded = Embedded(orchestrator)
@@ -144,6 +155,15 @@ async def open_embedded(
             yield embedded
         finally:
             embedded._closed.set()
+
+
+def _clock(wall: Callable[[], float] | None) -> Clock:
+    """A user's test gives its virtual clock to Trio and not to jr2, so this is where that is noticed."""
+    testing = sys.modules.get("trio.testing")  # importing it would import pytest
+    is_virtual = testing is not None and isinstance(trio.lowlevel.current_clock(), testing.MockClock)
+    if wall is not None:
+        return Clock(wall, is_virtual)
+    return VIRTUAL_CLOCK if is_virtual else WALL_CLOCK
 
 
 def _compiled(workflows: Workflows) -> dict[str, Chart]:

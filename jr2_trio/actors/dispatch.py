@@ -21,7 +21,7 @@ from jr2_trio.outcomes import DispatchOutcome, DispatchRefused, Settled, Started
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import RequestError, Unavailable
-from jr2_trio.wire.runs import DispatchedBy
+from jr2_trio.wire.runs import Dispatched, DispatchedBy
 
 from .frames import show
 from .host import Defect, Host
@@ -54,8 +54,7 @@ async def run(host: Host, slot: Dispatch[Any]) -> JsonValue:
         started = await callee.start(by)
         if not isinstance(started, Started):
             return started.wire()
-        at = instant(host.services.now()).isoformat()
-        host.remember(f"dispatched/{host.id}", {"slot": slot.name, "run": started.run, "at": at})
+        host.note_dispatched(Dispatched(slot=slot.name, run=started.run, at=instant(host.services.now())))
         show(host, slot.name, "output", started.run)
         if not slot.wait:
             return started.wire()

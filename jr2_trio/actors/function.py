@@ -33,6 +33,11 @@ _threads: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("jr2
 async def run(host: Host, slot: Function[Any]) -> JsonValue:
     if host.resumed and not slot.idempotent and not host.row.get("uncalled"):
         return Unknown(reason="the Orchestrator stopped while it was being called").wire()
+    with host.uninterrupted():
+        return await _call(host, slot)
+
+
+async def _call(host: Host, slot: Function[Any]) -> JsonValue:
     secrets = await _secrets(host, slot) if slot.needs.secrets else {}
     # A thread that was abandoned at its timeout keeps this until it ends, so no retry overlaps it.
     one_thread = None if slot.is_async else trio.CapacityLimiter(1)
@@ -42,8 +47,9 @@ async def run(host: Host, slot: Function[Any]) -> JsonValue:
     attempt, due = host.row.get("attempt", 1), host.row.get("due")
     while True:
         if due is not None:
-            host.waits_on(f"the pause before attempt {attempt} of {slot.name}")
+            host.pause(f"the pause before attempt {attempt} of {slot.name}")
             await trio.sleep(max(0, due - host.services.now()))
+            await host.go_on()
         current = _current(host, attempt, secrets)
         outcome, error = await _attempt(host, slot, current, one_thread, secrets)
         retry = slot.retry
@@ -64,10 +70,10 @@ async def _look(
         if slot.found(outcome):
             return outcome
         pause = slot.pause_after(outcome)
-        await host.record({"due": host.services.now() + pause})
         last = "found nothing" if outcome["outcome"] == "returned" else f"gave {outcome.get('message', 'no answer')}"
-        host.waits_on(f"the next look of {slot.name}; the last {last}")
+        host.pause(f"the next look of {slot.name}; the last {last}")
         await trio.sleep(pause)
+        await host.go_on()
 
 
 def _current(host: Host, attempt: int, secrets: Mapping[str, str]) -> CurrentEffect:
@@ -91,7 +97,7 @@ async def _attempt(
     token = CURRENT.set(current)
     try:
         if one_thread is not None:
-            finished, value = await _in_thread(slot, arguments, one_thread)
+            finished, value = await _in_thread(host, slot, arguments, one_thread)
         elif slot.timeout is None:
             finished, value = True, await slot.function(*arguments)
         else:
@@ -126,13 +132,17 @@ def _first(error: BaseException) -> BaseException:
 
 
 async def _in_thread(
-    slot: Function[Any], arguments: tuple[object, ...], one_thread: trio.CapacityLimiter
+    host: Host, slot: Function[Any], arguments: tuple[object, ...], one_thread: trio.CapacityLimiter
 ) -> tuple[bool, object]:
     try:
         threads = _threads.get()
     except LookupError:
         _threads.set(threads := trio.CapacityLimiter(THREADS))
+    if is_queued := not threads.available_tokens:
+        host.pause(f"a thread for {slot.name}")
     async with threads:
+        if is_queued:
+            await host.go_on()
         with trio.move_on_after(math.inf if slot.timeout is None else slot.timeout):
             return True, await trio.to_thread.run_sync(
                 slot.function, *arguments, abandon_on_cancel=True, limiter=one_thread, thread_name=slot.name

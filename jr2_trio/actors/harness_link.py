@@ -13,7 +13,7 @@ from jr2_harness.serving.client import error_of, segment
 from jr2_trio.statechart.signals import Usage
 from jr2_trio.wire.base import instant
 
-from .host import Heard, Row
+from .host import Row, Transcript
 
 log = logging.getLogger("jr2.agents")
 
@@ -61,7 +61,7 @@ class Link:
         raise HarnessRefused(f"the Harness gave no answer for {_PATIENCE} s: {cause}")
 
 
-def heard_in(agent: str, records: Sequence[wire.Record]) -> Heard:
+def transcript_of(agent: str, records: Sequence[wire.Record]) -> Transcript:
     requests = [record for record in records if isinstance(record, wire.Used)]
     used = [request.usage for request in requests]
     usage = Usage(
@@ -75,7 +75,7 @@ def heard_in(agent: str, records: Sequence[wire.Record]) -> Heard:
     )
     entries = ((record, _entry(record)) for record in records)
     said = [{"at": instant(record.at), "agent": agent, **entry} for record, entry in entries if entry]
-    return Heard(said, usage, requests)
+    return Transcript(said, usage, requests)
 
 
 def _entry(record: wire.Record) -> Row | None:

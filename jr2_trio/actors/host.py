@@ -15,20 +15,23 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import JsonValue
 
+from jr2_trio.records import Cause as Cause
+from jr2_trio.records import Continued
+from jr2_trio.records import Duty as Duty
+from jr2_trio.records import Transcript as Transcript
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.signals import Usage
 
 if TYPE_CHECKING:
-    from jr2_harness.protocol.turns import Used
     from jr2_trio.authoring.config import Config
     from jr2_trio.sandbox.port import Sandboxes
     from jr2_trio.statechart.parties import Party
-    from jr2_trio.wire.runs import DispatchedBy, RunStatus, Started
+    from jr2_trio.wire.agents import AgentDeliveryReceipt
+    from jr2_trio.wire.runs import Dispatched, DispatchedBy, RunStatus, Started
 
 Row = Mapping[str, Any]
 """A JSON object."""
@@ -36,27 +39,6 @@ Row = Mapping[str, Any]
 
 class Defect(Exception):
     """The actor cannot do its work, for a reason that the message explains in full."""
-
-
-class Cause(StrEnum):
-    """Why a duty came due."""
-
-    EXIT = "exit"  # its state exited, its Machine ended, or the run ended done or failed
-    CANCEL = "cancel"
-    CANCEL_KEEP = "cancel-keep"
-
-
-@dataclass(frozen=True, slots=True)
-class Duty:
-    """Remote work to end if the invocation is stopped before it settles.
-
-    It is saved with the step that stops the invocation, and run as `async def end(services, data, cause)` of the
-    same actor module until that returns: after errors, across restarts, and after the run has ended. `end` may
-    return a frame as `(name, data)` to say how it went, or the last that it `Heard`. Successors find the duty by `key`.
-    """
-
-    key: str
-    data: Row
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,16 +49,6 @@ class MachineView:
     chart: Chart
     context: Any
     """A fresh copy."""
-
-
-@dataclass(frozen=True, slots=True)
-class Heard:
-    """What a Turn read from its Harness: conversation entries, and the usage that they add."""
-
-    entries: Sequence[Row]
-    usage: Usage
-    used: Sequence[Used] = ()
-    """Each model request."""
 
 
 class Runs(Protocol):
@@ -148,10 +120,13 @@ class Host(Protocol):
         """A JSON value that an actor of this run remembered, or None."""
 
     def remember(self, key: str, value: JsonValue) -> None:
-        """Keep a value for the run's life; None forgets it. `RunStatus.dispatched` lists `dispatched/*`.
+        """Keep a value for the run's life; None forgets it.
 
         What an actor reports with no checkpoint in between, its outcome too, lands in one save.
         """
+
+    def note_dispatched(self, dispatched: Dispatched) -> None:
+        """List a run that this invocation started in `RunStatus.dispatched`."""
 
     def show(self, name: str, data: Row) -> None:
         """Put a frame on the run's feed, once saved. The run itself shows an Effect's `settled` and `aborted`."""
@@ -160,7 +135,16 @@ class Host(Protocol):
         """Send one of jr2's own events to the invoking Machine, or to the descendant of it at `to`."""
 
     def uninterrupted(self) -> AbstractContextManager[None]:
-        """A short stretch that a shutdown waits for, such as between recording a send and making it."""
+        """A stretch that a shutdown or an upgrade waits for, such as between recording a send and making it."""
+
+    def pause(self, what: str) -> None:
+        """Say that no call is in progress until `go_on`, and what is waited for.
+
+        If nothing has been recorded, the work has not begun, so a shutdown meanwhile leaves it to start afresh.
+        """
+
+    async def go_on(self) -> None:
+        """End a pause. If the Orchestrator is stopping, this never returns."""
 
     def waits_on(self, what: str) -> None:
         """Say, for `jr2 status --tree`, what this task is waiting for."""
@@ -183,12 +167,16 @@ class TurnHost(Host, Protocol):
         """The whole run's."""
 
     @property
-    def last_pick(self) -> Row | None:
+    def last_pick(self) -> AgentDeliveryReceipt | None:
         """The receipt of this Turn's latest pick, as it stands now."""
 
-    def note(self, row: Row, *, on_exit: Duty | None = None, heard: Heard | None = None) -> None:
+    def note(self, row: Row, *, on_exit: Duty | None = None, transcript: Transcript | None = None) -> None:
         """As `record`, without waiting. If the Turn has ended meanwhile, none of it is kept."""
 
+    def conversation(self, base: str) -> tuple[Continued, list[JsonValue]]:
+        """Where a continued conversation has got to, and what its next Turn is to be told."""
+
+    def move_conversation(self, base: str, continued: Continued, notices: list[JsonValue]) -> None: ...
     def party(self) -> Party | None: ...
     def allowed(self) -> Sequence[str]: ...
     def at_rest(self) -> bool: ...

@@ -6,12 +6,12 @@ from typing import Any, Protocol, cast
 
 from pydantic import JsonValue
 
-from .host import Cause, Heard, Host, Row, Services
+from .host import Cause, Host, Row, Services, Transcript
 
 
 class ActorModule(Protocol):
     async def run(self, host: Host, slot: Any) -> JsonValue: ...
-    async def end(self, services: Services, data: Row, cause: Cause) -> tuple[str, Row] | Heard | None:
+    async def end(self, services: Services, data: Row, cause: Cause) -> tuple[str, Row] | Transcript | None:
         """Only a module whose actors leave a `Duty` has this."""
 
 

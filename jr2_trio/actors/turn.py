@@ -23,12 +23,13 @@ from pydantic import BaseModel
 from jr2_harness.protocol import briefing
 from jr2_harness.protocol import turns as wire
 from jr2_trio.authoring.agents import Agent
+from jr2_trio.records import Continued
 from jr2_trio.sandbox.port import Connection, NotRunning, SandboxError, SandboxGone
 from jr2_trio.statechart.chart import AGENT_FAULT
 
-from .conversations import base_iid, continued_key, notices_key, turns_key
-from .harness_link import HarnessRefused, Link, NoConversation, heard_in
-from .host import Cause, Defect, Duty, Heard, Row, Services, TurnHost
+from .conversations import base_iid, turns_key
+from .harness_link import HarnessRefused, Link, NoConversation, transcript_of
+from .host import Cause, Defect, Duty, Row, Services, Transcript, TurnHost
 from .parking import LOOK_EVERY, GateWait
 from .projects import project_sources
 from .turn_limits import HarnessRestarted, TurnFault, TurnLimits
@@ -77,9 +78,9 @@ async def run(host: TurnHost, agent: Agent) -> NoReturn:
     await trio.sleep_forever()
 
 
-async def end(services: Services, data: Row, cause: Cause) -> Heard:
+async def end(services: Services, data: Row, cause: Cause) -> Transcript:
     records, _ = await _abort(services, data)
-    return heard_in(data["agent"], records)
+    return transcript_of(data["agent"], records)
 
 
 async def _abort(services: Services, data: Row) -> tuple[list[wire.Record], int]:
@@ -122,9 +123,9 @@ class _Turn:
             iid=f"{base}/{secrets.token_hex(4)}", base=None, sandbox=sandbox, endpoint=sandbox or "instance", cwd=cwd
         )
         if self.input.get("continue"):
-            memo = host.recall(continued_key(base)) or {"epoch": 0, "iid": None}
-            at.base, at.iid = base, f"{base}/{memo['epoch']}" if memo["epoch"] else base
-            at.kept, at.notices = memo["iid"] is not None, host.recall(notices_key(base)) or []
+            continued, at.notices = host.conversation(base)
+            at.base, at.iid = base, f"{base}/{continued.epoch}" if continued.epoch else base
+            at.kept = continued.iid is not None
             if host.is_taken(at.iid):
                 raise Defect(f"two live Turns of {agent.name} continue one conversation. Give one its own Agent.")
         return at
@@ -230,7 +231,9 @@ class _Turn:
             submission, page = at.submission, await link.page(at.offset, wait=wait)
             if submission == at.submission and at.offset is not None and page.next > at.offset:
                 unread = page.records[max(len(page.records) - (page.next - at.offset), 0) :]
-                self._hear([record for record in unread if record.submission_id == self._submission_id], page.next)
+                self._take_records(
+                    [record for record in unread if record.submission_id == self._submission_id], page.next
+                )
 
         async def catch_up() -> None:
             with suppress(HarnessRefused, RuntimeError):  # the link may close under a caller that is not this task
@@ -255,7 +258,7 @@ class _Turn:
         self.host.catch_up = None
         return at.settled
 
-    def _hear(self, records: Sequence[wire.Record], offset: int) -> None:
+    def _take_records(self, records: Sequence[wire.Record], offset: int) -> None:
         host, at = self.host, self.at
         at.offset = offset
         for record in records:
@@ -273,14 +276,12 @@ class _Turn:
                     at.tokens, at.usd = at.tokens + record.usage.tokens, at.usd + (record.usage.usd or 0)
                 case wire.SubmissionEnded():
                     at.settled = record
-        host.note(at.model_dump(mode="json"), on_exit=self._duty(), heard=heard_in(self.agent.name, records))
+        host.note(at.model_dump(mode="json"), on_exit=self._duty(), transcript=transcript_of(self.agent.name, records))
 
     def _note_begun(self) -> None:
         host, base = self.host, self.at.base
         if base is not None and self.at.says == "prompt":
-            memo = host.recall(continued_key(base)) or {"epoch": 0}
-            host.remember(continued_key(base), {"epoch": memo["epoch"], "iid": self.at.iid})
-            host.remember(notices_key(base), None)
+            host.move_conversation(base, Continued(host.conversation(base)[0].epoch, self.at.iid), [])
 
     # Between Submissions
 
@@ -323,11 +324,11 @@ class _Turn:
     async def _after_restart(self) -> None:
         """A Turn that had not begun, or was only waiting for a pick's answer, has lost nothing, so it goes on."""
         host, at = self.host, self.at
-        pick = host.last_pick or {}
+        pick = host.last_pick
         if not at.prompted:
             await self._readmit("the Harness restarted")
             return
-        if not host.at_rest() or (at.picking and pick.get("answered")):
+        if not host.at_rest() or (at.picking and pick and pick.answered):
             await self._wait_answer()
             await self._readmit("the Harness restarted")
             return
@@ -343,7 +344,8 @@ class _Turn:
         while not host.at_rest():
             await host.wait_saved()
         if pick := host.last_pick:
-            at.notices = [{"kind": "pick-answer", "pick": pick["event"], "cut": True, "answer": pick.get("answer")}]
+            answer = pick.answer and pick.answer.model_dump(mode="json")
+            at.notices = [{"kind": "pick-answer", "pick": pick.event, "cut": True, "answer": answer}]
 
     async def _readmit(self, why: str) -> None:
         at = self.at
@@ -367,16 +369,15 @@ class _Turn:
         host, at, reason = self.host, self.at, str(fault)
         if at.settled is None:  # the state may stay, so the model is stopped now
             with trio.move_on_after(_LOSS_NOTICE), suppress(HarnessRefused, SandboxError):
-                self._hear(*await _abort(host.services, self._duty().data))
+                self._take_records(*await _abort(host.services, self._duty().data))
         at.faulted = True
         host.note(at.model_dump(mode="json"))
         if at.base is not None:  # before the event, whose route may start the next Turn at once
-            epoch = (host.recall(continued_key(at.base)) or {"epoch": 0})["epoch"]
+            epoch = host.conversation(at.base)[0].epoch
             error = at.settled and at.settled.error
             by_provider = error is not None and error.type in ("provider_limit", "provider_failed")
             if not (by_provider or isinstance(fault, HarnessRestarted)):
-                host.remember(continued_key(at.base), {"epoch": epoch + 1, "iid": None})
-                host.remember(notices_key(at.base), [_conversation_new(reason)])
+                host.move_conversation(at.base, Continued(epoch + 1), [_conversation_new(reason)])
         # A Machine may route the fault and drop its reason, so that is also said here.
         log.warning("run %s: the Turn of %s faulted: %r", host.run_id, self.agent.name, reason)
         host.show("agent-fault", {"agent": self.agent.name, "reason": reason})

@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -16,9 +15,8 @@ from jr2_harness.protocol.disk import sync
 from jr2_trio.assembly.folder import AssemblyFolder
 from jr2_trio.assembly.instance import STATE_MARKER, find_instance
 from jr2_trio.cluster.state_copy import copy_state
-from jr2_trio.runtime.publishing import STORE_FILE
-from jr2_trio.store import reads
-from jr2_trio.store.schema import APPLICATION_ID
+from jr2_trio.store.database import STORE_FILE
+from jr2_trio.store.offline import contents, copy_store
 from jr2_trio.wire.errors import Jr2Error
 
 from .address import live_address
@@ -65,7 +63,7 @@ def _from_cluster(folder: Path, context: str | None, namespace: str | None) -> i
     namespace = Where(context=context, namespace=namespace).cluster_namespace()
     with _partial(folder) as copy:
         trio.run(copy_state, namespace, context, copy, say)
-        runs, _ = _contents(copy / STORE_FILE)
+        runs, _ = contents(copy / STORE_FILE)
         _put_in_place(copy, folder)
     return runs
 
@@ -81,7 +79,8 @@ def _from_here(folder: Path, state: Path | None) -> int:
         with _partial(folder) as copy:
             (copy / STATE_MARKER).parent.mkdir()
             (copy / STATE_MARKER).touch()
-            runs, held = _copy_store(store, copy / store.name)
+            copy_store(store, copy / store.name)
+            runs, held = contents(copy / store.name)
             missing = set() if state.is_file() else _copy_code(state, copy, held)
             if missing and tries_left:  # a publish has collected one since the store was copied
                 continue
@@ -99,25 +98,6 @@ def _partial(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.partial-", dir=folder.parent) as scratch:
         (copy := Path(scratch, "state")).mkdir(0o700)
         yield copy
-
-
-def _copy_store(store: Path, copy: Path) -> tuple[int, set[str]]:
-    copy.touch(0o600)
-    try:
-        with closing(sqlite3.connect(f"{store.resolve().as_uri()}?mode=ro", uri=True)) as live:
-            if live.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
-                raise Jr2Error(f"{store} is not a jr2 store")
-            live.execute("VACUUM INTO ?", (str(copy),))
-        return _contents(copy)
-    except sqlite3.Error as error:
-        raise Jr2Error(f"{store} cannot be copied: {error}. No backup was made") from None
-
-
-def _contents(store: Path) -> tuple[int, set[str]]:
-    """How many runs it has, and the Assemblies that they hold."""
-    with closing(sqlite3.connect(store)) as db:
-        (runs,) = db.execute("SELECT count(*) FROM runs").fetchone()
-        return runs, {assembly for assembly, _, _ in reads.assembly_holders(db)}
 
 
 def _copy_code(state: Path, copy: Path, held: set[str]) -> set[str]:

@@ -1,10 +1,8 @@
 """`jr2 check`."""
 
-import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 from jr2_harness.protocol.agent_programs import title_of
@@ -17,16 +15,15 @@ from jr2_trio.assembly.package import Package
 from jr2_trio.assembly.typecheck import type_errors
 from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.wrappers.open_body import OpenBody
-from jr2_trio.runtime.publishing import STORE_FILE
+from jr2_trio.records import StoredRun
 from jr2_trio.runtime.restoring import fit
-from jr2_trio.runtime.workflows import workflow_of
 from jr2_trio.sandbox.local.agent_programs import missing_program_warnings
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import PARTIES, seat_of
 from jr2_trio.statechart.saved import Misfit
-from jr2_trio.store import reads
-from jr2_trio.store.records import StoredRun
-from jr2_trio.wire.errors import LoadError
+from jr2_trio.store.database import STORE_FILE
+from jr2_trio.store.offline import live_runs
+from jr2_trio.wire.errors import LoadError, StoreError
 
 from .address import live_address
 from .terminal import say
@@ -98,9 +95,9 @@ def _abilities(chart: Chart) -> Iterator[str]:
 
 def fit_of_runs(store: Path, checked: Checked) -> Iterator[str]:
     try:
-        runs = _live_runs(store)
-    except sqlite3.Error as error:
-        yield f"warning: no live run was checked, since {store} cannot be read: {error}"
+        runs = live_runs(store)
+    except StoreError as error:
+        yield f"warning: no live run was checked, since {error}"
         return
     misfits = defaultdict(list)
     for run in runs:
@@ -114,20 +111,12 @@ def fit_of_runs(store: Path, checked: Checked) -> Iterator[str]:
         yield f"live runs: {fitting} of {len(runs)} would fit. Each keeps its own code until `jr2 resume --upgrade`."
 
 
-def _live_runs(store: Path) -> list[StoredRun]:
-    # With no log beside it the store is closed, and a plain read-only connection would leave two files behind.
-    mode = "mode=ro" if Path(f"{store}-wal").exists() else "mode=ro&immutable=1"
-    with closing(sqlite3.connect(f"{store.resolve().as_uri()}?{mode}", uri=True)) as db:
-        db.execute("BEGIN")
-        return [run for run in reads.unfinished(db) if run.row.status == "active"]
-
-
 def _misfit(run: StoredRun, checked: Checked) -> str | None:
     name = run.row.workflow.partition("/")[0]
     if name not in checked.charts:
         return "the Workflow is gone."
     try:
-        fit(run, workflow_of(name, checked.charts[name]), time.time())
+        fit(run, checked.charts[name], time.time())
     except (Misfit, ValueError) as error:
         return str(error)
     return None

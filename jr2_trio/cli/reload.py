@@ -7,7 +7,7 @@ import trio
 
 from jr2_trio.assembly.instance import stage
 from jr2_trio.assembly.watching import Watcher
-from jr2_trio.runtime.publishing import Publisher
+from jr2_trio.publishing.publisher import Publisher
 from jr2_trio.wire.errors import LoadError, StoreError
 
 from .publish import report

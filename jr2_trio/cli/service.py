@@ -12,8 +12,8 @@ from pathlib import Path
 import trio
 
 from jr2_trio.authoring.config import Config
+from jr2_trio.publishing.publisher import Publisher, open_published
 from jr2_trio.runtime.orchestrator import Orchestrator
-from jr2_trio.runtime.publishing import Publisher, open_published
 from jr2_trio.sandbox.port import Sandboxes
 from jr2_trio.sandbox.tokens import sandbox_of
 from jr2_trio.server.calls import ServerContext
@@ -121,7 +121,7 @@ class Service:
         restored = orchestrator.restored
         counts = {
             "restored": restored.live,
-            "queued": orchestrator.home.queue.lengths.total(),
+            "queued": orchestrator.census().queued.total(),
             "drifted": len(restored.drifted),
             "not running": len(restored.stalled),
         }

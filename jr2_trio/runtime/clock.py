@@ -1,8 +1,8 @@
 """Wall time, and how it maps onto Trio's clock."""
 
-import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NoReturn
 
 import trio
@@ -12,14 +12,15 @@ _TOLERANCE = 1.0
 _VIRTUAL_EPOCH = time.time()  # one origin, so that virtual wall time runs on from one Orchestrator to the next
 
 
+@dataclass(frozen=True, slots=True)
 class Clock:
     """Deadlines are saved as wall time, since only that outlives a process. Trio's clock does the waiting."""
 
-    def __init__(self, wall: Callable[[], float] | None = None) -> None:
-        testing = sys.modules.get("trio.testing")  # importing it would import pytest
-        self.is_virtual = testing is not None and isinstance(trio.lowlevel.current_clock(), testing.MockClock)
-        self.can_jump = wall is not None or not self.is_virtual
-        self.now: Callable[[], float] = wall or (_virtual_now if self.is_virtual else time.time)
+    now: Callable[[], float] = time.time
+    is_virtual: bool = False
+    """Trio's clock leaps whenever every task waits, so nothing may poll or wait for a thread."""
+    can_jump: bool = True
+    """Whether `now` can part from Trio's clock."""
 
     def on_trio(self, deadline: float, seconds: float) -> float:
         """When a timer of this length is due. A wall clock that went back makes it no longer than its length."""
@@ -36,5 +37,5 @@ class Clock:
                 rearm()
 
 
-def _virtual_now() -> float:
-    return _VIRTUAL_EPOCH + trio.current_time()
+WALL_CLOCK = Clock()
+VIRTUAL_CLOCK = Clock(lambda: _VIRTUAL_EPOCH + trio.current_time(), is_virtual=True, can_jump=False)

@@ -1,19 +1,18 @@
 """Deleting what is no longer needed: ended runs, old marks, and the Instance Harness's finished conversations."""
 
 import logging
+from collections.abc import Iterator
 from typing import NoReturn
 
 import trio
 
-from jr2_trio.actors.conversations import free_all_but, kept_conversations
+from jr2_trio.actors.conversations import free_all_but
 from jr2_trio.authoring.durations import seconds
-from jr2_trio.store import marks, reads
-from jr2_trio.store.records import StoredRun
-from jr2_trio.store.writes import Save
+from jr2_trio.records import Delete, MarkRow
 from jr2_trio.wire.errors import StoreError
 
-from .home import Home
-from .run import Run
+from .core.state import RunState, state_of, turn_record
+from .runs import RunRegistry
 
 log = logging.getLogger("jr2.store")
 
@@ -21,47 +20,41 @@ EVERY_SECONDS = 300
 _RUNS_AT_ONCE = 200
 
 
-async def keep_house(home: Home) -> NoReturn:
+async def keep_house(runs: RunRegistry) -> NoReturn:
     while True:
-        await sweep(home)
+        await sweep(runs)
         await trio.sleep(EVERY_SECONDS)
-        await free_conversations(home)
+        await free_conversations(runs)
 
 
-async def free_conversations(home: Home) -> None:
+async def free_conversations(runs: RunRegistry) -> None:
     """A run that is not hosted keeps its conversations for as long as it could be restored or resumed."""
-    hosted = list(home.runs.values())  # before and after the read, since a run may stop or resume during it
+    hosted = list(runs.hosted.values())  # before and after the read, since a run may stop or resume during it
     try:
-        stopped = await home.store.read(reads.resumable)
+        stopped = await runs.store.resumable_runs()
     except StoreError as error:
         log.warning("no conversation was freed, since %s", error)
         return
-    if not home.stalled:
-        runs: list[Run | StoredRun] = [*hosted, *stopped, *home.runs.values()]
-        live = {iid for run in runs for iid in kept_conversations(run.ledger.values(), run.memos)}
-        await free_all_but(home.services.sandboxes, sorted(live))
+    if not runs.stalled:
+        states = [*(run.state for run in (*hosted, *runs.hosted.values())), *map(state_of, stopped)]
+        await free_all_but(
+            runs.env.services.sandboxes, sorted({iid for each in states for iid in _conversations(each)})
+        )
 
 
-async def sweep(home: Home) -> None:
+def _conversations(state: RunState) -> Iterator[str]:
+    yield from (turn.iid for turn in map(turn_record, state.intents.values()) if turn)
+    yield from (continued.iid for continued in state.memory.continued.values() if continued.iid)
+
+
+async def sweep(runs: RunRegistry) -> None:
     """Delete the runs that ended longer ago than the retention. Each goes whole, or not at all."""
-    before = home.clock.now() - seconds(home.catalog.config().retention)
+    store, now = runs.store, runs.env.clock.now()
+    before = now - seconds(runs.catalog.config().retention)
     try:
-        while expired := [
-            (run, run_id)
-            for run, run_id in await home.store.read(reads.expired, before, _RUNS_AT_ONCE)
-            if run_id not in home.runs
-        ]:
-            save = Save(0)
-            for run, run_id in expired:
-                save.forget(run)
-                home.sweeping.add(run_id)
-            try:
-                await home.store.save(save)
-            finally:
-                for _, run_id in expired:
-                    home.rows_changed(run_id)
-                home.sweeping.clear()
-        if await home.store.read(marks.any_expired, home.clock.now()):
-            await home.store.save(marks.expire(home.clock.now()))
+        while await runs.forget(await store.expired_runs(before, _RUNS_AT_ONCE)):
+            pass
+        if marks := await store.expired_marks(now):
+            await store.save([Delete(MarkRow, key) for key in marks])
     except StoreError as error:
         log.warning("ended runs were not swept, since %s", error)

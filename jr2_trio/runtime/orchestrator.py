@@ -1,21 +1,22 @@
-"""What can be asked of an Orchestrator. Answers are wire types, and refusals are `RequestError`s."""
+"""The facade: all that can be asked of an Orchestrator. Answers are wire types, and refusals are `RequestError`s."""
 
 from __future__ import annotations
 
 import logging
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 from pydantic_core import to_json
 
-from jr2_trio.actors.host import Cause
-from jr2_trio.store import reads
-from jr2_trio.store.records import RunRow, StoredRun
-from jr2_trio.store.writes import Save
+from jr2_trio.actors.host import Services
+from jr2_trio.authoring.config import Config
+from jr2_trio.records import Delete, MarkRow, ProgressRow, RunRow, StoredRun
+from jr2_trio.sandbox.port import Sandboxes
+from jr2_trio.store.database import Store
 from jr2_trio.wire import limits
 from jr2_trio.wire.agents import ConversationEntry
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, RequestError, Unavailable
@@ -34,16 +35,23 @@ from jr2_trio.wire.runs import (
     TaskNode,
 )
 
-from . import gates, journal, memos, restoring, views
-from .batch import Batch
-from .home import Home
+from . import views
+from .agents import Agents
+from .clock import Clock
+from .core import gates, journal
+from .core import messages as m
+from .core.advance import advance
+from .core.messages import Identity
+from .core.state import RunState, state_of
+from .feeds import FeedPublisher
+from .host import Environment, Probe
+from .housekeeping import keep_house, sweep
+from .restoring import resumption
 from .run import Run
-from .workflows import Workflow
-
-if TYPE_CHECKING:
-    from jr2_trio.sandbox.port import Sandboxes
-
-    from .agents import Agents
+from .runs import Restored, RunRegistry
+from .telemetry import Telemetry
+from .telemetry.observer import Census
+from .workflows import Catalog, Workflow
 
 log = logging.getLogger("jr2.runs")
 
@@ -55,33 +63,82 @@ _VIEWS_AT_ONCE = 200
 class Orchestrator:
     """Get one from `open_runtime`."""
 
-    restored: restoring.Restored
+    restored: Restored
     """What the latest restore did."""
 
-    def __init__(self, home: Home) -> None:
-        self.home = home
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        sandboxes: Sandboxes,
+        nursery: trio.Nursery,
+        clock: Clock,
+        deps: Sequence[object],
+        swaps: Mapping[str, Callable[..., Any]],
+        probe: Probe | None,
+    ) -> None:
+        self.catalog, self.sandboxes, self.clock = catalog, sandboxes, clock
+        self._store, self._nursery = store, nursery
+        self._feeds = FeedPublisher(nursery)
+        self._telemetry = Telemetry(self.census, metrics=catalog.config().metrics)
+        env = Environment(clock, Services(clock.now, catalog.config, sandboxes, self, deps, swaps), probe)
+        self._runs = RunRegistry(store, catalog, env, nursery, [self._telemetry, self._feeds])
+        self.agents = Agents(self._runs)
+        self.reconfigured = trio.Event()
+        """Set, and replaced, at each publish."""
         self._starting: dict[str, trio.Event] = {}
 
     @property
+    def config(self) -> Config:
+        return self.catalog.config()
+
+    @property
     def workflows(self) -> Mapping[str, Workflow]:
-        return self.home.catalog.current() or {}
+        return self.catalog.current() or {}
 
     @property
-    def sandboxes(self) -> Sandboxes:
-        return self.home.services.sandboxes
-
-    @property
-    def agents(self) -> Agents:
-        from .agents import Agents
-
-        return Agents(self.home)
+    def is_stopping(self) -> bool:
+        return self._runs.env.is_stopping
 
     @property
     def not_ready(self) -> str | None:
-        return "the Orchestrator is stopping" if self.home.stopping else self.home.store.writer.failure
+        return "the Orchestrator is stopping" if self.is_stopping else self._store.failure
+
+    # Its life
+
+    async def open(self, *, raise_on_drift: bool) -> None:
+        self.restored = await self._runs.restore_all(raise_on_drift=raise_on_drift)
+        if self.clock.can_jump:
+            self._nursery.start_soon(self.clock.watch, self._rearm, name="jr2 clock")
+        if self.clock.is_virtual:  # it would leap from one round to the next for ever
+            await sweep(self._runs)
+        else:
+            self._nursery.start_soon(keep_house, self._runs, name="jr2 housekeeping")
+
+    def _rearm(self) -> None:
+        for run in self._runs.hosted.values():
+            run.tree.rearm()
+
+    async def follow_publish(self) -> Restored:
+        """Follow the new Config, and try again to restore the runs that could not be."""
+        self._runs.follow_limits()
+        self._telemetry.configure(metrics=self.config.metrics)
+        self.reconfigured.set()
+        self.reconfigured = trio.Event()
+        self.restored = await self._runs.restore_stalled()
+        return self.restored
+
+    async def drain(self) -> None:
+        self._runs.refuse_more()
+        await self._runs.drain()
+        await self._telemetry.flush()
+
+    def close(self) -> None:
+        self._runs.refuse_more()
+        self.close_feeds()
 
     def close_feeds(self) -> None:
-        self.home.feeds.close()
+        self._feeds.close()
 
     # Changing runs
 
@@ -92,35 +149,54 @@ class Orchestrator:
         *,
         key: str | None = None,
         dispatched_by: DispatchedBy | None = None,
+        caller: Identity | None = None,
     ) -> Started:
         """Return once the run is saved. A key that has started a run answers with that run."""
         if dispatched_by is not None:
-            return await self.start_once(workflow, input, f"dispatch:{_checked(dispatched_by.effect)}", dispatched_by)
+            key = f"dispatch:{_checked(dispatched_by.effect)}"
+            return await self.start_once(workflow, input, key, by=dispatched_by, caller=caller)
         if key is not None:
-            return await self.start_once(workflow, input, f"key:{_checked(key)}")
-        return await self._start(workflow, input, None, None)
+            return await self.start_once(
+                workflow, input, f"key:{_checked(key)}", digest=gates.digest(input), caller=caller
+            )
+        return await self._start(workflow, input, None, None, None, caller)
 
     async def start_once(
-        self, workflow: str, input: Mapping[str, Any], key: str, by: DispatchedBy | None = None
+        self,
+        workflow: str,
+        input: Mapping[str, Any],
+        key: str,
+        *,
+        digest: str | None = None,
+        by: DispatchedBy | None = None,
+        caller: Identity | None = None,
     ) -> Started:
-        """`key` begins with the kind of caller, so that no kind can take another's."""
+        """`key` begins with the kind of caller, so that no kind can take another's. A repeat must match `digest`."""
         while key in self._starting:
             await self._starting[key].wait()
         started = self._starting[key] = trio.Event()
         try:
-            if (earlier := await self.home.store.read(reads.by_start_key, key)) is not None:
-                return _existing(earlier, workflow)
+            if (earlier := await self._store.run_started_with(key)) is not None:
+                return _existing(earlier, workflow, digest)
             with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
-                answer = await self._start(workflow, input, key, by)
+                answer = await self._start(workflow, input, key, digest, by, caller)
         finally:
             del self._starting[key]
             started.set()
         return answer
 
-    async def _start(self, name: str, input: Mapping[str, Any], key: str | None, by: DispatchedBy | None) -> Started:
-        home = self.home
-        home.refuse_if_stopping()
-        workflow = home.catalog.to_start(name)
+    async def _start(
+        self,
+        name: str,
+        input: Mapping[str, Any],
+        key: str | None,
+        digest: str | None,
+        by: DispatchedBy | None,
+        caller: Identity | None,
+    ) -> Started:
+        runs = self._runs
+        runs.refuse_if_stopping()
+        workflow = self.catalog.to_start(name)
         if workflow is None:
             raise NotFound(f"there is no Workflow {name!r:.200}. There are: {', '.join(self.workflows) or 'none'}.")
         run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
@@ -131,130 +207,145 @@ class Orchestrator:
         except (Exception, SystemExit) as error:  # the input model's validators are user code
             log.exception("a validator of the input of %s raised", name)
             raise BadRequest(f"checking the input of {name} raised {type(error).__name__}: {error}") from None
-        identity = (home.store.new_run(), run_id, name, instance_id, home.clock.now(), workflow.fingerprint)
-        row = RunRow(*identity, workflow.assembly, key, to_json(by) if by else None)
-        row = home.queue.enter(row, given, workflow.chart.source.input_model)
-        run = home.host(StoredRun(row), workflow)
-        run.is_stored = False
-        await run.ask(lambda batch: home.queue.begin(batch, given))
+        code = workflow.code
+        identity = (self._store.new_run(), run_id, name, instance_id, self.clock.now(), code.fingerprint)
+        row = RunRow(*identity, code.assembly, key, digest, to_json(by) if by else None)
+        if runs.queue.limits != self.config.run_limits:
+            runs.follow_limits()
+        limit_keys: dict[str, str] = {}
+        if runs.queue.limits:
+            limit_keys = runs.queue.keys_of(name, given, code.chart.source.input_model)
+            if not runs.queue.enter(run_id, name, limit_keys):
+                row = row._replace(pending=to_json([["start", given]]))
+        await runs.host(RunState(row, ProgressRow(row.run))).ask(m.Start(code, given, limit_keys, caller=caller))
         return Started(run_id=run_id, instance_id=instance_id)
 
-    async def send(self, run_id: str, gate: str, body: Mapping[str, Any], *, key: str | None = None) -> None:
-        if key is not None:
-            _checked(key)
-        run = await self.home.find(run_id)
-        if isinstance(run, Run):
-            await run.ask(lambda batch: gates.deliver(batch, gate, body, key))
-        elif run_id in self.home.stalled:
-            raise Unavailable(f"run {run_id} takes no event, since {self.home.stalled[run_id]}")
-        elif key is None or memos.RECEIPT + gates.receipt_key(key) not in run.memos:
-            raise gates.not_open(run.row, None, gate)
+    async def send(
+        self, run_id: str, gate: str, body: Mapping[str, Any], *, key: str | None = None, caller: Identity | None = None
+    ) -> None:
+        message = m.SendToGate(gate, body, key if key is None else _checked(key), caller=caller)
+        found = await self._runs.find(run_id)
+        if run_id in self._runs.stalled:
+            raise Unavailable(f"run {run_id} takes no event, since {self._runs.stalled[run_id]}")
+        if isinstance(found, Run):
+            await found.ask(message)
+        elif key is None or not gates.is_repeat(state_of(found).memory, message):
+            raise gates.not_open(found.row, None, gate)
 
-    async def cancel(self, run_id: str, *, keep: bool = False) -> None:
+    async def send_by_meta(
+        self, run_id: str, meta: Mapping[str, Any], body: Mapping[str, Any], key: str, *, caller: Identity | None = None
+    ) -> bool:
+        """Send once to each Gate of a live run that has these items and takes the event. Returns whether one did."""
+        run = self._runs.hosted.get(run_id)
+        return run is not None and await run.ask(m.SendByMeta(meta, body, key, caller=caller))
+
+    async def cancel(self, run_id: str, *, keep: bool = False, caller: Identity | None = None) -> None:
         """A run that is unknown or has ended stays as it is."""
-
-        def cancel(batch: Batch) -> None:
-            if batch.row.status in ("active", "drifted"):
-                batch.note("jr2.cancel")
-                batch.end("cancelled", Cause.CANCEL_KEEP if keep else Cause.CANCEL)
-                batch.afterwards.append(lambda: self._unstall(run_id))
-
         try:
-            run = await self.home.find(run_id)
+            found = await self._runs.find(run_id)
         except NotFound:
             return
-        if run.row.status in ("active", "drifted"):
-            await self.home.hosting(run).ask(cancel)
+        if _row(found).status in ("active", "drifted"):
+            await self._runs.hosting(found).ask(m.Cancel(keep, caller=caller))
 
-    async def resume(self, run_id: str, *, upgrade: bool = False, dry_run: bool = False) -> ResumeReport:
-        def resume(stored: StoredRun, batch: Batch) -> ResumeReport:
-            self.home.queue.reenter(batch.run, dry_run=dry_run)
-            return restoring.resume(batch, stored, upgrade=upgrade, dry_run=dry_run)
-
+    async def resume(
+        self, run_id: str, *, upgrade: bool = False, dry_run: bool = False, caller: Identity | None = None
+    ) -> ResumeReport:
         with trio.move_on_after(_RESUME_PATIENCE):
             while True:
-                stored = await self.home.stored(run_id)
-                run = self.home.hosting(await self.home.find(run_id))
-                try:
-                    report = await run.ask(partial(resume, stored))
-                except restoring.Busy:
-                    if run.tasks.is_calling:
-                        await run.wait_saved()
+                self._runs.refuse_if_stopping()
+                stored, found = await self._runs.stored(run_id), await self._runs.find(run_id)
+                state = found.state if isinstance(found, Run) else state_of(found)
+                request = resumption(state, stored, self.catalog, self.clock.now(), upgrade=upgrade, caller=caller)
+                if isinstance(found, Run) and not dry_run and found.tree.is_calling:
+                    await found.wait_change()
                     continue
-                if not dry_run:
-                    self._unstall(run_id)
-                return report
-        raise restoring.Busy
+                self._runs.queue.reenter(state, dry_run=dry_run)
+                report = self._rehearse(state, request) if dry_run else await self._runs.hosting(found).ask(request)
+                if report is not None:
+                    return report
+        raise Conflict("an @effect of the run is being called, and moving the run would cut it. Ask again later.")
 
-    def _unstall(self, run_id: str) -> None:
-        self.home.stalled.pop(run_id, None)
-
-    async def restore_waiting(self) -> restoring.Restored:
-        """After a publish: follow the new Config, and try again to restore the runs that could not be."""
-        home = self.home
-        home.follow_config()
-        waiting = await home.store.read(reads.by_ids, list(home.stalled))
-        waiting = [stored for stored in waiting if stored.row.id in home.stalled and stored.row.id not in home.runs]
-        self.restored = restoring.restore(home, waiting)
-        return self.restored
+    def _rehearse(self, state: RunState, request: m.Resume) -> ResumeReport | None:
+        commit = advance(state, [request], self.clock.now())
+        if commit.draft.fault is not None:
+            raise Conflict(f"run {state.row.id} would end in error again: {commit.draft.fault}")
+        if isinstance(reply := commit.replies[0], RequestError):
+            raise reply
+        report: ResumeReport | None = reply
+        return report and report.model_copy(update={"dry_run": True})
 
     # Reading runs
 
-    def _view(self, run: Run | StoredRun) -> RunStatus:
-        if isinstance(run, Run):
-            return views.live_status(run)
-        return views.stored_status(run, self.home.stalled.get(run.row.id))
+    def _view(self, found: Run | StoredRun) -> RunStatus:
+        if isinstance(found, Run):
+            return views.live_status(found.state)
+        return views.stored_status(found, self._runs.stalled.get(found.row.id))
 
     async def _readable(self, run_id: str) -> Run | StoredRun:
-        run = await self.home.find(run_id)
-        is_unread = isinstance(run, Run) and run.snapshot is None and not run.row.is_queued
-        return await self.home.stored(run_id) if is_unread else run
+        found = await self._runs.find(run_id)
+        is_unread = isinstance(found, Run) and found.state.snapshot is None and not found.state.row.is_queued
+        return await self._runs.stored(run_id) if is_unread else found
+
+    async def stored(self, run_id: str) -> StoredRun:
+        """The run's rows."""
+        return await self._runs.stored(run_id)
+
+    async def stalled(self) -> list[tuple[StoredRun, str]]:
+        """The runs that are active but could not be restored, as they are at the call, each with the reason."""
+        reasons = dict(self._runs.stalled)
+        return [(each, reasons[each.row.id]) for each in await self._store.runs(list(reasons))] if reasons else []
 
     async def status(self, run_id: str) -> RunDetail:
-        run = await self._readable(run_id)
-        open_gates = views.open_gates(run) if isinstance(run, Run) else []
-        gate_views = [views.gate_view(gate, run.moment()) for gate in open_gates] if isinstance(run, Run) else []
-        return RunDetail.model_construct(**self._view(run).__dict__, gates=gate_views)
+        found = await self._readable(run_id)
+        gate_views, stopping = [], None
+        if isinstance(found, Run):
+            moment, stopping = found.state.moment(self.clock.now()), found.tree.stopping or None
+            gate_views = [views.gate_view(gate, moment) for gate in found.state.gates()]
+        return RunDetail.model_construct(**self._view(found).__dict__, gates=gate_views, stopping=stopping)
 
     async def wait_ended(self, run_id: str) -> RunStatus:
-        """Return once the run is anything but active."""
-        while (run := await self.home.find(run_id)).row.status == "active":
-            self.home.refuse_if_stopping()
-            if isinstance(run, Run):
-                await run.wait_ended()
-                if run.row.status != "active" and run.snapshot is not None:
-                    return views.live_status(run)
-            elif run.row.is_queued:
-                await self.home.queue.wait_called(run_id)
+        """Return once the run is anything but active, and its tasks have been joined."""
+        while True:
+            found = await self._runs.find(run_id)
+            if found.has_ended if isinstance(found, Run) else found.row.status != "active":
+                return self._view(await self._readable(run_id))
+            self._runs.refuse_if_stopping()
+            if isinstance(found, Run):
+                await found.wait_ended()
+                if found.has_ended and found.state.snapshot is not None:
+                    return views.live_status(found.state)
+            elif found.row.is_queued:
+                await self._runs.queue.wait_called(run_id)
             else:  # it is waiting to be restored
                 await trio.sleep(1)
-        return self._view(await self._readable(run_id))
 
     async def runs(self, wanted: RunFilter) -> list[RunStatus]:
         """Newest first. Ended runs come a page at a time, even if no limit is given."""
-        home = self.home
         if wanted.limit is None and wanted.status != "active":
             wanted = wanted.model_copy(update={"limit": limits.RUNS_PER_PAGE})
-        ids = await home.store.read(reads.matching, wanted)
-        found: list[RunStatus] = []
+        ids, hosted = await self._store.ids_matching(wanted), self._runs.hosted
+        statuses: list[RunStatus] = []
         for start in range(0, len(ids), _VIEWS_AT_ONCE):
             page = ids[start : start + _VIEWS_AT_ONCE]
-            runs: dict[str, Run | StoredRun] = {id: run for id in page if (run := home.runs.get(id)) and run.snapshot}
-            unhosted = [id for id in page if id not in runs]
-            runs |= {stored.row.id: stored for stored in await home.store.read(reads.by_ids, unhosted)}
-            found += [
-                self._view(runs[id]) for id in page if id in runs and wanted.status in (None, runs[id].row.status)
+            found: dict[str, Run | StoredRun] = {
+                id: hosted[id] for id in page if id in hosted and hosted[id].state.snapshot
+            }
+            found |= {each.row.id: each for each in await self._store.runs([id for id in page if id not in found])}
+            statuses += [
+                self._view(found[id]) for id in page if id in found and wanted.status in (None, _row(found[id]).status)
             ]
-        return found
+        return statuses
 
     def _live(self, workflow: str | None) -> list[Run]:
-        return [run for run in self.home.runs.values() if run.is_live and workflow in (None, run.row.workflow)]
+        hosted = self._runs.hosted.values()
+        return [run for run in hosted if run.state.is_live and workflow in (None, run.state.row.workflow)]
 
     async def observations(self, workflow: str) -> list[RunObservation]:
         return self._observations(workflow)
 
     def _observations(self, workflow: str) -> list[RunObservation]:
-        return [views.live_status(run, with_context=False).observed() for run in self._live(workflow)]
+        return [views.live_status(run.state, with_context=False).observed() for run in self._live(workflow)]
 
     async def gates(
         self, *, workflow: str | None = None, meta: Mapping[str, Any] | None = None, limit: int | None = None
@@ -262,48 +353,83 @@ class Orchestrator:
         """The open Gates, oldest run first, whose `meta` has all of these items."""
         found = []
         for count, run in enumerate(self._live(workflow), 1):
-            for gate in views.open_gates(run):
-                if views.has_meta(gate, meta or {}):
-                    view = views.gate_view(gate, run.moment())
-                    found.append(OpenGate(**view.__dict__, run_id=run.row.id, workflow=run.row.workflow))
+            state = run.state
+            for gate in state.gates():
+                if gates.has_meta(gate, meta or {}):
+                    view = views.gate_view(gate, state.moment(self.clock.now()))
+                    found.append(OpenGate(**view.__dict__, run_id=state.row.id, workflow=state.row.workflow))
                     if len(found) == limit:
                         return found
             if count % _VIEWS_AT_ONCE == 0:
                 await trio.lowlevel.checkpoint()
         return found
 
+    def census(self) -> Census:
+        live = Counter(dict.fromkeys(self.workflows, 0))
+        live.update(run.state.row.workflow for run in self._live(None))
+        return Census(live, self._runs.queue.lengths.copy(), len(self._runs.stalled), self._store.failure is None)
+
+    def count_gates(self) -> Counter[str]:
+        """How many are open, for each Workflow that has a live run."""
+        counts = Counter[str]()
+        for run in self._live(None):
+            counts[run.state.row.workflow] += len(run.state.gates())
+        return counts
+
+    def metrics(self) -> bytes | None:
+        """In Prometheus's text format, if the Config asks for them."""
+        return self._telemetry.metrics.text() if self._telemetry.metrics else None
+
     async def resolve(self, prefix: str) -> Resolved:
         if len(prefix) < limits.PREFIX_LENGTH:
             raise BadRequest(f"give at least {limits.PREFIX_LENGTH} characters of the run's id.")
-        ids = await self.home.store.read(reads.starting_with, prefix, limits.PREFIX_MATCHES + 1)
+        ids = await self._store.ids_starting_with(prefix, limits.PREFIX_MATCHES + 1)
         return Resolved(prefix=prefix, run_ids=ids[: limits.PREFIX_MATCHES], truncated=len(ids) > limits.PREFIX_MATCHES)
 
     async def tree(self, run_id: str) -> TaskNode:
-        run = await self.home.find(run_id)
-        if not isinstance(run, Run):
-            raise NotFound(f"run {run_id} is {views.standing(run.row)} and has no tasks.")
+        found = await self._runs.find(run_id)
+        if not isinstance(found, Run):
+            raise NotFound(f"run {run_id} is {found.row.standing} and has no tasks.")
         await trio.lowlevel.checkpoint()  # a run that was restored a moment ago has yet to open its nursery
-        return run.tasks.read()
+        return found.read_tree()
 
     async def history(self, run_id: str, *, after: int = 0) -> list[HistoryStep]:
-        run = await self.home.find(run_id)
-        return [journal.history_step(step) for step in await self.home.store.read(reads.steps, run.row.run, after)]
+        row = _row(await self._runs.find(run_id))
+        return [journal.history_step(step) for step in await self._store.steps(row.run, after)]
 
     async def conversation(self, run_id: str, *, after: int = 0) -> list[ConversationEntry]:
-        run = await self.home.find(run_id)
-        entries = await self.home.store.read(reads.conversation, run.row.run, after, _CONVERSATION_PAGE)
+        row = _row(await self._runs.find(run_id))
+        entries = await self._store.conversation(row.run, after, _CONVERSATION_PAGE)
         return [ConversationEntry(number=number, **entry) for number, entry in entries]
 
-    # For publishing
+    # For publishing and triggers
 
     async def assembly_holders(self) -> dict[str, dict[str, str]]:
         """By Assembly, the status of each run that is live or could be resumed."""
-        await self.home.store.save(Save(0))  # so that an upgrade whose save is in flight is counted
+        await self._store.save([])  # so that an upgrade whose save is in flight is counted
         holders: dict[str, dict[str, str]] = {}
-        unsaved = [(r.row.assembly, r.row.id, r.row.status) for r in self.home.runs.values() if r.row.assembly]
-        for assembly, run_id, status in [*await self.home.store.read(reads.assembly_holders), *unsaved]:
+        rows = [run.state.row for run in self._runs.hosted.values()]
+        unsaved = [(row.assembly, row.id, row.status) for row in rows if row.assembly]
+        for assembly, run_id, status in [*await self._store.assembly_holders(), *unsaved]:
             holders.setdefault(assembly, {})[run_id] = status
         return holders
+
+    async def active_besides(self, prefix: str, key: str) -> list[str]:
+        """The active runs whose start keys have that prefix, but for that key's own."""
+        return await self._store.ids_active_besides(prefix, key)
+
+    async def mark(self, kind: str, key: str) -> Any:
+        """A small JSON value that belongs to no run, or None."""
+        return await self._store.mark(kind, key)
+
+    async def marks(self, kind: str) -> dict[str, Any]:
+        return await self._store.marks(kind)
+
+    async def set_mark(self, kind: str, key: str, value: object, *, expires: float | None = None) -> None:
+        """None deletes it."""
+        await self._store.save(
+            [Delete(MarkRow, (kind, key)) if value is None else MarkRow(kind, key, expires, to_json(value))]
+        )
 
     # Feeds
 
@@ -312,29 +438,33 @@ class Orchestrator:
         self, run_id: str, *, after: int | None = None
     ) -> AsyncIterator[trio.MemoryReceiveChannel[Frame]]:
         """The saved frames since `after`, the status, then each frame as it is saved, until the run ends."""
-        feeds = self.home.feeds
-        run = await self._readable(run_id)
-        with feeds.subscribed(feeds.of_run, run_id) as reader:
-            last, is_live = run.progress.frames, run.row.is_queued or (isinstance(run, Run) and run.is_live)
-            opening = [Frame("status", self._view(run).model_dump(mode="json"), last)]
-            if not is_live and run.row.status == "active":
+        found = await self._readable(run_id)
+        with self._feeds.reader_of_run(run_id) as reader:
+            row, last = _row(found), (found.state if isinstance(found, Run) else found).progress.frames
+            is_ending = isinstance(found, Run) and row.status != "active" and not found.has_ended
+            has_more = row.is_queued or is_ending or (isinstance(found, Run) and found.state.is_live)
+            opening = [] if is_ending else [Frame("status", self._view(found).model_dump(mode="json"), last)]
+            if not has_more and row.status == "active":
                 opening.append(Frame("gone", {"runId": run_id}))
             if after is not None and after < last:
-                missed, is_whole = await self.home.store.read(reads.frames_after, run.row.run, after)
+                missed, is_whole = await self._store.frames_after(row.run, after)
                 gap = [] if is_whole else [Frame("gap", {"kind": "gap", "after": after})]
                 opening[:0] = gap + [Frame(name, data, number) for number, name, data in missed if number <= last]
             reader.open_with(opening)
-            if not is_live or run.row.status != "active":
+            if not has_more:
                 reader.close()
             yield reader.frames
 
     @asynccontextmanager
     async def watch_workflow(self, name: str) -> AsyncIterator[trio.MemoryReceiveChannel[Frame]]:
         """Open-band frames: every live run, then each change."""
-        feeds = self.home.feeds
-        with feeds.subscribed(feeds.of_workflow, name) as reader:
+        with self._feeds.reader_of_workflow(name) as reader:
             reader.open_with([Frame("runs", [each.model_dump(mode="json") for each in self._observations(name)])])
             yield reader.frames
+
+
+def _row(found: Run | StoredRun) -> RunRow:
+    return found.state.row if isinstance(found, Run) else found.row
 
 
 def _checked(key: str) -> str:
@@ -343,7 +473,9 @@ def _checked(key: str) -> str:
     return key
 
 
-def _existing(row: RunRow, workflow: str) -> Started:
+def _existing(row: RunRow, workflow: str, digest: str | None) -> Started:
     if row.workflow != workflow:
         raise Conflict(f"that key has started a run of {row.workflow}. Use another key.")
+    if row.start_digest not in (None, digest):
+        raise Conflict(f"that key has started run {row.id}, with another input. Use a new key for this one.")
     return Started(run_id=row.id, instance_id=row.instance_id, existing=True)

@@ -1,45 +1,43 @@
 """A run as the API shows it, from its saved state: in memory if it is hosted, else as it was read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import Any
 
 from pydantic_core import from_json
 
 from jr2_trio.charts.text import chart_hash
-from jr2_trio.statechart.chart import InvokeKind
-from jr2_trio.statechart.parties import Party, parties
+from jr2_trio.records import StoredRun
+from jr2_trio.statechart.parties import Party
 from jr2_trio.statechart.signals import Moment, Path
 from jr2_trio.statechart.snapshot import Actor
-from jr2_trio.store.records import RunRow, StoredRun
 from jr2_trio.wire.base import instant
-from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus
+from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
 
-from . import memos
-
-if TYPE_CHECKING:
-    from .run import Run
+from .core.gates import meta_of
+from .core.state import RunState, state_of
 
 
-def live_status(run: Run, *, with_context: bool = True) -> RunStatus:
-    root = run.root
-    if root is None:
-        return _status(run, None, None, [], ())
+def live_status(state: RunState, *, with_context: bool = True) -> RunStatus:
+    if state.snapshot is None:
+        return _status(state, None, None, [], ())
+    root = state.snapshot.root
     bindings = (actor.binding for _, actor in root.walk() if actor.binding) if root.children else ()
-    return _status(run, root.active.value, from_json(root.context) if with_context else None, _children(root), bindings)
+    context = from_json(root.context) if with_context else None
+    return _status(state, root.active.value, context, _children(root), bindings)
 
 
 def stored_status(stored: StoredRun, stalled: str | None = None) -> RunStatus:
     """`stalled` says why a run that is active is not running."""
+    state = state_of(stored)
     try:
         places = {path: from_json(place) for path, (place, _) in stored.machines.items()}
         context = from_json(stored.machines[()][1]) if places else None
         bindings = [place["binding"] for place in places.values() if "binding" in place]
         value = places[()]["value"] if places else None
-        return _status(stored, value, context, _stored_children(places), bindings, stalled or stored.damage)
+        return _status(state, value, context, _stored_children(places), bindings, stalled or stored.damage)
     except (ValueError, LookupError, TypeError, AttributeError):
-        bare = StoredRun(stored.row._replace(output=None, dispatched_by=None))
+        bare = RunState(stored.row._replace(output=None, dispatched_by=None), stored.progress)
         return _status(bare, None, None, [], (), stalled or "a row of it in the store is corrupt")
 
 
@@ -64,19 +62,19 @@ def _stored_children(places: Mapping[Path, Any]) -> list[RunChild]:
 
 
 def _status(
-    run: Run | StoredRun,
+    state: RunState,
     value: Any,
     context: Any,
     children: list[RunChild],
     bindings: Iterable[str],
     reason: str | None = None,
 ) -> RunStatus:
-    row = run.row
+    row, memory = state.row, state.memory
     hashes = sorted({chart_hash(from_json(text)) for text in bindings})
     is_active = row.status == "active"
-    holds = memos.under(run.memos, memos.HOLD).values() if is_active else ()
-    waits = (entry.row.get("waiting") for entry in run.ledger.values() if entry.row and is_active)
-    dispatched = sorted(memos.under(run.memos, memos.DISPATCHED).values(), key=lambda each: each["at"])
+    holds = memory.holds.values() if is_active else ()
+    waits = (entry.row.get("waiting") for entry in state.intents.values() if entry.row and is_active)
+    dispatched = sorted(memory.dispatched.values(), key=lambda each: each.at)
     return RunStatus(
         run_id=row.id,
         workflow=row.workflow,
@@ -86,38 +84,20 @@ def _status(
         context=context,
         children=[] if row.status == "cancelled" else children,
         waiting=list(filter(None, waits)),
-        held=[RunHeld(agent=hold["agent"], pick=hold["pick"], since=hold["since"]) for hold in holds],
+        held=[RunHeld(agent=hold.agent, pick=hold.pick, since=hold.since) for hold in holds],
         started_at=instant(row.started_at),
         ended_at=None if row.ended_at is None else instant(row.ended_at),
         queued=row.is_queued or None,
         output=row.output and from_json(row.output),
         fault=row.problem if row.status == "error" else None,
         reason=reason or (row.problem if row.status != "error" else None),
-        usage=run.memos.get(memos.USAGE),
+        usage=Usage(**asdict(memory.usage)) if memory.usage else None,
         assembly=row.assembly,
         bound=True if hashes else None,
         chart_hashes=hashes or None,
         dispatched_by=from_json(row.dispatched_by) if row.dispatched_by else None,
         dispatched=dispatched or None,
     )
-
-
-def standing(row: RunRow) -> str:
-    return "queued" if row.is_queued else row.status
-
-
-def open_gates(run: Run) -> list[Party]:
-    return list(parties(run.root, InvokeKind.GATE)) if run.root and run.is_live else []
-
-
-def gate_meta(gate: Party) -> dict[str, Any] | None:
-    meta: dict[str, Any] | None = (gate.invocation.input or {}).get("meta")
-    return meta
-
-
-def has_meta(gate: Party, items: Mapping[str, Any]) -> bool:
-    has = gate_meta(gate) or {}
-    return all(key in has and has[key] == value for key, value in items.items())
 
 
 def gate_view(gate: Party, moment: Moment) -> GateView:
@@ -127,5 +107,5 @@ def gate_view(gate: Party, moment: Moment) -> GateView:
         path=[*gate.path, gate.invocation.invoke.id],
         accepts=[GateEvent(name=event.name, description=event.description, input=event.schema()) for event in events],
         accepts_now=gate.movable(moment),
-        meta=gate_meta(gate),
+        meta=meta_of(gate),
     )

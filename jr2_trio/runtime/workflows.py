@@ -14,6 +14,8 @@ from jr2_trio.authoring.machines.door import root_input
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.wire.errors import DriftError
 
+from .core.state import Code
+
 if TYPE_CHECKING:
     from jr2_trio.authoring.config import Config
 
@@ -32,8 +34,8 @@ class Workflow:
     assembly: str | None = None
 
     @cached_property
-    def fingerprint(self) -> str:
-        return f"{FINGERPRINT_ALGORITHM}:{fingerprint(self.chart)}"
+    def code(self) -> Code:
+        return Code(self.chart, self.assembly, f"{FINGERPRINT_ALGORITHM}:{fingerprint(self.chart)}")
 
 
 def workflow_of(name: str, chart: Chart, assembly: str | None = None) -> Workflow:

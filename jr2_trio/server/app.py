@@ -42,7 +42,7 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
     async def view(**encoded: str) -> Response:
         current = request_ctx.request
         try:
-            check_host(current, lambda: context.orchestrator.home.catalog.config().allowed_hosts)
+            check_host(current, lambda: context.orchestrator.config.allowed_hosts)
             sandbox = context.tokens.admit(current.headers.get("authorization", ""), route.band)
             call = Call(context, route, current, cast(Any, current.scope)["jr2.exchange"], sandbox)
             return _response(await route.handler(call, *(unquote(encoded[name]) for name in names)))

@@ -26,8 +26,8 @@ from .routes import Band, Field, Route
 from .tokens import Tokens
 
 if TYPE_CHECKING:
+    from jr2_trio.publishing.publisher import Publisher
     from jr2_trio.runtime.orchestrator import Orchestrator
-    from jr2_trio.runtime.publishing import Publisher
 
 IDEMPOTENCY_KEY = Field("Idempotency-Key", "A repeat with the same key gets the first answer, and does nothing.")
 

@@ -1,10 +1,7 @@
 """Routes that only the Console calls. They show nothing that the open band does not, and may change in any release."""
 
-from collections import Counter
-
 from quart import Response
 
-from jr2_trio.runtime.views import open_gates
 from jr2_trio.wire.base import Wire
 from jr2_trio.wire.errors import NotFound
 
@@ -50,9 +47,5 @@ async def read_diagram(call: Call, name: str) -> Response:
 
 @routes.add("GET /console/tally", answers={200: Tally})
 async def read_tally(call: Call) -> Tally:
-    runs, gates = Counter[str](), Counter[str]()
-    for run in call.orchestrator.home.runs.values():
-        if run.is_live:
-            runs[run.row.workflow] += 1
-            gates[run.row.workflow] += len(open_gates(run))
-    return Tally(runs=runs, gates=gates)
+    live = +call.orchestrator.census().live
+    return Tally(runs=live, gates=call.orchestrator.count_gates())

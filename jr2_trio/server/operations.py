@@ -6,7 +6,7 @@ import logging
 from quart_trio.wrappers import TrioResponse
 
 from jr2_trio.authoring.config.deliveries import Delivery
-from jr2_trio.runtime import webhooks
+from jr2_trio.triggers import webhooks
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_object
 from jr2_trio.wire.errors import BadRequest, LoadError, NotFound, TooMany, Unauthorized, Unavailable, Unprocessable
@@ -30,10 +30,10 @@ guarded = Routes(Band.INSTANCE)
 )
 async def take_delivery(call: Call, name: str) -> Delivered:
     """A delivery for one of the Config's webhooks. Its signature stands in for a token."""
-    home, headers = call.orchestrator.home, call.request.headers
-    if home.catalog.current() is None:
+    orchestrator, headers = call.orchestrator, call.request.headers
+    if orchestrator.catalog.current() is None:
         raise Unavailable("there is no Assembly yet")
-    webhook = next((each for each in home.catalog.config().webhooks if each.name == name), None)
+    webhook = next((each for each in orchestrator.config.webhooks if each.name == name), None)
     if webhook is None:
         raise NotFound("there is no such webhook")
     try:
@@ -45,7 +45,7 @@ async def take_delivery(call: Call, name: str) -> Delivered:
     if webhook.scheme == "github":
         identity = signatures.github(key, headers, body)
     else:
-        identity = signatures.standard(key, headers, body, home.clock.now())
+        identity = signatures.standard(key, headers, body, orchestrator.clock.now())
     if body.startswith(b"payload="):
         raise BadRequest("the body is a form; set the webhook's content type to application/json")
     payload = read_object(body, "the body")
@@ -57,7 +57,7 @@ async def take_delivery(call: Call, name: str) -> Delivered:
 @guarded.add("GET /metrics", answers={200: Media("text/plain", "Prometheus's text format")}, refusals=[NotFound])
 async def read_metrics(call: Call) -> TrioResponse:
     """Counts of what the runs do, if the Config asks for them."""
-    metrics = call.orchestrator.home.telemetry.metrics
+    metrics = call.orchestrator.metrics()
     if metrics is None:
         raise NotFound("metrics are off; turn them on with Config(metrics=True)")
-    return TrioResponse(metrics.text(), content_type="text/plain; version=0.0.4; charset=utf-8")
+    return TrioResponse(metrics, content_type="text/plain; version=0.0.4; charset=utf-8")

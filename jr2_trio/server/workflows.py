@@ -11,9 +11,8 @@ from jr2_trio.analysis.doc import machine_doc
 from jr2_trio.assembly.named_charts import Named
 from jr2_trio.charts.grammar import grammar
 from jr2_trio.charts.wrapper import Wrapper, read_chart
-from jr2_trio.runtime.chart_workflows import bound_doc, listings, named_doc, workflow_view
+from jr2_trio.publishing.chart_workflows import bound_doc, listings, named_doc, workflow_view
 from jr2_trio.runtime.workflows import Workflow
-from jr2_trio.store import reads
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.docs import MachineDoc
 from jr2_trio.wire.errors import Conflict, Jr2Error, NotFound, TooMany, Unavailable, Unprocessable
@@ -26,7 +25,7 @@ from .instance_band import DISPATCHED_BY, start_run
 from .routes import Band, Routes
 
 if TYPE_CHECKING:
-    from jr2_trio.runtime.publishing import Publisher
+    from jr2_trio.publishing.publisher import Publisher
 
 _open = Routes(Band.OPEN)
 _instance = Routes(Band.INSTANCE)
@@ -69,12 +68,11 @@ async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
 
     A Chart that the run was given is its data, and is drawn only for a caller who sends the Instance token.
     """
-    home = call.orchestrator.home
-    stored = await home.store.read(reads.by_id, run_id)
-    if stored is None or stored.row.workflow != name:
+    stored = await call.orchestrator.stored(run_id)
+    if stored.row.workflow != name:
         raise NotFound(f"{name!r:.200} has no run {run_id!r:.100}.")
     try:
-        workflow = home.catalog.held(stored.row.assembly, name)
+        workflow = call.orchestrator.catalog.held(stored.row.assembly, name)
     except Jr2Error:  # an ended run's Assembly may have been collected
         workflow = _workflow(call, name.partition("/")[0])
     if not call.has_token:
@@ -117,7 +115,7 @@ async def start_chart_run(call: Call, wrapper: str, name: str) -> tuple[int, Sta
 
 
 def _workflow(call: Call, name: str) -> Workflow:
-    workflow = call.orchestrator.home.catalog.to_start(name)
+    workflow = call.orchestrator.catalog.to_start(name)
     if workflow is None:
         known = ", ".join(call.orchestrator.workflows) or "none"
         raise NotFound(f"there is no Workflow {name!r:.200}. There are: {known}.")

@@ -1,26 +1,42 @@
-"""The open store: one lock, one writer, one reader."""
+"""The open store: one lock, one writer, one reader. No SQL and no connection leaves this package."""
+
+from __future__ import annotations
 
 import fcntl
 import os
 import socket
 import sqlite3
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
 import trio
 
-from jr2_trio.wire.errors import StoreError
+from jr2_trio.records import Delete, Write
+from jr2_trio.wire.errors import StoreError, Unavailable
 
 from . import reads
 from .failures import explain
 from .schema import migrate
 from .writer import Writer
-from .writes import Save
+from .writes import RUN_TABLES
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+STORE_FILE = "store.db"
+"""Its name in a state folder."""
+
+
+def _read(query: Callable[Concatenate[sqlite3.Connection, P], T]) -> Callable[Concatenate[Store, P], Awaitable[T]]:
+    """A query as a method of `Store`. It sees one consistent state, and raises `StoreError`."""
+
+    async def method(store: Store, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await store._read(lambda db: query(db, *args, **kwargs))
+
+    return method
 
 
 class Store:
@@ -28,41 +44,79 @@ class Store:
 
     def __init__(self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection, inline: bool) -> None:
         self.path = path
-        self.writer = Writer(path, writer, inline=inline)
+        self._writer = Writer(path, writer, inline=inline)
         self._reader, self._inline = reader, inline
-        self._reading = trio.CapacityLimiter(1)
+        self._one_thread = trio.CapacityLimiter(1)
+        self._reading = threading.Lock()
+        self._is_closed = False
         self._last_run = reads.last_run(reader)
+
+    run = _read(reads.by_id)
+    runs = _read(reads.by_ids)
+    run_started_with = _read(reads.by_start_key)
+    unfinished_runs = _read(reads.unfinished)
+    queued_runs = _read(reads.queued)
+    resumable_runs = _read(reads.resumable)
+    expired_runs = _read(reads.expired)
+    ids_matching = _read(reads.matching)
+    ids_starting_with = _read(reads.starting_with)
+    ids_active_besides = _read(reads.active_besides)
+    assembly_holders = _read(reads.assembly_holders)
+    frames_after = _read(reads.frames_after)
+    steps = _read(reads.steps)
+    conversation = _read(reads.conversation)
+    mark = _read(reads.mark)
+    marks = _read(reads.marks)
+    expired_marks = _read(reads.expired_marks)
+
+    @property
+    def failure(self) -> str | None:
+        """Why the last write failed, until one succeeds."""
+        return self._writer.failure
 
     def new_run(self) -> int:
         self._last_run += 1
         return self._last_run
 
-    async def save(self, save: Save) -> None:
-        """Return once it is on disk. Raises `StoreError`."""
-        await self.writer.save(save)
+    def save(self, writes: Sequence[Write]) -> Awaitable[None]:
+        """Return once they are all on disk. Raises `StoreError`, and then none is."""
+        return self._writer.save(writes)
 
-    async def read(
-        self, query: Callable[Concatenate[sqlite3.Connection, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Run one of `reads`, on one consistent state. Raises `StoreError`."""
+    async def forget_runs(self, runs: Sequence[int]) -> None:
+        """Delete these whole, and give their space back to the disk."""
+        await self._writer.save([Delete(table, (run,)) for run in runs for table in RUN_TABLES], frees_space=True)
 
+    async def keep_writing(self) -> NoReturn:
+        """Saves are written only while this runs."""
+        await self._writer.run()
+
+    async def _read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         def consistently() -> T:
-            with self._reader:
-                self._reader.execute("BEGIN")
-                return query(self._reader, *args, **kwargs)
+            with self._reading:
+                if self._is_closed:
+                    raise Unavailable("the Orchestrator has stopped, and its store is closed.")
+                with self._reader:
+                    self._reader.execute("BEGIN")
+                    return query(self._reader)
 
         try:
             if not self._inline:
-                return await trio.to_thread.run_sync(consistently, limiter=self._reading, thread_name="jr2 store")
+                return await trio.to_thread.run_sync(consistently, limiter=self._one_thread, thread_name="jr2 store")
             await trio.lowlevel.checkpoint()
             return consistently()
         except (sqlite3.Error, ValueError) as error:
             raise StoreError(explain(self.path, "read", error)) from None
 
+    def _end_reads(self) -> None:
+        """A task that outlives the Orchestrator may be reading, and SQLite crashes if it is closed under a thread."""
+        self._is_closed = True
+        with self._reading:
+            pass
+
 
 @contextmanager
 def open_store(path: Path, *, inline: bool = False) -> Iterator[Store]:
-    """Lock the file, creating and migrating it as need be. The caller runs its `writer`."""
+    """Lock the file, creating and migrating it as need be. The caller runs `keep_writing`."""
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,6 +130,7 @@ def open_store(path: Path, *, inline: bool = False) -> Iterator[Store]:
             store = Store(path, writer, stack.enter_context(closing(_connect(path))), inline)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(explain(path, "opened", error)) from None
+        stack.callback(store._end_reads)
         yield store
 
 

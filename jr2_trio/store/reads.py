@@ -1,4 +1,4 @@
-"""The store's queries. Each takes a connection, and runs through `Store.read`."""
+"""The store's queries. Each takes a connection, and is a method of `Store` to the rest of jr2."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -6,13 +6,12 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from jr2_trio.records import Cause, DueDuty, Duty, Intent, ProgressRow, RunRow, StoredRun
 from jr2_trio.wire.runs import RunFilter
 
-from .records import DutyRow, LedgerRow, Progress, RunRow, StoredRun
+from .writes import json_columns
 
-_RUN_COLUMNS = ", ".join(
-    f"CAST({name} AS BLOB)" if name in ("dispatched_by", "output", "pending") else name for name in RunRow._fields
-)
+_RUN_COLUMNS = ", ".join(f"CAST({name} AS BLOB)" if name in json_columns(RunRow) else name for name in RunRow._fields)
 _CHOSEN = "run IN (SELECT value FROM json_each(?))"
 
 
@@ -119,9 +118,23 @@ def conversation(db: sqlite3.Connection, run: int, after: int, limit: int) -> li
     return [(number, from_json(entry)) for number, entry in db.execute(query, (run, after, limit))]
 
 
+def mark(db: sqlite3.Connection, kind: str, key: str) -> Any:
+    found = db.execute("SELECT value FROM marks WHERE kind = ? AND key = ?", (kind, key)).fetchone()
+    return found and from_json(found[0])
+
+
+def marks(db: sqlite3.Connection, kind: str) -> dict[str, Any]:
+    return {key: from_json(value) for key, value in db.execute("SELECT key, value FROM marks WHERE kind = ?", (kind,))}
+
+
+def expired_marks(db: sqlite3.Connection, now: float) -> list[tuple[str, str]]:
+    return db.execute("SELECT kind, key FROM marks WHERE expires < ?", (now,)).fetchall()
+
+
 def _load(db: sqlite3.Connection, where: str, values: Sequence[object]) -> list[StoredRun]:
     runs = {
-        row[0]: StoredRun(RunRow(*row)) for row in db.execute(f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}", values)
+        row[0]: StoredRun(RunRow(*row), ProgressRow(row[0]))
+        for row in db.execute(f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}", values)
     }
     chosen = (to_json(list(runs)).decode(),)
     for query, add in _parts() if runs else ():
@@ -142,7 +155,7 @@ def _parts() -> Iterator[tuple[str, Callable[..., None]]]:
 
 
 def _add_progress(run: StoredRun, *counters: int) -> None:
-    run.progress = Progress(*counters)
+    run.progress = ProgressRow(run.row.run, *counters)
 
 
 def _add_machine(run: StoredRun, path: str, place: bytes, context: bytes) -> None:
@@ -150,13 +163,14 @@ def _add_machine(run: StoredRun, path: str, place: bytes, context: bytes) -> Non
 
 
 def _add_ledger(run: StoredRun, *columns: Any) -> None:
-    serial, kind, slot, began, state, row, duty, call, _ = columns
-    due = tuple(from_json(duty)) if duty else None
-    run.ledger[serial] = LedgerRow(serial, kind, slot, began, state, row and from_json(row), due, call)
+    serial, kind, slot, began, _, row, duty, call, _ = columns
+    run.intents[serial] = Intent(
+        serial, kind, slot, began, row and from_json(row), duty and Duty(*from_json(duty)), call
+    )
 
 
 def _add_duty(run: StoredRun, serial: int, kind: str, key: str, data: str, cause: str) -> None:
-    run.duties[serial] = DutyRow(serial, kind, key, from_json(data), cause)
+    run.duties[serial] = DueDuty(serial, kind, key, from_json(data), Cause(cause))
 
 
 def _add_memo(run: StoredRun, key: str, value: str) -> None:

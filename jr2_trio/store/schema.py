@@ -5,6 +5,7 @@ a new entry at the end. The JSON in the rows belongs to the format too.
 """
 
 import sqlite3
+from contextlib import suppress
 
 from jr2_trio.wire.errors import StoreError
 
@@ -102,9 +103,29 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
     CREATE INDEX marks_by_expiry ON marks (expires) WHERE expires IS NOT NULL;
     """,
-)
+    """
+    ALTER TABLE runs ADD COLUMN start_digest TEXT;
+    ALTER TABLE progress RENAME COLUMN said TO entries;
 
-RUN_TABLES = ("progress", "machines", "ledger", "duties", "memos", "journal", "conversations", "runs")
+    -- A memo's key now begins with the field of the run's Memory that it belongs to.
+    UPDATE memos SET value = json_extract(value, '$[1]') WHERE key GLOB 'receipt/tool/*' AND json_valid(value);
+    UPDATE memos SET value = '""' WHERE key GLOB 'receipt/*' AND value = 'true';
+    UPDATE memos SET key = CASE
+        WHEN key IN ('usage', 'limit-keys') OR key GLOB 'dispatched/*' OR key GLOB 'notices/*' THEN key
+        WHEN key GLOB 'hold/*' THEN 'holds/' || substr(key, 6)
+        WHEN key GLOB 'last-pick/*' THEN 'last_picks/' || substr(key, 11)
+        WHEN key GLOB 'conversation/*' THEN 'continued/' || substr(key, 14)
+        WHEN key GLOB 'receipt/tool/*' THEN 'tool_results/' || substr(key, 14)
+        WHEN key GLOB 'receipt/pick/*' OR key GLOB 'receipt/delivery/*' THEN 'picks/' || substr(key, 9)
+        WHEN key GLOB 'receipt/*' THEN 'sends/' || substr(key, 9)
+        ELSE 'notes/' || key
+    END;
+    INSERT INTO memos
+        SELECT memos.run, 'limit_keys/' || item.key, json_quote(item.value)
+        FROM memos, json_each(memos.value) AS item WHERE memos.key = 'limit-keys' AND json_valid(memos.value);
+    DELETE FROM memos WHERE key = 'limit-keys';
+    """,
+)
 
 
 def migrate(db: sqlite3.Connection, name: str) -> None:
@@ -118,6 +139,11 @@ def migrate(db: sqlite3.Connection, name: str) -> None:
             f"{name} was written by a newer release of jr2 (store format {version}; this one reads up to "
             f"{len(MIGRATIONS)}). Upgrade jr2-trio. The file was not changed."
         )
+    if db.execute("PRAGMA auto_vacuum").fetchone() == (0,):  # without it, a sweep never shrinks the file
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        if version:
+            with suppress(sqlite3.OperationalError):  # this needs room for a copy, so it may wait for a later start
+                db.execute("VACUUM")
     db.execute("PRAGMA journal_mode = WAL")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
         db.executescript(

@@ -10,28 +10,33 @@ the loop to the four that a lone run's step takes.
 import logging
 import sqlite3
 from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 import trio
 
+from jr2_trio.records import Write
 from jr2_trio.wire.errors import StoreError
 
 from .failures import explain
-from .writes import Save, commit
+from .writes import commit, give_back_space
 
 log = logging.getLogger("jr2.store")
 
 RETRY_SECONDS = 1
 # With no bound, a crowd of busy runs falls into lockstep, and the loop and the disk take turns to stand idle.
 _SAVES_AT_ONCE = 512
+_CLOSED = "the Orchestrator has stopped, and its store is closed."
 
 
 class _Transaction:
-    __slots__ = ("done", "error", "saves")
+    __slots__ = ("done", "error", "frees_space", "saves")
 
     def __init__(self) -> None:
-        self.saves: list[Save] = []
+        self.saves: list[Sequence[Write]] = []
+        self.frees_space = False
         self.done = trio.Event()
         self.error: str | None = None
 
@@ -45,14 +50,17 @@ class Writer:
         self._waiting: deque[_Transaction] = deque()
         self._current: _Transaction | None = None
         self._failed = trio.Event()
-        self._is_open = False
+        self._is_open = self._is_closed = False
 
-    async def save(self, save: Save) -> None:
+    async def save(self, save: Sequence[Write], *, frees_space: bool = False) -> None:
         """Return once it is on disk. Raises `StoreError`."""
+        if self._is_closed:
+            raise StoreError(_CLOSED)
         if not self._waiting or len(self._waiting[-1].saves) == _SAVES_AT_ONCE:
             self._waiting.append(_Transaction())
         transaction = self._waiting[-1]
         transaction.saves.append(save)
+        transaction.frees_space |= frees_space
         self._begin_next()
         await transaction.done.wait()
         if transaction.error is not None:
@@ -71,7 +79,10 @@ class Writer:
                     self._waiting.append(_Transaction())
                     self._begin_next()
         finally:
-            self._is_open = False
+            self._is_open, self._is_closed = False, True
+            for transaction in self._waiting:
+                transaction.error = _CLOSED
+                transaction.done.set()
             if self._current is not None:
                 with trio.CancelScope(shield=True):
                     await self._current.done.wait()
@@ -95,6 +106,10 @@ class Writer:
             commit(self._db, transaction.saves)
         except Exception as error:  # whatever escaped would be taken for a success
             transaction.error = explain(self._path, "written", error)
+        else:
+            if transaction.frees_space:
+                with suppress(sqlite3.Error):  # the next sweep tries again
+                    give_back_space(self._db)
 
     def _end(self, transaction: _Transaction) -> None:
         failure = transaction.error

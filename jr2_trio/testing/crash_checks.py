@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -16,10 +16,9 @@ from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.authoring.effects.function import Function
 from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.authoring.machines.machine import Machine
-from jr2_trio.runtime import gates, memos, views
-from jr2_trio.runtime.invocation import Running
+from jr2_trio.runtime.host import ActorHost
 from jr2_trio.runtime.orchestrator import Orchestrator
-from jr2_trio.store import reads
+from jr2_trio.wire.errors import NotFound
 from jr2_trio.wire.runs import RunFilter, TaskNode
 
 
@@ -30,7 +29,7 @@ class _Call(NamedTuple):
     idempotent: bool
 
 
-INVOCATION: ContextVar[Running] = ContextVar("jr2_crash_invocation")
+INVOCATION: ContextVar[ActorHost] = ContextVar("jr2_crash_invocation")
 """Set in the task of each Effect, from where it reaches its thread too."""
 
 
@@ -75,13 +74,15 @@ class Witness:
     async def note_losses(self, orchestrator: Orchestrator) -> None:
         """Called as each Orchestrator opens, before a repeated request could mend a loss."""
         for run_id in self.started | {call.run_id for call in self._calls}:
-            stored = await orchestrator.home.store.read(reads.by_id, run_id)
+            stored = None
+            with suppress(NotFound):
+                stored = await orchestrator.stored(run_id)
             key, event = self.last_sent.get(run_id, (None, None))
             if stored is None and run_id in self.started:
                 self._losses.append(f"the start of run {run_id} was acknowledged, and lost")
             elif stored is None:
                 self._losses.append(f"run {run_id} called an Effect and was then lost, so a new start calls it twice")
-            elif key is not None and memos.RECEIPT + gates.receipt_key(key) not in stored.memos:
+            elif key is not None and f"sends/gate/{key}" not in stored.memos:
                 self._losses.append(f"run {run_id} acknowledged {event}, and lost it")
             elif run_id in self.cancelled and stored.row.status == "active":
                 self._losses.append(f"run {run_id} acknowledged a cancel, and lost it")
@@ -101,7 +102,7 @@ class Witness:
             *[
                 f"run {run.run_id} of {run.workflow} is in {run.value}, waiting on nothing"
                 for run in runs
-                if run.status == "active" and _waits_on_nothing(orchestrator, run.run_id)
+                if run.status == "active" and await _waits_on_nothing(orchestrator, run.run_id)
             ],
         ]
 
@@ -110,12 +111,15 @@ class Witness:
         return "; ".join(f"{run.workflow} is {run.status} in {run.value}" for run in runs) or "no run has started"
 
 
-def _waits_on_nothing(orchestrator: Orchestrator, run_id: str) -> bool:
-    home = orchestrator.home
-    run = home.runs.get(run_id)
-    if run is None or run in home.busy or not run.is_live:
-        return run_id in home.stalled
-    return not views.open_gates(run) and not _has_work(run.tasks.read())
+async def _waits_on_nothing(orchestrator: Orchestrator, run_id: str) -> bool:
+    run = await orchestrator.status(run_id)
+    if run.status != "active" or run.queued or run.gates:
+        return False
+    if run.reason is not None:  # it could not be restored
+        return True
+    with suppress(NotFound):
+        return not _has_work(await orchestrator.tree(run_id)) and (await orchestrator.status(run_id)) == run
+    return False
 
 
 def _has_work(task: TaskNode) -> bool:

@@ -15,8 +15,7 @@ from typing import TypeVar
 import trio
 
 from jr2_trio.embed import Embedded
-from jr2_trio.runtime.home import Point
-from jr2_trio.runtime.invocation import Running
+from jr2_trio.runtime.host import ActorHost, Point
 from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.frames import Frame
@@ -68,7 +67,7 @@ class Lives:
             except* _Crash:
                 pass
 
-    def _probe(self, life: _Life, point: Point, run_id: str, effect: Running | None) -> None:
+    def _probe(self, life: _Life, point: Point, run_id: str, effect: ActorHost | None) -> None:
         if not life.crashed:
             kind = f"{point}:{effect.slot.name}" if effect else point
             self._passed[kind] += 1

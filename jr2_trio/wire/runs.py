@@ -174,9 +174,10 @@ class OpenGate(GateView):
 
 
 class RunDetail(RunStatus):
-    """A run's whole state, with its open Gates."""
+    """A run's whole state, with its open Gates. `stopping` names the cancelled tasks whose clean-up is awaited."""
 
     gates: list[GateView]
+    stopping: Maybe[list[str]] = None
 
 
 class Started(Wire):

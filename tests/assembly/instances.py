@@ -4,7 +4,7 @@ import json
 from textwrap import dedent
 
 from jr2_trio.assembly.instance import stage
-from jr2_trio.runtime.publishing import open_published
+from jr2_trio.publishing.publisher import open_published
 from jr2_trio.sandbox.local import open_local_sandboxes
 
 CONFIG = 'from jr2_trio import Config\n\nconfig = Config(name="test")\n'

@@ -146,7 +146,7 @@ async def test_a_publish_swaps_the_config_for_every_run(state, root):
     async with serving(state, root) as (jr2, publisher):
         config = 'from jr2_trio import Config\nconfig = Config(name="next")'
         await publisher.publish(staged(root, {"jr2_config.py": config}))
-        assert jr2.home.services.config().name == "next"
+        assert jr2.config.name == "next"
 
 
 async def test_going_back_to_a_held_assembly_reuses_it(state, root):

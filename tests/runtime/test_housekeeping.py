@@ -32,8 +32,8 @@ async def test_a_conversation_is_freed_only_once_its_run_cannot_be_resumed(open_
             await run.send((await run.wait_gate()).gate, event)
         assert [(await run.wait()).status for run in (broken, done)] == ["error", "done"]
 
-        home = jr2._orchestrator.home
-        while home.runs:  # until the last of their Turns has been stopped
-            await home.wait_rested()
-        await free_conversations(home)
+        runs = jr2._orchestrator._runs
+        while runs.hosted:  # until the last of their Turns has been stopped
+            await next(iter(runs.hosted.values())).wait_change()
+        await free_conversations(runs)
         assert (kept(broken), kept(done)) == (True, False)

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from pydantic_core import from_json
 
 from jr2_trio import Event, Machine, RequestError, effect, open_orchestrator, spawn, stop
-from jr2_trio.store import reads
 
 
 class Next(Event):
@@ -90,7 +89,7 @@ def all_tasks(task):
 
 async def check(jr2, run_id):
     await trio.testing.wait_all_tasks_blocked()
-    stored = await jr2._orchestrator.home.store.read(reads.by_id, run_id)
+    stored = await jr2._orchestrator.stored(run_id)
     own = [task for task in all_tasks(trio.lowlevel.current_task()) if task.name == run_id]
     if stored.row.status == "active":
         assert [tasks_in(task) for task in own] == [tasks_of(stored.machines)]

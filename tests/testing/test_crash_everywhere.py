@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from jr2_trio import Dispatch, Event, Machine, Retry, effect
-from jr2_trio.runtime.invocation import Running
+from jr2_trio.runtime.host import ActorHost
 from jr2_trio.store.database import Store
 from jr2_trio.testing import crash_everywhere
 from tests.needs import need_shared
@@ -128,7 +128,7 @@ async def test_a_failed_check_names_a_point_that_replays_it():
 
 
 async def test_a_runtime_that_forgot_an_intent_would_be_caught(monkeypatch):
-    monkeypatch.setattr(Running, "resumed", property(lambda self: False, lambda self, value: None), raising=False)
+    monkeypatch.setattr(ActorHost, "resumed", property(lambda self: False, lambda self, value: None), raising=False)
     with pytest.raises(AssertionError, match="act is not idempotent, and ran 2 times"):
         await crash_everywhere(acting("done"), start_and_wait)
 
@@ -137,7 +137,7 @@ async def test_a_store_that_acknowledged_without_writing_would_be_caught(monkeyp
     save = Store.save
 
     async def lossy(store, rows):
-        if "receipt" not in repr(rows.rows):
+        if "sends/" not in repr(rows):
             await save(store, rows)
 
     monkeypatch.setattr(Store, "save", lossy)

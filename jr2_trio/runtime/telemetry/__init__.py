@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import trio
 
+from ..core.commit import Commit
+from ..core.state import RunState
 from .activity import ActivityLog
-from .observer import Observer
+from .observer import Census, Observer
 
 if TYPE_CHECKING:
-    from jr2_trio.runtime.batch import Batch
-    from jr2_trio.runtime.home import Home
-    from jr2_trio.store.records import RunRow
-
     from .metrics import Metrics
     from .spans import Spans
 
@@ -25,33 +24,34 @@ _FLUSH_SECONDS = 3
 
 
 class Telemetry:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    """Implements `Subscriber`."""
+
+    def __init__(self, census: Callable[[], Census], *, metrics: bool) -> None:
+        self._census = census
         self._spans = _configured_spans()
         self._activity = ActivityLog.if_wanted()
         self.metrics: Metrics | None = None
-        self.observers: list[Observer] = []
-        self.follow_config()
+        self._observers: list[Observer] = []
+        self.configure(metrics=metrics)
 
-    def follow_config(self) -> None:
-        if not self._home.catalog.config().metrics:
+    def configure(self, *, metrics: bool) -> None:
+        if not metrics:
             self.metrics = None
         elif self.metrics is None:
             from .metrics import Metrics
 
-            self.metrics = Metrics(self._home)
-        self.observers = [each for each in (self.metrics, self._spans, self._activity) if each is not None]
+            self.metrics = Metrics(self._census)
+        self._observers = [each for each in (self.metrics, self._spans, self._activity) if each is not None]
 
-    def started(self, run: RunRow) -> None:
-        for observer in self.observers:
-            observer.run_started(run)
-
-    def saved(self, batch: Batch) -> None:
-        for observer in self.observers:
+    def committed(self, commit: Commit) -> None:
+        for observer in self._observers:
             try:
-                observer.saved(batch)
+                observer.committed(commit)
             except Exception:  # this is the run's own task, which must outlive any fault of an onlooker
                 log.exception("%s missed a save", type(observer).__name__)
+
+    def ended(self, state: RunState) -> None:
+        """Observers have been told by the commit that ended it."""
 
     async def flush(self) -> None:
         if self._spans is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from jr2_trio.store.records import LedgerRow, RunRow
+from jr2_trio.records import Intent, RunRow
 
 from .observer import Observer
 
@@ -22,10 +22,10 @@ class ActivityLog(Observer):
     def run_ended(self, run: RunRow, now: float) -> None:
         _say(run, f"run ended {run.status} after {now - run.started_at:.3f} s")
 
-    def turn_ended(self, run: RunRow, turn: LedgerRow, now: float) -> None:
+    def turn_ended(self, run: RunRow, turn: Intent, now: float) -> None:
         _say(run, f"Turn of {turn.slot} ended after {now - turn.began:.3f} s")
 
-    def effect_ended(self, run: RunRow, effect: LedgerRow, outcome: str, now: float) -> None:
+    def effect_ended(self, run: RunRow, effect: Intent, outcome: str, now: float) -> None:
         _say(run, f"Effect {effect.slot} ended {outcome} after {now - effect.began:.3f} s")
 
 

@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from jr2_trio.runtime.batch import Batch
-from jr2_trio.store.records import LedgerRow, RunRow
+from jr2_trio.records import Intent, RunRow
 
-from .observer import Observer
+from ..core.commit import Commit
+from .observer import Census, Observer
 
 if TYPE_CHECKING:
     from jr2_harness.protocol.turns import Used
-    from jr2_trio.runtime.home import Home
 
 _SECONDS = (0.01, 0.1, 1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400)
 _TOKEN_TYPES = ("input", "output", "cache_read", "cache_write")
 
 
 class Metrics(Observer):
-    def __init__(self, home: Home) -> None:
+    def __init__(self, census: Callable[[], Census]) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_Gauges(home))
+        registry.register(_Gauges(census))
 
         def counter(name: str, about: str, *labels: str) -> Counter:
             return Counter(f"jr2_{name}", about, ("workflow", *labels), registry=registry)
@@ -47,10 +46,10 @@ class Metrics(Observer):
     def text(self) -> bytes:
         return generate_latest(self._registry)
 
-    def saved(self, batch: Batch) -> None:
-        if batch.steps:
-            self._steps.labels(_wrapper(batch.row.workflow)).inc(len(batch.steps))
-        super().saved(batch)
+    def committed(self, commit: Commit) -> None:
+        if commit.draft.steps:
+            self._steps.labels(_wrapper(commit.state.row.workflow)).inc(len(commit.draft.steps))
+        super().committed(commit)
 
     def run_started(self, run: RunRow) -> None:
         self._started.labels(_wrapper(run.workflow)).inc()
@@ -58,10 +57,10 @@ class Metrics(Observer):
     def run_ended(self, run: RunRow, now: float) -> None:
         self._runs.labels(_wrapper(run.workflow), run.status).observe(now - run.started_at)
 
-    def turn_ended(self, run: RunRow, turn: LedgerRow, now: float) -> None:
+    def turn_ended(self, run: RunRow, turn: Intent, now: float) -> None:
         self._turns.labels(_wrapper(run.workflow), turn.slot).observe(now - turn.began)
 
-    def effect_ended(self, run: RunRow, effect: LedgerRow, outcome: str, now: float) -> None:
+    def effect_ended(self, run: RunRow, effect: Intent, outcome: str, now: float) -> None:
         self._effects.labels(_wrapper(run.workflow), effect.slot, outcome).observe(now - effect.began)
 
     def model_answered(self, run: RunRow, request: Used) -> None:
@@ -75,26 +74,25 @@ class Metrics(Observer):
 class _Gauges(Collector):
     """Counted at each scrape, so they are right from the first one after a restart."""
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, census: Callable[[], Census]) -> None:
+        self._census = census
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        home = self._home
-        live = Tally(run.row.workflow for run in home.runs.values() if run.is_live)
-        yield self._by_workflow("jr2_runs_live", "Runs that are running or parked.", live)
-        yield self._by_workflow("jr2_runs_queued", "Runs that wait under a limit.", home.queue.lengths)
-        yield GaugeMetricFamily("jr2_runs_stalled", "Active runs that could not be restored.", len(home.stalled))
-        writable = home.store.writer.failure is None
-        yield GaugeMetricFamily("jr2_store_writable", "0 while the store takes no write.", writable)
+        census = self._census()
+        yield _by_workflow("jr2_runs_live", "Runs that are running or parked.", census.live, census)
+        yield _by_workflow("jr2_runs_queued", "Runs that wait under a limit.", census.queued, census)
+        yield GaugeMetricFamily("jr2_runs_stalled", "Active runs that could not be restored.", census.stalled)
+        yield GaugeMetricFamily("jr2_store_writable", "0 while the store takes no write.", census.is_writable)
 
-    def _by_workflow(self, name: str, about: str, counts: Tally[str]) -> GaugeMetricFamily:
-        totals = Tally(dict.fromkeys(map(_wrapper, self._home.catalog.current() or ()), 0))
-        for workflow, count in counts.items():
-            totals[_wrapper(workflow)] += count
-        gauge = GaugeMetricFamily(name, about, labels=["workflow"])
-        for workflow, count in totals.items():
-            gauge.add_metric([workflow], count)
-        return gauge
+
+def _by_workflow(name: str, about: str, counts: Tally[str], census: Census) -> GaugeMetricFamily:
+    totals = Tally(dict.fromkeys(map(_wrapper, census.live), 0))
+    for workflow, count in counts.items():
+        totals[_wrapper(workflow)] += count
+    gauge = GaugeMetricFamily(name, about, labels=["workflow"])
+    for workflow, count in totals.items():
+        gauge.add_metric([workflow], count)
+    return gauge
 
 
 def _wrapper(workflow: str) -> str:

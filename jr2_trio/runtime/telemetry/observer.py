@@ -1,29 +1,37 @@
-"""What can be read off a saved batch. All of it has just ended, so an observer keeps nothing for a live run."""
+"""What can be read off a commit. All of it has just ended, so an observer keeps nothing for a live run."""
 
-from __future__ import annotations
+from collections import Counter
+from typing import NamedTuple
 
-from typing import TYPE_CHECKING
+from jr2_harness.protocol.turns import Used
+from jr2_trio.records import Intent, RunRow
 
-from jr2_trio.runtime.batch import Batch, is_effect
-from jr2_trio.store.records import LedgerRow, RunRow
+from ..core.commit import Commit
+from ..core.draft import Closed
 
-if TYPE_CHECKING:
-    from jr2_harness.protocol.turns import Used
+
+class Census(NamedTuple):
+    """The runs of an Orchestrator at one instant. The counters are by Workflow, and `live` names them all."""
+
+    live: Counter[str]
+    queued: Counter[str]
+    stalled: int
+    is_writable: bool
 
 
 class Observer:
-    def saved(self, batch: Batch) -> None:
-        run, now = batch.row, batch.moment.now
-        for request in batch.used:
+    def committed(self, commit: Commit) -> None:
+        draft, run, now = commit.draft, commit.state.row, commit.draft.moment.now
+        if draft.is_new:
+            self.run_started(run)
+        for request in draft.used:
             self.model_answered(run, request)
-        for entry in batch.ledger.values():
-            if entry.state == "intent":
-                continue
-            if entry.kind == "agent":
-                self.turn_ended(run, entry, now)
-            elif is_effect(entry):
-                self.effect_ended(run, entry, entry.outcome or entry.state, now)
-        if batch.changed_row and run.ended_at == now:
+        for entry in draft.ledger.values():
+            if isinstance(entry, Closed) and entry.intent.is_turn:
+                self.turn_ended(run, entry.intent, now)
+            elif isinstance(entry, Closed) and entry.intent.is_effect:
+                self.effect_ended(run, entry.intent, entry.outcome or entry.state, now)
+        if commit.row_changed and run.ended_at == now:
             self.run_ended(run, now)
 
     def run_started(self, run: RunRow) -> None:
@@ -32,10 +40,10 @@ class Observer:
     def run_ended(self, run: RunRow, now: float) -> None:
         pass
 
-    def turn_ended(self, run: RunRow, turn: LedgerRow, now: float) -> None:
+    def turn_ended(self, run: RunRow, turn: Intent, now: float) -> None:
         pass
 
-    def effect_ended(self, run: RunRow, effect: LedgerRow, outcome: str, now: float) -> None:
+    def effect_ended(self, run: RunRow, effect: Intent, outcome: str, now: float) -> None:
         pass
 
     def model_answered(self, run: RunRow, request: Used) -> None:

@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, set_span_in_context
 
-from jr2_trio.store.records import LedgerRow, RunRow
+from jr2_trio.records import Intent, RunRow
 
 from .observer import Observer
 
@@ -62,11 +62,11 @@ class Spans(Observer):
         attributes, failed = {"jr2.run.status": run.status}, run.status not in ("done", "cancelled")
         self._emit(run, f"run {run.workflow}", own, parent, (run.started_at, now), attributes, failed=failed)
 
-    def turn_ended(self, run: RunRow, turn: LedgerRow, now: float) -> None:
+    def turn_ended(self, run: RunRow, turn: Intent, now: float) -> None:
         attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": turn.slot}
         self._emit(run, f"invoke_agent {turn.slot}", str(turn.serial), _ROOT, (turn.began, now), attributes)
 
-    def effect_ended(self, run: RunRow, effect: LedgerRow, outcome: str, now: float) -> None:
+    def effect_ended(self, run: RunRow, effect: Intent, outcome: str, now: float) -> None:
         attributes = {"jr2.effect.kind": effect.kind, "jr2.effect.outcome": outcome}
         name, failed = f"effect {effect.slot}", outcome in _MISHAPS
         self._emit(run, name, str(effect.serial), _ROOT, (effect.began, now), attributes, failed=failed)

@@ -5,33 +5,28 @@ schedule's saved mark past that time. A kill between the two repeats the start, 
 judged from those keys too, so it does not depend on the mark.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Mapping
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
+from jr2_trio.authoring.config import Schedule
 from jr2_trio.authoring.values import as_json
-from jr2_trio.store import marks, reads
+from jr2_trio.runtime.clock import WATCH_SECONDS
+from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.store.writer import RETRY_SECONDS
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import RequestError, StoreError, Unavailable
-
-from .clock import WATCH_SECONDS
-
-if TYPE_CHECKING:
-    from jr2_trio.authoring.config import Schedule
-
-    from .orchestrator import Orchestrator
 
 log = logging.getLogger("jr2.schedules")
 
 _KIND = "schedule"
 _MISSED_AFTER_SECONDS = 60
+_CORRECTION_SECONDS = 3 * 3600
+"""A clock that goes back by less is waited for, so that nothing fires twice. One that goes back further was wrong."""
 _SHORTEST_SLEEP = 0.001
 
 
@@ -41,36 +36,34 @@ class _Mark(NamedTuple):
     upto: float
 
 
-class Scheduler:
-    def __init__(self, orchestrator: Orchestrator) -> None:
-        self._orchestrator, self._home = orchestrator, orchestrator.home
-        self._marks: dict[str, _Mark] = {}
+async def run_schedules(orchestrator: Orchestrator, *, task_status: trio.TaskStatus[None]) -> None:
+    scheduler = _Scheduler(
+        orchestrator, {name: _Mark(*mark) for name, mark in (await orchestrator.marks(_KIND)).items()}
+    )
+    task_status.started()
+    while not orchestrator.is_stopping:
+        reconfigured = orchestrator.reconfigured
+        try:
+            wait = await scheduler.fire_due() - orchestrator.clock.now()
+        except (Unavailable, StoreError):  # no mark has moved past what was not done
+            wait = RETRY_SECONDS
+        if wait < math.inf and orchestrator.clock.can_jump:
+            wait = min(wait, WATCH_SECONDS)
+        with trio.move_on_after(max(wait, _SHORTEST_SLEEP)):
+            await reconfigured.wait()
 
-    async def restore(self) -> None:
-        saved = await self._home.store.read(marks.read_all, _KIND)
-        self._marks = {name: _Mark(*mark) for name, mark in saved.items()}
 
-    async def run(self) -> None:
-        home = self._home
-        while not home.stopping:
-            reconfigured = home.reconfigured
-            try:
-                wait = await self._fire_due() - home.clock.now()
-            except (Unavailable, StoreError):  # no mark has moved past what was not done
-                wait = RETRY_SECONDS
-            if wait < math.inf and home.clock.can_jump:
-                wait = min(wait, WATCH_SECONDS)
-            with trio.move_on_after(max(wait, _SHORTEST_SLEEP)):
-                await reconfigured.wait()
+class _Scheduler:
+    def __init__(self, orchestrator: Orchestrator, marks: dict[str, _Mark]) -> None:
+        self._orchestrator, self._marks = orchestrator, marks
 
-    async def _fire_due(self) -> float:
+    async def fire_due(self) -> float:
         """Returns the time of the next firing."""
-        home = self._home
-        if home.catalog.current() is None:
+        if self._orchestrator.catalog.current() is None:
             return math.inf
-        schedules = {schedule.name: schedule for schedule in home.catalog.config().schedules}
+        schedules = {schedule.name: schedule for schedule in self._orchestrator.config.schedules}
         for name in self._marks.keys() - schedules.keys():
-            await home.store.save(marks.drop(_KIND, name))
+            await self._orchestrator.set_mark(_KIND, name, None)
             del self._marks[name]
         for schedule in schedules.values():
             await self._catch_up(schedule)
@@ -80,8 +73,14 @@ class Scheduler:
         )
 
     async def _catch_up(self, schedule: Schedule) -> None:
-        now, times = self._home.clock.now(), f"{schedule.cron} {schedule.timezone}"
+        now, times = self._orchestrator.clock.now(), f"{schedule.cron} {schedule.timezone}"
         mark = self._marks.get(schedule.name)
+        if mark is not None and mark.upto > now + _CORRECTION_SECONDS:
+            ahead = schedule.local(mark.upto).isoformat(timespec="seconds")
+            log.warning(
+                "schedule %s: the clock was at %s and has gone back, so it fires from now", schedule.name, ahead
+            )
+            mark = None
         if mark is None or mark.times != times:
             await self._keep(schedule, _Mark(times, now))
             return
@@ -97,14 +96,14 @@ class Scheduler:
             await self._keep(schedule, _Mark(times, due[-1]))
 
     async def _keep(self, schedule: Schedule, mark: _Mark) -> None:
-        await self._home.store.save(marks.put(_KIND, schedule.name, mark))
+        await self._orchestrator.set_mark(_KIND, schedule.name, mark)
         self._marks[schedule.name] = mark
 
     async def _fire(self, schedule: Schedule, firing: float) -> None:
         at = f"schedule {schedule.name}, at {schedule.local(firing).isoformat()}"
         prefix = f"schedule:{schedule.name}:"
         key = f"{prefix}{firing:.0f}"
-        others = [] if schedule.overlap == "allow" else await self._home.store.read(reads.active_besides, prefix, key)
+        others = [] if schedule.overlap == "allow" else await self._orchestrator.active_besides(prefix, key)
         if others and schedule.overlap == "skip":
             log.info("%s: skipped, since run %s is still active", at, others[0], extra={"run": others[0]})
             return

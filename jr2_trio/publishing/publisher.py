@@ -23,7 +23,12 @@ from jr2_trio.assembly.tree import Tree
 from jr2_trio.authoring.config import Config
 from jr2_trio.charts.text import chart_hash
 from jr2_trio.charts.wrapper import CHART_NAME, CHART_NAME_RULE, Wrapper, lend_named_charts
+from jr2_trio.runtime.lifetime import open_runtime
+from jr2_trio.runtime.orchestrator import Orchestrator
+from jr2_trio.runtime.workflows import Workflow
 from jr2_trio.sandbox.checks import bound_repos
+from jr2_trio.store.database import STORE_FILE
+from jr2_trio.triggers.schedules import run_schedules
 from jr2_trio.wire.assembly import (
     AssemblyView,
     CurrentAssembly,
@@ -36,16 +41,12 @@ from jr2_trio.wire.errors import BadRequest, Conflict, DriftError, Jr2Error, Loa
 from jr2_trio.wire.workflows import ChartKept
 
 from .chart_workflows import named_workflow, refuse_unrunnable, workflow_for
-from .lifetime import open_runtime
-from .orchestrator import Orchestrator
-from .workflows import Workflow
 
 if TYPE_CHECKING:
     from jr2_trio.sandbox.port import Sandboxes
 
 log = logging.getLogger("jr2.assembly")
 
-STORE_FILE = "store.db"
 _COLLECT_SECONDS = 3600
 
 
@@ -141,7 +142,7 @@ class Publisher:
                 self._held = {key: found for key, found in self._held.items() if not isinstance(found, str)}
                 self._serve(assembly, named)
                 self._published.set()
-                await self._orchestrator.restore_waiting()
+                await self._orchestrator.follow_publish()
                 collected = await self._collect()
             return await self.outcome(collected=collected)
 
@@ -301,7 +302,10 @@ async def open_published(
 
     raised: Exception | None = None
     with closing(publisher._library):
-        async with open_runtime(state / STORE_FILE, publisher, boot) as orchestrator, trio.open_nursery() as nursery:
+        async with (
+            open_runtime(state / STORE_FILE, publisher, boot, triggers=[run_schedules]) as orchestrator,
+            trio.open_nursery() as nursery,
+        ):
             publisher._orchestrator = orchestrator
             nursery.start_soon(publisher._collect_forever, name="jr2 assemblies")
             nursery.start_soon(publisher._bind_repos_forever, name="jr2 repos")

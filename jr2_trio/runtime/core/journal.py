@@ -13,9 +13,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from jr2_trio.records import Delete, JournalRow, Write
+from jr2_trio.statechart.configuration import Microstep
 from jr2_trio.statechart.macrostep import Macrostep
-from jr2_trio.statechart.signals import Deliver, Done, Settle
-from jr2_trio.store.writes import Save
+from jr2_trio.statechart.signals import Deliver, Done, Fault, Settle
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import HistoryStep, Sender
@@ -25,12 +26,21 @@ _TOO_LARGE = to_json({"omitted": f"over {limits.JOURNAL_VALUE_BYTES} bytes"})
 
 def step_text(number: int, at: float, macrostep: Macrostep) -> bytes:
     event, payload, sender = _cause(macrostep)
-    left = [state.keys for plan in macrostep.plans for state in plan.exits if state.keys]
-    entered = [entry.state.keys for plan in macrostep.plans for entry in plan.entries if entry.state.keys]
+    plans = macrostep.plans if macrostep.ending is None else _completed(macrostep)
+    left = [state.keys for plan in plans for state in plan.exits if state.keys]
+    entered = [entry.state.keys for plan in plans for entry in plan.entries if entry.state.keys]
     has_news = macrostep.context_changed or macrostep.signal is None
     context = _kept(macrostep.actor.context) if has_news else b"null"
     before, after = to_json((number, at, macrostep.path, event)), to_json((sender, left, entered))
     return b"%s,%s,%s,%s]" % (before[:-1], _kept(to_json(payload)), after[1:-1], context)
+
+
+def _completed(macrostep: Macrostep) -> Sequence[Microstep]:
+    """The transitions that happened, of a macrostep that ended its Machine. A ceiling may have cut the last."""
+    plans = macrostep.plans
+    if isinstance(macrostep.ending, Fault):
+        return ()
+    return plans[:-1] if plans and plans[-1].after is not macrostep.actor.active else plans
 
 
 def _cause(macrostep: Macrostep) -> tuple[str, object, object]:
@@ -54,15 +64,17 @@ def _kept(text: bytes) -> bytes:
     return text if len(text) <= limits.JOURNAL_VALUE_BYTES else _TOO_LARGE
 
 
-def append(save: Save, size: int, last_frame: int, steps: Sequence[bytes], frames: Sequence[object]) -> int:
+def append(
+    writes: list[Write], run: int, size: int, last_frame: int, steps: Sequence[bytes], frames: Sequence[object]
+) -> int:
     """Add a row to a journal that has had `size` bytes, and return how many it has had then."""
     steps_text = b"[%s]" % b",".join(steps) if steps else b""
     frames_text = to_json(frames) if frames else b""
     upto = size + len(steps_text) + len(frames_text)
-    save.journal(upto, last_frame, steps_text or None, frames_text or None)
+    writes.append(JournalRow(run, upto, last_frame, steps_text or None, frames_text or None))
     stride = limits.JOURNAL_BYTES // 16
     if upto > limits.JOURNAL_BYTES and upto // stride != size // stride:
-        save.prune_journal(upto - limits.JOURNAL_BYTES)
+        writes.append(Delete(JournalRow, (run, upto - limits.JOURNAL_BYTES), up_to=True))
     return upto
 
 

@@ -11,13 +11,12 @@ from jr2_trio.assembly.named_charts import Named
 from jr2_trio.charts.binding import binder_of
 from jr2_trio.charts.door import ChartRefusal
 from jr2_trio.charts.wrapper import Wrapper, own_bodies
+from jr2_trio.runtime.workflows import Workflow, workflow_of
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.signals import Path
 from jr2_trio.wire.docs import ChartNotDrawn, MachineDoc
 from jr2_trio.wire.errors import BadRequest, Conflict
 from jr2_trio.wire.workflows import ChartIdentity, NamedChart, WorkflowListing, WorkflowView, WrapperListing
-
-from .workflows import Workflow, workflow_of
 
 
 def workflow_for(name: str, chart: Chart, assembly: str | None = None) -> Workflow:

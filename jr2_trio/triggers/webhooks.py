@@ -5,28 +5,19 @@ marked as taken only when all are done, so a redelivery finishes one that was cu
 A send is not done while a run that it is meant for waits to be restored.
 """
 
-from __future__ import annotations
-
 import logging
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import trio
 from pydantic_core import from_json
 
+from jr2_trio.authoring.config import Webhook
 from jr2_trio.authoring.config.deliveries import Delivery, Send, Start
-from jr2_trio.store import marks, reads
-from jr2_trio.store.records import StoredRun
+from jr2_trio.records import StoredRun
+from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire import limits
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Refused, RequestError, TooLarge, Unavailable
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, RequestError, TooLarge, Unavailable, Unprocessable
 from jr2_trio.wire.webhooks import Delivered
-
-from . import gates
-
-if TYPE_CHECKING:
-    from jr2_trio.authoring.config import Webhook
-
-    from .orchestrator import Orchestrator
 
 log = logging.getLogger("jr2.webhooks")
 
@@ -34,9 +25,10 @@ _KIND = "delivery"
 
 
 async def take(orchestrator: Orchestrator, webhook: Webhook, identity: str, delivery: Delivery) -> Delivered:
-    home, key = orchestrator.home, f"{webhook.name}:{identity}"
-    home.refuse_if_stopping()
-    if (earlier := await home.store.read(marks.read, _KIND, key)) is not None:
+    key = f"{webhook.name}:{identity}"
+    if orchestrator.is_stopping:
+        raise Unavailable("the Orchestrator is stopping. Deliver this again once it is back.")
+    if (earlier := await orchestrator.mark(_KIND, key)) is not None:
         return Delivered(**earlier, repeated=True)
     started, answered, problems = [], [], []
     missed: dict[str, str] = {}
@@ -46,24 +38,22 @@ async def take(orchestrator: Orchestrator, webhook: Webhook, identity: str, deli
             if isinstance(act, Start):
                 started.append((await orchestrator.start_once(act.workflow, act.input, own_key)).run_id)
             else:
-                stalled = dict(home.stalled)  # as it is when the open Gates are listed
+                stalled = await orchestrator.stalled()  # first, so that one which is restored meanwhile is not missed
                 answered += await _send(orchestrator, act, own_key)
-                for stored in await home.store.read(reads.by_ids, list(stalled)) if stalled else ():
-                    if _is_meant_for(stored, act):
-                        missed[stored.row.id] = stalled[stored.row.id]
-        except (BadRequest, NotFound, Conflict, Refused, TooLarge) as error:
+                missed |= {stored.row.id: reason for stored, reason in stalled if _is_meant_for(stored, act)}
+        except (BadRequest, NotFound, Conflict, Unprocessable, TooLarge) as error:
             problems.append(str(error))
     if problems:
         log.error("webhook %s: %s", webhook.name, "; ".join(problems))
-        raise Refused("some of what the webhook's function asked for was refused", report=problems)
+        raise Unprocessable("some of what the webhook's function asked for was refused", report=problems)
     if missed:
         for run_id, reason in missed.items():
             log.warning("webhook %s: run %s takes no event, since %s", webhook.name, run_id, reason)
         raise Unavailable(f"run {next(iter(missed))} is not restored yet. Deliver this again once it is, or cancel it.")
     delivered = Delivered(started=started, answered=list(dict.fromkeys(answered)))
     if delivery.acts:  # most deliveries are of no interest, and leave no row
-        expires = home.clock.now() + limits.WEBHOOK_MEMORY_DAYS * 86400
-        await home.store.save(marks.put(_KIND, key, delivered, expires))
+        expires = orchestrator.clock.now() + limits.WEBHOOK_MEMORY_DAYS * 86400
+        await orchestrator.set_mark(_KIND, key, delivered, expires=expires)
     return delivered
 
 
@@ -86,13 +76,11 @@ async def _acts(webhook: Webhook, delivery: Delivery) -> list[Start | Send]:
 
 async def _send(orchestrator: Orchestrator, send: Send, key: str) -> list[str]:
     """The runs that took the event. One whose Gate finds fault with it does not keep it from the others."""
-    home, answered, refusal = orchestrator.home, [], None
+    answered, refusal = [], None
     matching = await orchestrator.gates(workflow=send.workflow, meta=send.meta)
     for run_id in dict.fromkeys(gate.run_id for gate in matching):
-        if run_id not in home.runs:
-            continue
         try:
-            if await home.runs[run_id].ask(lambda batch: gates.deliver_by_meta(batch, send.meta, send.event, key)):
+            if await orchestrator.send_by_meta(run_id, send.meta, send.event, key):
                 answered.append(run_id)
         except (BadRequest, TooLarge) as error:
             refusal = error

@@ -1,0 +1,113 @@
+"""Delivering an event to an open Gate."""
+
+import hashlib
+import json
+from contextlib import suppress
+from typing import Any
+
+from jr2_trio.records import JsonObject, RunRow
+from jr2_trio.statechart.chart import InvokeKind
+from jr2_trio.statechart.parties import Party, parties
+from jr2_trio.statechart.snapshot import Actor
+from jr2_trio.wire import limits
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
+
+from .draft import Draft, latest
+from .messages import SendByMeta, SendToGate
+from .state import Memory
+
+_MOST_LISTED = 10
+
+
+def send(draft: Draft, message: SendToGate) -> None:
+    if message.key is not None and is_repeat(draft.memory, message):
+        return
+    _deliver(draft, message.gate, message.body)
+    if message.key is not None:
+        _keep_key(draft, f"gate/{message.key}", digest([message.gate, message.body]))
+
+
+def send_by_meta(draft: Draft, message: SendByMeta) -> bool:
+    if message.key in draft.memory.sends:
+        return True
+    gates = parties(draft.root, InvokeKind.GATE) if draft.root else ()
+    for gate_id in [gate.gate for gate in gates if message.body["type"] in gate.names and has_meta(gate, message.meta)]:
+        with suppress(Conflict, NotFound):  # its guards refuse, or the send before this one closed it
+            _deliver(draft, gate_id, message.body)
+            _keep_key(draft, message.key, "")
+    return message.key in draft.memory.sends
+
+
+def is_repeat(memory: Memory, message: SendToGate) -> bool:
+    """Whether the run has taken this under its key. Raises `Conflict` if the key came with something else."""
+    taken = memory.sends.get(f"gate/{message.key}")
+    if taken and taken != digest([message.gate, message.body]):
+        raise Conflict("that idempotency key has been used with another event or Gate. Use a new key for this one.")
+    return taken is not None
+
+
+def _keep_key(draft: Draft, key: str, event_digest: str) -> None:
+    draft.memory = draft.memory._replace(sends=latest({**draft.memory.sends, key: event_digest}, limits.RECEIPTS))
+
+
+def _deliver(draft: Draft, gate_id: str, body: JsonObject) -> None:
+    root = draft.root
+    gate = _find(root, gate_id) if root else None
+    if gate is None:
+        raise not_open(draft.row, root, gate_id)
+    name = body.get("type")
+    if "sender" in body:
+        raise BadRequest("jr2 sets `sender` itself. Leave it out.")
+    if not isinstance(name, str) or name not in gate.names:
+        problem = (
+            f"{name!r:.100} is not accepted" if isinstance(name, str) else 'the body needs "type", an event\'s name'
+        )
+        raise BadRequest(f'{problem}. The Gate "{gate_id}" accepts: {", ".join(gate.names)}.')
+    try:
+        event = gate.event(name, {field: value for field, value in body.items() if field != "type"})
+    except ValueError as error:
+        raise BadRequest(f"the payload does not fit {name}: {error}") from None
+    if not gate.would_move(event, draft.moment):
+        now = gate.movable(draft.moment)
+        why = "its guards refuse this payload" if name in now else f"it takes: {', '.join(now) or 'nothing'}"
+        raise Conflict(f'the Gate "{gate_id}" does not take {name} now; {why}.', acceptsNow=now)
+    draft.step(event, may_refuse=True)
+
+
+def _find(root: Actor, gate_id: str) -> Party | None:
+    """A default id spells its Machine's path, so that among many children only one is looked at."""
+    path: tuple[str, ...] = ()
+    actor = root
+    for part in gate_id.split("."):
+        if part not in actor.children:
+            break
+        path, actor = (*path, part), actor.children[part]
+    nearest = (Party(path, actor, each) for each in actor.invocations.values() if each.invoke.kind is InvokeKind.GATE)
+    for candidates in (nearest, parties(root, InvokeKind.GATE)):
+        for gate in candidates:
+            if gate.gate == gate_id:
+                return gate
+    return None
+
+
+def not_open(row: RunRow, root: Actor | None, gate_id: str) -> NotFound:
+    if root is None:
+        return NotFound(f"run {row.id} is {row.standing}, so it has no open Gate.")
+    ids = [gate.gate for gate in parties(root, InvokeKind.GATE)]
+    listed = ", ".join(ids[:_MOST_LISTED]) + (", ..." if len(ids) > _MOST_LISTED else "")
+    return NotFound(f"run {row.id} has no open Gate {gate_id!r:.200}. Open now: {listed or 'none'}.")
+
+
+def meta_of(gate: Party) -> dict[str, Any] | None:
+    meta: dict[str, Any] | None = (gate.invocation.input or {}).get("meta")
+    return meta
+
+
+def has_meta(gate: Party, items: JsonObject) -> bool:
+    has = meta_of(gate) or {}
+    return all(key in has and has[key] == value for key, value in items.items())
+
+
+def digest(value: object) -> str:
+    """Of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,250 @@
+"""All that can happen to a run, as values.
+
+A *request* comes from outside and gets a reply or a refusal. A *report* comes from the run's own tasks, or from the
+runtime, and cannot be refused: one that cannot be saved yet is taken again later.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from pydantic import JsonValue
+
+from jr2_trio.records import Continued, Duty, JsonObject, ProgressRow, Transcript
+from jr2_trio.statechart.signals import Done, Fault, Path
+from jr2_trio.statechart.snapshot import Snapshot
+from jr2_trio.wire.agents import AgentDeliveryReceipt
+from jr2_trio.wire.runs import Dispatched, ResumeReport, Status
+
+from .state import Code
+
+Reply = TypeVar("Reply")
+
+
+class Identity(NamedTuple):
+    """The Caller that a request came from."""
+
+    name: str
+    groups: frozenset[str] = frozenset()
+
+
+class Tool(Protocol):
+    """One of an Agent's `@effect`s."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    def decode_outcome(self, outcome: Any, /) -> object: ...
+
+
+# Reports
+
+
+@dataclass(frozen=True, slots=True)
+class ActorEnded:
+    path: Path
+    serial: int
+    kind: str
+    slot: str
+    began: float
+    result: Done | Fault
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEnded:
+    """A call that a Turn made has ended. It is on the ledger, though no state runs it."""
+
+    ending: ActorEnded
+    turn: int
+    call: str
+    tool: Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """An actor's new ledger row. `owner` is the invocation that must still be running: its own, or its Turn's."""
+
+    path: Path
+    owner: int
+    serial: int
+    row: JsonObject
+    duty: Duty | None = None
+    transcript: Transcript | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Remembered:
+    key: str
+    value: JsonValue
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    name: str
+    data: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class ActorSent:
+    """One of jr2's own events, from the invocation `serial` to the Machine at `to`."""
+
+    path: Path
+    serial: int
+    to: Path
+    name: str
+    payload: JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class DispatchMade:
+    effect: str
+    dispatched: Dispatched
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationMoved:
+    base: str
+    continued: Continued
+    notices: list[JsonValue]
+
+
+@dataclass(frozen=True, slots=True)
+class DutyDone:
+    serial: int
+    result: tuple[str, JsonObject] | Transcript | None
+
+
+@dataclass(frozen=True, slots=True)
+class IntentMissing:
+    """The snapshot has an invocation that was entered during a shutdown, so the ledger does not."""
+
+    path: Path
+    serial: int
+
+
+@dataclass(frozen=True, slots=True)
+class IntentsWithdrawn:
+    """This work never began, and will not begin in this process."""
+
+    serials: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Refitted:
+    """Reading the stored run into its code has changed it, as by a rename or a migration."""
+
+    code: Code
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """The run has no code that fits it."""
+
+    status: Status
+    problem: str
+
+
+class TimerDue(NamedTuple):
+    """They sort by deadline."""
+
+    deadline: float
+    serial: int
+    path: Path
+
+
+# Requests
+
+
+@dataclass(frozen=True, slots=True)
+class Request(Generic[Reply]):
+    caller: Identity | None = field(default=None, kw_only=True)
+    """None for the Instance token, a program that embeds jr2, and jr2 itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Start(Request[None]):
+    """A new run's first message. If its row says that it is queued, it takes no step yet."""
+
+    code: Code
+    input: JsonObject
+    limit_keys: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Admit(Request[None]):
+    """There is room for a queued run."""
+
+    code: Code | SetAside
+
+
+@dataclass(frozen=True, slots=True)
+class SendToGate(Request[None]):
+    gate: str
+    body: JsonObject
+    key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SendByMeta(Request[bool]):
+    """To each Gate that has these items and takes the event. The reply says whether one ever did."""
+
+    meta: JsonObject
+    body: JsonObject
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel(Request[None]):
+    keep: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Resume(Request[ResumeReport | None]):
+    """Go on from `snapshot`, which was read into `code`. The reply is None if the run has moved since `basis`."""
+
+    basis: ProgressRow
+    code: Code
+    snapshot: Snapshot | None
+    upgrade: bool
+    changes: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Pick(Request[AgentDeliveryReceipt]):
+    iid: str
+    path: Path
+    turn: int
+    body: JsonObject
+    key: str | None
+    delivery_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallTool(Request[str]):
+    """The reply names the call, whose result will be in the run's `tool_results`."""
+
+    iid: str
+    path: Path
+    turn: int
+    tool: Tool
+    input: Any
+    key: str | None
+
+
+Report = (
+    ActorEnded
+    | ToolEnded
+    | Recorded
+    | Remembered
+    | Shown
+    | ActorSent
+    | DispatchMade
+    | ConversationMoved
+    | DutyDone
+    | IntentMissing
+    | IntentsWithdrawn
+    | Refitted
+    | SetAside
+)
+Message = Report | TimerDue | Request[Any]
