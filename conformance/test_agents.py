@@ -231,6 +231,14 @@ def test_a_model_that_cannot_be_used_is_a_fault(play, name, words):
     assert words in play(model=name).paused()["fault"]
 
 
+def test_the_cost_of_a_model_with_no_known_price_is_shown_as_unknown(play, jr2):
+    run = play(FINISH, model="anthropic/unlisted")
+    run.paused()
+    assert (run.usage()["unpriced"], run.usage()["cost"]) == (1, 0)
+    shown = jr2.cli("status", run.id)
+    assert "cost unknown" in shown.stdout + shown.stderr
+
+
 def test_cancelling_keeps_what_was_said_and_spent(play, jr2):
     run = play(Reply("Let me think.") + Reply.pick("note", text="a"), hold := Hold(FINISH))
     run.reached(hold)

@@ -72,11 +72,20 @@ class AgentDeliveryReceipt(Wire):
     answer: Maybe[PickAnswer] = None
 
 
+class ToolAttachment(Wire):
+    """An image or a PDF in a tool's result. `data` is base64."""
+
+    media_type: str
+    name: str
+    data: str
+
+
 class ToolResult(Wire):
     """How one of the user's Effects settled when an Agent called it as a tool, in words for the model."""
 
     ok: bool
     text: str
+    attachments: list[ToolAttachment] = Field(default_factory=list)
 
 
 class ConversationEntry(Wire):

@@ -38,7 +38,7 @@ async def _run_effect(control: Control, name: str, arguments: JsonObject, key: s
         answer = await control.call_tool(name, arguments, key)
     except Declined as refusal:
         return Output(str(refusal), error=True)
-    return Output(clipped(answer.text, LONGEST_RESULT), error=not answer.ok)
+    return Output(clipped(answer.text, LONGEST_RESULT), error=not answer.ok, images=answer.attachments)
 
 
 async def _mcp_tools(

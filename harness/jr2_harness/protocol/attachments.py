@@ -3,6 +3,7 @@
 import re
 
 from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
 
 PDF = "application/pdf"
 
@@ -21,7 +22,8 @@ def media_type_of(content: bytes) -> str | None:
 
 
 class Media(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    # In a tool's result it comes through the HTTP API, which is in camel case.
+    model_config = ConfigDict(frozen=True, defer_build=True, alias_generator=to_camel, populate_by_name=True)
 
     media_type: str
     data: str

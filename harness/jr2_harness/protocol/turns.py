@@ -375,3 +375,4 @@ class ToolAnswer(HarnessWire):
 
     ok: bool
     text: str
+    attachments: tuple[Media, ...] = ()

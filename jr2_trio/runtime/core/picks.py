@@ -1,14 +1,17 @@
 """What an Agent asks of its run: picks, and calls of the user's own tools."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic import JsonValue
 
+from jr2_harness.protocol.attachments import Media
+from jr2_trio.authoring.attachments import tool_result_of
 from jr2_trio.records import Intent, JsonObject
 from jr2_trio.statechart.parties import Party, menu_of
 from jr2_trio.statechart.signals import Deliver, Fault, Settle
 from jr2_trio.wire import limits
-from jr2_trio.wire.agents import AgentDeliveryReceipt, ToolResult
+from jr2_trio.wire.agents import AgentDeliveryReceipt, ToolAttachment, ToolResult
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
 
@@ -108,13 +111,22 @@ def end_tool(draft: Draft, message: ToolEnded) -> None:
     outcome: Any = ending.result.output
     draft.settle(ending, outcome)
     draft.note(f"done.{tool.name}", outcome)
-    is_ok = outcome["outcome"] == "returned"
-    if is_ok:
-        text = outcome["value"] if isinstance(outcome["value"], str) else to_json(outcome["value"]).decode()
-    else:
-        text = str(tool.decode_outcome(outcome))
+    if draft.intent(message.turn) is not None:
+        returned = outcome["outcome"] == "returned"
+        result = _returned(outcome["value"]) if returned else _told(str(tool.decode_outcome(outcome)), ok=False)
+        results = {**draft.memory.tool_results, message.call: result}
+        draft.memory = draft.memory._replace(tool_results=results)
+
+
+def _returned(value: JsonValue) -> ToolResult:
+    try:
+        text, media = tool_result_of(value)
+    except ValueError as error:
+        return _told(f"The tool ran, but its result cannot be shown: {error}.", ok=False)
+    return _told(text, ok=True, media=media)
+
+
+def _told(text: str, *, ok: bool, media: Sequence[Media] = ()) -> ToolResult:
     if len(text) > limits.TOOL_RESULT_LENGTH:
         text = f"{text[: limits.TOOL_RESULT_LENGTH]}\n[cut: the result has {len(text)} characters]"
-    if draft.intent(message.turn) is not None:
-        results = {**draft.memory.tool_results, message.call: ToolResult(ok=is_ok, text=text)}
-        draft.memory = draft.memory._replace(tool_results=results)
+    return ToolResult(ok=ok, text=text, attachments=[ToolAttachment(**each.model_dump()) for each in media])

@@ -257,3 +257,11 @@ def test_a_prompts_attachments_outlive_a_compaction(talk, model):
     model.add(Reply(input_tokens=9000) + Reply.call("bash", command="seq 9000"), "Summary.", FINISH)
     assert talk.run(model="small/m", fields={"attachments": FILES}).outcome == "ended"
     assert json.dumps(model.requests[-1].body).count(PDF_URL) == 1
+
+
+def test_a_tools_pdf_and_image_go_in_each_wires_own_form(talk, model, wire):
+    talk.seat.answers = [{"ok": True, "text": "Here.", "attachments": FILES}]
+    model.add(Reply.call("fetch"), FINISH)
+    assert talk.run(model=wire, tools=[{"name": "fetch", "input": {"type": "object"}}]).outcome == "ended"
+    assert model.requests[1].results == ("Here.",)
+    assert json.dumps(ON_THE_WIRE[wire])[1:-1] in json.dumps(history(model.requests[1])[-1])
