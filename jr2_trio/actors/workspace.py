@@ -11,7 +11,13 @@ from datetime import datetime
 import trio
 from pydantic import JsonValue
 
-from jr2_trio.authoring.wrappers.workspace import BODY, Attachment, WorkspaceContext, WorkspaceHandles, WorkspaceStep
+from jr2_trio.authoring.wrappers.workspace import (
+    BODY,
+    AttachedSandbox,
+    WorkspaceContext,
+    WorkspaceHandles,
+    WorkspaceStep,
+)
 from jr2_trio.authoring.wrappers.workspace_options import Plan
 from jr2_trio.sandbox.checks import problems_of
 from jr2_trio.sandbox.port import Binding, SandboxError, SandboxSpec, Wait
@@ -146,7 +152,7 @@ async def _attach(host: Host, slot: WorkspaceStep) -> JsonValue:
         if push.name not in host.services.swaps:
             await rehearse(host, push, spec, attached)
     handles = WorkspaceHandles(repos=attached.repos, branch=spec.branch, review=attached.review)
-    return Attachment(sandbox=spec.name, handles=handles, bases=attached.bases).model_dump(mode="json")
+    return AttachedSandbox(sandbox=spec.name, handles=handles, bases=attached.bases).model_dump(mode="json")
 
 
 async def _watch(host: Host, name: str) -> None:

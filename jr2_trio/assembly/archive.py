@@ -4,14 +4,14 @@ import io
 import os
 import tarfile
 
-from .tree import BadEntry, FileEntry, FileKind, Tree
+from .tree import BadEntry, FileEntry, FileKind, FileTree
 
 _TYPES = {FileKind.FOLDER: tarfile.DIRTYPE, FileKind.FILE: tarfile.REGTYPE, FileKind.LINK: tarfile.SYMTYPE}
 _KINDS = {type: kind for kind, type in _TYPES.items()}
 _NOWHERE = "/nonexistent/assembly"
 
 
-def pack(tree: Tree) -> bytes:
+def pack(tree: FileTree) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
         for entry in tree.entries:
@@ -26,11 +26,11 @@ def pack(tree: Tree) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(data: bytes) -> Tree:
+def unpack(data: bytes) -> FileTree:
     """Read an archive, writing nothing. Raises `ValueError`, or `BadEntry` where one entry is at fault."""
     try:
         with tarfile.open(fileobj=io.BytesIO(data), mode="r:", encoding="utf-8") as archive:
-            return Tree(_entry(archive, member) for member in archive)
+            return FileTree(_entry(archive, member) for member in archive)
     except (tarfile.TarError, RecursionError, OverflowError) as error:
         raise ValueError(f"the body is not a whole, uncompressed tar archive: {error}") from None
 
@@ -43,7 +43,7 @@ def _entry(archive: tarfile.TarFile, member: tarfile.TarInfo) -> FileEntry:
         raise BadEntry(member.name, f"has the pax key {min(unknown)!r}; only path and linkpath are read")
     if member.offset_data - member.offset > tarfile.BLOCKSIZE and not member.pax_headers:
         raise BadEntry(member.name, "has a GNU header; write the archive in the pax format")
-    if hasattr(tarfile, "data_filter"):  # new in Python 3.11.4; `Tree` refuses the same entries without it
+    if hasattr(tarfile, "data_filter"):  # new in Python 3.11.4; `FileTree` refuses the same entries without it
         try:
             tarfile.data_filter(member, _NOWHERE)
         except tarfile.FilterError:

@@ -23,7 +23,7 @@ from jr2_trio.wire.base import Instant
 from jr2_trio.wire.errors import StoreError
 
 from .instance import STATE_MARKER
-from .tree import Tree
+from .tree import FileTree
 
 HASH = re.compile(r"[0-9a-f]{12}")
 
@@ -61,7 +61,7 @@ class AssemblyFolder:
             raise StoreError(f"{path} cannot be read: {why}. Publish that Assembly again.") from None
         return record if self.tree(hash).is_dir() else None
 
-    def add_tree(self, tree: Tree) -> Path:
+    def add_tree(self, tree: FileTree) -> Path:
         """Put the tree in its place. It counts for nothing until `make_current` gives it a record."""
         self._root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._root.mkdir(exist_ok=True)

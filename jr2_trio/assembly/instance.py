@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from jr2_trio.wire.errors import LoadError
 
-from .tree import BadEntry, FileEntry, FileKind, Tree, check_size
+from .tree import BadEntry, FileEntry, FileKind, FileTree, check_size
 
 CONFIG_FILE = "jr2_config.py"
 STATE_MARKER = "assemblies/.jr2"
@@ -40,11 +40,11 @@ def find_instance(start: Path | None = None) -> Path:
     )
 
 
-def stage(root: Path) -> Tree:
+def stage(root: Path) -> FileTree:
     """Read the Instance's own files. Raises `LoadError`."""
     try:
         entries = (_entry(root, path, status) for path, status in own_files(root))
-        return Tree(entry for entry in entries if not _PRIVATE_KEY.match(entry.data))
+        return FileTree(entry for entry in entries if not _PRIVATE_KEY.match(entry.data))
     except BadEntry as error:
         raise LoadError(f"{error}. To leave it out of the Assembly, list it in .jr2ignore.") from None
     except OSError as error:

@@ -16,7 +16,7 @@ from .check import Checked, check_package
 from .folder import AssemblyFolder, AssemblyRecord
 from .loading import load_workflow, workflow_files
 from .package import MissingDependency, Package
-from .tree import Tree
+from .tree import FileTree
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class Library:
         record = self._folder.record(hash) if hash else None
         return Assembly(record, await self._check(record.hash, kept=None)) if record else None
 
-    async def load(self, tree: Tree, kept: Collection[str] | None) -> Assembly:
+    async def load(self, tree: FileTree, kept: Collection[str] | None) -> Assembly:
         """Write, import and check the tree, which is not current yet. Raises `LoadError` or `StoreError`."""
         try:
             await trio.to_thread.run_sync(self._folder.add_tree, tree)

@@ -40,7 +40,7 @@ class FileEntry:
     executable: bool = False
 
 
-class Tree:
+class FileTree:
     """Folders, files and links that stay inside it. `entries` is depth first, with names in byte order."""
 
     def __init__(self, entries: Iterable[FileEntry]) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, JsonValue
 from pydantic_core import from_json, to_json
 
 from jr2_trio.outcomes import ChartRefused
-from jr2_trio.statechart.chart import Ended
+from jr2_trio.statechart.chart import EndMachine
 from jr2_trio.statechart.signals import Failure, Fault
 from jr2_trio.wire.limits import CHART_DATA_BYTES, JSON_DEPTH, MIB
 
@@ -21,7 +21,7 @@ ABSENT: Final = object()
 
 
 def refuse(*report: str) -> NoReturn:
-    raise Ended(ChartRefused(report=list(report)).wire())
+    raise EndMachine(ChartRefused(report=list(report)).wire())
 
 
 @dataclass(slots=True)

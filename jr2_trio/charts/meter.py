@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from jr2_trio.outcomes import CeilingHit, CeilingName
-from jr2_trio.statechart.chart import Ended
+from jr2_trio.statechart.chart import EndMachine
 from jr2_trio.statechart.scope import STEPPING
 from jr2_trio.statechart.signals import Path
 from jr2_trio.wire.limits import CHART_STEP_BYTES, MIB
@@ -35,7 +35,7 @@ class _Meter:
 
 
 def hit_ceiling(ceiling: CeilingName, detail: str) -> NoReturn:
-    raise Ended(CeilingHit(ceiling=ceiling, detail=detail).wire())
+    raise EndMachine(CeilingHit(ceiling=ceiling, detail=detail).wire())
 
 
 def charge_call(size: int) -> None:

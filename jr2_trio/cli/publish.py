@@ -2,7 +2,7 @@
 
 from jr2_trio.assembly.archive import pack
 from jr2_trio.assembly.library import kit_version
-from jr2_trio.assembly.tree import Tree
+from jr2_trio.assembly.tree import FileTree
 from jr2_trio.client import open_client
 from jr2_trio.wire.assembly import HASH_HEADER, KIT_VERSION_HEADER, Published
 from jr2_trio.wire.errors import Forbidden, Jr2Error, Unauthorized
@@ -13,7 +13,7 @@ from .terminal import say
 _RESTORE_SECONDS = 180
 
 
-async def publish(url: str, token: str | None, tree: Tree) -> Published:
+async def publish(url: str, token: str | None, tree: FileTree) -> Published:
     """Send the tree, and say what came of it. Raises a `Jr2Error` if it is not taken."""
     headers = {KIT_VERSION_HEADER: kit_version(), HASH_HEADER: tree.hash, "content-type": "application/x-tar"}
     async with open_client(url, token) as client:

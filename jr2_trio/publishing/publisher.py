@@ -19,7 +19,7 @@ import trio
 from jr2_trio.assembly.instance import stage
 from jr2_trio.assembly.library import Assembly, Library, kit_version
 from jr2_trio.assembly.named_charts import ChartFolder, Named
-from jr2_trio.assembly.tree import Tree
+from jr2_trio.assembly.tree import FileTree
 from jr2_trio.authoring.config import Config
 from jr2_trio.charts.text import chart_hash
 from jr2_trio.charts.wrapper import CHART_NAME, CHART_NAME_RULE, Wrapper, lend_named_charts
@@ -126,7 +126,7 @@ class Publisher:
     def is_current(self, hash: str) -> bool:
         return self.assembly is not None and self.assembly.record.hash == hash
 
-    async def publish(self, tree: Tree) -> Published:
+    async def publish(self, tree: FileTree) -> Published:
         """Raises `LoadError` or `StoreError`, and then the current Assembly stays current."""
         async with self._changing:
             if self.is_current(tree.hash):

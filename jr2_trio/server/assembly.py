@@ -5,7 +5,7 @@ import trio
 from jr2_trio.assembly.archive import unpack
 from jr2_trio.assembly.folder import HASH
 from jr2_trio.assembly.library import kit_version
-from jr2_trio.assembly.tree import BadEntry, Tree
+from jr2_trio.assembly.tree import BadEntry, FileTree
 from jr2_trio.wire import limits
 from jr2_trio.wire.assembly import HASH_HEADER, KIT_VERSION_HEADER, AssemblyView, Published
 from jr2_trio.wire.errors import BadRequest, Conflict, LoadError, Unavailable, Unprocessable
@@ -63,7 +63,7 @@ async def publish_assembly(call: Call) -> Published:
             raise Unprocessable("refused", report=list(error.problems)) from None
 
 
-def _tree_of(archive: bytes, hash: str) -> Tree:
+def _tree_of(archive: bytes, hash: str) -> FileTree:
     try:
         tree = unpack(archive)
     except BadEntry as error:

@@ -118,7 +118,7 @@ class Binder(Protocol):
     """Supplies the chart of a child Machine that is only known at run time."""
 
     def bind(self, input: JsonValue) -> tuple[str, JsonValue]:
-        """The text to save and the child's input. Raises `Ended` to give an output with no child."""
+        """The text to save and the child's input. Raises `EndMachine` to give an output with no child."""
 
     def chart(self, text: str) -> Chart:
         """The chart of a saved text. Raises `ValueError` if it is no longer admitted."""
@@ -248,7 +248,7 @@ class Spent:
     microsteps: int = 0
 
 
-class Ended(Exception):
+class EndMachine(Exception):
     """Raised from a chart's own code to end its Machine at once, with this output and no exit actions."""
 
     def __init__(self, output: JsonValue) -> None:
@@ -267,7 +267,7 @@ class Chart:
     version: int = 1
     migrations: Mapping[int, Callable[[dict[str, Any]], object]] = field(default_factory=dict)
     ceilings: Callable[[Spent, int], None] | None = None
-    """Called with the spend and the number of direct children as they grow. Raises `Ended`."""
+    """Called with the spend and the number of direct children as they grow. Raises `EndMachine`."""
     source: Any = None
     """The Machine or Chart text that it was compiled from."""
     rules: tuple[Rule, ...] = ()

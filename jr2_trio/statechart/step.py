@@ -15,7 +15,7 @@ from pydantic import JsonValue
 
 from jr2_trio.wire import limits
 
-from .chart import Chart, Ended, Invoke, InvokeKind, Spent
+from .chart import Chart, EndMachine, Invoke, InvokeKind, Spent
 from .configuration import Configuration
 from .macrostep import Broken, Macrostep, PastLimit, Shared, StartChild, StopChild
 from .rules import enforce
@@ -149,7 +149,7 @@ class _Tree:
                 macrostep.take(signal)
             if macrostep.deferred or self._shared.serial > macrostep.began_at:
                 self._check_starts(macrostep)
-        except Ended as ended:
+        except EndMachine as ended:
             macrostep.ending = Done(ended.output)
             macrostep.deferred.clear()
         except (Exception, SystemExit) as error:
@@ -203,7 +203,7 @@ class _Tree:
                     children -= isinstance(work, StopChild) and work.id in actor.children
             try:
                 actor.chart.ceilings(actor.spent, children)
-            except Ended as ended:
+            except EndMachine as ended:
                 macrostep.deferred.clear()
                 self._end(path, actor, Done(ended.output))
 
@@ -234,7 +234,7 @@ class _Tree:
             try:
                 binding, input = invoke.binder.bind(input)
                 chart = invoke.binder.chart(binding)
-            except Ended as ended:
+            except EndMachine as ended:
                 result = Done(ended.output)
             except Exception as error:
                 result = macrostep.fault(error, f"binding {invoke.src}: ")

@@ -92,9 +92,6 @@ class Unprocessable(RequestError):
     status = 422
 
 
-Refused = Unprocessable
-
-
 class TooMany(RequestError):
     """The request is past a limit of rate or count."""
 

@@ -9,7 +9,7 @@ from jr2_trio import LoadError
 from jr2_trio.assembly.archive import pack, unpack
 from jr2_trio.assembly.folder import AssemblyFolder
 from jr2_trio.assembly.instance import find_instance, stage
-from jr2_trio.assembly.tree import BadEntry, FileEntry, FileKind, Tree
+from jr2_trio.assembly.tree import BadEntry, FileEntry, FileKind, FileTree
 
 from .instances import write
 
@@ -43,7 +43,7 @@ def test_secrets_state_virtualenvs_and_version_control_are_never_staged(tmp_path
     left_out = [".env", "workflows/.env.local", "prod.env", ".jr2/store.db", ".git/HEAD", "lib/.hg/x"]
     left_out += ["tools/pyvenv.cfg", "tools/bin/python", "workflows/__pycache__/a.pyc"]
     write(tmp_path, dict.fromkeys([*left_out, "workflows/a.py"], "") | {".jr2ignore": "!*\n/.jr2ignore"})
-    AssemblyFolder(tmp_path / "state").add_tree(Tree([]))
+    AssemblyFolder(tmp_path / "state").add_tree(FileTree([]))
     os.mkfifo(tmp_path / "pipe")
     write(tmp_path, {"deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\n"})
     assert paths(tmp_path) == ["jr2_config.py", "lib", "workflows", "workflows/a.py"]
@@ -70,7 +70,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 def test_too_many_entries_are_refused():
     with pytest.raises(BadEntry, match="past 10,000 entries"):
-        Tree(FileEntry(str(n), FileKind.FILE) for n in range(10**9))
+        FileTree(FileEntry(str(n), FileKind.FILE) for n in range(10**9))
 
 
 def test_an_instance_is_found_from_below_or_the_error_says_how_to_make_one(tmp_path):
@@ -141,7 +141,7 @@ def test_an_archive_with_a_bad_entry_is_refused_by_its_name(monkeypatch, members
         b"",
         b"hello" * 500,
         gzip.compress(archive_of([member("a")])),
-        pack(Tree([FileEntry("a", FileKind.FILE, b"x" * 5000)]))[:2000],
+        pack(FileTree([FileEntry("a", FileKind.FILE, b"x" * 5000)]))[:2000],
         archive_of([member("a" * 200)], tarfile.GNU_FORMAT),
     ],
     ids=["empty", "text", "gzip", "cut", "gnu"],

@@ -12,7 +12,7 @@ import h11
 import trio
 
 from jr2_harness.protocol.custodian_settings import CustodianValues
-from jr2_harness.protocol.egress import Destination, address_problem, is_this_machine
+from jr2_harness.protocol.egress import EgressTarget, address_problem, is_this_machine
 from jr2_harness.serving import ErrorReply
 from jr2_harness.serving.connection import BROKEN, H11Connection
 
@@ -24,7 +24,7 @@ class Dialer:
         self._roots = roots
         self._values = values
 
-    async def open(self, target: Destination, *, tls: bool, entry: str | None = None) -> trio.abc.Stream:
+    async def open(self, target: EgressTarget, *, tls: bool, entry: str | None = None) -> trio.abc.Stream:
         """Connect, or raise an `ErrorReply`. Given the `entry` that admits the target, judge its addresses."""
         try:
             with trio.fail_after(_CONNECT_LIMIT):
@@ -44,7 +44,7 @@ class Dialer:
                 cause = cause.exceptions[0]
             raise ErrorReply(502, f"jr2: cannot reach {target} ({cause})") from None
 
-    async def _connect(self, target: Destination, entry: str | None) -> trio.SocketStream:
+    async def _connect(self, target: EgressTarget, entry: str | None) -> trio.SocketStream:
         if proxy := self._outer_proxy(target):
             with suppress(socket.gaierror):  # behind a proxy, outside names often resolve only there
                 await _allowed_addresses(target, entry)
@@ -61,11 +61,11 @@ class Dialer:
                     continue
         return await trio.open_tcp_stream(last, target.port)
 
-    def _outer_proxy(self, target: Destination) -> str | None:
+    def _outer_proxy(self, target: EgressTarget) -> str | None:
         direct = is_this_machine(target.host) or proxy_bypass_environment(str(target), {"no": self._values.no_proxy})
         return None if direct else self._values.outer_proxy
 
-    async def _secure(self, stream: trio.SocketStream, target: Destination) -> trio.abc.Stream:
+    async def _secure(self, stream: trio.SocketStream, target: EgressTarget) -> trio.abc.Stream:
         secured = trio.SSLStream(stream, self._trust, server_hostname=target.host, https_compatible=True)
         try:
             await secured.do_handshake()
@@ -82,7 +82,7 @@ class Dialer:
         return context
 
 
-async def _allowed_addresses(target: Destination, entry: str | None) -> list[str]:
+async def _allowed_addresses(target: EgressTarget, entry: str | None) -> list[str]:
     if entry is None:
         return []
     found = await trio.socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
@@ -93,7 +93,7 @@ async def _allowed_addresses(target: Destination, entry: str | None) -> list[str
     return addresses
 
 
-async def _tunnel(proxy: str, target: Destination) -> trio.SocketStream:
+async def _tunnel(proxy: str, target: EgressTarget) -> trio.SocketStream:
     url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
     headers = [("host", str(target))]
     if url.username:

@@ -16,7 +16,7 @@ import h11
 import trio
 
 from jr2_harness.protocol.custodian_settings import CustodianSettings, CustodianValues, HeldSecret, KeyPair
-from jr2_harness.protocol.egress import Destination, admitting_entry, target_of
+from jr2_harness.protocol.egress import EgressTarget, admitting_entry, target_of
 from jr2_harness.serving import ErrorReply
 from jr2_harness.serving.connection import H11Connection, response_head
 from jr2_harness.serving.server import converse
@@ -49,7 +49,7 @@ class Egress:
         else:
             await self._proxy(connection, head, _target(head))
 
-    async def _proxy(self, connection: H11Connection, head: h11.Request, target: Destination) -> None:
+    async def _proxy(self, connection: H11Connection, head: h11.Request, target: EgressTarget) -> None:
         if head.method != b"CONNECT":
             await self._pass_plain(connection, head, target)
         elif bound := [secret for secret in self._settings.held if str(target) in secret.hosts]:
@@ -57,7 +57,7 @@ class Egress:
         else:
             await self._tunnel(connection, target)
 
-    async def _open_listed(self, target: Destination) -> trio.abc.Stream:
+    async def _open_listed(self, target: EgressTarget) -> trio.abc.Stream:
         try:
             if (entry := admitting_entry(self._settings.egress, target)) is None:
                 raise ErrorReply(
@@ -72,27 +72,27 @@ class Egress:
         log.info("action=tunnel target=%s", target)
         return upstream
 
-    async def _tunnel(self, connection: H11Connection, target: Destination) -> None:
+    async def _tunnel(self, connection: H11Connection, target: EgressTarget) -> None:
         async with await self._open_listed(target) as upstream:
             await _establish(connection)
             if early := connection.http.trailing_data[0]:
                 await upstream.send_all(early)
             await splice(connection.stream, upstream)
 
-    async def _pass_plain(self, connection: H11Connection, head: h11.Request, target: Destination) -> None:
+    async def _pass_plain(self, connection: H11Connection, head: h11.Request, target: EgressTarget) -> None:
         url = urlsplit(head.target.decode())
         headers = [(b"host", url.netloc.encode()), *end_to_end(head, without=("host",))]
         path = (url.path or "/") + (f"?{url.query}" if url.query else "")
         request = h11.Request(method=head.method, target=path, headers=headers)
         await relay(connection, await self._open_listed(target), request)
 
-    async def _intercept(self, connection: H11Connection, target: Destination, bound: list[HeldSecret]) -> None:
+    async def _intercept(self, connection: H11Connection, target: EgressTarget, bound: list[HeldSecret]) -> None:
         await _establish(connection)
         inner = trio.SSLStream(connection.stream, self._leaves[target.host], server_side=True, https_compatible=True)
         await converse(partial(self._pass_held, target, bound), inner)
 
     async def _pass_held(
-        self, target: Destination, bound: list[HeldSecret], connection: H11Connection, head: h11.Request
+        self, target: EgressTarget, bound: list[HeldSecret], connection: H11Connection, head: h11.Request
     ) -> None:
         try:
             request = with_secrets(head, target, bound, self._values.held)
@@ -105,7 +105,7 @@ class Egress:
         await relay(connection, upstream, request, hide=held, from_status=400)
 
 
-def _target(head: h11.Request) -> Destination:
+def _target(head: h11.Request) -> EgressTarget:
     try:
         if head.method == b"CONNECT":
             return target_of(head.target.decode(), 443)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import h11
 
 from jr2_harness.protocol.custodian_settings import CREDENTIAL_HEADERS, HeldSecret, stand_in
-from jr2_harness.protocol.egress import Destination, is_plain_path, is_under, target_of
+from jr2_harness.protocol.egress import EgressTarget, is_plain_path, is_under, target_of
 from jr2_harness.serving import ErrorReply
 
 from .relay import end_to_end
@@ -17,7 +17,7 @@ _METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
 
 
 def with_secrets(
-    head: h11.Request, target: Destination, bound: Sequence[HeldSecret], values: Mapping[str, str]
+    head: h11.Request, target: EgressTarget, bound: Sequence[HeldSecret], values: Mapping[str, str]
 ) -> h11.Request:
     """The request to send on, with each Stand-in swapped and no other credential; or an `ErrorReply`."""
     path = head.target.decode().partition("?")[0]
@@ -43,7 +43,7 @@ def with_secrets(
     return h11.Request(method=head.method, target=head.target, headers=headers)
 
 
-def _refuse_ambiguity(head: h11.Request, path: str, target: Destination, credentials: set[str]) -> None:
+def _refuse_ambiguity(head: h11.Request, path: str, target: EgressTarget, credentials: set[str]) -> None:
     """Refuse whatever the server might read otherwise than we do."""
     names = [name.decode() for name, _ in head.headers]
     if head.method not in _METHODS:

@@ -11,7 +11,7 @@ from .providers.messages import (
     AssistantMessage,
     Message,
     Request,
-    ToolResult,
+    ToolMessage,
     UserMessage,
     estimated_tokens,
     well_formed,
@@ -63,7 +63,7 @@ def _cut_point(messages: Sequence[Message], keep: int) -> int:
         kept += estimated_tokens(messages[index])
         if kept > keep:
             return count
-        if not isinstance(messages[index], ToolResult):
+        if not isinstance(messages[index], ToolMessage):
             count = index
     return answered  # all would be kept by the estimate, yet the provider's count says that it is too much
 
@@ -75,5 +75,5 @@ def written_out(message: Message) -> str:
         case AssistantMessage():
             calls = [f"calls {call.name} {clipped(call.arguments, _LONGEST_TOOL_TEXT)}" for call in message.calls]
             return "\n".join(["[agent]", message.text, *calls])
-        case ToolResult():
+        case ToolMessage():
             return f"[tool result]\n{clipped(message.text, _LONGEST_TOOL_TEXT)}"

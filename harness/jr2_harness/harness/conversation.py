@@ -31,8 +31,8 @@ from jr2_harness.protocol.turns import (
     Used,
 )
 
-from .providers.messages import AssistantMessage, Message, ToolResult, UserMessage, estimated_tokens
-from .streaming import Stream
+from .providers.messages import AssistantMessage, Message, ToolMessage, UserMessage, estimated_tokens
+from .streaming import LiveText
 
 Outcome = Literal["completed", "ended", "aborted", "failed"]
 
@@ -47,7 +47,7 @@ class Opened(HarnessWire):
     submission_id: str
 
 
-class Recorded(HarnessWire):
+class RecordEntry(HarnessWire):
     entry: Literal["record"] = "record"
     record: Record
 
@@ -83,7 +83,7 @@ class ProgramSession(HarnessWire):
     id: str
 
 
-Entry = Annotated[Opened | Recorded | Added | Compacted | Listed | ProgramSession, Field(discriminator="entry")]
+Entry = Annotated[Opened | RecordEntry | Added | Compacted | Listed | ProgramSession, Field(discriminator="entry")]
 
 
 @cache
@@ -107,7 +107,7 @@ class Conversation:
         self._size = 0
         self._synced = 0
         self._unwritten = b""
-        self._stream = Stream()
+        self._stream = LiveText()
         self._news = trio.lowlevel.ParkingLot()
         self._pressing = 0
         """The offset after the last record that the Orchestrator must have at once."""
@@ -146,9 +146,9 @@ class Conversation:
 
     def settle(self, submission_id: str, outcome: Outcome, error: Fault | None = None) -> None:
         for call_id in self._open_calls():
-            self.add(ToolResult(call_id=call_id, text=briefing.INTERRUPTED, error=True))
+            self.add(ToolMessage(call_id=call_id, text=briefing.INTERRUPTED, error=True))
         settled = SubmissionEnded(submission_id=submission_id, at=time.time(), outcome=outcome, error=error)
-        self.append(Recorded(record=settled))
+        self.append(RecordEntry(record=settled))
 
     def context_tokens(self) -> int | None:
         """The provider's last count, and an estimate of what came since. None if there is no count since a
@@ -204,7 +204,7 @@ class Conversation:
             case Opened():
                 self.offsets[entry.submission_id] = len(self.records)
                 self._unsettled.append(entry.submission_id)
-            case Recorded():
+            case RecordEntry():
                 self.records.append(entry.record)
                 if isinstance(entry.record, SubmissionEnded):
                     self._unsettled.remove(entry.record.submission_id)
@@ -223,7 +223,7 @@ class Conversation:
 
     def _open_calls(self) -> list[str]:
         for results, message in enumerate(reversed(self.messages)):
-            if not isinstance(message, ToolResult):
+            if not isinstance(message, ToolMessage):
                 calls = message.calls if isinstance(message, AssistantMessage) else ()
                 return [call.id for call in calls[results:]]
         return []

@@ -16,7 +16,7 @@ from .providers.messages import (
     Call,
     Draft,
     Request,
-    ToolResult,
+    ToolMessage,
     UserMessage,
     attachments_of,
     well_formed,
@@ -139,7 +139,7 @@ class ModelLoop:
             else:
                 output = await seat.run_call(call, seat.runaway.steps)
             text = output.text if output.text.strip() else "[No output.]"
-            self._conversation.add(ToolResult(call_id=call.id, text=text, error=output.error, images=output.images))
+            self._conversation.add(ToolMessage(call_id=call.id, text=text, error=output.error, images=output.images))
             seat.runaway.answered(call, output)
             if pick is not None:
                 self._report.answered(pick, text, error=output.error)

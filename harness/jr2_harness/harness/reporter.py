@@ -24,7 +24,7 @@ from jr2_harness.protocol.turns import (
     Used,
 )
 
-from .conversation import Conversation, Recorded
+from .conversation import Conversation, RecordEntry
 from .tools.tool import clipped
 
 _LONGEST_PRINTED = 2000
@@ -93,7 +93,7 @@ class Reporter:
         _print_lines(prefix, clipped(text, _LONGEST_PRINTED))
 
     def _record(self, record: Record) -> None:
-        self.conversation.append(Recorded(record=record))
+        self.conversation.append(RecordEntry(record=record))
 
 
 def _shortened(value: JsonValue) -> JsonValue:

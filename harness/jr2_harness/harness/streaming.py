@@ -14,7 +14,7 @@ _KEPT = 64 * 1024
 _SAMPLE_EVERY = 0.1
 
 
-class Stream:
+class LiveText:
     def __init__(self) -> None:
         self.count = 0
         self._pieces: deque[Streamed] = deque()

@@ -21,7 +21,7 @@ _THIS_NETWORK = ip_network("0.0.0.0/8")
 
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class EgressTarget:
     host: str
     port: int
 
@@ -34,7 +34,7 @@ class Destination:
         return str(self).rpartition(":")[0] if self.port in _DEFAULT_PORTS else str(self)
 
 
-def target_of(authority: str, default_port: int) -> Destination:
+def target_of(authority: str, default_port: int) -> EgressTarget:
     """Read `host` or `host:port`. Raises `ValueError` for anything else."""
     url = urlsplit(f"//{authority}")
     host = (url.hostname or "").removesuffix(".")
@@ -42,7 +42,7 @@ def target_of(authority: str, default_port: int) -> Destination:
         raise ValueError("not a host")
     if not _NAME.fullmatch(host):
         host = str(IPv6Address(host))
-    return Destination(host, url.port or default_port)
+    return EgressTarget(host, url.port or default_port)
 
 
 def egress_entry(text: str) -> str:
@@ -65,13 +65,13 @@ def bound_host(text: str) -> str:
         raise ValueError('give one https host with no wildcard or path, such as "api.github.com"') from None
 
 
-def admitting_entry(egress: Iterable[str], target: Destination) -> str | None:
+def admitting_entry(egress: Iterable[str], target: EgressTarget) -> str | None:
     """The entry that admits `target`; one that names it exactly, if there is one."""
     admitting = (entry for entry in egress if _admits(entry, target))
     return min(admitting, key=lambda entry: entry.startswith("*"), default=None)
 
 
-def _admits(entry: str, target: Destination) -> bool:
+def _admits(entry: str, target: EgressTarget) -> bool:
     if entry == "*":
         return target.port in _DEFAULT_PORTS
     listed = target_of(entry.removeprefix("*."), 0)

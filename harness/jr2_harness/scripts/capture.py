@@ -73,23 +73,25 @@ Line = dict[str, Any]
 """Some commits: `{name, tip, base, edge, commits}`. They are the ancestors of `tip` but for those of `edge`."""
 
 
-class Failed(Exception):
+class CaptureFailed(Exception):
     """The message says why."""
 
 
-class Git:
+class GitRunner:
     """git, with these variables."""
 
     def __init__(self, cwd: Path | str = "/", **env: Path | str) -> None:
         self.cwd, self.env = cwd, {name: str(value) for name, value in env.items()}
 
-    def but(self, cwd: Path | None = None, **env: Path | str) -> Git:
-        return Git(cwd or self.cwd, **{**self.env, **env})
+    def but(self, cwd: Path | None = None, **env: Path | str) -> GitRunner:
+        return GitRunner(cwd or self.cwd, **{**self.env, **env})
 
     def output(self, *arguments: str, stdin: bytes = b"", may_fail: bool = False) -> bytes:
         done = subprocess.run(["git", *arguments], cwd=self.cwd, env=_ENV | self.env, input=stdin, capture_output=True)
         if done.returncode and not may_fail:
-            raise Failed(" ".join(done.stderr.decode(errors="replace").split())[-500:] or f"git {arguments[0]} failed")
+            raise CaptureFailed(
+                " ".join(done.stderr.decode(errors="replace").split())[-500:] or f"git {arguments[0]} failed"
+            )
         return b"" if done.returncode else done.stdout
 
     def lines(self, *arguments: str, stdin: Iterable[str] = (), may_fail: bool = False) -> list[str]:
@@ -113,8 +115,8 @@ class Worktree:
         if submodule := slot["submodule"]:
             self.folder, self.clone = Path(submodule["folder"]), Path(submodule["git_dir"])
         self.cache_folder = cache = Path(request["repos"], slot["key"])
-        self.cache, self.agents = Git(GIT_DIR=cache), Git(GIT_DIR=self.clone)
-        self.git = Git(GIT_DIR=repository, GIT_OBJECT_DIRECTORY=scratch / "objects")
+        self.cache, self.agents = GitRunner(GIT_DIR=cache), GitRunner(GIT_DIR=self.clone)
+        self.git = GitRunner(GIT_DIR=repository, GIT_OBJECT_DIRECTORY=scratch / "objects")
         [self.format] = self.cache.lines("rev-parse", "--show-object-format")
         (scratch / "objects/info").mkdir(parents=True, exist_ok=True)
         (scratch / "objects/info/alternates").write_text(f"{cache}/objects\n{self.clone}/objects\n")
@@ -132,13 +134,13 @@ class Worktree:
         stashes = self.agents.lines("rev-list", "--walk-reflogs", "refs/stash") if refs.pop("refs/stash", None) else []
         branches = {name.removeprefix("refs/heads/"): commit for name, commit in refs.items()}
         if len(branches) + len(stashes) > MOST_BRANCHES:
-            raise Failed(f"it has more than {MOST_BRANCHES} branches and stashes")
+            raise CaptureFailed(f"it has more than {MOST_BRANCHES} branches and stashes")
         head, checked_out = self._head(branches)
         checked_out = self._follow_links(links, branches, checked_out)
         changed, problem = {}, None
         try:
             changed = self._changed(head)
-        except Failed as failed:
+        except CaptureFailed as failed:
             problem = f"its files cannot be read: {failed}"
         stats = [(path, stat and (stat.st_ino, stat.st_size, stat.st_ctime_ns)) for path, stat in changed.items()]
         # A file that was written within this tick of the clock could change again and keep its time.
@@ -155,12 +157,12 @@ class Worktree:
         elif changed:
             try:
                 files = self._tree_of(changed, head)
-            except Failed as failed:
+            except CaptureFailed as failed:
                 stamp, problem = None, f"its files cannot be read: {failed}"
         history = self._history(branches, stashes, head, files)
         try:
             history |= self._large_files(history)
-        except Failed as failed:
+        except CaptureFailed as failed:
             problem = problem or str(failed)
         return {
             "stamp": stamp,
@@ -195,7 +197,7 @@ class Worktree:
 
     def _head(self, branches: dict[str, str]) -> tuple[str | None, str | None]:
         """The commit that is checked out, and its branch."""
-        git = Git(GIT_DIR=self.folder / ".git")
+        git = GitRunner(GIT_DIR=self.folder / ".git")
         if ref := git.first("symbolic-ref", "--quiet", "HEAD"):
             name = ref.removeprefix("refs/heads/")
             return branches.get(name), name
@@ -205,7 +207,7 @@ class Worktree:
 
     # The files
 
-    def _on_files(self, head: str | None) -> Git:
+    def _on_files(self, head: str | None) -> GitRunner:
         return self.git.but(self.folder, GIT_WORK_TREE=self.folder, GIT_INDEX_FILE=self.scratch / f"index-{head}")
 
     def _changed(self, head: str | None) -> dict[bytes, os.stat_result | None]:
@@ -292,13 +294,13 @@ class Worktree:
             if not (self.cache_folder / stored).exists() and (self.clone / stored).is_file():
                 files[oid], total = self.clone / stored, total + size
         if total > self.request["most_bytes"]:
-            raise Failed(
+            raise CaptureFailed(
                 f"its new LFS files take {total >> 20} MiB, past the limit of {self.request['most_bytes'] >> 20}"
             )
         entries = []
         for oid, file in files.items():
             if _sha256(file) != oid:
-                raise Failed(f"its LFS object {oid[:12]} is not what its id says")
+                raise CaptureFailed(f"its LFS object {oid[:12]} is not what its id says")
             entries.append(f"100644 blob {self.git.lines('hash-object', '-w', '--no-filters', str(file))[0]}\t{oid}")
         if not entries:
             return {}
@@ -367,17 +369,17 @@ class Worktree:
         line["base"] = self.git.first("merge-base", tip, *bases) if bases else None
         claimed = [*line["edge"], *filter(None, [line["base"]])]
         if claimed and self.cache.lines("rev-list", "--max-count=1", *claimed, "--not", *bases):
-            raise Failed("its repository's objects disagree with the Repo's")
+            raise CaptureFailed("its repository's objects disagree with the Repo's")
         return line, commits
 
     def _line(self, name: str, tip: str, published: Iterable[str]) -> tuple[Line, list[str]]:
         given = [tip, *(f"^{commit}" for commit in published)]
         if self.git.commit(tip) != tip:
-            raise Failed(f"the commit of {name} cannot be read")
+            raise CaptureFailed(f"the commit of {name} cannot be read")
         found = self.git.lines("rev-list", "--boundary", "--ignore-missing", "--stdin", stdin=given)
         commits = [commit for commit in found if not commit.startswith("-")]
         if len(commits) > MOST_COMMITS:
-            raise Failed(f"{name} has more than {MOST_COMMITS} new commits")
+            raise CaptureFailed(f"{name} has more than {MOST_COMMITS} new commits")
         edge = [commit[1:] for commit in found if commit.startswith("-")] if commits else [tip]
         line = {"name": name, "tip": tip, "base": next(iter(edge), None), "edge": edge, "commits": len(commits)}
         return line, commits
@@ -404,7 +406,7 @@ class Worktree:
         """The ids follow the request's line."""
         argv = ["git", "pack-objects", "--quiet", "--stdout", "--window=0", "--threads=1"]
         if subprocess.run(argv, env=_ENV | self.git.env, input=sys.stdin.buffer.read()).returncode:
-            raise Failed("its objects cannot be read")
+            raise CaptureFailed("its objects cannot be read")
 
 
 def _sha256(file: Path) -> str:
@@ -421,7 +423,7 @@ def _opened(request: CaptureRequest, slot: CaptureSlot) -> Iterator[Worktree]:
     try:
         with tempfile.TemporaryDirectory() as repository:
             yield Worktree(request, slot, scratch, Path(repository))
-    except (Failed, OSError):
+    except (CaptureFailed, OSError):
         shutil.rmtree(scratch, ignore_errors=True)  # In case the damage is there.
         raise
     finally:
@@ -435,7 +437,7 @@ def _survey(request: CaptureRequest, slot: CaptureSlot, links: dict[tuple[str, s
             if answer.get("problem") and answer["stamp"] is None:
                 shutil.rmtree(worktree.scratch, ignore_errors=True)
             return answer
-    except (Failed, OSError) as error:
+    except (CaptureFailed, OSError) as error:
         return {"error": str(error)}
 
 
@@ -448,7 +450,7 @@ def main(verb: str) -> None:
     try:
         with _opened(request, request["slots"][0]) as worktree:
             worktree.pack()
-    except (Failed, OSError) as error:
+    except (CaptureFailed, OSError) as error:
         sys.exit(str(error))
 
 

@@ -35,7 +35,7 @@ _WITH_BODY = ("POST", "PUT", "PATCH")
 _HOP_HEADERS = re.compile(r"host|content-length|transfer-encoding|connection|upgrade|te|trailer|keep-alive|proxy-.*")
 
 
-class Request(TypedDict, total=False):
+class RequestParts(TypedDict, total=False):
     """What `request=` returns: segments to add to the path, query parameters, and one kind of body."""
 
     path: Sequence[str | int]
@@ -105,7 +105,7 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         headers: Mapping[str, str | SecretRef] | None = None,
         auth: str | SecretRef | Basic | None = None,
         input: type[InputT] | None = None,
-        request: Callable[[InputT], Request] | None = None,
+        request: Callable[[InputT], RequestParts] | None = None,
         body: File | None = None,
         response: type[ParsedT] | None = None,
         timeout: Duration = "30s",
@@ -125,7 +125,7 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         self.timeout = self.duration(timeout)
         self.max_body = max_body
         self.idempotent = idempotent
-        self._request: Callable[[Any], Request] | None = request
+        self._request: Callable[[Any], RequestParts] | None = request
         self._input: TypeAdapter[Any] | None = None if input is None else TypeAdapter(input)
         self._response = None if response is None else TypeAdapter(response)
         self.check()
@@ -242,8 +242,8 @@ class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
         return doc if self.body is None else {**doc, "file": True}
 
 
-def _saved(request: Request) -> JsonValue:
-    if not isinstance(request, Mapping) or request.keys() - Request.__optional_keys__:
+def _saved(request: RequestParts) -> JsonValue:
+    if not isinstance(request, Mapping) or request.keys() - RequestParts.__optional_keys__:
         raise ValueError("request must return a dict with no keys but path, query, json and text")
     if "json" in request and "text" in request:
         raise ValueError("request gave both json and text; a request has one body")

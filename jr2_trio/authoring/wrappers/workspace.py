@@ -34,7 +34,7 @@ class WorkspaceHandles(BaseModel):
     """With `review_sha`, the Worktree that is detached there, for each slot whose Repo has that commit."""
 
 
-class Attachment(BaseModel):
+class AttachedSandbox(BaseModel):
     sandbox: str
     handles: WorkspaceHandles
     bases: dict[str, str] = {}
@@ -43,7 +43,7 @@ class Attachment(BaseModel):
 class WorkspaceContext(BaseModel):
     input: dict[str, JsonValue]
     plan: Plan
-    attachment: Attachment | None = None
+    attachment: AttachedSandbox | None = None
     output: JsonValue = None
     failure: Failure | None = None
 
@@ -74,7 +74,7 @@ class WorkspaceStep(ServiceSlot):
         repos = {slot: f"/work/{slot}/{branch.replace('/', '-')}" for slot in plan.repos}
         review = {slot: f"{path}-review" for slot, path in repos.items() if plan.review_sha}
         handles = WorkspaceHandles(repos=repos, branch=branch, review=review)
-        return Attachment(sandbox="ws-simulated", handles=handles).model_dump(mode="json")
+        return AttachedSandbox(sandbox="ws-simulated", handles=handles).model_dump(mode="json")
 
 
 def workspace(
@@ -187,7 +187,7 @@ def _input_of_body(context: WorkspaceContext) -> dict[str, object]:
 
 
 def _keep_attachment(context: WorkspaceContext, attachment: JsonValue) -> None:
-    context.attachment = Attachment.model_validate(attachment)
+    context.attachment = AttachedSandbox.model_validate(attachment)
 
 
 def _keep_output(context: WorkspaceContext, output: object) -> None:

@@ -59,7 +59,7 @@ _READ_AND_EDIT: dict[ProgramKind | None, tuple[Reply, Reply]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Project:
+class DemoProject:
     folder: Path
 
     @property

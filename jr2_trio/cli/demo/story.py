@@ -26,7 +26,7 @@ from jr2_trio.wire.repos import WorktreeDiff
 from jr2_trio.wire.runs import RunDetail
 
 from .narrator import Narrator
-from .project import PROMPT, Project, script
+from .project import PROMPT, DemoProject, script
 from .screen import Screen
 from .served import open_served
 
@@ -55,7 +55,7 @@ async def tell_story(model: str | None, kind: ProgramKind | None) -> None:
         cast = _real(model, program, no_isolation) if model is not None else stack.enter_context(_scripted(kind))
         # A Sandbox's programs end when their folder goes.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jr2-demo-", ignore_cleanup_errors=True))
-        project = Project(Path(folder))
+        project = DemoProject(Path(folder))
         project.create(program, cast.model)
 
         screen.title("jr2 demo: an Agent fixes a repository, you approve, and a crash loses nothing")
@@ -70,7 +70,7 @@ async def tell_story(model: str | None, kind: ProgramKind | None) -> None:
         await _play(screen, project, cast, ["--no-isolation"] if no_isolation else [])
 
 
-async def _play(screen: Screen, project: Project, cast: _Cast, flags: list[str]) -> None:
+async def _play(screen: Screen, project: DemoProject, cast: _Cast, flags: list[str]) -> None:
     env = {name: value for name, value in os.environ.items() if not name.startswith("JR2_")} | cast.env
     screen.step("A repository has a failing test")
     screen.note("bill.py splits 1000 cents three ways, and loses a cent.")

@@ -6,7 +6,7 @@ import pytest
 
 from jr2_harness.custodian.dialer import Dialer
 from jr2_harness.protocol.custodian_settings import CustodianValues
-from jr2_harness.protocol.egress import Destination
+from jr2_harness.protocol.egress import EgressTarget
 from jr2_harness.serving import ErrorReply
 from jr2_harness.serving.connection import response_head
 from jr2_harness.serving.server import request_of, serve_exchanges
@@ -21,7 +21,7 @@ async def test_an_outer_proxy_is_asked_for_a_tunnel_with_its_password(nursery):
         await connection.stream.send_all(await connection.stream.receive_some() + head.target)
 
     address = await nursery.start(serve_exchanges, "http://127.0.0.1:0", proxy)
-    target = Destination("models.invalid", 443)
+    target = EgressTarget("models.invalid", 443)
     dialer = Dialer("", CustodianValues(outer_proxy=address.replace("//", "//me:p%40ss@")))
     async with await dialer.open(target, tls=False) as stream:
         await stream.send_all(b"to ")

@@ -21,7 +21,7 @@ class NoCommonPoint(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Commit:
+class CommitToCopy:
     id: str
     tree: str
     parents: tuple[str, ...]
@@ -32,7 +32,7 @@ class Commit:
 
 @dataclass(frozen=True, slots=True)
 class CopyPlan:
-    new: list[Commit]
+    new: list[CommitToCopy]
     """What has no published copy yet, oldest first."""
     copies: dict[str, str]
     """The published copy of each source that has one."""
@@ -96,7 +96,7 @@ async def squash(repository: Repository, plan: CopyPlan, signer: CommitSigner, m
     return await _write(repository, replace(plan.new[-1], parents=parents, message=f"{message.strip()}\n"), signer)
 
 
-async def _read(repository: Repository, ids: Sequence[str]) -> list[Commit]:
+async def _read(repository: Repository, ids: Sequence[str]) -> list[CommitToCopy]:
     if not ids:
         return []
     shape = "--format=" + "%x00".join(("%H", "%T", "%P", "%an", "%ae", "%ad", "%B"))
@@ -111,12 +111,12 @@ async def _read(repository: Repository, ids: Sequence[str]) -> list[Commit]:
     )
     fields = iter(listing.split("\0")[:-1])
     return [
-        Commit(id, tree, tuple(parents.split()), (name, email, date), message)
+        CommitToCopy(id, tree, tuple(parents.split()), (name, email, date), message)
         for id, tree, parents, name, email, date, message in zip(*[fields] * 7, strict=True)
     ]
 
 
-async def _write(repository: Repository, commit: Commit, signer: CommitSigner) -> str:
+async def _write(repository: Repository, commit: CommitToCopy, signer: CommitSigner) -> str:
     name, email, date = commit.author
     author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": f"@{date}"}
     parents = [word for parent in commit.parents for word in ("-p", parent)]

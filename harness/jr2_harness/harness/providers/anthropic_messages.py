@@ -10,8 +10,8 @@ from jr2_harness.protocol.known_providers import Quirk
 from jr2_harness.protocol.models import output_limit
 from jr2_harness.protocol.turns import RequestUsage
 
-from .messages import AssistantMessage, Call, Draft, Request, Stop, ToolResult, UserMessage
-from .reading import Json, Reader, any_text, arguments_of, count, mapping, objects, text_of, unreadable, word
+from .messages import AssistantMessage, Call, Draft, Request, Stop, ToolMessage, UserMessage
+from .reading import Json, ReplyReader, any_text, arguments_of, count, mapping, objects, text_of, unreadable, word
 
 _CACHE = {"type": "ephemeral"}
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
@@ -59,7 +59,7 @@ def _messages(request: Request) -> Iterator[Json]:
                     yield {"role": "user", "content": [*map(_attached, message.attachments), _text(message.text)]}
                 case AssistantMessage():
                     yield {"role": role, "content": request.native(message) or _blocks(message)}
-                case ToolResult():
+                case ToolMessage():
                     results.append(_result(message))
         if results:
             yield {"role": "user", "content": results}
@@ -82,7 +82,7 @@ def _attached(media: Media) -> Json:
     return {"type": "document" if media.is_pdf else "image", "source": source}
 
 
-def _result(result: ToolResult) -> Json:
+def _result(result: ToolMessage) -> Json:
     return {
         "type": "tool_result",
         "tool_use_id": _plain(result.call_id),
@@ -105,7 +105,7 @@ class _Block:
     signature: str = ""
 
 
-class MessagesReader(Reader):
+class MessagesReader(ReplyReader):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
         self._blocks: list[_Block] = []

@@ -72,7 +72,7 @@ class AssistantMessage(HarnessWire):
     """The size of the context up to and including this message, as the provider counted it."""
 
 
-class ToolResult(HarnessWire):
+class ToolMessage(HarnessWire):
     role: Literal["tool"] = "tool"
     call_id: str
     text: str
@@ -81,7 +81,7 @@ class ToolResult(HarnessWire):
     """And PDFs."""
 
 
-Message = Annotated[UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
+Message = Annotated[UserMessage | AssistantMessage | ToolMessage, Field(discriminator="role")]
 
 
 def estimated_tokens(message: Message) -> int:
@@ -94,7 +94,7 @@ def estimated_tokens(message: Message) -> int:
 def attachments_of(message: Message) -> tuple[Media, ...]:
     if isinstance(message, UserMessage):
         return message.attachments
-    return message.images if isinstance(message, ToolResult) else ()
+    return message.images if isinstance(message, ToolMessage) else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,13 +144,13 @@ class Request:
         def plain(message: Message) -> Message:
             if all(each in but for each in attachments_of(message)):
                 return message
-            where = "images" if isinstance(message, ToolResult) else "attachments"
+            where = "images" if isinstance(message, ToolMessage) else "attachments"
             return message.model_copy(update={where: (), "text": f"{message.text} [It cannot be shown to you.]"})
 
         return replace(self, messages=tuple(map(plain, self.messages)))
 
     def call_ids(self) -> set[str]:
-        return {message.call_id for message in self.messages if isinstance(message, ToolResult)}
+        return {message.call_id for message in self.messages if isinstance(message, ToolMessage)}
 
     def estimated_tokens(self) -> int:
         if self.relayed:

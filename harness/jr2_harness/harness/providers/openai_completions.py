@@ -10,8 +10,8 @@ from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.known_providers import Quirk
 
 from .failures import failure_of
-from .messages import AssistantMessage, Draft, Request, Stop, ToolResult, UserMessage
-from .reading import Json, Reader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
+from .messages import AssistantMessage, Draft, Request, Stop, ToolMessage, UserMessage
+from .reading import Json, ReplyReader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _STOPS: dict[str, Stop] = {
@@ -60,7 +60,7 @@ def _messages(request: Request) -> Iterator[Json]:
                     yield {"role": "user", "content": parts + _parts(message.text)}
                 case AssistantMessage():
                     yield _assistant(message, request)
-                case ToolResult():
+                case ToolMessage():
                     yield {"role": "tool", "tool_call_id": _id(message.call_id, request), "content": message.text}
                     attached += [_attached(media, request) for media in message.images]
         if attached:  # a tool message holds only text, and nothing may come between the results of one answer
@@ -143,7 +143,7 @@ class _OpenCall:
             return False
 
 
-class CompletionsReader(Reader):
+class CompletionsReader(ReplyReader):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
         self._calls: list[_OpenCall] = []

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.known_providers import Quirk
 
-from .messages import AssistantMessage, Call, Draft, Request, ToolResult, UserMessage
-from .reading import Json, Reader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
+from .messages import AssistantMessage, Call, Draft, Request, ToolMessage, UserMessage
+from .reading import Json, ReplyReader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
 
 
 def body(request: Request) -> Json:
@@ -49,7 +49,7 @@ def _input(request: Request) -> Iterator[Json]:
                 if message.text:
                     yield _said(message.text)
                 yield from map(_called, message.calls)
-            case ToolResult():
+            case ToolMessage():
                 output = _content(message.text, message.images)
                 yield {"type": "function_call_output", "call_id": message.call_id, "output": output}
 
@@ -76,7 +76,7 @@ def _called(call: Call) -> Json:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.sendable_text()}
 
 
-class ResponsesReader(Reader):
+class ResponsesReader(ReplyReader):
     """An item may be told three times: in pieces, when it is done, and in the last event. Any one is enough."""
 
     def __init__(self, draft: Draft) -> None:

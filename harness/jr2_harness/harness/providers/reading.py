@@ -22,7 +22,7 @@ _NOT_DATA = (b":", b"id:", b"retry:")
 _MOST_TOKENS = 10**10
 
 
-class Reader(ABC):
+class ReplyReader(ABC):
     """Fills in a `Draft` from the body of an answer: server-sent events, lines of JSON, or one JSON document."""
 
     def __init__(self, draft: Draft) -> None:

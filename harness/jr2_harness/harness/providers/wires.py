@@ -7,7 +7,7 @@ from jr2_harness.protocol.models import Api
 
 from . import anthropic_messages, openai_completions, openai_responses
 from .messages import Draft, Request
-from .reading import Json, Reader
+from .reading import Json, ReplyReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +15,7 @@ class ModelWire:
     path: str
     """Below the provider's base URL."""
     body: Callable[[Request], Json]
-    reader: Callable[[Draft], Reader]
+    reader: Callable[[Draft], ReplyReader]
     headers: Mapping[str, str] = field(default_factory=dict)
 
 

@@ -11,7 +11,7 @@ from jr2_harness.worker.files import MOST_BYTES, MOST_LINES
 _LARGEST_SPILL = 64 * 2**20
 
 
-class Capture:
+class OutputCapture:
     """Keeps the tail. Once there is more than the tail, the output also goes to a file in `folder`."""
 
     def __init__(self, folder: str | None, show: Callable[[str], None]) -> None:

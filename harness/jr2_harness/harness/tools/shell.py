@@ -22,7 +22,7 @@ from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.confinement import Access, Confinement
 from jr2_harness.protocol.turns import JsonObject, StreamKind
 
-from .capture import Capture
+from .capture import OutputCapture
 from .tool import Output, clipped
 from .worker import Worker, WorkerLost
 
@@ -51,7 +51,7 @@ class ToolReply(BaseModel):
 AnyReply = TypeVar("AnyReply", bound=ToolReply)
 
 
-class Witness(Protocol):
+class ShellListener(Protocol):
     """Who is told what a Shell does, besides the model."""
 
     def streamed(self, kind: StreamKind, text: str) -> None: ...
@@ -76,7 +76,9 @@ class Shell:
     else: an overlay at the same path where the kernel gives one, and otherwise a copy.
     """
 
-    def __init__(self, premises: Premises, access: Access, cwd: str, witness: Witness, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, premises: Premises, access: Access, cwd: str, witness: ShellListener, nursery: trio.Nursery
+    ) -> None:
         self.confinement = premises.confinement
         self.access = access
         self.cwd = cwd
@@ -107,7 +109,7 @@ class Shell:
     async def run(self, command: str, timeout: float | None = None) -> Output:  # noqa: ASYNC109
         seconds = min(timeout or COMMAND_TIMEOUT, LONGEST_TIMEOUT)
         request: JsonObject = {"tool": "bash", "cwd": self.own_cwd, "arguments": {"command": command}}
-        capture = Capture(self._tmp, lambda text: self._witness.streamed("output", text))
+        capture = OutputCapture(self._tmp, lambda text: self._witness.streamed("output", text))
         started, ending = time.time(), f"[Killed at its timeout of {seconds:g} s. {_AT_A_TIMEOUT}]"
         try:
             with trio.move_on_after(seconds) as limit:

@@ -36,7 +36,7 @@ class Write(_Arguments):
     encoding: _Encoding = None
 
 
-class Change(_Arguments):
+class TextEdit(_Arguments):
     oldText: str = Field(min_length=1, description="Exact text that occurs once in the file as it is now.")
     newText: str
 
@@ -45,7 +45,7 @@ class Edit(_Arguments):
     """Replace pieces of a file. The pieces must not overlap. Either all edits are made, or none."""
 
     path: str
-    edits: list[Change] = Field(min_length=1)
+    edits: list[TextEdit] = Field(min_length=1)
     encoding: _Encoding = None
 
 
