@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from jr2_trio import OPEN, Agent, AgentFault, Ask, Attachment, LoadError, Machine, customize
+from jr2_trio import OPEN, Agent, AgentFault, Ask, Attachment, LoadError, Machine, customize, pool
 from jr2_trio.authoring.attachments import for_a_model, tool_result_of
 from jr2_trio.authoring.values import as_json
 from jr2_trio.testing import simulate
@@ -35,6 +35,14 @@ def test_on_ok_gets_a_value_of_the_output_type():
     run = simulate(machine)
     run.settle(ask, {"type": "bill"})
     assert (run.status, run.context.kind) == ("done", Kind(type="bill"))
+
+
+def test_an_ask_can_be_a_pools_worker():
+    _, ask = sorter(None)
+    run = simulate(pool(ask, items=lambda _: [PDF], item_id=lambda file: file.name.removesuffix(".pdf")))
+    assert run.child("a").input_of("sort")["prompt"] == '[The PDF "a.pdf" is attached.]'
+    run.settle(ask, Kind(type="bill"))
+    assert run.output["items"] == {"a": {"type": "bill"}}
 
 
 def test_a_fault_needs_no_route_and_fails_the_run_with_its_reason():
