@@ -199,7 +199,7 @@ ERROR = fields(error=TEXT)
 REPORT = fields(error=TEXT, report=TEXTS)
 KEPT = fields(name=TEXT, origin=ORIGIN, hash=TEXT)
 STARTS = {
-    201: only(runId=TEXT, instanceId=TEXT),
+    201: only(runId=TEXT, instanceId=TEXT, unread_=many(TEXT)),
     200: fields(runId=TEXT, instanceId=TEXT, existing=TRUE),
     422: REPORT,
 }

@@ -122,10 +122,10 @@ def post(jr2, name, body, headers):
         return stranger.post(f"/webhooks/{name}", content=body, headers=headers)
 
 
-def from_github(jr2, payload, *, event="issues", secret=GITHUB_SECRET, name="github"):
+def from_github(jr2, payload, *, event="issues", secret=GITHUB_SECRET, name="github", id="one"):
     body = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
     signature = "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
-    headers = {"X-Hub-Signature-256": signature, "X-GitHub-Event": event, "X-GitHub-Delivery": str(uuid.uuid4())}
+    headers = {"X-Hub-Signature-256": signature, "X-GitHub-Event": event, "X-GitHub-Delivery": id}
     return post(jr2, name, body, headers)
 
 
@@ -158,6 +158,14 @@ def test_the_example_in_githubs_docs_passes_the_signature_check(jr2):
     signature = {"X-Hub-Signature-256": "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"}
     assert "not valid JSON" in post(jr2, "github", b"Hello, World!", signature).json()["error"]
     assert post(jr2, "github", b"Hello, World?", signature).status_code == 401
+
+
+def test_a_second_delivery_with_an_equal_body_does_nothing_and_says_so(jr2):
+    before, wish = len(runs_of(jr2, "echo")), {"start": [["echo", {"text": "pressed twice"}]]}
+    first, again, second = (from_github(jr2, wish, id=id) for id in ("first", "first", "second"))
+    assert again.json() == first.json() | {"repeated": True}
+    assert (second.status_code, "cannot be told from a replay" in second.json()["error"]) == (409, True)
+    assert len(runs_of(jr2, "echo")) == before + 1
 
 
 def test_a_bad_delivery_is_refused_with_its_cause_and_starts_nothing(jr2):

@@ -5,6 +5,7 @@ It also runs under asyncio, so it waits only through anyio. `connect_sync` has e
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import datetime
@@ -59,6 +60,10 @@ class Jr2:
     async def start(self, workflow: str, input: Payload | None = None, *, key: str | None = None) -> Run:
         """Start a run, and return once it is saved. A repeat with the same `key` gives the same run."""
         started = await self._calls.start(workflow, _as_json(input or {}, "the input"), key=read_key(key))
+        if started.unread and self._may_return:  # In process, the Orchestrator's own warning is this program's.
+            logging.getLogger("jr2.client").warning(
+                "%s has no input %s", workflow, ", ".join(map(repr, started.unread))
+            )
         return self.run(started.run_id)
 
     def run(self, run_id: str) -> Run:

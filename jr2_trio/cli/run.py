@@ -2,14 +2,12 @@
 
 import shlex
 import uuid
-from contextlib import suppress
 
-from jr2_trio.client import Client, segment
+from jr2_trio.client import Client
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key
-from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError
+from jr2_trio.wire.errors import Jr2Error, NoAnswer
 from jr2_trio.wire.runs import Started
-from jr2_trio.wire.workflows import WorkflowView
 
 from .payloads import Input, read_input
 from .progress import ProgressPrinter
@@ -47,7 +45,8 @@ async def run(
         warn_of_unpublished_code(client.url)
         started = await _start(client, workflow, payload, read_key(key) or str(uuid.uuid4()))
         say(f"run {started.run_id}" + (" was already started with this key" if started.existing else ""))
-        await _warn_of_unread_fields(client, workflow, payload)
+        for name in started.unread or ():
+            say(f"warning: {workflow} has no input {name!r}, so it was dropped")
         if detach:
             result(started)
             return 0
@@ -66,12 +65,3 @@ async def _start(client: Client, workflow: str, payload: dict[str, Json], key: s
         return await client.start(workflow, payload, key=key)
     except NoAnswer as error:
         raise Jr2Error(f"{error}. The run may have started; to be sure of one run, repeat with --key {key}") from None
-
-
-async def _warn_of_unread_fields(client: Client, workflow: str, payload: dict[str, Json]) -> None:
-    """An input model drops the fields that it lacks, so a misspelt optional one would pass in silence."""
-    with suppress(RequestError):
-        schema = (await client.read(WorkflowView, f"/workflows/{segment(workflow)}")).input if payload else None
-        if schema and "properties" in schema and not schema.get("additionalProperties"):
-            for name in sorted(payload.keys() - schema["properties"]):
-                say(f"warning: {workflow} has no input {name!r}. It takes: {', '.join(schema['properties'])}")

@@ -14,6 +14,7 @@ from pydantic_core import to_json
 
 from jr2_trio.actors.host import Services
 from jr2_trio.authoring.config import Config
+from jr2_trio.authoring.machines.door import unread_fields
 from jr2_trio.records import Delete, MarkRow, ProgressRow, RunRow, StoredRun
 from jr2_trio.sandbox.port import Sandboxes
 from jr2_trio.store.database import Store
@@ -202,6 +203,7 @@ class Orchestrator:
         run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
         try:
             given = workflow.door(input, instance_id)
+            unread = unread_fields(workflow.chart.source, input, given)
         except RequestError:
             raise
         except (Exception, SystemExit) as error:  # the input model's validators are user code
@@ -218,7 +220,9 @@ class Orchestrator:
             if not runs.queue.enter(run_id, name, limit_keys):
                 row = row._replace(pending=to_json([["start", given]]))
         await runs.host(RunState(row, ProgressRow(row.run))).ask(m.Start(code, given, limit_keys, caller=caller))
-        return Started(run_id=run_id, instance_id=instance_id)
+        if unread:
+            log.warning("run %s: %s has no input %s", run_id, name, ", ".join(map(repr, unread)))
+        return Started(run_id=run_id, instance_id=instance_id, unread=unread or None)
 
     async def send(
         self, run_id: str, gate: str, body: Mapping[str, Any], *, key: str | None = None, caller: Identity | None = None

@@ -187,7 +187,7 @@ class Run:
             if env.probe is not None:
                 env.probe("before-save", self.state.row.id, None)
             try:
-                await self._store.save(commit.writes)
+                await self._store.save(commit.writes, is_urgent=commit.state.row.status == "cancelled")
             except StoreError as error:
                 self._saving = None
                 _refuse(asked, Unavailable, f"nothing was done, since {error}")

@@ -9,7 +9,16 @@ from jr2_trio.authoring.config.deliveries import Delivery
 from jr2_trio.triggers import webhooks
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_object
-from jr2_trio.wire.errors import BadRequest, LoadError, NotFound, TooMany, Unauthorized, Unavailable, Unprocessable
+from jr2_trio.wire.errors import (
+    BadRequest,
+    Conflict,
+    LoadError,
+    NotFound,
+    TooMany,
+    Unauthorized,
+    Unavailable,
+    Unprocessable,
+)
 from jr2_trio.wire.webhooks import Delivered
 
 from . import signatures
@@ -26,7 +35,7 @@ guarded = Routes(Band.INSTANCE)
     "POST /webhooks/{name}",
     body=dict[str, Json],
     answers={200: Delivered},
-    refusals=[Unauthorized, NotFound, Unprocessable, TooMany, Unavailable],
+    refusals=[Unauthorized, NotFound, Conflict, Unprocessable, TooMany, Unavailable],
 )
 async def take_delivery(call: Call, name: str) -> Delivered:
     """A delivery for one of the Config's webhooks. Its signature stands in for a token."""
@@ -50,8 +59,9 @@ async def take_delivery(call: Call, name: str) -> Delivered:
         raise BadRequest("the body is a form; set the webhook's content type to application/json")
     payload = read_object(body, "the body")
     event = headers.get("X-GitHub-Event", "") if webhook.scheme == "github" else str(payload.get("type", ""))
+    label = headers.get("X-GitHub-Delivery", "")[:100] if webhook.scheme == "github" else ""
     digest = hashlib.sha256(identity).hexdigest()[:32]
-    return await webhooks.take(call.orchestrator, webhook, digest, Delivery(event, payload))
+    return await webhooks.take(call.orchestrator, webhook, digest, Delivery(event, payload), label)
 
 
 @guarded.add("GET /metrics", answers={200: Media("text/plain", "Prometheus's text format")}, refusals=[NotFound])

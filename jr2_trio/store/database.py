@@ -19,6 +19,7 @@ from jr2_trio.wire.errors import StoreError, Unavailable
 
 from . import reads
 from .failures import explain
+from .reserve import Reserve
 from .schema import migrate
 from .writer import Writer
 from .writes import RUN_TABLES
@@ -42,9 +43,11 @@ def _read(query: Callable[Concatenate[sqlite3.Connection, P], T]) -> Callable[Co
 class Store:
     """With `inline`, nothing uses a thread, so that a virtual clock cannot leap while the disk works."""
 
-    def __init__(self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection, inline: bool) -> None:
+    def __init__(
+        self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection, reserve: Reserve, inline: bool
+    ) -> None:
         self.path = path
-        self._writer = Writer(path, writer, inline=inline)
+        self._writer = Writer(path, writer, reserve, inline=inline)
         self._reader, self._inline = reader, inline
         self._one_thread = trio.CapacityLimiter(1)
         self._reading = threading.Lock()
@@ -78,9 +81,9 @@ class Store:
         self._last_run += 1
         return self._last_run
 
-    def save(self, writes: Sequence[Write]) -> Awaitable[None]:
-        """Return once they are all on disk. Raises `StoreError`, and then none is."""
-        return self._writer.save(writes)
+    def save(self, writes: Sequence[Write], *, is_urgent: bool = False) -> Awaitable[None]:
+        """Return once they are all on disk. Raises `StoreError`, and then none is. Urgent ones land on a full disk."""
+        return self._writer.save(writes, is_urgent=is_urgent)
 
     async def forget_runs(self, runs: Sequence[int]) -> None:
         """Delete these whole, and give their space back to the disk."""
@@ -104,6 +107,8 @@ class Store:
                 return await trio.to_thread.run_sync(consistently, limiter=self._one_thread, thread_name="jr2 store")
             await trio.lowlevel.checkpoint()
             return consistently()
+        except RuntimeError as error:
+            raise StoreError(f"the store {self.path} cannot be read for now: {error}.") from None
         except (sqlite3.Error, ValueError) as error:
             raise StoreError(explain(self.path, "read", error)) from None
 
@@ -117,19 +122,28 @@ class Store:
 @contextmanager
 def open_store(path: Path, *, inline: bool = False) -> Iterator[Store]:
     """Lock the file, creating and migrating it as need be. The caller runs `keep_writing`."""
+    reserve = Reserve(path)
     with ExitStack() as stack:
+
+        def opened() -> Store:
+            with ExitStack() as attempt:
+                attempt.enter_context(_locked(path))
+                os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+                writer = attempt.enter_context(closing(_connect(path)))
+                writer.execute("PRAGMA synchronous = FULL")
+                writer.execute("PRAGMA fullfsync = ON")  # without it, macOS leaves a sync in the drive's cache
+                writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+                migrate(writer, str(path))
+                store = Store(path, writer, attempt.enter_context(closing(_connect(path))), reserve, inline)
+                stack.push(attempt.pop_all())
+                return store
+
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_locked(path))
-            os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
-            writer = stack.enter_context(closing(_connect(path)))
-            writer.execute("PRAGMA synchronous = FULL")
-            writer.execute("PRAGMA fullfsync = ON")  # without it, macOS leaves a sync in the drive's cache
-            writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-            migrate(writer, str(path))
-            store = Store(path, writer, stack.enter_context(closing(_connect(path))), inline)
+            store = reserve.draw_on(opened)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(explain(path, "opened", error)) from None
+        reserve.refill()
         stack.callback(store._end_reads)
         yield store
 

@@ -21,6 +21,7 @@ from jr2_trio.records import Write
 from jr2_trio.wire.errors import StoreError
 
 from .failures import explain
+from .reserve import Reserve
 from .writes import commit, give_back_space
 
 log = logging.getLogger("jr2.store")
@@ -32,9 +33,10 @@ _CLOSED = "the Orchestrator has stopped, and its store is closed."
 
 
 class _Transaction:
-    __slots__ = ("done", "error", "frees_space", "saves")
+    __slots__ = ("done", "error", "frees_space", "is_urgent", "saves")
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_urgent: bool = False) -> None:
+        self.is_urgent = is_urgent
         self.saves: list[Sequence[Write]] = []
         self.frees_space = False
         self.done = trio.Event()
@@ -42,22 +44,24 @@ class _Transaction:
 
 
 class Writer:
-    def __init__(self, path: Path, db: sqlite3.Connection, *, inline: bool) -> None:
+    def __init__(self, path: Path, db: sqlite3.Connection, reserve: Reserve, *, inline: bool) -> None:
         self.failure: str | None = None
         """Why the last write failed, until one succeeds."""
-        self._path, self._db, self._inline = path, db, inline
+        self._path, self._db, self._reserve, self._inline = path, db, reserve, inline
         self._loop = trio.lowlevel.current_trio_token()
         self._waiting: deque[_Transaction] = deque()
         self._current: _Transaction | None = None
         self._failed = trio.Event()
         self._is_open = self._is_closed = False
 
-    async def save(self, save: Sequence[Write], *, frees_space: bool = False) -> None:
-        """Return once it is on disk. Raises `StoreError`."""
+    async def save(self, save: Sequence[Write], *, frees_space: bool = False, is_urgent: bool = False) -> None:
+        """Return once it is on disk. Raises `StoreError`. On a full disk, an urgent save draws on the reserve."""
         if self._is_closed:
             raise StoreError(_CLOSED)
-        if not self._waiting or len(self._waiting[-1].saves) == _SAVES_AT_ONCE:
-            self._waiting.append(_Transaction())
+        is_urgent = is_urgent and self._reserve.is_needed()
+        last = self._waiting[-1] if self._waiting else None
+        if last is None or len(last.saves) == _SAVES_AT_ONCE or last.is_urgent != is_urgent:
+            self._waiting.append(_Transaction(is_urgent=is_urgent))
         transaction = self._waiting[-1]
         transaction.saves.append(save)
         transaction.frees_space |= frees_space
@@ -90,20 +94,30 @@ class Writer:
     def _begin_next(self) -> None:
         if self._current is None and self._waiting and self._is_open:
             transaction = self._waiting.popleft()
-            if self._inline:
+            if self._inline or not self._began_in_thread(transaction):
                 self._commit(transaction)
                 self._loop.run_sync_soon(self._end, transaction)
-            else:
-                trio.lowlevel.start_thread_soon(
-                    lambda: self._commit(transaction),
-                    lambda _: self._loop.run_sync_soon(self._end, transaction),
-                    name="jr2 store",
-                )
-            self._current = transaction  # only now, or closing would wait for a thread that could not start
+            self._current = transaction
+
+    def _began_in_thread(self, transaction: _Transaction) -> bool:
+        """False when the machine has no thread to give."""
+        try:
+            trio.lowlevel.start_thread_soon(
+                lambda: self._commit(transaction),
+                lambda _: self._loop.run_sync_soon(self._end, transaction),
+                name="jr2 store",
+            )
+        except RuntimeError:
+            return False
+        return True
 
     def _commit(self, transaction: _Transaction) -> None:
         try:
-            commit(self._db, transaction.saves)
+            if transaction.is_urgent:
+                self._reserve.draw_on(lambda: commit(self._db, transaction.saves))
+            else:
+                commit(self._db, transaction.saves)
+                self._reserve.refill()
         except Exception as error:  # whatever escaped would be taken for a success
             transaction.error = explain(self._path, "written", error)
         else:

@@ -22,14 +22,24 @@ from jr2_trio.wire.webhooks import Delivered
 log = logging.getLogger("jr2.webhooks")
 
 _KIND = "delivery"
+_SAME_BODY = (
+    "an earlier delivery had the same body, and GitHub signs nothing else, so this one cannot be told from a replay. "
+    "To have it done again, make the body differ, as with a workflow input that takes a new value each time."
+)
 
 
-async def take(orchestrator: Orchestrator, webhook: Webhook, identity: str, delivery: Delivery) -> Delivered:
+async def take(
+    orchestrator: Orchestrator, webhook: Webhook, identity: str, delivery: Delivery, label: str
+) -> Delivered:
+    """`identity` is made of what was signed. `label` is the sender's own id for the delivery, which may not be."""
     key = f"{webhook.name}:{identity}"
     if orchestrator.is_stopping:
         raise Unavailable("the Orchestrator is stopping. Deliver this again once it is back.")
     if (earlier := await orchestrator.mark(_KIND, key)) is not None:
-        return Delivered(**earlier, repeated=True)
+        if earlier.get("label", label) != label:
+            log.warning("webhook %s: delivery %r did nothing, since %s", webhook.name, label, _SAME_BODY)
+            raise Conflict(f"nothing was done, since {_SAME_BODY}")
+        return Delivered(started=earlier["started"], answered=earlier["answered"], repeated=True)
     started, answered, problems = [], [], []
     missed: dict[str, str] = {}
     for place, act in enumerate(await _acts(webhook, delivery)):
@@ -53,7 +63,7 @@ async def take(orchestrator: Orchestrator, webhook: Webhook, identity: str, deli
     delivered = Delivered(started=started, answered=list(dict.fromkeys(answered)))
     if delivery.acts:  # most deliveries are of no interest, and leave no row
         expires = orchestrator.clock.now() + limits.WEBHOOK_MEMORY_DAYS * 86400
-        await orchestrator.set_mark(_KIND, key, delivered, expires=expires)
+        await orchestrator.set_mark(_KIND, key, delivered.model_dump() | {"label": label}, expires=expires)
     return delivered
 
 

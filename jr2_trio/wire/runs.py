@@ -181,11 +181,15 @@ class RunDetail(RunStatus):
 
 
 class Started(Wire):
-    """The answer to a start. `existing` says that its key had already started this run."""
+    """The answer to a start. `existing` says that its key had already started this run.
+
+    `unread` names each field of the input that the Workflow does not take, and that was dropped.
+    """
 
     run_id: str
     instance_id: str
     existing: Maybe[Literal[True]] = None
+    unread: Maybe[list[str]] = None
 
 
 class RunFilter(Wire):

@@ -24,7 +24,12 @@ class Go(Event):
     pass
 
 
+class Options(BaseModel):
+    depth: int = 0
+
+
 class Job(BaseModel):
+    options: list[Options] = []
     lines: list[str] = []
     repo: str = ""
     model: str | None = None
@@ -83,6 +88,12 @@ async def test_a_pools_items_show_only_to_a_caller_with_the_token(http):
         assert seen["children"][0]["id"] in text
         assert "canary" not in text
     assert "canary one" in (await http.get("/workflows/lines/runs", headers=SIGNED)).text
+
+
+async def test_the_caller_is_told_of_each_field_that_nothing_reads(http):
+    answer = await start(http, "lines", modle="a/b", model="a/b", options=[{"depth": 1}, {"dept": 2}])
+    assert (answer.status_code, sorted(answer.json()["unread"])) == (201, ["modle", "options.1.dept"])
+    assert "unread" not in (await start(http, "lines", model="a/b")).json()
 
 
 @pytest.mark.parametrize(

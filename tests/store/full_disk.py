@@ -32,6 +32,7 @@ async def main(disk):
 
     async with open_orchestrator({"notes": notebook(), "calls": calling}, store=disk / "runs.db") as jr2:
         notes, caller = await jr2.start("notes", {}), await jr2.start("calls", {})
+        doomed = [await jr2.start("notes", {}) for _ in range(2)]
         fill(disk / "filler")
         may_return.set()
         for refused in (lambda: notes.send("open", Note(text="lost")), lambda: jr2.start("notes", {})):
@@ -41,11 +42,19 @@ async def main(disk):
         assert "disk is full" in jr2._orchestrator.not_ready
         assert ((await caller.status()).value, calls) == ("first", [1])
 
+        await doomed[0].cancel()
+        assert (await doomed[0].status()).status == "cancelled"
+
         (disk / "filler").unlink()
         assert ((await caller.wait()).status, calls) == ("done", [1, 2])
         await notes.send("open", Note(text="kept"))
         assert (await notes.status()).context == {"notes": ["kept"]}
-        assert (len(await jr2.runs(status=None)), jr2._orchestrator.not_ready) == (2, None)
+        assert (len(await jr2.runs(status=None)), jr2._orchestrator.not_ready) == (4, None)
+
+    fill(disk / "filler")
+    async with open_orchestrator({"notes": notebook(), "calls": calling}, store=disk / "runs.db") as jr2:
+        await jr2.run(doomed[1].id).cancel()
+        assert [run.run_id for run in await jr2.runs()] == [notes.id]
     print("went on")
 
 

@@ -1,8 +1,13 @@
 """A Workflow's door: the model that a run's input must fit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
 
 from jr2_trio.authoring.repo_urls import holds_credential
 from jr2_trio.authoring.values import as_json, parsed
@@ -30,6 +35,26 @@ def root_input(machine: Machine[Any, Any, Any], input: object, instance_id: str)
     except ValueError as error:
         raise BadRequest(f"the input does not fit {machine.id}: {error}") from None
     return {**fields, INSTANCE_ID: instance_id}
+
+
+def unread_fields(machine: Machine[Any, Any, Any], input: Mapping[str, Any], kept: Mapping[str, Any]) -> list[str]:
+    """The fields of `input`, at any depth, that its model dropped. `kept` is what `root_input` made of it."""
+    if machine.input_model is None or not input:
+        return []
+    try:
+        machine.input_model.model_validate_json(to_json(input), extra="forbid", by_alias=True, by_name=True)
+    except ValidationError as error:
+        extras = (each["loc"] for each in error.errors() if each["type"] == "extra_forbidden")
+        return [".".join(map(str, path))[:200] for path in extras if _has(input, path) and not _has(kept, path)][:100]
+    return []
+
+
+def _has(value: Any, path: Sequence[str | int]) -> bool:
+    try:
+        reduce(getitem, path, value)
+    except (LookupError, TypeError):
+        return False
+    return True
 
 
 def _refuse_credentials(machine: Machine[Any, Any, Any], fields: dict[str, Any]) -> None:
