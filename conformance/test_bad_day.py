@@ -60,14 +60,14 @@ def model():
 
 
 @contextlib.contextmanager
-def serving(top, model, under=(), *, owner=None, flags=()):
+def serving(top, model, under=(), *, owner=None, flags=(), seen_at=None):
     origin = write_origin(top / "app.git", {"a.txt": "one\n"})
     root = write_instance(
         top / "instance", {"jr2_config.py": CONFIG, "workflows/task.py": WORKFLOW.format(origin=origin)}
     )
     if owner is not None:
         subprocess.run(["chown", "-R", f"{owner}:{owner}", top], check=True)
-    with contextlib.closing(Local(root, env={**model.env, "HOME": str(top)}, flags=flags)) as jr2:
+    with contextlib.closing(Local(seen_at or root, env={**model.env, "HOME": str(top)}, flags=flags)) as jr2:
         jr2.command = [*under, *JR2]
         jr2.start()
         yield jr2
@@ -132,3 +132,37 @@ def test_renaming_the_instance_in_the_middle_of_a_turn_ends_no_run(top, model):
         held.release()
         assert summary_of(jr2, run).strip() == "one"
         assert not (top / "instance").exists()
+
+
+def test_on_a_disk_that_something_else_filled_it_restarts_and_a_cancel_works(top, model):
+    """The disk is mounted by a process that outlives each Orchestrator, and holds the whole Instance's state."""
+    (disk := top / "instance/.jr2").mkdir(parents=True)
+    mounted = 'mount -t tmpfs -o size=64m tmpfs "$0" && echo && exec cat'
+    argv = [need_tool("unshare"), "--map-root-user", "--mount", "sh", "-c", mounted, disk]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        inside = Path(f"/proc/{holder.pid}/root{top}/instance")
+        under = [need_tool("nsenter"), f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        with serving(top, model, [*under, f"--wd={inside}"], seen_at=inside) as jr2:
+            run = jr2.start_run("task", {"prompt": "true"})
+            jr2.wait_gate(run)
+            jr2.kill()
+            subprocess.run(
+                ["dd", "if=/dev/zero", f"of={inside}/.jr2/filler", "bs=4k"], capture_output=True, check=False
+            )
+            (inside / ".jr2/address.json").rename(inside / ".jr2/still-takes-room")
+            jr2.start()
+            assert jr2.cancel(run).status_code == 200
+            assert jr2.status(run)["status"] == "cancelled"
+
+
+def test_a_workspace_waits_while_the_user_has_no_process_to_spare(top, model):
+    if os.getuid():
+        pytest.skip("needs root, to be a user who has no other processes")
+    with serving(top, model, [sys.executable, ordinary_user.__file__], owner=ordinary_user.NOBODY) as jr2:
+        as_owner = [sys.executable, ordinary_user.__file__, need_tool("prlimit"), f"--pid={jr2.process.pid}"]
+        subprocess.run([*as_owner, "--nproc=1:"], check=True)
+        run = jr2.start_run("task", {"prompt": "cat a.txt"})
+        eventually(lambda: "this machine is out of processes" in jr2.log, lambda: jr2.log)
+        subprocess.run([*as_owner, "--nproc=1000:"], check=True)
+        assert summary_of(jr2, run).strip() == "one"

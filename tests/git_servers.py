@@ -125,7 +125,9 @@ def https_git(root, host="localhost"):
             asked = json.loads(body)
             for each in asked["objects"]:
                 if (each["oid"] in served.lfs) == (asked["operation"] == "download"):
-                    each["actions"] = {asked["operation"]: {"href": f"{served.url}{folder}/{each['oid']}"}}
+                    header = {"Authorization": self.headers["authorization"]}
+                    href = f"{served.url}{folder}/{each['oid']}"
+                    each["actions"] = {asked["operation"]: {"href": href, "header": header}}
                 elif asked["operation"] == "download":
                     each["error"] = {"code": 404, "message": "Object does not exist"}
             answer = json.dumps({"objects": asked["objects"]}).encode()

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _BYTES = 8 << 20
 _SLICE = 64 << 10
+_TO_START = 256 << 10
 _LEFT_FREE = 3
 """It grows only while this many times its own growth stays free."""
 
@@ -44,6 +45,12 @@ class Reserve:
         with suppress(OSError):
             return shutil.disk_usage(self._file.parent).free < _BYTES
         return False
+
+    def leave_room_to_start(self) -> None:
+        """An Orchestrator that starts writes a few small files beside the store."""
+        with suppress(OSError):
+            if (lacking := _TO_START - shutil.disk_usage(self._file.parent).free) > 0:
+                self._give_up(lacking)
 
     def draw_on(self, write: Callable[[], T]) -> T:
         """Call `write` until the disk takes it, or the reserve is spent."""

@@ -48,6 +48,7 @@ class Writer:
         self.failure: str | None = None
         """Why the last write failed, until one succeeds."""
         self._path, self._db, self._reserve, self._inline = path, db, reserve, inline
+        reserve.leave_room_to_start()
         self._loop = trio.lowlevel.current_trio_token()
         self._waiting: deque[_Transaction] = deque()
         self._current: _Transaction | None = None

@@ -1,6 +1,8 @@
 """Submodules and Git LFS, from a real remote over https or from a local checkout, through a whole run."""
 
+import base64
 import hashlib
+import json
 
 import pytest
 from pydantic import BaseModel
@@ -18,7 +20,7 @@ from jr2_trio import (
     secret,
     workspace,
 )
-from tests.git_servers import git, https_git, make_origin
+from tests.git_servers import git, https_git, make_origin, ssh_git
 from tests.needs import need_tool
 
 from .rig import need_isolation
@@ -70,7 +72,7 @@ def server(tmp_path, monkeypatch):
         yield served
 
 
-async def run(tmp_path, server, script, *, repo=None, matches=None, **options):
+async def run(tmp_path, server, script, *, repo=None, matches=None, entries=None, **options):
     """The run's fault; or the script's output, and the outcome of the push after it."""
     body = Machine("work", context=Log)
     working, pushing = body.state("working"), body.state("pushing")
@@ -82,7 +84,9 @@ async def run(tmp_path, server, script, *, repo=None, matches=None, **options):
         state.invoke(slot).on_outcome(to=after, do=lambda log, outcome: log.outcomes.append(outcome.wire()))
     body.on(WorkspaceLost, to=body.failure("lost", reason="lost"))
     machine = workspace(body, repos={"app": repo or f"{server.url}/acme/app.git"}, branch="fix")
-    entries = [GitCredential(match=match, token="GIT_TOKEN") for match in matches or [f"{server.match}/acme"]]
+    entries = entries or [
+        GitCredential(match=match, token="GIT_TOKEN") for match in matches or [f"{server.match}/acme"]
+    ]
     config = Config(
         name="test", git=Git(credentials=entries), ca_bundle=server.ca_bundle, secrets=[Secret(name="GIT_TOKEN")]
     )
@@ -182,3 +186,17 @@ async def test_a_commit_that_names_content_which_would_be_nowhere_is_not_pushed(
     )
     assert (pushed["outcome"], words in pushed["reason"]) == ("rejected", True), pushed
     assert "fix" not in git(tmp_path / "acme/app.git", "branch")
+
+
+async def test_over_ssh_the_lfs_server_is_the_one_that_the_ssh_server_names(tmp_path, server):
+    with ssh_git(tmp_path) as ssh:
+        basic = base64.b64encode(f"x:{server.token}".encode()).decode()
+        grant = {"href": f"{server.url}/acme/app.git/info/lfs", "header": {"Authorization": f"Basic {basic}"}}
+        (command := tmp_path / "sshd/git-shell-commands/git-lfs-authenticate").parent.mkdir()
+        command.write_text(f"#!/bin/sh\necho '{json.dumps(grant)}'\n")
+        command.chmod(0o755)
+        entry = GitCredential(match=ssh.match, ssh_key=ssh.key, known_hosts=ssh.known_hosts)
+        repo = {"url": f"{ssh.url}/acme/app.git", "submodules": False}
+        script = "cat model.bin; echo a > a.bin; git add -A; git commit -qm A"
+        seen, pushed = await run(tmp_path, server, script, repo=repo, entries=[entry])
+    assert (seen, pushed["outcome"], server.uploads) == ("app\0data", "pushed", [oid_of(b"a\n")]), pushed

@@ -336,7 +336,7 @@ class Worktree:
         elif known is None or known["tip"] != tip:  # Otherwise its diff stays as it was shown.
             branch, commits = self._branch(name, tip)
             before = known and self.git.commit(known["tip"])
-            olds = [*([branch["base"]] if commits else []), *filter(None, [before])]
+            olds: list[Any] = [*([branch["base"]] if commits else []), *filter(None, [before])]
             needed = self._objects(commits, [(old, tip) for old in olds])
         published = [*self.cache.lines("for-each-ref", "--format=%(objectname)"), *self.slot["pushed"]]
         sides = {other: commit for other, commit in branches.items() if commit != tip}
@@ -349,7 +349,7 @@ class Worktree:
             if own:
                 others.append(line | ({"base": self.git.commit(f"{commit}^")} if commit in stashes else {}))
                 commits += own
-        pairs = [*((line["base"], line["tip"]) for line in others), *([(head, files)] if files else [])]
+        pairs: list[Any] = [*((line["base"], line["tip"]) for line in others), *([(head, files)] if files else [])]
         tips = self.agents.lines("rev-list", "--walk-reflogs", f"refs/heads/{name}", may_fail=True)
         return {
             "branch": branch,

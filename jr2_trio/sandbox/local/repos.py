@@ -230,6 +230,7 @@ class RepoCaches:
                 known_hosts=self._read(entry.known_hosts if entry else None),
                 seen_hosts=self._folder / "known_hosts",
                 users_hosts=Path(os.path.expanduser("~/.ssh/known_hosts")),
+                ca_bundle=self._trust(config),  # Its LFS server speaks https.
             )
         unseen = url.scheme == "https" or url.host.startswith(tuple(f"{host}:" for host in _LOOPBACK))
         token = os.environ.get(entry.token, "").strip() if entry and entry.token and unseen else None
