@@ -49,7 +49,7 @@ class SizeGuard:
         self._limit = limit
         self._disk = DiskUse(limit.folders, limit.disk) if limit and limit.folders else None
         self._one_walk = trio.Lock()
-        self._was_busy = False
+        self._saw_processes = trio.Event()
         self.kills: deque[Kill] = deque(maxlen=_KILLS_KEPT)
 
     def kill_since(self, started: float) -> Kill | None:
@@ -69,10 +69,9 @@ class SizeGuard:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._watch_processes, self._limit)
             while True:
-                if self._was_busy:
-                    self._was_busy = False
-                    await self.check_disk()
-                await trio.sleep(_INTERVAL)
+                await self._saw_processes.wait()
+                self._saw_processes = trio.Event()
+                await self.check_disk()
         raise AssertionError("the watch never ends")
 
     async def check_disk(self) -> None:
@@ -93,7 +92,8 @@ class SizeGuard:
         threshold = int(limit.memory * _KILL_AT)
         while True:
             others = _other_processes()
-            self._was_busy |= bool(others)
+            if others:
+                self._saw_processes.set()
             reason = None
             if (count := sum(map(_threads, others))) >= limit.processes:
                 reason = f"process limit ({count} processes and threads, of {limit.processes})"
