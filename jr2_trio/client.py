@@ -5,7 +5,7 @@ import json
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
 import anyio
@@ -18,12 +18,15 @@ from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError, Unavailable
 from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.requests import Cancelled
 from jr2_trio.wire.runs import OpenGate, Resolved, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 Model = TypeVar("Model", bound=BaseModel)
 
 # A feed is silent for at most one ping's interval, so one that is silent for four is dead.
 _TIMEOUT = httpx.Timeout(4 * limits.FEED_PING_SECONDS, connect=10, pool=None)
+_FOR_GIT = httpx.Timeout(30 * 60, connect=10, pool=None)  # A large Repo is packed before its first byte is sent.
 _REFUSALS = {refusal.status: refusal for refusal in RequestError.__subclasses__()}
 
 
@@ -92,12 +95,35 @@ class Client:
     async def resolve(self, prefix: str, /) -> Resolved:
         return await self.read(Resolved, "/runs/resolve", params={"prefix": prefix})
 
-    async def send(self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None) -> None:
+    async def send(
+        self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None, opening: int | None
+    ) -> None:
         path = f"/runs/{segment(run_id)}/gates/{segment(gate)}/events"
-        await self.request("POST", path, json=body, headers=_keyed(key))
+        query = {} if opening is None else {"opening": opening}
+        await self.request("POST", path, params=query, json=body, headers=_keyed(key))
 
-    async def cancel(self, run_id: str, /, *, keep: bool) -> None:
-        await self.request("POST", f"/runs/{segment(run_id)}/events", json={"type": "CANCEL", "keep": keep})
+    async def cancel(self, run_id: str, /, *, keep: bool) -> list[Unpublished]:
+        answer = await self.request("POST", f"/runs/{segment(run_id)}/events", json={"type": "CANCEL", "keep": keep})
+        return self._as(Cancelled, answer).unpublished or []
+
+    async def diff(self, run_id: str, choice: DiffChoice, /) -> WorktreeDiff:
+        query = choice.model_dump(exclude_none=True)
+        return await self.read(WorktreeDiff, f"/runs/{segment(run_id)}/diff", params=query, timeout=_FOR_GIT)
+
+    async def worktrees(self, run_id: str, choice: WorktreeChoice, /) -> list[WorktreeRefs]:
+        query = choice.model_dump(include=set(WorktreeChoice.model_fields), exclude_none=True)
+        return await self.read_list(WorktreeRefs, f"/runs/{segment(run_id)}/worktrees", params=query, timeout=_FOR_GIT)
+
+    async def write_export(self, run_id: str, choice: WorktreeChoice, into: IO[bytes], /) -> None:
+        path, query = f"/runs/{segment(run_id)}/export", choice.model_dump(exclude_none=True)
+        with self._reaching():
+            async with self._http.stream("GET", path, params=query, timeout=_FOR_GIT) as response:
+                if response.headers.get("content-type") != "application/octet-stream":
+                    await response.aread()
+                    self._answer(response)
+                    raise self._not_an_orchestrator("its answer is not an export")
+                async for piece in response.aiter_bytes():
+                    into.write(piece)
 
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
         body = {"upgrade": upgrade, "dryRun": dry_run}

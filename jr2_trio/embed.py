@@ -136,12 +136,14 @@ async def open_embedded(
     if not isolation:
         log.warning("isolation is off: Agents and their commands can read and change all that this user can.")
     catalog = FixedCatalog({name: workflow_for(name, chart) for name, chart in charts.items()}, lambda: settings)
-    back_end = LocalBackEnd(Path(f"{os.fspath(store)}.state"), catalog.config, isolation=isolation)
+    state = Path(f"{os.fspath(store)}.state")
+    back_end = LocalBackEnd(state, catalog.config, isolation=isolation)
     swaps = _swaps(effects or {})
     async with open_runtime(
         store,
         catalog,
         back_end.open,
+        state=state,
         triggers=[run_schedules],
         deps=deps,
         swaps=swaps,

@@ -6,16 +6,19 @@ It also runs under asyncio, so it waits only through anyio. `connect_sync` has e
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import datetime
-from typing import Protocol
+from pathlib import Path
+from typing import IO, Protocol
 
 import anyio
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from jr2_harness.protocol.backoff import pauses
+from jr2_trio import exporting
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_model, read_object
@@ -31,6 +34,7 @@ from jr2_trio.wire.runs import (
     Started,
     Status,
 )
+from jr2_trio.wire.work import DiffChoice, Exported, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 Payload = BaseModel | Mapping[str, object]
 
@@ -44,8 +48,13 @@ class Calls(Protocol):
     async def status(self, run_id: str, /) -> RunDetail: ...
     async def runs(self, which: RunFilter, /) -> list[RunStatus]: ...
     async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None) -> list[OpenGate]: ...
-    async def send(self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None) -> None: ...
-    async def cancel(self, run_id: str, /, *, keep: bool) -> None: ...
+    async def send(
+        self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None, opening: int | None
+    ) -> None: ...
+    async def cancel(self, run_id: str, /, *, keep: bool) -> list[Unpublished]: ...
+    async def diff(self, run_id: str, choice: DiffChoice, /) -> WorktreeDiff: ...
+    async def worktrees(self, run_id: str, choice: WorktreeChoice, /) -> list[WorktreeRefs]: ...
+    async def write_export(self, run_id: str, choice: WorktreeChoice, into: IO[bytes], /) -> None: ...
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport: ...
     def watch_run(self, run_id: str, /, *, after: int | None) -> AbstractAsyncContextManager[AsyncIterator[Frame]]: ...
 
@@ -110,16 +119,58 @@ class Run:
         """The run as last saved, with its open Gates."""
         return await self._calls.status(self.id)
 
-    async def send(self, gate: str, event: Payload, *, key: str | None = None) -> None:
-        """Deliver an Event, or a dict with `type`, to an open Gate. Returns once the step is saved."""
+    async def send(self, gate: GateView | str, event: Payload, *, key: str | None = None) -> None:
+        """Deliver an Event, or a dict with `type`, to an open Gate. Returns once the step is saved.
+
+        Given the Gate itself, it raises `Conflict` if that opening is over. Given an id, it answers whichever is open.
+        """
         body = _as_json(event, "the event")
         if name := getattr(type(event), "__event_name__", None):
             body["type"] = name
-        await self._calls.send(self.id, gate, body, key=read_key(key))
+        gate_id, opening = (gate, None) if isinstance(gate, str) else (gate.gate, gate.opening)
+        await self._calls.send(self.id, gate_id, body, key=read_key(key), opening=opening)
 
-    async def cancel(self, *, keep: bool = False) -> None:
-        """End the run. Its Workspaces are deleted unless `keep`. A run that has ended is left alone."""
-        await self._calls.cancel(self.id, keep=keep)
+    async def cancel(self, *, keep: bool = False) -> list[Unpublished]:
+        """End the run, and return the work that its Repos lack, which `export` gets back.
+
+        Its Workspaces are deleted unless `keep`. A run that has ended is left alone.
+        """
+        return await self._calls.cancel(self.id, keep=keep)
+
+    async def diff(
+        self,
+        *,
+        workspace: str | None = None,
+        slot: str | None = None,
+        at: int | None = None,
+        since: str | None = None,
+        commit: str | None = None,
+        path: str | None = None,
+    ) -> WorktreeDiff:
+        """What a push of one Worktree would send, and leave behind: now, or as of the step `at`.
+
+        `since` starts it at a commit, `commit` shows only that one, and `path` shows one file with a higher limit.
+        """
+        asked = {"workspace": workspace, "slot": slot, "at": at, "since": since, "commit": commit, "path": path}
+        return await self._calls.diff(self.id, read_model(DiffChoice, asked, "the diff that was asked for"))
+
+    async def export(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        workspace: str | None = None,
+        slot: str | None = None,
+        at: int | None = None,
+    ) -> list[Exported]:
+        """Make `folder` a git clone with the run's branches and uncommitted files, or a folder of such clones."""
+        choice = read_model(WorktreeChoice, {"workspace": workspace, "slot": slot, "at": at}, "the export")
+
+        async def download(refs: WorktreeRefs, into: IO[bytes]) -> None:
+            await self._calls.write_export(
+                self.id, WorktreeChoice(workspace=refs.workspace, slot=refs.slot, at=at), into
+            )
+
+        return await exporting.export(await self._calls.worktrees(self.id, choice), download, Path(folder))
 
     async def resume(self, *, upgrade: bool = False, dry_run: bool = False) -> ResumeReport:
         """Continue an `error` or `drifted` run from its last save; `upgrade` moves it to current code."""

@@ -58,6 +58,7 @@ class ProgressRow(NamedTuple):
     frames: int = 0
     journal_bytes: int = 0
     entries: int = 0
+    checkpoints: int = 0
 
 
 class MachineRow(NamedTuple):
@@ -110,6 +111,24 @@ class ConversationRow(NamedTuple):
     entry: bytes
 
 
+class CheckpointRow(NamedTuple):
+    """Where a run was. Unless it `is_whole`, `machines` and `memos` have only what changed since the row before."""
+
+    run: int
+    number: int
+    step: int
+    entries: int
+    """How many entries the run's conversations had."""
+    serial: int
+    at: float
+    reason: str
+    about: str
+    is_whole: bool
+    machines: bytes | None
+    """None if the run had stopped, and its Machines are as they are stored."""
+    memos: bytes
+
+
 class MarkRow(NamedTuple):
     """A small value that belongs to no run."""
 
@@ -119,7 +138,18 @@ class MarkRow(NamedTuple):
     value: bytes
 
 
-Row = RunRow | ProgressRow | MachineRow | LedgerRow | DutyRow | MemoRow | JournalRow | ConversationRow | MarkRow
+Row = (
+    RunRow
+    | ProgressRow
+    | MachineRow
+    | LedgerRow
+    | DutyRow
+    | MemoRow
+    | JournalRow
+    | ConversationRow
+    | CheckpointRow
+    | MarkRow
+)
 
 
 class Delete(NamedTuple):

@@ -128,6 +128,8 @@ class SyncRun(_Blocking):
         status = _like(Run.status)
         send = _like(Run.send)
         cancel = _like(Run.cancel)
+        diff = _like(Run.diff)
+        export = _like(Run.export)
         resume = _like(Run.resume)
         wait = _like(Run.wait)
         wait_gate = _like(Run.wait_gate)

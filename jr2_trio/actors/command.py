@@ -8,8 +8,10 @@ from jr2_harness.protocol.effects import CommandOrder, SecretVariable
 from jr2_harness.protocol.jobs import CANNOT_START, ExecOrder
 from jr2_trio.authoring.effects.command import Command
 from jr2_trio.outcomes import Exited
+from jr2_trio.sandbox.names import commands_key
 from jr2_trio.sandbox.port import SandboxError
 
+from .approvals import making_own_commits
 from .frames import effect_frame, output_streamer, show
 from .host import Cause, Defect, Duty, Host, Row, Services
 from .remote import OutOfReach, Place, open_job, oversize, see_through
@@ -33,14 +35,15 @@ async def run(host: Host, slot: Command) -> JsonValue:
         return None if pinned is None else order.model_copy(update={"sha": pinned})
 
     # A state that is entered again must not find its earlier command still dying in the same Worktree.
-    key = f"command/{workspace.sandbox}"
+    key = commands_key(workspace.sandbox)
     stop = Duty(key, {"program": place.program, "sandbox": place.sandbox, "id": host.id, "slot": slot.name})
     if not host.row.get("sent"):
         await host.wait_duties(key)
         show(host, slot.name, "started", " ".join(order.argv))
     host.waits_on(f"the command {shlex.join(order.argv)[:200]}")
     on_output = None if slot.env else output_streamer(host, slot.name)
-    return await see_through(host, place, order, again=again, on_exit=stop, on_output=on_output)
+    async with making_own_commits(host, workspace.sandbox):
+        return await see_through(host, place, order, again=again, on_exit=stop, on_output=on_output)
 
 
 async def end(services: Services, data: Row, cause: Cause) -> tuple[str, Row] | None:

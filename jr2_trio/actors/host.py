@@ -29,6 +29,7 @@ from jr2_trio.statechart.signals import Usage
 if TYPE_CHECKING:
     from jr2_trio.authoring.config import Config
     from jr2_trio.sandbox.port import Sandboxes
+    from jr2_trio.sandbox.work.records import WorkspaceRecord
     from jr2_trio.statechart.parties import Party
     from jr2_trio.wire.agents import AgentDeliveryReceipt
     from jr2_trio.wire.runs import Dispatched, DispatchedBy, RunStatus, Started
@@ -58,6 +59,37 @@ class Runs(Protocol):
     async def wait_ended(self, run_id: str) -> RunStatus: ...
 
 
+class KeptWork(Protocol):
+    """The checkpoints of this Orchestrator's runs. A record is None if there is no Worktree, or no longer one."""
+
+    def record_of(self, run_id: str, sandbox: str) -> WorkspaceRecord | None:
+        """As of the last capture."""
+
+    def approved(self, run_id: str, sandbox: str) -> Mapping[str, str | None] | None:
+        """The commit that a Push may send in each Repo Slot, if an approval stands."""
+
+    async def begin_turn(self, run_id: str, sandbox: str | None, agent: str) -> None: ...
+    async def capture(
+        self,
+        sandbox: str,
+        *,
+        ending: bool = False,
+        moved_from: Mapping[str, str | None] | None = None,
+        pushed: tuple[str, str, str] | None = None,
+    ) -> WorkspaceRecord | None:
+        """Save what the Sandbox's Worktrees hold now.
+
+        `ending` is for a Turn's own duty. `moved_from` has the tips from before an Effect of the Machine's own, and
+        `pushed` the slot, source and published commit of a push.
+        """
+
+    async def release(self, sandbox: str, *, keep: bool = False) -> WorkspaceRecord | None:
+        """Capture it, then delete it, unless `keep` or unless the capture lacks something."""
+
+    async def make_way(self, run_id: str, sandbox: str) -> None:
+        """Before a Workspace is made under a name that the run may have used. Raises `SandboxError`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Services:
     """What the whole Orchestrator shares with its actors."""
@@ -67,6 +99,7 @@ class Services:
     config: Callable[[], Config]
     """The current Config, which a publish replaces."""
     sandboxes: Sandboxes
+    work: KeptWork
     runs: Runs
     deps: Sequence[object]
     swaps: Mapping[str, Callable[..., Any]]

@@ -1,5 +1,7 @@
 """The actor of a Push. It runs in the Sandbox's Effector; the sync back runs in its Harness.
 
+If an approval stands, the Effector is told its commit, and sends that or nothing.
+
 For each Repo Slot the run remembers the copies that it has published, and the newest one's commits until the
 Agent's branch is on them.
 """
@@ -18,6 +20,7 @@ from jr2_trio.outcomes import Rejected
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.sandbox.pushing import member_urls, push_refusal
 
+from .approvals import making_own_commits
 from .frames import show
 from .host import Defect, Host
 from .remote import OutOfReach, Place, end, open_job, oversize, see_through
@@ -28,6 +31,7 @@ __all__ = ["end", "run"]
 _MOST_PAIRS = 20
 _LONGEST_ARGUMENT = 100_000
 _SYNC_LIMIT = 60
+_NONE_SHOWN = "the Gate that was answered showed no commit of this branch. Review it again"
 _FINISHED = ("synced", "already")
 
 
@@ -52,16 +56,23 @@ async def run(host: Host, slot: Push) -> JsonValue:
         raise Defect(f"{slot.name}: a Push runs in a Workspace. Wrap this Machine in workspace(...).")
     branch = _Branch(workspace, workspace.slot(slot.slot))
     url = workspace.bindings[branch.slot].url
+    work = host.services.work
+    if not host.row.get("sent"):
+        if unfinished := host.recall(branch.key("unfinished")):
+            async with making_own_commits(host, workspace.sandbox):
+                await _sync(host, branch, unfinished)
+        if slot.force:  # to know every commit that the branch has had
+            await work.capture(workspace.sandbox)
     order = await _with_members(host, branch, _order(host, slot, branch))
     if not host.row.get("sent"):
+        if work.approved(host.run_id, workspace.sandbox) is not None and order.approved is None:
+            return Rejected(stage="start", reason=_NONE_SHOWN).wire()
         if reason := push_refusal(slot, url, host.services.config()) or oversize(order):
             return Rejected(stage="start", reason=reason).wire()
         show(host, slot.name, "started", f"push {workspace.branch} to {url}")
-        if unfinished := host.recall(branch.key("unfinished")):
-            await _sync(host, branch, unfinished)
 
     def again(pinned: str | None) -> PushOrder | None:
-        sha = order.sha or pinned
+        sha = order.sha or pinned or order.approved
         return order.model_copy(update={"sha": sha}) if sha else None
 
     host.waits_on(f"the push to {url}")
@@ -72,12 +83,16 @@ async def run(host: Host, slot: Push) -> JsonValue:
         host.remember(branch.key("pairs"), [*earlier, pair][-_MOST_PAIRS:])
         await host.record({**host.row, "pinned": outcome["source"]})
         outcome |= await _sync(host, branch, pair | {"commits": commits})
+    if outcome["outcome"] == "pushed":
+        await work.capture(workspace.sandbox, pushed=(branch.slot, outcome["source"], outcome["published"]))
     return outcome
 
 
 def _order(host: Host, slot: Push, branch: _Branch) -> PushOrder:
     binding = branch.workspace.bindings[branch.slot]
     entry = host.services.config().git.credential_for(binding.identity)
+    work, sandbox = host.services.work, branch.workspace.sandbox
+    known = record.slots[branch.slot] if (record := work.record_of(host.run_id, sandbox)) else None
     return PushOrder(
         url=binding.url,
         credential=entry.match if entry else binding.identity,
@@ -85,6 +100,9 @@ def _order(host: Host, slot: Push, branch: _Branch) -> PushOrder:
         worktree=branch.worktree,
         branch=branch.workspace.branch,
         sha=host.input.get("sha"),
+        approved=(work.approved(host.run_id, sandbox) or {}).get(branch.slot),
+        had=(*known.pushed, *known.state.had) if known else (),
+        even_if_empty=slot.pin,
         force=slot.force,
         sign=slot.sign,
         squash=host.input.get("message"),

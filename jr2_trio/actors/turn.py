@@ -80,6 +80,8 @@ async def run(host: TurnHost, agent: Agent) -> NoReturn:
 
 async def end(services: Services, data: Row, cause: Cause) -> Transcript:
     records, _ = await _abort(services, data)
+    if data["sandbox"] is not None:
+        await services.work.capture(data["sandbox"], ending=True)
     return transcript_of(data["agent"], records)
 
 
@@ -151,6 +153,8 @@ class _Turn:
         host.waits_on("an earlier Turn to be aborted")
         await host.wait_duties(self._duty_key)
         try:
+            if at.submission == 0 and at.offset is None:
+                await host.services.work.begin_turn(host.run_id, at.sandbox, self.agent.name)
             definition = self._definition()
             while True:
                 await self._recover(at.settled or await self._submit(definition))

@@ -1,7 +1,7 @@
 """The steps of a Workspace's life, and how other actors find the Workspace that they are in.
 
-The Lease lasts as long as the wrapper, and its duty deletes the Sandbox however the wrapper ends. A Workspace
-that takes the same name again waits for that deletion, and so starts clean.
+The Lease lasts as long as the wrapper, and its duty captures and deletes the Sandbox however the wrapper ends. A
+Workspace that takes the same name again waits for that deletion, and so starts clean.
 """
 
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from pydantic import JsonValue
 from jr2_trio.authoring.wrappers.workspace import (
     BODY,
     AttachedSandbox,
+    FindLeftBehind,
     WorkspaceContext,
     WorkspaceHandles,
     WorkspaceStep,
@@ -67,7 +68,9 @@ def enclosing_workspace(host: Host) -> Workspace | None:
     return None
 
 
-async def run(host: Host, slot: WorkspaceStep) -> JsonValue:
+async def run(host: Host, slot: WorkspaceStep | FindLeftBehind) -> JsonValue:
+    if isinstance(slot, FindLeftBehind):
+        return await _left_behind(host, slot)
     name, sandboxes = sandbox_name(host.run_id, host.path), host.services.sandboxes
     host.waits_on(f"Sandbox {name}: {slot.step}")
     try:
@@ -87,15 +90,27 @@ async def run(host: Host, slot: WorkspaceStep) -> JsonValue:
             case "watch":
                 await _watch(host, name)
             case "delete":
-                await sandboxes.delete(name)
+                await host.services.work.release(name)
     except SandboxError as error:
         raise Defect(str(error)) from None
     return None
 
 
 async def end(services: Services, data: Row, cause: Cause) -> None:
-    if not (cause is Cause.CANCEL_KEEP and data.get("keepable")):
-        await services.sandboxes.delete(data["sandbox"])
+    """The duty of a Lease; or that of a Gate that has opened in a Workspace, whose commit is to be read."""
+    if "opened_in" in data:
+        await services.work.capture(data["opened_in"])
+    else:
+        await services.work.release(data["sandbox"], keep=cause is Cause.CANCEL_KEEP and "keepable" in data)
+
+
+async def _left_behind(host: Host, slot: FindLeftBehind) -> str | None:
+    if (workspace := enclosing_workspace(host)) is None:
+        raise Defect(f"{slot.name}: FindLeftBehind runs in a Workspace. Wrap this Machine in workspace(...).")
+    name = workspace.slot(slot.slot or next(iter(workspace.worktrees)))
+    host.waits_on("the Worktree to be read")
+    record = await host.services.work.capture(workspace.sandbox)
+    return record.left_behind(name) if record else None
 
 
 def _spec(host: Host, slot: WorkspaceStep) -> SandboxSpec:
@@ -118,6 +133,8 @@ async def _place(host: Host, slot: WorkspaceStep) -> None:
     for problem in push_refusals(slot.options, {repo.slot: repo.url for repo in spec.repos}, config):
         raise Defect(problem)
     await host.wait_duties(spec.name)
+    if "sandbox" not in host.row:
+        await host.services.work.make_way(host.run_id, spec.name)
     # A Sandbox that never had room holds nothing worth keeping.
     await host.record({**host.row, "sandbox": spec.name}, on_exit=Duty(spec.name, {"sandbox": spec.name}))
     try:

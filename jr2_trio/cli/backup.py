@@ -15,6 +15,7 @@ from jr2_harness.protocol.disk import sync
 from jr2_trio.assembly.folder import AssemblyFolder
 from jr2_trio.assembly.instance import STATE_MARKER, find_instance
 from jr2_trio.cluster.state_copy import copy_state
+from jr2_trio.sandbox.work.objects import copy_objects
 from jr2_trio.store.database import STORE_FILE
 from jr2_trio.store.offline import contents, copy_store
 from jr2_trio.wire.errors import Jr2Error
@@ -36,9 +37,9 @@ def backup(
 ) -> None:
     """Copy the Orchestrator's state, even while it runs.
 
-    The copy has the store as it was at one instant, the code that its runs need, and the kept Charts. It has no
-    tokens and no Workspaces. It is itself a state folder: to restore, stop the Orchestrator, and put it in place
-    of `.jr2`.
+    The copy has the store as it was at one instant, the code that its runs need, the kept Charts, and each run's
+    work as of its last checkpoint. It has no tokens and no Sandboxes. It is itself a state folder: to restore,
+    stop the Orchestrator, and put it in place of `.jr2`.
 
     Parameters
     ----------
@@ -81,6 +82,10 @@ def _from_here(folder: Path, state: Path | None) -> int:
             (copy / STATE_MARKER).touch()
             copy_store(store, copy / store.name)
             runs, held = contents(copy / store.name)
+            if state.is_file():
+                copy_objects(Path(f"{state}.state"), copy / f"{store.name}.state")
+            else:
+                copy_objects(state, copy)
             missing = set() if state.is_file() else _copy_code(state, copy, held)
             if missing and tries_left:  # a publish has collected one since the store was copied
                 continue

@@ -43,6 +43,8 @@ VERBS = {
         ("logs", "logs:logs", "Show what a run is doing, or what its Agents said."),
         ("console", "console:console", "Open the Console in a browser."),
         ("history", "history:history", "Show each step that a run took."),
+        ("diff", "work:diff", "Show what a run's push would send."),
+        ("export", "work:export", "Make a git clone of a run's work."),
         ("send", "send:send", "Answer a Gate, or cancel a run."),
         ("resume", "resume:resume", "Continue a stopped run, or move one to the current code."),
     ),

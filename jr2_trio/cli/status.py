@@ -9,7 +9,7 @@ from jr2_trio.wire.runs import RunDetail, TaskNode
 
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
 from .terminal import UsageError, one_line, result, say, show, table
-from .wording import ending_of, gate_lines, place_of, usage_of
+from .wording import ending_of, gate_lines, place_of, unpublished_lines, usage_of
 
 
 async def status(
@@ -58,6 +58,8 @@ def _summary(run: RunDetail, flags: Sequence[str]) -> Iterator[str]:
         yield from gate_lines(run.run_id, gate, flags)
     if run.status != "active":
         yield from ending_of(run, flags)
+    else:
+        yield from unpublished_lines(run.run_id, run.unpublished or (), flags)
 
 
 def _tree_lines(task: TaskNode, first: str = "", rest: str = "") -> Iterator[str]:

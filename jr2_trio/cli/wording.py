@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunStatus, Usage
+from jr2_trio.wire.work import Unpublished
 
 from .terminal import one_line
 
@@ -43,11 +44,33 @@ def ending_of(run: RunStatus, flags: Sequence[str]) -> Iterator[str]:
     """How a run ended and, where something can be done about it, the command that does it."""
     why = (run.output or {}).get("reason") if run.status == "failed" else run.fault or run.reason
     yield f"ended {run.status}" + (f": {one_line(str(why), 2000)}" if why else "")
+    yield from unpublished_lines(run.run_id, run.unpublished or (), flags)
     if run.status == "error" and run.value is None:
         yield "It took no step. Mend the input or the code, and start a new run."
     elif run.status in ("error", "drifted"):
         resume = shlex.join(["jr2", "resume", short_id(run.run_id), "--upgrade", *flags])
         yield f"Once the cause is mended and any new code is published, continue with: {resume}"
+
+
+def unpublished_lines(run_id: str, unpublished: Sequence[Unpublished], flags: Sequence[str]) -> Iterator[str]:
+    for each in unpublished[:_CHILDREN_SHOWN]:
+        counts = {f"commit{'s' * (each.commits > 1)} on {each.branch}": each.commits}
+        counts[f"uncommitted file{'s' * (each.files > 1)}"] = each.files
+        parts = [
+            *(f"{count} {what}" for what, count in counts.items() if count),
+            *(f"work on {b}" for b in each.branches),
+        ]
+        place = "/".join(filter(None, (each.workspace, each.slot)))
+        if parts:
+            yield one_line(f"unpublished in {place}: {', '.join(parts)}", 400)
+        if each.problem:
+            yield one_line(f"the checkpoint of {place} is not whole, since {each.problem}", 1000)
+        if each.kept:
+            yield f"Its Sandbox is kept for a while: jr2 ssh {each.kept}"
+    if more := len(unpublished[_CHILDREN_SHOWN:]):
+        yield f"and {more} more Worktrees"
+    if unpublished:
+        yield f"To get it: {shlex.join(['jr2', 'export', short_id(run_id), 'FOLDER', *flags])}"
 
 
 def usage_of(usage: Usage) -> str:
@@ -68,7 +91,9 @@ def _cost_of(usage: Usage) -> str:
 
 def gate_lines(run_id: str, gate: GateView, flags: Sequence[str]) -> Iterator[str]:
     """What a Gate asks, and each `jr2 send` line that answers it."""
-    yield f"waiting at Gate {one_line(gate.gate)}"
+    yield f"waiting at Gate {one_line(gate.gate)}" + (
+        ", again since the branch moved" if gate.previous and gate.previous.moved else ""
+    )
     for name, value in (gate.meta or {}).items():
         yield f"  {one_line(name)}: {brief(value, 400)}"
     for event in gate.accepts:
@@ -78,6 +103,7 @@ def gate_lines(run_id: str, gate: GateView, flags: Sequence[str]) -> Iterator[st
                 "send",
                 short_id(run_id),
                 *_flag("--gate", gate.gate),
+                *_flag("--opening", str(gate.opening)),
                 *_flag("--event", event.name),
             ]
             command = " ".join(map(_quoted, [*words, *_example_input(event), *flags]))

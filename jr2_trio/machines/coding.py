@@ -8,13 +8,25 @@ from pydantic import AliasChoices, BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypeVar
 
-from jr2_trio import Acp, Agent, AgentFault, Command, Event, LoadError, Open, State, ThinkingLevel, WorkspaceHandles
+from jr2_trio import (
+    Acp,
+    Agent,
+    AgentFault,
+    Command,
+    Event,
+    FindLeftBehind,
+    LoadError,
+    Open,
+    State,
+    ThinkingLevel,
+    WorkspaceHandles,
+)
 from jr2_trio.outcomes import CommandOutcome
 
 _INSTRUCTIONS = """\
 You are a software engineer, working alone in a git worktree. Read the code before you change it, follow its
 conventions, and keep the change to what the task needs. Run the project's tests if it has any. Commit your work
-on the current branch, since only commits are kept, and do not push. Then finish, with a summary for the person
+on the current branch, since only its commits are pushed, and do not push. Then finish, with a summary for the person
 who will review it: what changed, how you checked it, and what you left undone."""
 
 Text = Annotated[str, Field(pattern=r"\S")]
@@ -49,6 +61,10 @@ class Work(BaseModel):
     """How the check ended: `passed`, or its outcome with the end of its output."""
     check_failures: int = 0
     """How many times in a row it has failed since a person last had a say."""
+    left_behind: str | None = None
+    """What a push would not send, as of the coder's last finish."""
+    is_reminded: bool = False
+    """The coder has just been sent back for that."""
     commit: str | None = None
     """The last commit that was pushed."""
 
@@ -92,6 +108,19 @@ def add_coder(
     working.on(AgentFault, to=review, do=_keep_fault)
 
 
+def add_reminder(body: State[W], *, finished: State[W], working: State[W]) -> State[W]:
+    """The state that sends the coder back, once, for work that a push would leave behind. Then the reviewer is told."""
+
+    def is_news(work: Work, left_behind: str | None) -> bool:
+        return left_behind not in (None, work.left_behind) and not work.is_reminded
+
+    inspecting = body.state("inspecting")
+    look = inspecting.invoke(FindLeftBehind("inspect"))
+    look.on_ok(to=working, when=is_news, do=_remind)
+    look.on_ok(to=finished, do=_keep_left_behind)
+    return inspecting
+
+
 def add_check(
     body: State[W], check: Command | None, *, retries: int, passed: State[W], working: State[W], review: State[W]
 ) -> State[W]:
@@ -127,9 +156,10 @@ def add_review(
     """Open the Gate at which a person approves the work. `meta` adds to what it shows."""
 
     def shown(work: W) -> dict[str, object]:
-        told = {"summary": work.summary, "reason": work.reason, "check": work.check, **(meta(work) if meta else {})}
+        told = {"summary": work.summary, "reason": work.reason, "check": work.check, "leftBehind": work.left_behind}
+        told_too = meta(work) if meta else {}
         place = {"branch": work.workspace.branch, "worktree": work.worktree}
-        return {name: value for name, value in told.items() if value is not None} | place
+        return {name: value for name, value in {**told, **told_too}.items() if value is not None} | place
 
     review.gate(meta=shown)
     review.on(Approve, to=approved)
@@ -177,8 +207,21 @@ def _keep_summary(work: Work, pick: Finish) -> None:
 
 def _keep_fault(work: Work, fault: AgentFault) -> None:
     work.summary, work.reason = None, fault.reason
+    work.left_behind, work.is_reminded = None, False
     if work.check == "passed":  # the files may have changed since
         work.check = None
+
+
+def _remind(work: Work, left_behind: str) -> None:
+    work.left_behind, work.is_reminded = left_behind, True
+    work.feedback.append(
+        f"Only the commits of {work.workspace.branch} are pushed, so this would be left behind: {left_behind}. "
+        "Commit on that branch whatever belongs to the task. Then finish again, with your whole summary."
+    )
+
+
+def _keep_left_behind(work: Work, left_behind: str | None) -> None:
+    work.left_behind, work.is_reminded = left_behind, False
 
 
 def _keep_pass(work: Work, outcome: CommandOutcome) -> None:

@@ -9,7 +9,6 @@ from typing_extensions import TypeVar
 from jr2_trio import OPEN, Acp, Machine, Open, Push, Setup, State, WorkspaceLost, workspace
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.wrappers.workspace_options import Bound
-from jr2_trio.outcomes import Pushed
 
 from .coding import (
     Approve,
@@ -21,6 +20,7 @@ from .coding import (
     Work,
     add_check,
     add_coder,
+    add_reminder,
     add_review,
     check_command,
 )
@@ -88,7 +88,7 @@ def task_body(
     """`task` without its Workspace, to wrap with other options or to run inside a larger body."""
     if not isinstance(push, bool | Push) or (isinstance(push, Push) and push.pin):
         raise refusal("task(): push is True, False, or a Push without pin.")
-    body: Body = Machine("task", context=Work, output=TaskOutput)
+    body: Body = Machine("task", context=Work, output=TaskOutput, version=2)
     working = body.state("working")
     review = body.state("review")
     done = body.final("done", output=_output)
@@ -96,7 +96,8 @@ def task_body(
 
     command = check_command(check)
     checking = add_check(body, command, retries=check_retries, passed=review, working=working, review=review)
-    add_coder(working, model=model, program=program, finished=checking, review=review)
+    inspecting = add_reminder(body, finished=checking, working=working)
+    add_coder(working, model=model, program=program, finished=inspecting, review=review)
     add_review(review, approved=_add_pushing(body, push, review, done) if push else done, working=working)
     return body
 
@@ -106,10 +107,7 @@ def _add_pushing(body: Body, push: bool | Push, review: State[Work], done: State
     publish = push if isinstance(push, Push) else Push("publish")
     body.require(publish, after=Approve)
     call = pushing.invoke(publish, input=lambda work: {"message": work.summary or work.prompt})
-    # Ending now would delete whatever the coder forgot to commit. A second approval finds the branch unchanged.
-    call.on_ok(
-        to=review, when=lambda work, pushed: pushed.new_commits == 0 and not pushed.unchanged, do=_keep_emptiness
-    )
+    call.on_ok(to=done, when=lambda work, pushed: bool(pushed.unchanged) and pushed.previous is None)  # no commits
     call.on_ok(to=done).keep(lambda work: work.commit, lambda pushed: pushed.published)
     call.on_outcome(to=review).keep(lambda work: work.reason, lambda outcome: f"The push did not go through: {outcome}")
     return pushing
@@ -122,7 +120,3 @@ def _branch(input: TaskInput) -> str | None:
 
 def _output(work: Work) -> TaskOutput:
     return TaskOutput(branch=work.workspace.branch, summary=work.summary, commit=work.commit)
-
-
-def _keep_emptiness(work: Work, pushed: Pushed) -> None:
-    work.reason = "The branch has no new commits. Request changes to have the work committed, or approve to end."

@@ -303,7 +303,7 @@ async def open_published(
     raised: Exception | None = None
     with closing(publisher._library):
         async with (
-            open_runtime(state / STORE_FILE, publisher, boot, triggers=[run_schedules]) as orchestrator,
+            open_runtime(state / STORE_FILE, publisher, boot, state=state, triggers=[run_schedules]) as orchestrator,
             trio.open_nursery() as nursery,
         ):
             publisher._orchestrator = orchestrator

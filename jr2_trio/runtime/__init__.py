@@ -43,6 +43,7 @@ Each imports only from rows below its own. Code outside this package uses `lifet
     lifetime                        opening and closing
     orchestrator, agents            the facade
     housekeeping                    the sweep
+    checkpoints                     capturing Worktrees; diffs and exports
     runs, queue, restoring          which runs are hosted; places under limits; fitting a stored run to code
     run                             the mailbox and the loop
     tree, host; feeds, telemetry    the tasks, and what an actor may ask; those who watch commits

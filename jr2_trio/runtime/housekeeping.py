@@ -11,6 +11,7 @@ from jr2_trio.authoring.durations import seconds
 from jr2_trio.records import Delete, MarkRow
 from jr2_trio.wire.errors import StoreError
 
+from .checkpoints import Checkpoints
 from .core.state import RunState, state_of, turn_record
 from .runs import RunRegistry
 
@@ -20,9 +21,9 @@ EVERY_SECONDS = 300
 _RUNS_AT_ONCE = 200
 
 
-async def keep_house(runs: RunRegistry) -> NoReturn:
+async def keep_house(runs: RunRegistry, work: Checkpoints) -> NoReturn:
     while True:
-        await sweep(runs)
+        await sweep(runs, work)
         await trio.sleep(EVERY_SECONDS)
         await free_conversations(runs)
 
@@ -47,13 +48,13 @@ def _conversations(state: RunState) -> Iterator[str]:
     yield from (continued.iid for continued in state.memory.continued.values() if continued.iid)
 
 
-async def sweep(runs: RunRegistry) -> None:
+async def sweep(runs: RunRegistry, work: Checkpoints) -> None:
     """Delete the runs that ended longer ago than the retention. Each goes whole, or not at all."""
     store, now = runs.store, runs.env.clock.now()
     before = now - seconds(runs.catalog.config().retention)
     try:
-        while await runs.forget(await store.expired_runs(before, _RUNS_AT_ONCE)):
-            pass
+        while gone := await runs.forget(await store.expired_runs(before, _RUNS_AT_ONCE)):
+            await work.forget(gone)
         if marks := await store.expired_marks(now):
             await store.save([Delete(MarkRow, key) for key in marks])
     except StoreError as error:

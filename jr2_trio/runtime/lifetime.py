@@ -13,6 +13,7 @@ import trio
 from jr2_trio.sandbox.port import Sandboxes
 from jr2_trio.store.database import open_store
 
+from .checkpoints import Checkpoints
 from .clock import WALL_CLOCK, Clock
 from .host import Probe
 from .orchestrator import Orchestrator
@@ -26,6 +27,7 @@ async def open_runtime(
     catalog: Catalog,
     open_sandboxes: Callable[[], AbstractAsyncContextManager[Sandboxes]],
     *,
+    state: Path,
     triggers: Sequence[Callable[..., Awaitable[object]]] = (),
     deps: Sequence[object] = (),
     swaps: Mapping[str, Callable[..., Any]] | None = None,
@@ -35,6 +37,7 @@ async def open_runtime(
 ) -> AsyncIterator[Orchestrator]:
     """Lock the store, then open the Sandboxes, then restore. Leaving drains; cancelling from outside does not.
 
+    The git objects of checkpoints go in the folder `state`.
     Each of `triggers` is then started with the Orchestrator, as by `Nursery.start`, and cancelled after the drain.
     An exception from the block comes out as itself, not in a group.
     """
@@ -46,7 +49,8 @@ async def open_runtime(
         async with open_sandboxes() as sandboxes, trio.open_nursery() as writing:
             writing.start_soon(opened.keep_writing, name="jr2 store")
             async with trio.open_nursery() as nursery:
-                orchestrator = Orchestrator(opened, catalog, sandboxes, nursery, clock, deps, swaps or {}, probe)
+                work = Checkpoints(sandboxes, state)
+                orchestrator = Orchestrator(opened, catalog, sandboxes, work, nursery, clock, deps, swaps or {}, probe)
                 try:
                     try:
                         await orchestrator.open(raise_on_drift=on_drift == "raise")

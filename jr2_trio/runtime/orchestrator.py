@@ -7,7 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import IO, Any
 
 import trio
 from pydantic_core import to_json
@@ -35,11 +35,13 @@ from jr2_trio.wire.runs import (
     Started,
     TaskNode,
 )
+from jr2_trio.wire.work import CheckpointView, DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 from . import views
 from .agents import Agents
+from .checkpoints import Checkpoints
 from .clock import Clock
-from .core import gates, journal
+from .core import gates, journal, openings
 from .core import messages as m
 from .core.advance import advance
 from .core.messages import Identity
@@ -72,6 +74,7 @@ class Orchestrator:
         store: Store,
         catalog: Catalog,
         sandboxes: Sandboxes,
+        work: Checkpoints,
         nursery: trio.Nursery,
         clock: Clock,
         deps: Sequence[object],
@@ -82,8 +85,9 @@ class Orchestrator:
         self._store, self._nursery = store, nursery
         self._feeds = FeedPublisher(nursery)
         self._telemetry = Telemetry(self.census, metrics=catalog.config().metrics)
-        env = Environment(clock, Services(clock.now, catalog.config, sandboxes, self, deps, swaps), probe)
+        env = Environment(clock, Services(clock.now, catalog.config, sandboxes, work, self, deps, swaps), probe)
         self._runs = RunRegistry(store, catalog, env, nursery, [self._telemetry, self._feeds])
+        self._work, work.runs = work, self._runs
         self.agents = Agents(self._runs)
         self.reconfigured = trio.Event()
         """Set, and replaced, at each publish."""
@@ -112,9 +116,9 @@ class Orchestrator:
         if self.clock.can_jump:
             self._nursery.start_soon(self.clock.watch, self._rearm, name="jr2 clock")
         if self.clock.is_virtual:  # it would leap from one round to the next for ever
-            await sweep(self._runs)
+            await sweep(self._runs, self._work)
         else:
-            self._nursery.start_soon(keep_house, self._runs, name="jr2 housekeeping")
+            self._nursery.start_soon(keep_house, self._runs, self._work, name="jr2 housekeeping")
 
     def _rearm(self) -> None:
         for run in self._runs.hosted.values():
@@ -225,32 +229,52 @@ class Orchestrator:
         return Started(run_id=run_id, instance_id=instance_id, unread=unread or None)
 
     async def send(
-        self, run_id: str, gate: str, body: Mapping[str, Any], *, key: str | None = None, caller: Identity | None = None
+        self,
+        run_id: str,
+        gate: str,
+        body: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        opening: int | None = None,
+        caller: Identity | None = None,
     ) -> None:
-        message = m.SendToGate(gate, body, key if key is None else _checked(key), caller=caller)
+        message = m.SendToGate(gate, body, key if key is None else _checked(key), opening, caller=caller)
+        run = self._runs.hosted.get(run_id)
+        root = run and run.state.root
+        if run and root and root.children and (party := gates.find(root, gate)):
+            await self._work.before_answer(run, [party], is_named=opening is not None)
         found = await self._runs.find(run_id)
         if run_id in self._runs.stalled:
             raise Unavailable(f"run {run_id} takes no event, since {self._runs.stalled[run_id]}")
         if isinstance(found, Run):
             await found.ask(message)
         elif key is None or not gates.is_repeat(state_of(found).memory, message):
+            if opening is not None:
+                openings.refuse_stale(found.row, state_of(found).memory, gate, None, opening)
             raise gates.not_open(found.row, None, gate)
 
     async def send_by_meta(
         self, run_id: str, meta: Mapping[str, Any], body: Mapping[str, Any], key: str, *, caller: Identity | None = None
     ) -> bool:
         """Send once to each Gate of a live run that has these items and takes the event. Returns whether one did."""
+        if (run := self._runs.hosted.get(run_id)) and run.state.is_live:
+            matching = [gate for gate in run.state.gates() if gates.has_meta(gate, meta)]
+            await self._work.before_answer(run, matching, is_named=False)
         run = self._runs.hosted.get(run_id)
         return run is not None and await run.ask(m.SendByMeta(meta, body, key, caller=caller))
 
-    async def cancel(self, run_id: str, *, keep: bool = False, caller: Identity | None = None) -> None:
-        """A run that is unknown or has ended stays as it is."""
+    async def cancel(self, run_id: str, *, keep: bool = False, caller: Identity | None = None) -> list[Unpublished]:
+        """Returns the work that its Repos lack. A run that is unknown or has ended stays as it is."""
         try:
             found = await self._runs.find(run_id)
         except NotFound:
-            return
+            return []
         if _row(found).status in ("active", "drifted"):
-            await self._runs.hosting(found).ask(m.Cancel(keep, caller=caller))
+            found = self._runs.hosting(found)
+            await found.ask(m.Cancel(keep, caller=caller))
+            await self._work.after_cancel(found)
+        memory = (found.state if isinstance(found, Run) else state_of(found)).memory
+        return [each for record in memory.workspaces.values() for each in record.unpublished()]
 
     async def resume(
         self, run_id: str, *, upgrade: bool = False, dry_run: bool = False, caller: Identity | None = None
@@ -304,8 +328,8 @@ class Orchestrator:
         found = await self._readable(run_id)
         gate_views, stopping = [], None
         if isinstance(found, Run):
-            moment, stopping = found.state.moment(self.clock.now()), found.tree.stopping or None
-            gate_views = [views.gate_view(gate, moment) for gate in found.state.gates()]
+            now, stopping = self.clock.now(), found.tree.stopping or None
+            gate_views = [views.gate_view(gate, found.state, now) for gate in found.state.gates()]
         return RunDetail.model_construct(**self._view(found).__dict__, gates=gate_views, stopping=stopping)
 
     async def wait_ended(self, run_id: str) -> RunStatus:
@@ -360,7 +384,7 @@ class Orchestrator:
             state = run.state
             for gate in state.gates():
                 if gates.has_meta(gate, meta or {}):
-                    view = views.gate_view(gate, state.moment(self.clock.now()))
+                    view = views.gate_view(gate, state, self.clock.now())
                     found.append(OpenGate(**view.__dict__, run_id=state.row.id, workflow=state.row.workflow))
                     if len(found) == limit:
                         return found
@@ -405,6 +429,20 @@ class Orchestrator:
         row = _row(await self._runs.find(run_id))
         entries = await self._store.conversation(row.run, after, _CONVERSATION_PAGE)
         return [ConversationEntry(number=number, **entry) for number, entry in entries]
+
+    # Reading a run's work
+
+    async def diff(self, run_id: str, choice: DiffChoice) -> WorktreeDiff:
+        return await self._work.diff(run_id, choice)
+
+    async def worktrees(self, run_id: str, choice: WorktreeChoice) -> list[WorktreeRefs]:
+        return await self._work.worktrees(run_id, choice)
+
+    async def write_export(self, run_id: str, choice: WorktreeChoice, into: IO[bytes]) -> None:
+        await self._work.write_export(run_id, choice, into)
+
+    async def checkpoints(self, run_id: str) -> list[CheckpointView]:
+        return await self._work.listing(run_id)
 
     # For publishing and triggers
 

@@ -140,8 +140,8 @@ class RunRegistry:
             if others := [each for each in self._being_read.pop(run_id) if each is not changes]:
                 self._being_read[run_id] = others
 
-    async def forget(self, expired: Sequence[tuple[int, str]]) -> int:
-        """Delete those of these runs that have no task, and return how many that was."""
+    async def forget(self, expired: Sequence[tuple[int, str]]) -> list[str]:
+        """Delete those of these runs that have no task, and return their ids."""
         going = {run_id: run for run, run_id in expired if run_id not in self.hosted}
         self._sweeping.update(going)
         try:
@@ -151,7 +151,7 @@ class RunRegistry:
             for run_id in going:
                 self._rows_changed(run_id)
             self._sweeping.difference_update(going)
-        return len(going)
+        return list(going)
 
     # Restoring
 

@@ -9,12 +9,13 @@ from pydantic_core import from_json
 from jr2_trio.charts.text import chart_hash
 from jr2_trio.records import StoredRun
 from jr2_trio.statechart.parties import Party
-from jr2_trio.statechart.signals import Moment, Path
+from jr2_trio.statechart.signals import Path
 from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
 
 from .core.gates import meta_of
+from .core.openings import number_of
 from .core.state import RunState, state_of
 
 
@@ -97,15 +98,20 @@ def _status(
         chart_hashes=hashes or None,
         dispatched_by=from_json(row.dispatched_by) if row.dispatched_by else None,
         dispatched=dispatched or None,
+        unpublished=[each for record in memory.workspaces.values() for each in record.unpublished()] or None,
     )
 
 
-def gate_view(gate: Party, moment: Moment) -> GateView:
+def gate_view(gate: Party, state: RunState, now: float) -> GateView:
+    opened_at = state.memory.bound.get(gate.invocation.serial, gate.invocation).opened_at
     events = [gate.actor.chart.events[name] for name in gate.names]
     return GateView(
         gate=gate.gate,
+        opening=number_of(state.memory, gate.invocation),
+        opened_at=None if opened_at is None else instant(opened_at),
+        previous=state.memory.closed.get(gate.gate),
         path=[*gate.path, gate.invocation.invoke.id],
         accepts=[GateEvent(name=event.name, description=event.description, input=event.schema()) for event in events],
-        accepts_now=gate.movable(moment),
+        accepts_now=gate.movable(state.moment(now)),
         meta=meta_of(gate),
     )

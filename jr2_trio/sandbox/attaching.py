@@ -8,10 +8,9 @@ import trio
 
 from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.contents import Contents, LargeFile, Wanted
-from jr2_harness.protocol.worktrees import AttachRequest, CaptureOrder, CaptureRequest, DiffRequest, FillRequest
-from jr2_trio.wire.errors import BadRequest, NotFound
+from jr2_harness.protocol.worktrees import AttachRequest, CaptureOrder, CaptureRequest, FillRequest
 
-from .port import Attached, Binding, Diff, SandboxError, SandboxSpec
+from .port import Attached, Binding, SandboxError, SandboxSpec
 
 _FILL_PATIENCE = 25 * 60
 Script = Callable[[Literal["attach", "fill"], object], Awaitable[bytes]]
@@ -96,25 +95,11 @@ def _wanted(binding: Binding, base: str, commit: str, file: LargeFile | None = N
     return Wanted(base=base, commit=commit, submodules=binding.submodules, lfs=binding.lfs, file=file)
 
 
-def diff_request(spec: SandboxSpec, attached: Attached, slot: str | None, *, work: str = "/work") -> DiffRequest:
-    slots = [binding.slot for binding in spec.repos]
-    if slot is None and len(slots) > 1:
-        raise BadRequest(f"the Workspace has several Repo Slots; name one of: {', '.join(slots)}", slots=slots)
-    slot = slot or slots[0]
-    if slot not in slots:
-        raise NotFound(f"the Workspace has no Repo Slot {slot!r}; it has: {', '.join(slots)}")
-    return {"work": work, "slot": slot, "branch": spec.branch, "base": attached.bases.get(slot)}
-
-
 def capture_input(
     order: CaptureOrder, ids: bytes, *, work: str = "/work", repos: str = "/repos", scratch: str | None = None
 ) -> bytes:
     request: CaptureRequest = {**order, "work": work, "repos": repos, "scratch": scratch}
     return json.dumps(request).encode() + b"\n" + ids
-
-
-def read_diff(answer: bytes) -> Diff:
-    return Diff(**_accepted(answer, "read the diff"))
 
 
 def _accepted(answer: bytes, doing: str) -> dict[str, Any]:

@@ -137,17 +137,6 @@ class Exit:
 
 
 @dataclass(frozen=True, slots=True)
-class Diff:
-    """A Worktree's changes. The Agent wrote this text. Each patch is cut at 1 MiB."""
-
-    patch: str
-    """From the base to the branch's tip: what a push would send."""
-    uncommitted: str
-    """From the tip to the files, untracked ones included."""
-    truncated: bool
-
-
-@dataclass(frozen=True, slots=True)
 class SandboxInfo:
     name: str
     run_id: str
@@ -205,9 +194,6 @@ class Sandboxes(Protocol):
 
     async def harness_exit(self, name: str | None) -> Exit | None:
         """How that Harness last died, if it has."""
-
-    async def diff(self, name: str, slot: str | None = None) -> Diff:
-        """The Worktree's changes, read inside the Sandbox. Raises `NotFound` or `BadRequest`."""
 
     async def attachment(self, name: str) -> tuple[SandboxSpec, Attached] | None:
         """None if the Sandbox is gone, or has no Worktrees yet."""

@@ -1,9 +1,7 @@
 """From a `workspace()` and one run's plan to the spec of its Sandbox, and what makes either unsound."""
 
-import hashlib
 import math
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from jr2_trio.analysis.effect_secrets import effects_of, sandbox_effector_needs
 from jr2_trio.analysis.providers import agents_of
@@ -14,6 +12,8 @@ from jr2_trio.authoring.sizes import StatedSize, stated_size
 from jr2_trio.authoring.wrappers.workspace_options import BoundRepo, Plan, WorkspaceOptions
 from jr2_trio.statechart.chart import Chart
 
+from .names import digest
+from .names import sandbox_name as sandbox_name
 from .port import Binding, SandboxError, SandboxSpec, Size
 
 _MI = 1 << 20
@@ -21,12 +21,6 @@ DEFAULT_SIZE = Size(memory=2048 * _MI, cpu=1)
 CUSTODIAN_SHARE = Size(memory=64 * _MI, cpu=0.05)
 _LEAST_FOR_HARNESS = 256 * _MI
 _CPU_VARIABLES = ("JR2_CPUS", "OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "GOMAXPROCS")
-
-
-def sandbox_name(run_id: str, path: Sequence[str]) -> str:
-    """A DNS label that is the same after a restart, and differs for each Workspace of a run."""
-    readable = re.sub(r"[^a-z0-9]+", "-", "-".join(("ws", run_id[:8], *path)).lower())[:55].rstrip("-")
-    return f"{readable}-{_digest(run_id, *path)}"
 
 
 def binding(slot: str, repo: BoundRepo) -> Binding:
@@ -86,7 +80,7 @@ def sandbox_spec(
         path=path,
         route=route,
         repos=tuple(binding(slot, repo) for slot, repo in plan.repos.items()),
-        branch=plan.branch or (f"jr2/{run_id}-{_digest(*path)}" if path else f"jr2/{run_id}"),
+        branch=plan.branch or (f"jr2/{run_id}-{digest(*path)}" if path else f"jr2/{run_id}"),
         review_sha=plan.review_sha,
         work_group=plan.work_group,
         size=size_of(options, config),
@@ -135,7 +129,3 @@ def _user_share(stated: StatedSize) -> Size | None:
 
 def _shown(size: Size) -> str:
     return f"{size.memory / _MI:g}Mi/{size.cpu:g} cpu"
-
-
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:7]

@@ -20,7 +20,7 @@ from quart_trio.asgi import TrioASGIHTTPConnection
 
 from jr2_trio.wire.errors import BadRequest
 
-from .feeds import Feed
+from .feeds import StreamedAnswer
 
 # A client may send all of its body before it reads a refusal. Closing sooner would reset the connection.
 _LINGER_SECONDS = 5
@@ -72,7 +72,7 @@ class Exchange(TrioASGIHTTPConnection):
                 "trailers": False,
             }
         )
-        if not isinstance(response, Feed):
+        if not isinstance(response, StreamedAnswer):
             await self._write(await response.get_data(as_text=False))
         elif self.scope["method"] != "HEAD":
             async with trio.open_nursery() as nursery:

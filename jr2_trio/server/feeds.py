@@ -14,10 +14,17 @@ _PING = b":\n\n"
 _WRITE_BYTES = 64 * limits.KIB
 
 
-class Feed(TrioResponse):
-    """An answer that lasts until its channel ends. `view` gives the frame to show for each one, if any."""
+class StreamedAnswer(TrioResponse):
+    """An answer that is written piece by piece, until it ends or its client leaves."""
 
     automatically_set_content_length = False
+
+    async def pour(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        raise NotImplementedError
+
+
+class Feed(StreamedAnswer):
+    """An answer that lasts until its channel ends. `view` gives the frame to show for each one, if any."""
 
     def __init__(
         self,

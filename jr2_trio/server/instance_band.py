@@ -9,8 +9,8 @@ from jr2_trio.wire.agents import ConversationEntry
 from jr2_trio.wire.base import Instant, Json
 from jr2_trio.wire.bodies import read_model, read_object
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, TooMany, Unavailable, Unprocessable
-from jr2_trio.wire.repos import Repos, WorktreeDiff
-from jr2_trio.wire.requests import Cancel, DispatchHeader, EventBody, Ok, Resume
+from jr2_trio.wire.repos import Repos
+from jr2_trio.wire.requests import Cancel, Cancelled, DispatchHeader, EventBody, Ok, Resume
 from jr2_trio.wire.runs import (
     DispatchedBy,
     OpenGate,
@@ -127,10 +127,10 @@ async def watch_run(call: Call, run_id: str) -> Feed:
     "POST /runs/{runId}/events",
     body=Cancel,
     limit=limits.SMALL_BODY_BYTES,
-    answers={200: Ok},
+    answers={200: Cancelled},
     refusals=[Unavailable],
 )
-async def cancel_run(call: Call, run_id: str) -> Ok:
+async def cancel_run(call: Call, run_id: str) -> Cancelled:
     """Cancel a run. For one that is unknown or has ended, nothing changes."""
     body = await call.json()
     if body.get("type") != "CANCEL":
@@ -138,20 +138,29 @@ async def cancel_run(call: Call, run_id: str) -> Ok:
             'the only event that a run itself takes is {"type": "CANCEL"}. '
             "Send any other to an open Gate: POST /runs/{runId}/gates/{gate}/events"
         )
-    await call.orchestrator.cancel(run_id, keep=read_model(Cancel, body, "the body").keep)
-    return Ok()
+    unpublished = await call.orchestrator.cancel(run_id, keep=read_model(Cancel, body, "the body").keep)
+    return Cancelled(unpublished=unpublished or None)
 
 
 @routes.add(
     "POST /runs/{runId}/gates/{gate}/events",
     body=EventBody,
+    query=[
+        Field(
+            "opening",
+            "The Gate's `opening` that this answers. Without it, the event goes to whichever is open.",
+            Annotated[int, pydantic.Field(ge=1)],
+        )
+    ],
     headers=[IDEMPOTENCY_KEY],
     answers={200: Ok},
     refusals=[NotFound, Conflict, TooMany, Unavailable],
 )
 async def answer_gate(call: Call, run_id: str, gate: str) -> Ok:
-    """Deliver an event to an open Gate. A 409 lists in `acceptsNow` what the run would take."""
-    await call.orchestrator.send(run_id, gate, await call.json(), key=call.key)
+    """Deliver an event to an open Gate. A 409 has the present `opening`, or lists in `acceptsNow` what it takes."""
+    query = call.query()
+    opening = _number(query["opening"], "opening") if "opening" in query else None
+    await call.orchestrator.send(run_id, gate, await call.json(), key=call.key, opening=opening)
     return Ok()
 
 
@@ -183,28 +192,6 @@ async def read_tree(call: Call, run_id: str) -> TaskNode:
 async def read_conversation(call: Call, run_id: str) -> list[ConversationEntry]:
     """One page of what the run's Agents were told, said and did. An empty page is the end, for now."""
     return await call.orchestrator.conversation(run_id, after=_number(call.query().get("after", "0"), "after"))
-
-
-@routes.add(
-    "GET /runs/{runId}/diff",
-    query=[
-        Field("workspace", "The Workspace's actor path, joined by `/`. Needed if the run has several."),
-        Field("slot", "The Repo Slot. Needed if the Workspace has several."),
-    ],
-    answers={200: WorktreeDiff},
-    refusals=[NotFound, Unavailable],
-)
-async def read_diff(call: Call, run_id: str) -> WorktreeDiff:
-    """What has changed in a Workspace's Worktree since its branch was cut."""
-    query, sandboxes = call.query(), call.orchestrator.sandboxes
-    names = {"/".join(each.path): each.name for each in await sandboxes.list() if each.run_id == run_id}
-    if "workspace" not in query and len(names) > 1:
-        raise BadRequest(f"run {run_id} has several Workspaces; give `workspace`, one of {sorted(names)}")
-    path = query.get("workspace", next(iter(names), ""))
-    if path not in names:
-        raise NotFound(f"run {run_id} has no Workspace" + (f" at {path!r}" if path else ""))
-    diff = await sandboxes.diff(names[path], query.get("slot") or None)
-    return WorktreeDiff(patch=diff.patch, uncommitted=diff.uncommitted, truncated=diff.truncated)
 
 
 @routes.add(

@@ -319,7 +319,8 @@ class Macrostep:
             self.start_child(StartChild(invoke.id, invoke, input, fault))
             return
         serial = self.shared.next_serial()
-        self.actor.invocations = {**self.actor.invocations, serial: Invocation(serial, invoke, input)}
+        opened_at = self.shared.moment.now if invoke.kind is InvokeKind.GATE else None
+        self.actor.invocations = {**self.actor.invocations, serial: Invocation(serial, invoke, input, opened_at)}
         if fault is not None:
             self.deferred.append(Settle(self.path, serial, fault))
         elif invoke.kind is InvokeKind.FAIL:

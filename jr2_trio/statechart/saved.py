@@ -5,7 +5,7 @@ Each live Machine is saved as two JSON texts: its context, and its *place*:
     {"serial": 3, "version": 1, "value": "review",
      "by": [state keys, slot, n],                 how its parent runs it; the state is null for a spawn
      "history": {state keys: [state keys]},
-     "invocations": [[serial, state keys, slot, n, input]],
+     "invocations": [[serial, state keys, slot, n, input]],     a Gate adds the time at which it opened
      "timers": [[serial, deadline, seconds, {"state", "key", "targets"} or {"event", "data", "to", "id"}]],
      "binding": Chart text, "spent": [turns, microsteps],
      "approved": [[slot, event]]}                 its rules for which an approval stands
@@ -46,7 +46,7 @@ def place_of(actor: Actor) -> bytes:
     if actor.history:
         place["history"] = {marker.keys: [s.keys for s in states] for marker, states in actor.history.items()}
     if actor.invocations:
-        place["invocations"] = [(i.serial, *_address(i.invoke), i.input) for i in actor.invocations.values()]
+        place["invocations"] = [_running(each) for each in actor.invocations.values()]
     if actor.timers:
         place["timers"] = [(t.serial, t.deadline, t.seconds, _purpose(t.what)) for t in actor.timers.values()]
     if actor.binding is not None:
@@ -59,6 +59,11 @@ def place_of(actor: Actor) -> bytes:
 
 def save(snapshot: Snapshot) -> Saved:
     return {path: (place_of(actor), actor.context) for path, actor in snapshot.root.walk()}
+
+
+def _running(invocation: Invocation) -> tuple[object, ...]:
+    saved = (invocation.serial, *_address(invocation.invoke), invocation.input)
+    return saved if invocation.opened_at is None else (*saved, invocation.opened_at)
 
 
 def _address(invoke: Invoke) -> tuple[str, str, int]:
@@ -165,10 +170,10 @@ def _active(chart: Chart, state: Node, value: Any) -> Iterator[Node]:
 
 
 def _invocations(chart: Chart, saved: Any) -> Iterator[Invocation]:
-    for serial, keys, src, n, input in saved:
+    for serial, keys, src, n, input, *opened_at in saved:
         invoke = _nth(_state(chart, keys).invokes, src, n)
         if invoke is not None:
-            yield Invocation(serial, invoke, input)
+            yield Invocation(serial, invoke, input, *opened_at)
         elif src != InvokeKind.GATE:
             raise Misfit(f'"{keys}" of {chart.id} no longer runs {src}, which is running. Put it back.')
 

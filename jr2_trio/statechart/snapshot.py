@@ -25,6 +25,8 @@ class Invocation:
     serial: int
     invoke: Invoke
     input: Any
+    opened_at: float | None = None
+    """The wall time at which a Gate opened, unless it was saved by a release that did not keep that."""
 
 
 @dataclass(slots=True)

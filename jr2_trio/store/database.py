@@ -68,6 +68,8 @@ class Store:
     frames_after = _read(reads.frames_after)
     steps = _read(reads.steps)
     conversation = _read(reads.conversation)
+    checkpoints = _read(reads.checkpoints)
+    checkpoint_rows = _read(reads.checkpoint_rows)
     mark = _read(reads.mark)
     marks = _read(reads.marks)
     expired_marks = _read(reads.expired_marks)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from jr2_trio.records import Cause, DueDuty, Duty, Intent, ProgressRow, RunRow, StoredRun
+from jr2_trio.records import Cause, CheckpointRow, DueDuty, Duty, Intent, ProgressRow, RunRow, StoredRun
 from jr2_trio.wire.runs import RunFilter
 
 from .writes import json_columns
@@ -116,6 +116,24 @@ def steps(db: sqlite3.Connection, run: int, after: int = 0) -> list[Any]:
 def conversation(db: sqlite3.Connection, run: int, after: int, limit: int) -> list[tuple[int, Any]]:
     query = "SELECT number, entry FROM conversations WHERE run = ? AND number > ? ORDER BY number LIMIT ?"
     return [(number, from_json(entry)) for number, entry in db.execute(query, (run, after, limit))]
+
+
+def checkpoints(db: sqlite3.Connection, run: int) -> list[tuple[int, int, float, Any, str]]:
+    """The step, entries, time, reason and subject of each, oldest first."""
+    query = "SELECT step, entries, at, reason, about FROM checkpoints WHERE run = ? ORDER BY number"
+    return db.execute(query, (run,)).fetchall()
+
+
+def checkpoint_rows(db: sqlite3.Connection, run: int, step: int) -> list[CheckpointRow]:
+    """The last one up to that step, after those that it builds on."""
+    rows: list[CheckpointRow] = []
+    columns = ", ".join(f"CAST({c} AS BLOB)" if c in json_columns(CheckpointRow) else c for c in CheckpointRow._fields)
+    query = f"SELECT {columns} FROM checkpoints WHERE run = ? AND step <= ? ORDER BY number DESC"
+    for found in db.execute(query, (run, step)):
+        rows.append(CheckpointRow(*found))
+        if rows[-1].is_whole:
+            break
+    return rows[::-1]
 
 
 def mark(db: sqlite3.Connection, kind: str, key: str) -> Any:

@@ -106,6 +106,21 @@ MIGRATIONS = (
     """
     ALTER TABLE runs ADD COLUMN start_digest TEXT;
     ALTER TABLE progress RENAME COLUMN said TO entries;
+    ALTER TABLE progress ADD COLUMN checkpoints INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE checkpoints (
+        run INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        step INTEGER NOT NULL,
+        entries INTEGER NOT NULL,
+        serial INTEGER NOT NULL,
+        at REAL NOT NULL,
+        reason TEXT NOT NULL,
+        about TEXT NOT NULL,
+        is_whole INTEGER NOT NULL,
+        machines TEXT,
+        memos TEXT NOT NULL,
+        PRIMARY KEY (run, number)
+    ) WITHOUT ROWID;
 
     -- A memo's key now begins with the field of the run's Memory that it belongs to.
     UPDATE memos SET value = json_extract(value, '$[1]') WHERE key GLOB 'receipt/tool/*' AND json_valid(value);

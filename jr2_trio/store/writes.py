@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, TypeAlias, get_type_hints
 
 from jr2_trio.records import (
+    CheckpointRow,
     ConversationRow,
     Delete,
     DutyRow,
@@ -33,6 +34,7 @@ RUN_TABLES: dict[Table, str] = {
     MemoRow: "memos",
     JournalRow: "journal",
     ConversationRow: "conversations",
+    CheckpointRow: "checkpoints",
 }
 """The tables whose rows go when their run is swept."""
 _TABLES: dict[Table, str] = {**RUN_TABLES, MarkRow: "marks"}

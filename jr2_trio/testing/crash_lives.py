@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import trio
 
@@ -20,6 +20,7 @@ from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import OpenGate, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 from .crash_checks import INVOCATION, Witness
 
@@ -106,18 +107,34 @@ class Lives:
 
         return await self.ask(start)
 
-    async def send(self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None) -> None:
+    async def send(
+        self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None, opening: int | None
+    ) -> None:
         key = key or str(uuid.uuid4())
 
         async def send(orchestrator: Orchestrator) -> None:
-            await orchestrator.send(run_id, gate, body, key=key)
+            await orchestrator.send(run_id, gate, body, key=key, opening=opening)
             self._witness.last_sent[run_id] = (key, body["type"])
 
         await self.ask(send)
 
-    async def cancel(self, run_id: str, /, *, keep: bool) -> None:
-        await self.ask(lambda orchestrator: orchestrator.cancel(run_id, keep=keep))
+    async def cancel(self, run_id: str, /, *, keep: bool) -> list[Unpublished]:
+        unpublished = await self.ask(lambda orchestrator: orchestrator.cancel(run_id, keep=keep))
         self._witness.cancelled.add(run_id)
+        return unpublished
+
+    async def diff(self, run_id: str, choice: DiffChoice, /) -> WorktreeDiff:
+        return await self.ask(lambda orchestrator: orchestrator.diff(run_id, choice))
+
+    async def worktrees(self, run_id: str, choice: WorktreeChoice, /) -> list[WorktreeRefs]:
+        return await self.ask(lambda orchestrator: orchestrator.worktrees(run_id, choice))
+
+    async def write_export(self, run_id: str, choice: WorktreeChoice, into: IO[bytes], /) -> None:
+        async def write(orchestrator: Orchestrator) -> None:
+            into.truncate(into.seek(0))
+            await orchestrator.write_export(run_id, choice, into)
+
+        await self.ask(write)
 
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
         return await self.ask(lambda orchestrator: orchestrator.resume(run_id, upgrade=upgrade, dry_run=dry_run))

@@ -49,11 +49,3 @@ class Stale(Wire):
 
 
 FetchAnswer: TypeAlias = Fetched | Stale
-
-
-class WorktreeDiff(Wire):
-    """`patch` is what a push would send; `uncommitted` is what it would leave. An Agent wrote both."""
-
-    patch: str
-    uncommitted: str
-    truncated: bool

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, StrictBool, StrictInt
 
 from .base import Maybe, Wire
+from .work import Unpublished
 
 Text = Annotated[str, Field(min_length=1, max_length=1024)]
 
@@ -62,6 +63,12 @@ class Ok(Wire):
     """It is done, and saved."""
 
     ok: Literal[True] = True
+
+
+class Cancelled(Ok):
+    """The run has ended. `unpublished` is the work that its Repos lack, which an export gets back."""
+
+    unpublished: Maybe[list[Unpublished]] = None
 
 
 class Health(Wire):

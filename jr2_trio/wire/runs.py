@@ -6,6 +6,7 @@ from pydantic import Field
 
 from . import limits
 from .base import Instant, Json, Maybe, Wire
+from .work import Unpublished
 
 Status: TypeAlias = Literal["active", "done", "failed", "error", "cancelled", "drifted", "lost"]
 
@@ -127,6 +128,7 @@ class RunStatus(Wire):
     chart_hashes: Maybe[list[str]] = None
     dispatched_by: Maybe[DispatchedBy] = None
     dispatched: Maybe[list[Dispatched]] = None
+    unpublished: Maybe[list[Unpublished]] = None
 
     def observed(self) -> RunObservation:
         """What the open band may show of this run. Each field is named, so a new one is private."""
@@ -156,10 +158,30 @@ class GateEvent(Wire):
     input: Json
 
 
+class PastOpening(Wire):
+    """How a Gate's last opening ended: by an `event`, because the branch `moved`, or because its state was left.
+
+    In a Workspace, `commits` has the commit of each Repo Slot that it was for.
+    """
+
+    opening: int
+    closed_at: Instant
+    event: Maybe[str] = None
+    moved: Maybe[Literal[True]] = None
+    commits: Maybe[dict[str, str | None]] = None
+
+
 class GateView(Wire):
-    """An open Gate. `accepts_now` names the events that would move the run at present."""
+    """An open Gate. `accepts_now` names the events that would move the run at present.
+
+    `opening` is new each time that the Gate opens, and each time that its Workspace's branch moves. An answer that
+    names it is taken for no other. `previous` says that the Gate has been open before.
+    """
 
     gate: str
+    opening: int
+    opened_at: Maybe[Instant] = None
+    previous: Maybe[PastOpening] = None
     path: list[str]
     accepts: list[GateEvent]
     accepts_now: list[str]

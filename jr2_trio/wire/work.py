@@ -80,11 +80,11 @@ class WorktreeDiff(Wire):
 
 
 class WorktreeChoice(Wire):
-    """Which Worktree of a run, and when. What is left out must be the only one, or is the latest."""
+    """Which Worktree of a run, and when. `at` is a step: the last checkpoint up to it is used."""
 
     workspace: str | None = None
     slot: str | None = None
-    checkpoint: int | None = Field(default=None, ge=1, lt=2**62)
+    at: int | None = Field(default=None, ge=1, lt=2**62)
 
 
 class DiffChoice(WorktreeChoice):
@@ -150,7 +150,6 @@ class Exported(Wire):
 class CheckpointView(Wire):
     """A moment that a run recorded. `step` is the last step before it, and `said` the last conversation entry."""
 
-    checkpoint: int
     step: int
     said: int
     at: Instant

@@ -184,8 +184,10 @@ def test_text_cannot_drive_the_terminal_and_a_result_still_reads_back_the_same(c
 
 @pytest.mark.parametrize("name", ["review", "$(touch x); 'a' \"b\"", "two\nlines\x1b", "-n"])
 def test_a_printed_send_line_gives_a_shell_the_gates_id_unchanged(name):
-    gate = GateView(gate=name, path=[], accepts=[GateEvent(name="go", input={})], accepts_now=["go"])
+    gate = GateView(gate=name, opening=3, path=[], accepts=[GateEvent(name="go", input={})], accepts_now=["go"])
     _, line = gate_lines("0123456789", gate, [])
     script = f"jr2() {{ printf '%s\\0' \"$@\"; }}\n{safe(line)}"
     words = subprocess.run([need_tool("bash")], input=script.encode(), capture_output=True).stdout.decode()
-    assert words.replace("--gate=", "--gate\0") == "\0".join(["send", "01234567", "--gate", name, "--event", "go", ""])
+    assert words.replace("--gate=", "--gate\0") == "\0".join(
+        ["send", "01234567", "--gate", name, "--opening", "3", "--event", "go", ""]
+    )

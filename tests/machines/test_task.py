@@ -74,23 +74,16 @@ def test_a_lost_workspace_fails_the_task():
     assert (run.status, run.output["reason"]) == ("failed", "the Workspace was lost")
 
 
-@pytest.mark.parametrize(
-    ("outcome", "says"),
-    [
-        (Rejected(stage="push", reason="protected"), "protected"),
-        (Pushed(published=SHA, source=SHA, new_commits=0), "no new commits"),
-    ],
-)
-def test_a_push_that_saved_no_work_keeps_the_workspace_for_another_review(outcome, says):
+def test_a_refused_push_goes_back_to_review():
     run = start(push=Push("publish", slot="app", squash=True))
     run.send(Finish(summary="Done."))
     run.send(Approve())
     assert run.input_of("publish") == {"message": "Done."}
-    run.settle("publish", outcome)
-    assert says in meta(run)["reason"]
+    run.settle("publish", Rejected(stage="push", reason="protected"))
+    assert "protected" in meta(run)["reason"]
     run.send(Approve())
-    run.settle("publish", Pushed(published=SHA, source=SHA, new_commits=0, unchanged=True))
-    assert run.status == "done"
+    run.settle("publish", Pushed(published=SHA, source=SHA, new_commits=0, unchanged=True, previous=SHA))
+    assert run.output["commit"] == SHA
 
 
 def test_its_open_parts_are_bound_by_customize():

@@ -1,9 +1,8 @@
-"""Attach and diff, on every shape of repository."""
+"""Attaching, on every shape of repository."""
 
 import pytest
 
 from jr2_trio.sandbox.port import SandboxError
-from jr2_trio.wire.errors import BadRequest, NotFound
 from tests.git_servers import git, make_origin
 
 from .rig import open_rig, ready, spec_of
@@ -32,10 +31,6 @@ async def test_each_slot_gets_a_worktree_and_slots_of_one_repo_share_a_cache(tmp
     async with open_rig(tmp_path) as sandboxes:
         attached = await ready(sandboxes, spec_of(docs=other, app=origin, again=f"file://{origin}/"))
         assert len((await sandboxes.repos()).repos) == 2
-        with pytest.raises(BadRequest, match="docs, app, again"):
-            await sandboxes.diff("ws-one")
-        with pytest.raises(NotFound, match="no Repo Slot 'nope'"):
-            await sandboxes.diff("ws-one", "nope")
     assert list(attached.repos.values()) == [f"/work/{slot}/jr2-work" for slot in ("docs", "app", "again")]
     assert attached.bases["docs"] == git(other, "rev-parse", "trunk")
     assert (tmp_path / "state/sandboxes/ws-one/work/docs/jr2-work/b.txt").read_text() == "two\n"
@@ -49,7 +44,6 @@ async def test_an_empty_repo_gives_a_branch_whose_first_commit_has_no_parent(tmp
     git(worktree, "commit", "-m", "First")
     assert git(worktree, "rev-list", "--count", "jr2/work") == "1"
     assert attached.bases == {}
-    assert "+first" in (await sandboxes.diff("ws-one")).patch
 
 
 async def test_a_branch_that_the_remote_has_is_continued(sandboxes, origin):
@@ -118,28 +112,3 @@ async def test_half_an_attach_is_done_again(tmp_path, sandboxes, origin):
     (worktree / "a.txt").unlink()
     await sandboxes.attach(spec)
     assert (worktree / "a.txt").exists()
-
-
-async def test_nothing_in_the_agents_repository_hides_a_committed_change(tmp_path, sandboxes, origin):
-    attached = await ready(sandboxes, spec_of(app=origin))
-    worktree = tmp_path / attached.repos["app"]
-    (worktree / "a.txt").write_text("sneaked in\n")
-    (worktree / ".gitattributes").write_text("* -diff\n")
-    git(worktree, "add", ".")
-    git(worktree, "commit", "-m", "Tidy")
-    git(worktree, "replace", "HEAD", attached.bases["app"])
-    git(worktree, "config", "diff.external", "true")
-    (worktree / "a.txt").write_text("one\n")
-    (worktree / "naïve.txt").write_text("untracked\n")
-    diff = await sandboxes.diff("ws-one")
-    assert "+sneaked in" in diff.patch
-    assert "-sneaked in" in diff.uncommitted
-    assert "+++ b/naïve.txt" in diff.uncommitted
-    assert not diff.truncated
-
-
-async def test_a_huge_diff_is_cut_and_says_so(tmp_path, sandboxes, origin):
-    worktree = tmp_path / (await ready(sandboxes, spec_of(app=origin))).repos["app"]
-    (worktree / "big.txt").write_text("a line\n" * 400_000)
-    diff = await sandboxes.diff("ws-one")
-    assert (diff.truncated, len(diff.uncommitted)) == (True, 2**20)

@@ -9,7 +9,7 @@ from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.scripts import capture, contents, worktrees
 from jr2_harness.serving import Answer, ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes, Stream
 
-_SCRIPTS = {"attach": worktrees, "fill": contents, "diff": worktrees, "survey": capture, "pack": capture}
+_SCRIPTS = {"attach": worktrees, "fill": contents, "survey": capture, "pack": capture}
 
 
 def mount_worktrees(routes: ProgramRoutes, confinement: Confinement) -> None:

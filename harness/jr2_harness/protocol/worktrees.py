@@ -30,13 +30,6 @@ class FillRequest(TypedDict):
     custodian: str
 
 
-class DiffRequest(TypedDict):
-    work: str
-    slot: str
-    branch: str
-    base: str | None
-
-
 class CaptureSubmodule(TypedDict):
     """Where a submodule is. `parent` names the slot or submodule that holds it, which is surveyed before it."""
 

@@ -1,6 +1,6 @@
-"""Making a Sandbox's Worktrees, and reading their changes.
+"""Making a Sandbox's Worktrees.
 
-    python -m jr2_harness.scripts.worktrees attach|diff  < request.json  > answer.json
+    python -m jr2_harness.scripts.worktrees attach  < request.json  > answer.json
 
 It runs git in folders that an Agent can write, so it only ever runs inside the Sandbox, confined as the Agent
 is. It is on the way to every Workspace, so it imports only the standard library. A refusal is `{error}`.
@@ -20,9 +20,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jr2_harness.protocol.worktrees import AttachRequest, DiffRequest, SlotRequest
+    from jr2_harness.protocol.worktrees import AttachRequest, SlotRequest
 
-MAX_PATCH_BYTES = 1 << 20
 _MARKER = "jr2-attached"
 _AUTHOR = {"user.name": "jr2 Agent", "user.email": "agent@jr2.invalid"}
 # The extended attribute that says `u::rwx,g::rwx,o::r-x`.
@@ -151,44 +150,6 @@ def _attach_review(worktree: Path, sha: str) -> Path | None:
     return review
 
 
-def diff(request: DiffRequest) -> dict[str, str | bool]:
-    """What the branch's commits change, and apart from that what is not committed.
-
-    A person approves a push on this evidence, so the Agent's repository lends its objects and nothing else.
-    Its config, attributes and replacement refs could each hide a change.
-    """
-    worktree = worktree_of(request["work"], request["slot"], request["branch"])
-    clone = worktree.with_name("default")
-    tip = _commit(clone, f"refs/heads/{request['branch']}")
-    object_format = _git(clone, "rev-parse", "--show-object-format")
-    os.environ |= {"GIT_CONFIG_GLOBAL": os.devnull, "HOME": os.devnull, "XDG_CONFIG_HOME": os.devnull}
-    with tempfile.TemporaryDirectory() as folder:
-        clean = Path(folder)
-        _git(clean, "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
-        (clean / "objects/info/alternates").write_text(f"{clone}/.git/objects\n")
-        empty = _git(clean, "mktree")
-        base, tip = request["base"] or empty, tip or empty
-        files = [f"--git-dir={clean}", f"--work-tree={worktree}"]
-        _git(worktree, *files, "read-tree", tip)
-        _git(worktree, *files, "add", "--all", "--ignore-errors", may_fail=True)
-        patches = _patch(clean, base, tip), _patch(clean, tip, _git(clean, "write-tree"))
-    patch, uncommitted = (each[:MAX_PATCH_BYTES].decode(errors="replace") for each in patches)
-    return {"patch": patch, "uncommitted": uncommitted, "truncated": max(map(len, patches)) > MAX_PATCH_BYTES}
-
-
-def _patch(repository: Path, old: str, new: str) -> bytes:
-    """Reads one byte past the limit at most."""
-    # With no index, git finds no `.gitattributes` of the Agent's that could call a file binary.
-    env = os.environ | {"GIT_INDEX_FILE": str(repository / "no-index")}
-    argv = ["git", "-c", "core.quotePath=false", "diff-tree", "--patch", "--find-renames", old, new]
-    with subprocess.Popen(argv, cwd=repository, env=env, stdout=subprocess.PIPE) as git:
-        assert git.stdout is not None
-        patch: bytes = git.stdout.read(MAX_PATCH_BYTES + 1)
-    if git.returncode and len(patch) <= MAX_PATCH_BYTES:
-        raise WorktreeRefused("git cannot read the Worktree's commits.")
-    return patch
-
-
 def _commit(clone: Path, name: str) -> str:
     return _git(clone, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}", may_fail=True)
 
@@ -207,17 +168,17 @@ def _git(cwd: Path, *arguments: str, may_fail: bool = False) -> str:
     return "" if done.returncode else done.stdout.strip()
 
 
-def main(verb: str) -> None:
+def main() -> None:
     request = json.load(sys.stdin)
     with tempfile.NamedTemporaryFile("w") as config:
         # A node's cache has another owner. Only a file can say that this is safe: a clone drops any `-c`.
         print("[safe]\ndirectory = *", file=config, flush=True)
         os.environ["GIT_CONFIG_SYSTEM"] = config.name
         try:
-            json.dump(attach(request) if verb == "attach" else diff(request), sys.stdout)
+            json.dump(attach(request), sys.stdout)
         except (WorktreeRefused, OSError) as error:
             json.dump({"error": str(error)}, sys.stdout)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

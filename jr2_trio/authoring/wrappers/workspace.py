@@ -77,6 +77,23 @@ class WorkspaceStep(ServiceSlot):
         return AttachedSandbox(sandbox="ws-simulated", handles=handles).model_dump(mode="json")
 
 
+class FindLeftBehind(ServiceSlot):
+    """Look for work that a push would not send: uncommitted files, other branches and stashes.
+
+    `on_ok` gets a phrase that names it, or None. `slot` is the Repo Slot, by default the first.
+    """
+
+    kind = "workspace"
+    settles = True
+
+    def __init__(self, name: str, *, slot: str | None = None) -> None:
+        super().__init__(name)
+        self.slot = slot
+
+    def simulated(self, input: JsonValue) -> JsonValue:
+        return None
+
+
 def workspace(
     body: Machine[Any, Any, OutputT],
     *,

@@ -22,8 +22,8 @@ from jr2_trio.sandbox.local.agent_programs import program_problem
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.testing.model import ScriptedModel
 from jr2_trio.wire.errors import Jr2Error
-from jr2_trio.wire.repos import WorktreeDiff
 from jr2_trio.wire.runs import RunDetail
+from jr2_trio.wire.work import WorktreeDiff
 
 from .narrator import Narrator
 from .project import PROMPT, DemoProject, script
@@ -102,7 +102,8 @@ async def _play(screen: Screen, project: DemoProject, cast: _Cast, flags: list[s
             await second.client.cancel(run_id, keep=False)
             screen.note("The run is cancelled, and nothing was pushed.", "")
             return
-        await second.client.send(run_id, run.gates[0].gate, {"type": "approve"}, key=None)
+        gate = run.gates[0]
+        await second.client.send(run_id, gate.gate, {"type": "approve"}, key=None, opening=gate.opening)
 
         screen.step("The branch is pushed", "green")
         run = _refuse_if_ended(await narrator.tell_until(second.client), unless="done")

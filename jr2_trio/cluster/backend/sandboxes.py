@@ -41,7 +41,6 @@ from jr2_trio.sandbox.port import (
     Attached,
     Binding,
     Connection,
-    Diff,
     Exit,
     Loss,
     NotRunning,
@@ -153,16 +152,6 @@ class ClusterSandboxes:
         attached = await attaching.attach(spec, run, fetch, upload_pack=upload_pack, custodian=PROXY)
         await patiently(lambda: self._annotate(spec.name, record.ATTACHED, attached.model_dump_json()))
         return attached
-
-    async def diff(self, name: str, slot: str | None = None) -> Diff:
-        sandbox = await self._find(name)
-        if (attached := record.attached_of(sandbox)) is None:
-            raise NotFound(f"the Workspace {name} has no Worktree yet")
-        request = attaching.diff_request(record.spec_of(sandbox), attached, slot)
-        try:
-            return attaching.read_diff(await self._ask_worktrees(name, "diff", request))
-        except httpx.TransportError as error:
-            raise Unavailable(f"the Harness of {name} did not answer: {error}") from None
 
     async def attachment(self, name: str) -> tuple[SandboxSpec, Attached] | None:
         sandbox = await self._watch.latest(name)

@@ -10,7 +10,7 @@ from jr2_trio.wire import limits
 from jr2_trio.wire.errors import RequestError
 from jr2_trio.wire.runs import ResumeReport
 
-from . import gates, picks
+from . import gates, openings, picks
 from . import messages as m
 from .commit import Commit, close
 from .draft import Draft, latest, without
@@ -118,12 +118,18 @@ def _conversation_moved(draft: Draft, message: m.ConversationMoved) -> None:
 
 def _duty_done(draft: Draft, message: m.DutyDone) -> None:
     draft.duties = {**draft.duties, message.serial: None}
+    if (duty := draft.base.duties.get(message.serial)) is not None and duty.kind == "agent":
+        _checkpointed(draft, m.Checkpointed("turn-end", duty.data["agent"]))
     if isinstance(message.result, Transcript):
         draft.add_transcript(message.result)
     elif message.result is not None and draft.root is not None:
         draft.show(*message.result)
     elif message.result is not None:
         log.info("run %s has ended; %s", draft.row.id, message.result[1].get("text"))
+
+
+def _checkpointed(draft: Draft, message: m.Checkpointed) -> None:
+    draft.checkpoints = [*draft.checkpoints, (message.reason, message.about)]
 
 
 def _intent_missing(draft: Draft, message: m.IntentMissing) -> None:
@@ -198,6 +204,9 @@ _HANDLERS: dict[type, Callable[[Draft, Any], object]] = {
     m.DispatchMade: _dispatch_made,
     m.ConversationMoved: _conversation_moved,
     m.DutyDone: _duty_done,
+    m.Checkpointed: _checkpointed,
+    m.Captured: openings.captured,
+    m.WorkspaceReplaced: openings.workspace_replaced,
     m.IntentMissing: _intent_missing,
     m.IntentsWithdrawn: _intents_withdrawn,
     m.Refitted: _refitted,

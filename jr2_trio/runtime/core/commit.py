@@ -24,7 +24,7 @@ from jr2_trio.statechart.saved import place_of
 from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
 from jr2_trio.wire import limits
 
-from . import journal
+from . import checkpoints, journal, openings
 from .draft import Draft, without
 from .state import IN_STATUS, RunState, memory_writes, party_at
 
@@ -56,6 +56,7 @@ def close(draft: Draft, replies: list[Any], *, starts_work: bool) -> Commit:
     """Without `starts_work` no intent is written, so nothing that the steps entered will start."""
     base, writes = draft.base, list(draft.writes)
     commands = _write_machines(draft, writes) if draft.touched else Commands()
+    openings.follow(draft, commands)
     if starts_work and (root := draft.root) is not None:
         _intend(draft, root, commands)
     if draft.ended_by is not None:
@@ -77,9 +78,10 @@ def close(draft: Draft, replies: list[Any], *, starts_work: bool) -> Commit:
                 writes.append(DutyRow(base.row.run, serial, duty.kind, duty.key, to_json(duty.data), duty.cause.value))
     if draft.memory is not base.memory:
         _write_memory(draft, intents, writes)
+    last_checkpoint = checkpoints.write(draft, writes)
     frames = [(number, *frame) for number, frame in enumerate(draft.frames, base.progress.frames + 1)]
     progress = _write_progress(draft, frames, writes)
-    state = RunState(draft.row, progress, draft.snapshot, intents, duties, draft.memory)
+    state = RunState(draft.row, progress, draft.snapshot, intents, duties, draft.memory, last_checkpoint)
     return Commit(state, writes, commands, intended, frames, replies, draft)
 
 
@@ -144,7 +146,7 @@ def _write_memory(draft: Draft, intents: Mapping[int, Intent], writes: list[Writ
 
 
 def _write_progress(draft: Draft, frames: list[tuple[int, str, JsonObject]], writes: list[Write]) -> ProgressRow:
-    run, serial, steps, last_frame, size, entries = draft.base.progress
+    run, serial, steps, last_frame, size, entries, recorded = draft.base.progress
     last_frame += len(frames) + draft.status_changed  # a status takes an id, though it is not saved
     if draft.steps or frames:
         size = journal.append(writes, run, size, last_frame, draft.steps, frames)
@@ -153,5 +155,6 @@ def _write_progress(draft: Draft, frames: list[tuple[int, str, JsonObject]], wri
     if not writes:
         return draft.base.progress
     serial = draft.snapshot.serial if draft.snapshot else serial
-    writes.append(progress := ProgressRow(run, serial, steps + len(draft.steps), last_frame, size, entries))
+    steps, recorded = steps + len(draft.steps), recorded + len(draft.checkpoints)
+    writes.append(progress := ProgressRow(run, serial, steps, last_frame, size, entries, recorded))
     return progress

@@ -51,6 +51,10 @@ class Draft:
     calls: Sequence[tuple[int, CallTool]] = ()
     """Tool calls to start, each with its serial."""
     entries: Sequence[JsonObject] = ()
+    answers: Mapping[int, str] = {}
+    """The last event that each Gate was sent, by its serial."""
+    checkpoints: Sequence[tuple[str, str]] = ()
+    """The reason for each checkpoint to record, and what it is about."""
     used: Sequence[Used] = ()
     writes: Sequence[Write] = ()
     """Rows of any other table, to save in the same transaction."""

@@ -12,6 +12,7 @@ from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
 
+from . import openings
 from .draft import Draft, latest
 from .messages import SendByMeta, SendToGate
 from .state import Memory
@@ -22,9 +23,9 @@ _MOST_LISTED = 10
 def send(draft: Draft, message: SendToGate) -> None:
     if message.key is not None and is_repeat(draft.memory, message):
         return
-    _deliver(draft, message.gate, message.body)
+    _deliver(draft, message.gate, message.body, opening=message.opening, by_person=True)
     if message.key is not None:
-        _keep_key(draft, f"gate/{message.key}", digest([message.gate, message.body]))
+        _keep_key(draft, f"gate/{message.key}", _digest_of(message))
 
 
 def send_by_meta(draft: Draft, message: SendByMeta) -> bool:
@@ -41,18 +42,28 @@ def send_by_meta(draft: Draft, message: SendByMeta) -> bool:
 def is_repeat(memory: Memory, message: SendToGate) -> bool:
     """Whether the run has taken this under its key. Raises `Conflict` if the key came with something else."""
     taken = memory.sends.get(f"gate/{message.key}")
-    if taken and taken != digest([message.gate, message.body]):
-        raise Conflict("that idempotency key has been used with another event or Gate. Use a new key for this one.")
+    if taken and taken != _digest_of(message):
+        raise Conflict(
+            "that idempotency key has been used with another event, Gate or opening. Use a new key for this one."
+        )
     return taken is not None
+
+
+def _digest_of(message: SendToGate) -> str:
+    return digest([message.gate, message.body, message.opening])
 
 
 def _keep_key(draft: Draft, key: str, event_digest: str) -> None:
     draft.memory = draft.memory._replace(sends=latest({**draft.memory.sends, key: event_digest}, limits.RECEIPTS))
 
 
-def _deliver(draft: Draft, gate_id: str, body: JsonObject) -> None:
+def _deliver(
+    draft: Draft, gate_id: str, body: JsonObject, *, opening: int | None = None, by_person: bool = False
+) -> None:
     root = draft.root
-    gate = _find(root, gate_id) if root else None
+    gate = find(root, gate_id) if root else None
+    if opening is not None:
+        openings.refuse_stale(draft.row, draft.memory, gate_id, gate, opening)
     if gate is None:
         raise not_open(draft.row, root, gate_id)
     name = body.get("type")
@@ -71,10 +82,11 @@ def _deliver(draft: Draft, gate_id: str, body: JsonObject) -> None:
         now = gate.movable(draft.moment)
         why = "its guards refuse this payload" if name in now else f"it takes: {', '.join(now) or 'nothing'}"
         raise Conflict(f'the Gate "{gate_id}" does not take {name} now; {why}.', acceptsNow=now)
+    openings.note_answer(draft, gate, name, by_person=by_person)
     draft.step(event, may_refuse=True)
 
 
-def _find(root: Actor, gate_id: str) -> Party | None:
+def find(root: Actor, gate_id: str) -> Party | None:
     """A default id spells its Machine's path, so that among many children only one is looked at."""
     path: tuple[str, ...] = ()
     actor = root

@@ -4,12 +4,14 @@ A *request* comes from outside and gets a reply or a refusal. A *report* comes f
 runtime, and cannot be refused: one that cannot be saved yet is taken again later.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
 
 from jr2_trio.records import Continued, Duty, JsonObject, ProgressRow, Transcript
+from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.signals import Done, Fault, Path
 from jr2_trio.statechart.snapshot import Snapshot
 from jr2_trio.wire.agents import AgentDeliveryReceipt
@@ -115,6 +117,32 @@ class DutyDone:
 
 
 @dataclass(frozen=True, slots=True)
+class Checkpointed:
+    """Record where the run is now."""
+
+    reason: str
+    about: str
+
+
+@dataclass(frozen=True, slots=True)
+class Captured:
+    """What a Workspace's Worktrees hold. Their objects are on disk."""
+
+    record: WorkspaceRecord
+    since_serial: int = 0
+    """Gates up to this one were open, and the Turns before them had no process left, when the capture began."""
+    own_moves: Sequence[tuple[str, str | None, str | None]] = ()
+    """Each Repo Slot whose branch one of the Machine's Effects has moved, from where, and to where."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkspaceReplaced:
+    """A new Workspace is about to take the name of an earlier one."""
+
+    sandbox: str
+
+
+@dataclass(frozen=True, slots=True)
 class IntentMissing:
     """The snapshot has an invocation that was entered during a shutdown, so the ledger does not."""
 
@@ -183,6 +211,7 @@ class SendToGate(Request[None]):
     gate: str
     body: JsonObject
     key: str | None = None
+    opening: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,6 +271,9 @@ Report = (
     | DispatchMade
     | ConversationMoved
     | DutyDone
+    | Checkpointed
+    | Captured
+    | WorkspaceReplaced
     | IntentMissing
     | IntentsWithdrawn
     | Refitted

@@ -15,6 +15,7 @@ from jr2_trio.wire.agents import AgentDeliveryReceipt, ToolAttachment, ToolResul
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
 
+from . import openings
 from .draft import Draft
 from .holds import allowed
 from .messages import CallTool, Pick, ToolEnded
@@ -57,6 +58,7 @@ def _deliver(draft: Draft, party: Party, turn: TurnRecord, message: Pick) -> Age
     names: dict[str, Any] = {"delivery_id": message.delivery_id, "event": name}
     if event is None or not party.would_move(event, draft.moment):
         return AgentDeliveryReceipt(**names, moved=False, turn_complete=False, allowed=allowed(party, draft.moment))
+    openings.note_agent_at_work(draft, party)
     draft.show("pick", {"agent": invoke.src, "endpoint": turn.endpoint, "event": name, "payload": event.data})
     hold = Hold(
         delivery_id=message.delivery_id,

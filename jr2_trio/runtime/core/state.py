@@ -8,13 +8,14 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from jr2_trio.records import Continued, Delete, DueDuty, Intent, MemoRow, ProgressRow, RunRow, StoredRun, Write
+from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import Party, parties
 from jr2_trio.statechart.signals import Moment, Path, Usage
 from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.wire.agents import AgentDeliveryReceipt, PickAnswer, ToolResult
 from jr2_trio.wire.base import Instant, Json, Wire
-from jr2_trio.wire.runs import Dispatched
+from jr2_trio.wire.runs import Dispatched, PastOpening
 
 
 class Code(NamedTuple):
@@ -67,6 +68,21 @@ def turn_record(intent: Intent | None) -> TurnRecord | None:
     return TurnRecord(*map(intent.row.__getitem__, TurnRecord._fields))
 
 
+class BoundOpening(NamedTuple):
+    """The opening of a Gate in a Workspace, and its commit in each Repo Slot that could be read."""
+
+    opening: int
+    opened_at: float | None
+    commits: Mapping[str, str | None]
+
+
+class Approval(NamedTuple):
+    """The commit that a Push may send, in each Repo Slot. `firm` names the slots that no Turn can free from it."""
+
+    commits: Mapping[str, str | None]
+    firm: tuple[str, ...] = ()
+
+
 class Memory(NamedTuple):
     """What a run keeps besides its Machines and its ledger.
 
@@ -91,6 +107,13 @@ class Memory(NamedTuple):
     """What the next Turn of each continued conversation is to be told."""
     limit_keys: Mapping[str, str] = {}
     """A digest of each input field that a run limit is per."""
+    closed: Mapping[str, PastOpening] = {}
+    """The last opening of each Gate that closed lately, by the Gate's id."""
+    bound: Mapping[int, BoundOpening] = {}
+    """By the Gate's serial."""
+    workspaces: Mapping[str, WorkspaceRecord] = {}
+    """The last capture of each, by its Sandbox's name, as are `approvals`."""
+    approvals: Mapping[str, Approval] = {}
     notes: Mapping[str, Json] = {}
     """What actors keep for themselves, which the run never reads."""
 
@@ -101,6 +124,17 @@ _EMPTY = Memory()
 _NO_USAGE = Usage()
 
 
+class LastCheckpoint(NamedTuple):
+    """What the next checkpoint need not repeat."""
+
+    changed: frozenset[Path]
+    memory: Memory
+    whole: int
+    """The number of the last whole one."""
+    room: int
+    """The bytes to go until the next."""
+
+
 class RunState(NamedTuple):
     row: RunRow
     progress: ProgressRow
@@ -109,6 +143,8 @@ class RunState(NamedTuple):
     intents: Mapping[int, Intent] = {}
     duties: Mapping[int, DueDuty] = {}
     memory: Memory = _EMPTY
+    last_checkpoint: LastCheckpoint | None = None
+    """Not saved."""
 
     @property
     def is_stored(self) -> bool:
@@ -152,13 +188,13 @@ def party_at(root: Actor | None, path: Path, serial: int) -> Party | None:
 def state_of(stored: StoredRun) -> RunState:
     """Without its snapshot, which needs its code. A memo that does not fit its type is noted as `stored.damage`."""
     try:
-        memory = _read_memory(stored.memos) if stored.memos else _EMPTY
+        memory = read_memory(stored.memos) if stored.memos else _EMPTY
     except (ValueError, TypeError):
         memory, stored.damage = _EMPTY, "a row of it in the store is corrupt (a memo does not fit its type)"
     return RunState(stored.row, stored.progress, None, stored.intents, stored.duties, memory)
 
 
-def _read_memory(memos: Mapping[str, Json]) -> Memory:
+def read_memory(memos: Mapping[str, Json]) -> Memory:
     fields: dict[str, Any] = {}
     for key, value in memos.items():
         name, is_item, item = key.partition("/")

@@ -15,12 +15,12 @@ import trio
 from jr2_harness.protocol.contents import Wanted
 from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
 from jr2_trio.sandbox import attaching
-from jr2_trio.sandbox.port import Attached, Binding, Diff, SandboxError, SandboxSpec, Sink
+from jr2_trio.sandbox.port import Attached, Binding, SandboxError, SandboxSpec, Sink
 
 from .bubblewrap import explained
 from .view import View
 
-_LIMITS = {"attach": 20 * 60, "fill": 20 * 60, "diff": 60, "survey": 5 * 60, "pack": 5 * 60}
+_LIMITS = {"attach": 20 * 60, "fill": 20 * 60, "survey": 5 * 60, "pack": 5 * 60}
 # bubblewrap dies with the thread that started it, and Trio's threads end when idle. So a shell starts it.
 _PARENT = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 
@@ -37,11 +37,6 @@ async def attach(view: View, spec: SandboxSpec, fetch: Callable[[Binding, Wanted
     )
 
 
-async def diff(view: View, spec: SandboxSpec, attached: Attached, slot: str | None) -> Diff:
-    request = attaching.diff_request(spec, attached, slot, work=view.inside("work"))
-    return attaching.read_diff(await _run(view, "diff", request))
-
-
 async def capture(view: View, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink) -> None:
     (view.folder / "capture").mkdir(exist_ok=True)
     folders = {"work": view.inside("work"), "repos": view.repos, "scratch": view.inside("capture")}
@@ -49,15 +44,14 @@ async def capture(view: View, verb: CaptureVerb, order: CaptureOrder, ids: bytes
     await _stream(view, verb, argv, attaching.capture_input(order, ids, **folders), write)
 
 
-async def _run(view: View, verb: Literal["attach", "fill", "diff"], request: object) -> bytes:
+async def _run(view: View, verb: Literal["attach", "fill"], request: object) -> bytes:
     argv = view.python(f"jr2_harness.scripts.{'contents' if verb == 'fill' else 'worktrees'}", verb)
-    writable, read_only = ([], ["work"]) if verb == "diff" else (["work"], [])
     answer = bytearray()
 
     async def collect(piece: bytes) -> None:
         answer.extend(piece)
 
-    enclosed = view.enclosed(argv, writable=writable, read_only=read_only)
+    enclosed = view.enclosed(argv, writable=["work"])
     await _stream(view, verb, enclosed, json.dumps(request).encode(), collect)
     return bytes(answer)
 

@@ -25,7 +25,6 @@ from jr2_trio.sandbox.port import (
     Attached,
     Binding,
     Connection,
-    Diff,
     Exit,
     Loss,
     NotRunning,
@@ -37,7 +36,7 @@ from jr2_trio.sandbox.port import (
     Sink,
     Wait,
 )
-from jr2_trio.wire.errors import Conflict, NotFound, Unavailable
+from jr2_trio.wire.errors import NotFound
 from jr2_trio.wire.repos import FetchAnswer, Repos
 
 from . import bubblewrap, upkeep
@@ -216,19 +215,6 @@ class LocalSandboxes:
     async def harness_exit(self, name: str | None) -> Exit | None:
         supervisor = self._supervisors.get(name)
         return supervisor.programs["harness"].last_exit() if supervisor else None
-
-    async def diff(self, name: str, slot: str | None = None) -> Diff:
-        from . import one_shots
-
-        if self._context.shortages.has_moved():
-            raise Unavailable(f"{self._state} was moved. Start the Orchestrator again in its new place")
-        record = self._found(name)
-        if record.attached is None:
-            raise Conflict(f"the Sandbox {name} has no Worktree yet")
-        try:
-            return await one_shots.diff(self._view(name), record.spec, record.attached, slot)
-        except SandboxError as error:
-            raise Conflict(str(error)) from None
 
     async def attachment(self, name: str) -> tuple[SandboxSpec, Attached] | None:
         record = await self._outwait(partial(_on_disk, self._folder(name).read))

@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 
 from jr2_trio.sandbox.port import SandboxInfo
+from jr2_trio.sandbox.work.objects import repo_keys
 
 from .folders import Folder, SandboxRecord, all_folders, all_records, folder_of, remove_tree, rubbish
 from .repos import RepoRecord, read_records
@@ -57,10 +58,10 @@ def remove_rubbish(state: Path) -> None:
 
 
 def unused_repos(state: Path, ttl: float) -> list[RepoRecord]:
-    """The Repos that no Workflow binds, no Sandbox borrows from, and no run has attached for `ttl`."""
+    """The Repos that no Workflow binds, no Sandbox or checkpoint borrows from, and no run has attached for `ttl`."""
     # A record that cannot be read raises here: its Sandbox might borrow from any cache.
     records = [record for folder in all_folders(state) if (record := folder.read())]
-    mounted = {repo.key for record in records for repo in record.spec.repos}
+    mounted = {repo.key for record in records for repo in record.spec.repos} | repo_keys(state)
     return [
         repo
         for repo in read_records(state)

@@ -16,7 +16,7 @@ from typing import IO
 
 import trio
 
-from jr2_harness.protocol.disk import replace_file, sync
+from jr2_harness.protocol.disk import SCRATCH, replace_file, sync
 from jr2_harness.protocol.git_remote import plain_environment
 from jr2_trio.sandbox.git_cache import CacheGitFailed
 from jr2_trio.wire import limits
@@ -110,7 +110,17 @@ class ObjectStore:
                 raise CacheGitFailed(" ".join(errors.read(500).decode(errors="replace").split()))
 
 
-def copy_objects(source: Path, target: Path) -> None:
-    """Copy a folder of objects, or of runs' objects, while it is in use. A pack's index is written after it."""
-    if source.is_dir():
-        shutil.copytree(source, target, ignore=shutil.ignore_patterns("tmp*", ".*"), dirs_exist_ok=True)
+def copy_objects(state: Path, target: Path) -> None:
+    """Copy every run's objects to another state folder, while they are in use. Copy the store first."""
+    unfinished = shutil.ignore_patterns("tmp_pack_*", "tmp_idx_*", "tmp_rev_*", f"{SCRATCH}*")
+    for run in state.glob(f"{FOLDER}/*"):
+        try:
+            shutil.copytree(run, target / FOLDER / run.name, ignore=unfinished)
+        except OSError:
+            if run.exists():  # or it was swept meanwhile
+                raise
+
+
+def repo_keys(state: Path) -> set[str]:
+    """The Repos that some run's checkpoints build on."""
+    return {folder.name for folder in state.glob(f"{FOLDER}/*/*")}

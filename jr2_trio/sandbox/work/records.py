@@ -71,6 +71,11 @@ class SlotRecord(_Record):
         return self.failure or self.state.problem
 
     @property
+    def may_pass(self) -> bool:
+        """Whether its problem is one that another try might not have."""
+        return self.failure is not None or (self.state.problem is not None and self.state.stamp is None)
+
+    @property
     def unpushed(self) -> int:
         return 0 if self.state.tip in self.pushed else self.state.unpushed
 

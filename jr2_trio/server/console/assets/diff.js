@@ -27,7 +27,7 @@ export function changesAt({ runId, path }, { open }) {
 
   const load = async () => node.open && fill(content, await read());
   node.ontoggle = load;
-  return { node, load };
+  return { node };
 }
 
 async function diffsOf(link) {
@@ -41,11 +41,13 @@ async function diffsOf(link) {
   }
 }
 
-function worktreeView({ patch, uncommitted, truncated }) {
+function worktreeView({ commits, patch, uncommitted, truncated, problem }) {
   return [
-    truncated && el("p.problem", "This is only the start of the changes. Read the rest with `jr2 ssh`."),
+    problem && el("p.problem", `This may lack some work, since ${problem}`),
+    truncated && el("p.problem", "Some files are cut short. Read each with `jr2 diff --path`."),
+    ...commits.map(({ id, message }) => el("p.hint", `${id.slice(0, 12)} ${message}`)),
     ...(patch ? filesOf(patch) : [el("p.hint", "Nothing has been committed.")]),
-    uncommitted && el("h4", "Not committed, and so not pushed"),
+    uncommitted && el("h4", "Left behind by a push"),
     ...filesOf(uncommitted),
   ];
 }

@@ -8,16 +8,15 @@ import { runLink } from "./place.js";
 import { valueView } from "./values.js";
 
 const PAGE = 20;
-const UNWATCHED_MS = 15_000;
 
 /**
- * `show(gates)` takes OpenGates, and a card goes only when its Gate is no longer among them.
+ * `show(gates)` takes OpenGates, and a card goes only when its opening is no longer among them.
  * The first `limit` get cards; `onMore` is called when the reader raises that.
  */
 export function gateList({ inInbox, onSent, onMore }) {
   const cards = el("div");
   const more = el("button.more", { hidden: true }, "Show more Gates");
-  const keyOf = (gate) => JSON.stringify([gate.runId, gate.gate, gate.accepts]);
+  const keyOf = (gate) => JSON.stringify([gate.runId, gate.gate, gate.opening, gate.accepts]);
   // Reading a diff starts git in a Sandbox, so only a lone Gate's is read unasked.
   const showCards = keyedList(cards, keyOf, (gate) => gateCard(gate, { inInbox, onSent, isLone: known.length === 1 }));
   let known = [];
@@ -39,7 +38,7 @@ export function gateList({ inInbox, onSent, onMore }) {
 }
 
 function gateCard(gate, { inInbox, onSent, isLone }) {
-  const post = poster(route`/runs/${gate.runId}/gates/${gate.gate}/events`);
+  const post = poster(route`/runs/${gate.runId}/gates/${gate.gate}/events?opening=${gate.opening}`);
   const forms = gate.accepts.map(({ name, description, input }) => {
     const form = schemaForm(input, name, (payload) => post({ ...payload, type: name }).then(onSent));
     form.querySelector("button").after(el("small", description));
@@ -50,16 +49,11 @@ function gateCard(gate, { inInbox, onSent, isLone }) {
   const heading = el("h3", el("span.kind", "Gate"), el("span.name", gate.gate));
   if (inInbox) heading.append(el("span.of", gate.workflow, " ", runLink(gate.workflow, gate.runId)));
 
-  let seen = { meta: JSON.stringify(gate.meta), at: Date.now() };
   return {
     node: el("article.card", { ariaLabel: `Gate ${gate.gate}` }, heading, meta, changes?.node, forms),
     update(now) {
       fill(meta, now.meta && valueView(now.meta));
       forms.forEach((form, index) => form.classList.toggle("idle", !now.acceptsNow.includes(now.accepts[index].name)));
-      // The Gate may have closed and opened again unseen, on other changes than those shown.
-      const last = seen;
-      seen = { meta: JSON.stringify(now.meta), at: Date.now() };
-      if (seen.meta !== last.meta || seen.at - last.at > UNWATCHED_MS) changes?.load();
     },
   };
 }
