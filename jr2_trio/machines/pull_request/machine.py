@@ -1,10 +1,10 @@
 """The states of `pull_request`.
 
-    reading -> [planning -> plan] -> working -> [checking] -> [reviewing] -> review -> pushing -> announcing
-                                        ^           ^                                                |
-                                        +------ syncing <----------- following <---------------------+
-                                                                      |     ^
-                                                                done <+> merging
+    reading -> [planning -> plan] -> working -> inspecting -> [checking] -> [reviewing] -> review -> pushing
+                                        ^                         ^                                     |
+                                        +--------------------- syncing <--- following <--- announcing <-+
+                                                                             |     ^
+                                                                     done <--+--> [merging]
 
 `plan`, `review`, `following` and `stuck` are Gates. Whatever a person must put right on the forge leads to `stuck`.
 History is never rewritten: `syncing` merges in what others have pushed, so no push needs force.
@@ -43,6 +43,7 @@ from jr2_trio.machines.coding import (
     Work,
     add_check,
     add_coder,
+    add_reminder,
     add_review,
     check_command,
     keep_notes,
@@ -183,7 +184,8 @@ def pull_request(
     if reviewer is not None:
         ready = _add_reviewer(body, reviewer, accepted=ready, working=working, review=review)
     ready = add_check(body, check_command(check), retries=check_retries, passed=ready, working=working, review=review)
-    add_coder(working, model=model, program=program, finished=ready, review=review)
+    inspecting = add_reminder(body, finished=ready, working=working)
+    add_coder(working, model=model, program=program, finished=inspecting, review=review)
     working.on_entry(_count_turn)
     add_review(review, approved=pushing, working=working, meta=_links)
 
