@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from jr2_trio.authoring.wrappers.customize import customize
     from jr2_trio.authoring.wrappers.open_body import ChartText, OpenBody
     from jr2_trio.authoring.wrappers.pool import PoolOutput, Source, pool
-    from jr2_trio.authoring.wrappers.workspace import FindLeftBehind, WorkspaceHandles, workspace
+    from jr2_trio.authoring.wrappers.workspace import FindCommit, FindLeftBehind, WorkspaceHandles, workspace
     from jr2_trio.authoring.wrappers.workspace_options import Setup
 
     from .authoring.agents import Agent, Mcp
@@ -108,6 +108,7 @@ __all__ = [
     "Event",
     "Failure",
     "Fault",
+    "FindCommit",
     "FindLeftBehind",
     "Forbidden",
     "Git",
@@ -232,7 +233,7 @@ _HOMES = {
     "authoring.programs": ("Acp", "ClaudeCode", "Codex"),
     "authoring.slots": ("OPEN", "EffectSlot", "Open"),
     "authoring.machines.states": ("Invocation", "State"),
-    "authoring.wrappers.workspace": ("FindLeftBehind", "WorkspaceHandles", "workspace"),
+    "authoring.wrappers.workspace": ("FindCommit", "FindLeftBehind", "WorkspaceHandles", "workspace"),
     "authoring.wrappers.workspace_options": ("Setup",),
     "client": ("connect",),
     "handles": ("Jr2", "Run"),

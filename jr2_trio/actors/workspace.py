@@ -14,10 +14,11 @@ from pydantic import JsonValue
 from jr2_trio.authoring.wrappers.workspace import (
     BODY,
     AttachedSandbox,
-    FindLeftBehind,
+    FindCommit,
     WorkspaceContext,
     WorkspaceHandles,
     WorkspaceStep,
+    WorktreeQuestion,
 )
 from jr2_trio.authoring.wrappers.workspace_options import Plan
 from jr2_trio.sandbox.checks import problems_of
@@ -68,9 +69,9 @@ def enclosing_workspace(host: Host) -> Workspace | None:
     return None
 
 
-async def run(host: Host, slot: WorkspaceStep | FindLeftBehind) -> JsonValue:
-    if isinstance(slot, FindLeftBehind):
-        return await _left_behind(host, slot)
+async def run(host: Host, slot: WorkspaceStep | WorktreeQuestion) -> JsonValue:
+    if isinstance(slot, WorktreeQuestion):
+        return await _answer(host, slot)
     name, sandboxes = sandbox_name(host.run_id, host.path), host.services.sandboxes
     host.waits_on(f"Sandbox {name}: {slot.step}")
     try:
@@ -104,13 +105,15 @@ async def end(services: Services, data: Row, cause: Cause) -> None:
         await services.work.release(data["sandbox"], keep=cause is Cause.CANCEL_KEEP and "keepable" in data)
 
 
-async def _left_behind(host: Host, slot: FindLeftBehind) -> str | None:
+async def _answer(host: Host, slot: WorktreeQuestion) -> str | None:
     if (workspace := enclosing_workspace(host)) is None:
-        raise Defect(f"{slot.name}: FindLeftBehind runs in a Workspace. Wrap this Machine in workspace(...).")
+        raise Defect(f"{slot.name}: {type(slot).__name__} runs in a Workspace. Wrap this Machine in workspace(...).")
     name = workspace.slot(slot.slot or next(iter(workspace.worktrees)))
     host.waits_on("the Worktree to be read")
     record = await host.services.work.capture(workspace.sandbox)
-    return record.left_behind(name) if record else None
+    if record is None:
+        return None
+    return record.tips().get(name) if isinstance(slot, FindCommit) else record.left_behind(name)
 
 
 def _spec(host: Host, slot: WorkspaceStep) -> SandboxSpec:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
 
-from jr2_trio import OPEN, Acp, Machine, Open, Push, Setup, State, WorkspaceLost, workspace
+from jr2_trio import OPEN, Acp, FindCommit, Machine, Open, Push, Setup, State, WorkspaceLost, workspace
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.wrappers.workspace_options import Bound
 
@@ -41,7 +41,7 @@ class TaskOutput(BaseModel):
     summary: str | None = None
     """The coder's last summary, unless its last Turn faulted."""
     commit: str | None = None
-    """The commit that was pushed."""
+    """The commit that was pushed, if any; with no `push`, the branch's last."""
 
 
 InputT = TypeVar("InputT", bound=TaskInput, default=TaskInput)
@@ -98,7 +98,8 @@ def task_body(
     checking = add_check(body, command, retries=check_retries, passed=review, working=working, review=review)
     inspecting = add_reminder(body, finished=checking, working=working)
     add_coder(working, model=model, program=program, finished=inspecting, review=review)
-    add_review(review, approved=_add_pushing(body, push, review, done) if push else done, working=working)
+    approved = _add_pushing(body, push, review, done) if push else _add_noting(body, done)
+    add_review(review, approved=approved, working=working)
     return body
 
 
@@ -111,6 +112,12 @@ def _add_pushing(body: Body, push: bool | Push, review: State[Work], done: State
     call.on_ok(to=done).keep(lambda work: work.commit, lambda pushed: pushed.published)
     call.on_outcome(to=review).keep(lambda work: work.reason, lambda outcome: f"The push did not go through: {outcome}")
     return pushing
+
+
+def _add_noting(body: Body, done: State[Work]) -> State[Work]:
+    noting = body.state("noting", description="Reading the commit, for the output")
+    noting.invoke(FindCommit("note")).on_ok(to=done).keep(lambda work: work.commit)
+    return noting
 
 
 def _branch(input: TaskInput) -> str | None:

@@ -77,11 +77,8 @@ class WorkspaceStep(ServiceSlot):
         return AttachedSandbox(sandbox="ws-simulated", handles=handles).model_dump(mode="json")
 
 
-class FindLeftBehind(ServiceSlot):
-    """Look for work that a push would not send: uncommitted files, other branches and stashes.
-
-    `on_ok` gets a phrase that names it, or None. `slot` is the Repo Slot, by default the first.
-    """
+class WorktreeQuestion(ServiceSlot):
+    """Reads a Worktree. `slot` is the Repo Slot, by default the first. In a simulation the answer is None."""
 
     kind = "workspace"
     settles = True
@@ -92,6 +89,14 @@ class FindLeftBehind(ServiceSlot):
 
     def simulated(self, input: JsonValue) -> JsonValue:
         return None
+
+
+class FindLeftBehind(WorktreeQuestion):
+    """`on_ok` gets a phrase for the uncommitted files, other branches and stashes that a push would leave, or None."""
+
+
+class FindCommit(WorktreeQuestion):
+    """`on_ok` gets the id of the branch's last commit, or None if the Repo is still empty."""
 
 
 def workspace(
