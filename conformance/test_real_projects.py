@@ -153,6 +153,9 @@ def test_a_python_project_with_a_submodule_and_a_large_file(tmp_path, forge, do_
             """echo "HELLO = 'hi'" > words/en.py; git -C words commit -am Shorter; git commit -am 'Take it'""",
         ],
     )
+    shown = jr2.http.get(f"/runs/{run}/diff").json()
+    assert [file["path"] for file in shown["files"]] == ["greet.py", "names.bin", "words", "words/en.py"]
+    assert ("+HELLO = 'hi'\n" in shown["patch"], shown["uncommitted"]) == (True, "")
     output = approve(jr2, run)
     assert git(app, "rev-parse", "greet") == output["commit"]
     assert git(app, "rev-parse", "greet:words") == git(words, "rev-parse", "greet")
