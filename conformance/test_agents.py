@@ -182,7 +182,9 @@ def test_a_runaway_is_rerolled_once_on_a_new_conversation(play, jr2):
     circle = [Reply.call("a") + Reply.call("b")] * 4
     with jr2.feed("/workflows/limited/events") as observed:
         run = play(*circle, *circle, workflow="limited", who="plain")
-        assert run.paused()["fault"] == "runaway: the model made the same 2 calls 4 times in a row (a, b)"
+        assert run.paused()["fault"] == (
+            "runaway: the model made the same 2 calls 4 times in a row (a, b), with the same results"
+        )
         assert next(frame.json() for frame in observed if frame.event == "retry")["runId"] == run.id
     assert run.requests[4].body == run.requests[0].body
     assert run.retries() == ["runaway reroll"]

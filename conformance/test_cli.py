@@ -73,7 +73,8 @@ def test_a_detached_run_is_listed_shown_and_cancelled_by_a_prefix_of_its_id(jr2)
 
     shown = jr2.cli("status", run[:8].upper())
     assert json.loads(shown.stdout) == jr2.status(run)
-    assert f"jr2 send {run[:8]} --gate second --event sign" in shown.stderr
+    opening = next(gate["opening"] for gate in jr2.status(run)["gates"] if gate["gate"] == "second")
+    assert f"jr2 send {run[:8]} --gate second --opening {opening} --event sign" in shown.stderr
     assert "child" in jr2.cli("status", run[:8], "--tree").stdout
 
     assert jr2.cli("send", run[:8], "--event", "CANCEL").returncode == 0
@@ -100,7 +101,7 @@ def test_a_refused_send_lists_the_lines_that_would_work(jr2):
     run = jr2.start_run("review")
     done = jr2.cli("send", run, "--gate", "nowhere", "--event", "approve")
     assert (done.returncode, len(errors(done))) == (1, 1)
-    assert "--gate waiting --event approve" in done.stderr
+    assert "--gate waiting --opening 1 --event approve" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,8 @@ async def test_ten_thousand_transitions_leave_a_store_of_under_five_megabytes(tm
     ticking.after(1, to=ticking, reenter=True, do=count)
     async with until_killed(machine, tmp_path) as jr2:
         assert (await (await jr2.start("busy")).wait()).context["count"] == 10_000
-    assert sum(file.stat().st_size for file in tmp_path.glob("runs.db*")) < 5_000_000
+    written = [file for file in tmp_path.glob("runs.db*") if file.suffix != ".reserve"]
+    assert sum(file.stat().st_size for file in written) < 5_000_000
 
 
 async def test_pruning_spares_a_live_run_however_old_and_goes_on_after_a_kill(tmp_path, autojump_clock):

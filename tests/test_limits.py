@@ -11,8 +11,7 @@ import pytest
 import trio
 from pydantic import BaseModel
 
-from jr2_harness.harness.tools import files
-from jr2_harness.scripts import worktrees
+from jr2_harness.worker import files, search
 from jr2_trio import Event, Machine, RequestError, effect, open_orchestrator, spawn
 from jr2_trio.actors import frames, function
 from jr2_trio.authoring.effects.command import MAX_TAIL
@@ -33,7 +32,9 @@ STATED = [
     *(step.MOST_DEPTH, macrostep.MOST_MICROSTEPS, step.MOST_MACROSTEPS),
     *("QUEUED_RUNS", "MISSED_FIRINGS", "WEBHOOK_SECONDS", "WEBHOOK_ACTS", "WEBHOOK_MEMORY_DAYS"),
     *(function.THREADS, MAX_TAIL, frames.MOST_STREAMED, MAX_BODY),
-    *("TOOL_RESULT_LENGTH", files.MOST_LINES, files.MOST_BYTES, files.MOST_MATCHES, worktrees.MAX_PATCH_BYTES),
+    *("TOOL_RESULT_LENGTH", "KEPT_RESULT_LENGTH", "ATTACHMENT_BYTES"),
+    *(files.MOST_LINES, files.MOST_BYTES, search.MOST_MATCHES, "STEERING_BYTES", "STEERING_HELD", "STEERING_KEPT"),
+    *("FILE_PATCH_BYTES", "PATCH_BYTES", "ONE_PATCH_BYTES", "CHECKPOINT_BYTES", "REFUSED_HOSTS"),
     *("OPEN_FEEDS", "FEED_PING_SECONDS", "FEED_LAG_FRAMES", "STALLED_READER_SECONDS", "UNPACED_MACHINES"),
     *("JOURNAL_BYTES", "JOURNAL_VALUE_BYTES", "RECEIPTS", "DISPATCHES", "FAULT_LENGTH"),
     *("ASSEMBLY_BYTES", "ASSEMBLY_ENTRIES", "ASSEMBLY_PATH_BYTES", "ARCHIVE_BYTES", "IMPORT_SECONDS"),

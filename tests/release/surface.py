@@ -26,6 +26,7 @@ MODULES = (
 HANDED_OUT = {  # what users get from a call and never import
     "jr2_trio.authoring.machines.actions": ("CurrentRun",),
     "jr2_trio.authoring.effects.function": ("CurrentEffect",),
+    "jr2_trio.authoring.machines.states": ("Invocation",),
     "jr2_trio.embed": ("Embedded",),
     "jr2_trio.statechart.signals": ("Usage",),
     "jr2_trio.wire.runs": ("GateView", "OpenGate", "ResumeReport", "RunDetail"),

@@ -152,8 +152,12 @@ async def test_programs_that_are_killed_outright_leave_no_process_and_start_agai
         await ready(sandboxes, spec_of(app=origin))
         async with sandboxes.open_harness("ws-one") as harness:
             daemon = "setsid sh -c 'touch up; exec sleep 1000' 3<>held &>/dev/null"
-            await output(harness, f"mkfifo held; {daemon} & until [ -e up ]; do sleep 0.01; done")
-            held = os.open(tmp_path / "state/sandboxes/ws-one/work/app/jr2-work/held", os.O_RDONLY | os.O_NONBLOCK)
+            argv = ["bash", "-c", f"mkfifo held; {daemon} & sleep 1000"]
+            order = {"argv": argv, "cwd": "/work/app/jr2-work", "timeout": 1000, "tail": 100}
+            (await harness.http.post("/jobs/daemon", json=order)).raise_for_status()
+            worktree = tmp_path / "state/sandboxes/ws-one/work/app/jr2-work"
+            await until((worktree / "up").exists)
+            held = os.open(worktree / "held", os.O_RDONLY | os.O_NONBLOCK)
             with pytest.raises(BlockingIOError):
                 os.read(held, 1)
             for keeper in keepers_under(tmp_path):
