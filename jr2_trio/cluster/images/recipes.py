@@ -32,8 +32,9 @@ _PIP = f"{KIT_PYTHON} -m pip install --quiet --no-cache-dir --disable-pip-versio
 
 _KIT = f"""\
 USER 0
-RUN command -v git && command -v ssh || (apt-get update \\
-    && apt-get install --yes --no-install-recommends ca-certificates git git-lfs gnupg openssh-client \\
+RUN command -v git && command -v ssh && (! command -v apt-get || (command -v git-lfs && command -v nft)) \\
+    || (apt-get update \\
+    && apt-get install --yes --no-install-recommends ca-certificates git git-lfs gnupg nftables openssh-client \\
     && rm -rf /var/lib/apt/lists)
 COPY requirements.txt constraints.txt link_runtime.py /opt/kit/
 RUN python3 -m venv /opt/kit \\
