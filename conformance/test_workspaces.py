@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import pytest
@@ -46,10 +47,6 @@ def printed(jr2, run, count):
 
 def sh(jr2, run, script):
     return printed(jr2, run, len(send(jr2, run, "run", script=script)["meta"]["printed"]) + 1)
-
-
-def has_sandbox(jr2, run):
-    return jr2.http.get(f"/runs/{run}/diff").status_code == 200
 
 
 def listed(jr2):
@@ -98,7 +95,7 @@ def test_a_body_that_ends_or_fails_or_is_cancelled_leaves_no_sandbox_unless_it_i
     send(jr2, failed, "give_up")
     assert jr2.wait_ended(closed)["output"]["branch"] == f"jr2/{closed}"
     assert jr2.wait_ended(failed)["output"] == {"reason": "gave up", "detail": {"tries": 3}}
-    eventually(lambda: not has_sandbox(jr2, cancelled))
+    eventually(lambda: cancelled not in listed(jr2))
     assert listed(jr2).keys() & set(runs) == {kept}
     assert jr2.cli("rm", listed(jr2)[kept]["name"]).returncode == 0
 
@@ -152,6 +149,8 @@ def test_a_wait_for_room_is_shown_once_across_a_kill_and_files_outlast_the_proce
     assert "deleted the cache" not in jr2.cli("gc", "--repo-ttl", "0s").stderr
     jr2.cancel(first, keep=True)
     eventually(lambda: not os.listdir(jr2.root / ".jr2/sandboxes"))
+    assert "nothing to delete" in jr2.cli("gc", "--repo-ttl", "0s").stderr  # An export of the note needs the cache.
+    shutil.rmtree(jr2.root / ".jr2/checkpoints" / first)
     assert "would delete the cache" in jr2.cli("gc", "--repo-ttl", "0s", "--dry-run").stderr
     assert "deleted the cache" in jr2.cli("gc", "--repo-ttl", "0s").stderr
     assert jr2.http.get("/repos").json()["repos"] == []

@@ -123,4 +123,4 @@ def copy_objects(state: Path, target: Path) -> None:
 
 def repo_keys(state: Path) -> set[str]:
     """The Repos that some run's checkpoints build on."""
-    return {folder.name for folder in state.glob(f"{FOLDER}/*/*")}
+    return {pack.parents[2].name for pack in state.glob(f"{FOLDER}/*/*/objects/pack/*.idx")}
