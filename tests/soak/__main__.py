@@ -18,9 +18,10 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak")
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--without", choices=["openings", "checkpoints"], default="", help="a guard to take out")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="jr2-soak-"))
-    soak = Soak(folder, seed=options.seed, progress=show_progress)
+    soak = Soak(folder, seed=options.seed, without=options.without, progress=show_progress)
     signal.signal(signal.SIGTERM, lambda *_: setattr(soak, "winding_down", True))  # stop early, with a verdict
     evidence = trio.run(soak.run, options.kills)
     print(f"\n{evidence.report()}")

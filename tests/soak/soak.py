@@ -14,26 +14,33 @@ from conformance.instances import write_origin
 from conformance.orchestrators import Local
 from jr2_trio import connect
 from jr2_trio.testing import Reply, ScriptedModel
-from jr2_trio.wire.errors import Conflict, Unavailable
+from jr2_trio.wire.errors import Conflict
 from tests.counting import CountingServer
 
 from .processes import processes_of
+from .requests import answered
+from .tasks import Tasks
 from .verdict import Evidence
 
 VICTIMS = {"orchestrator": 0.2, "effector": 0.4, "harness": 0.4}
 """Roughly each one's share of the kills. An Orchestrator takes longest to come back."""
 DRIVERS = {"errand": 3, "build": 1, "advice": 2}
+TASK_DRIVERS = 2
 NOTES = {"errand": 8, "build": 150, "advice": 8}
 PATIENCE = 180
 """How long a healthy system may go without progress, on a loaded machine."""
 
 
 class Soak:
-    def __init__(self, folder, *, seed, progress=lambda evidence: None):
+    """`without` names a guard to take out of the Orchestrator: `openings` or `checkpoints`."""
+
+    def __init__(self, folder, *, seed, without="", progress=lambda evidence: None):
+        self.without = without
         self.folder = folder.resolve()
         self.random = random.Random(seed)
         self.progress = progress
         self.evidence = Evidence()
+        self.tasks = Tasks(self)
         self.winding_down = False
         self.everyone = set()
         self.last_call = dict.fromkeys(("function", "http", "pick"), 0)
@@ -42,20 +49,24 @@ class Soak:
         began = time.monotonic()
         root = shutil.copytree(Path(__file__).with_name("instance"), self.folder / "instance")
         self.repo = write_origin(self.folder / "origin.git", {"README": "soak\n"})
-        with CountingServer(self._answer) as server, ScriptedModel(_advise) as model:
+        with CountingServer(self._answer) as server, ScriptedModel(self._reply) as model:
             env = {"SOAK_URL": server.url, "SOAK_FOLDER": str(self.folder), "SOAK_TOKEN": "soak-canary-token"}
-            self.orchestrator = Local(root, env=env | model.env)
+            self.orchestrator = Local(root, env=env | model.env | {"SOAK_WITHOUT": self.without})
             try:
                 await trio.to_thread.run_sync(self.orchestrator.start)
                 async with connect(self.orchestrator.url, self.orchestrator.token) as jr2:
                     await self._kill_under_load(jr2, kills)
                     self.evidence.runs = await jr2.runs(status=None)
+                    await self.tasks.collect(jr2)
                 await self._stop_and_look_for_leftovers()
             finally:
                 self.orchestrator.close()
             self._count(server)
         self.evidence.seconds = time.monotonic() - began
         return self.evidence
+
+    def _reply(self, request):
+        return self.tasks.reply(request) if "bash" in request.tools else _advise(request)
 
     def _answer(self, call):
         self.last_call[call.body.decode().partition("/")[0]] += 1
@@ -73,6 +84,8 @@ class Soak:
             for workflow, drivers in DRIVERS.items():
                 for driver in range(drivers):
                     nursery.start_soon(self._drive, jr2, workflow, driver)
+            for driver in range(TASK_DRIVERS):
+                nursery.start_soon(self.tasks.drive, jr2, driver, TASK_DRIVERS)
             with suppress(trio.TooSlowError):  # The verdict names the runs that stood still.
                 while (left := kills - self.evidence.kills.total()) > 0 and not self.winding_down:
                     await self._kill_some(left)
@@ -86,17 +99,17 @@ class Soak:
             if self.winding_down:
                 return
             name = f"{workflow}-{driver}-{number}"
-            run = await _answered(jr2.start, workflow, {"name": name, "repo": str(self.repo)}, key=name)
+            run = await answered(jr2.start, workflow, {"name": name, "repo": str(self.repo)}, key=name)
             notes = self.evidence.acknowledged[run.id] = []
             with suppress(Conflict):  # The run ended early, which the verdict reports.
                 while len(notes) < NOTES[workflow] and not self.winding_down:
-                    gate = await _answered(run.wait_gate)
-                    await _answered(run.send, gate.gate, {"type": "note", "number": len(notes)}, key=f"n{len(notes)}")
+                    gate = await answered(run.wait_gate)
+                    await answered(run.send, gate.gate, {"type": "note", "number": len(notes)}, key=f"n{len(notes)}")
                     notes.append(len(notes))
                     await trio.sleep(self.random.uniform(0, 0.4))
-                gate = await _answered(run.wait_gate)
-                await _answered(run.send, gate.gate, {"type": "finish"}, key="finish")
-            await _answered(run.wait)
+                gate = await answered(run.wait_gate)
+                await answered(run.send, gate.gate, {"type": "finish"}, key="finish")
+            await answered(run.wait)
 
     async def _kill_some(self, most):
         """Kill one, two or all three kinds of process, each at a moment of its own."""
@@ -150,10 +163,3 @@ class Soak:
 def _advise(request):
     """No label comes twice from here, so one that is seen twice was a pick that was taken twice."""
     return Reply.pick("check", label=f"pick/{uuid.uuid4()}") if len(request.results) < 2 else Reply.pick("report")
-
-
-async def _answered(request, *arguments, **options):
-    while True:
-        with suppress(Unavailable):
-            return await request(*arguments, **options)
-        await trio.sleep(0.1)
