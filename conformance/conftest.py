@@ -6,12 +6,10 @@ import uuid
 import pytest
 
 from jr2_trio.testing.model import ScriptedModel
-from tests.needs import ROOT
+from tests.needs import EXAMPLES
 
 from .instances import MODEL_KEY, write_files, write_instance, write_origin, write_shared_instance
 from .orchestrators import HOST, Local, back_end
-
-_EXAMPLES = ("fix", "triage")
 
 
 def pytest_runtest_setup(item):
@@ -39,8 +37,7 @@ def jr2(tmp_path_factory, model, repos):
     """One Orchestrator for all tests, on the Instance in `instance/`. Leave it running and unchanged."""
     root = tmp_path_factory.mktemp("shared") / "instance"
     write_shared_instance(root, model_url=model.url, repos_url=back_end().repo_url(repos))
-    examples = [ROOT.parent / "shared" / "examples" / f"{name}.py" for name in _EXAMPLES]
-    write_files(root / "workflows", {path.name: path for path in examples if path.exists()})
+    write_files(root / "workflows", {f"{name}.py": EXAMPLES[name] for name in ("fix", "triage")})
     with contextlib.closing(back_end()(root, env={"ANTHROPIC_API_KEY": MODEL_KEY})) as orchestrator:
         orchestrator.start()
         yield orchestrator

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.counting import CountingServer
-from tests.needs import need_shared, need_tool
+from tests.needs import EXAMPLES, need_tool
 from tests.soak.processes import processes_of
 
 from .instances import write_origin
@@ -39,7 +39,7 @@ def server(far_side):
 def jr2(tmp_path_factory, far_side):
     folder = tmp_path_factory.mktemp("effects")
     root = shutil.copytree(Path(__file__).with_name("effects_instance"), folder / "instance")
-    shutil.copy(need_shared("examples/charge.py"), root / "workflows")
+    shutil.copy(EXAMPLES["charge"], root / "workflows")
     env = {"SERVER": far_side.url, "REPOS": str(folder), "CANARY": CANARY}
     with contextlib.closing(Local(root, env=env)) as orchestrator:
         orchestrator.start()
@@ -181,7 +181,8 @@ def test_fifty_megabytes_of_output_leave_a_marked_tail_and_a_small_store(jr2, co
     outcome = commands.do("plain", script="echo ran >> floods; yes | head -c 50000000")
     assert (outcome["code"], len(outcome["tail"]), outcome["truncated"]) == (0, 4096, True)
     assert commands.do("plain", script="cat floods")["tail"] == "ran\n"
-    assert 0 < sum(file.stat().st_size for file in jr2.root.glob(".jr2/*.db*")) < 10_000_000
+    reserve = 8 << 20  # The room that every store keeps for a cancel on a full disk.
+    assert 0 < sum(file.stat().st_size for file in jr2.root.glob(".jr2/*.db*")) < reserve + 10_000_000
 
 
 def test_a_command_with_a_secret_sees_the_commit_and_the_agents_code_never_sees_the_secret(jr2, commands):

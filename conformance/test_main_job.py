@@ -3,7 +3,6 @@
 import pytest
 
 from jr2_trio.testing.model import Hold, Reply
-from tests.needs import need_shared
 
 from .instances import git
 from .orchestrators import PATIENCE
@@ -35,7 +34,6 @@ FIX = "sed -i 's/a - b/a + b/' calc.py && git commit --quiet --all --message 'Ad
 
 @pytest.mark.kills
 def test_a_fix_reaches_the_origin_through_a_kill_in_the_turn_in_the_tests_and_at_the_gate(jr2, model, make_origin):
-    need_shared("examples/fix.py")
     origin, url = make_origin(PROJECT)
     asked_before = len(model.requests)
     model.add(Reply.call("bash", command=FIX), finish := Hold(Reply.pick("finish", summary="It adds now.")))
@@ -69,7 +67,6 @@ def test_a_fix_reaches_the_origin_through_a_kill_in_the_turn_in_the_tests_and_at
 
 
 def test_an_agent_with_only_a_menu_sorts_a_ticket_and_its_conversation_is_kept(jr2, model):
-    need_shared("examples/triage.py")
     model.add(Reply(text="This is \x1b[31ma defect.") + Reply.pick("classify", label="bug"))
     done = jr2.cli("run", "triage", "--input", '{"text": "It crashes on start."}')
     assert (done.returncode, '"label": "bug"' in done.stdout) == (0, True), done.stderr

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+EXAMPLES = {path.stem: path for path in sorted(ROOT.glob("examples/basics/workflows/*.py"))}
 
 
 def missing(reason):

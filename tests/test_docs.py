@@ -8,7 +8,7 @@ import pytest
 
 from tests.needs import ROOT, need_tool
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def python_in(page):

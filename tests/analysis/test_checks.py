@@ -9,7 +9,7 @@ import pytest
 from jr2_trio import Agent, AgentFault, Command, Event, Machine, OpenBody, WorkspaceLost, from_event, workspace
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.authoring.machines.compile import compiled
-from tests.needs import need_shared
+from tests.needs import EXAMPLES
 
 coder = Agent("coder", model="test/model", instructions="")
 tests = Command("tests", ["make"])
@@ -133,7 +133,7 @@ def test_a_workspaces_body_must_route_its_loss_in_every_state_that_it_can_stay_i
     assert 'wait for ever in "exposed" if' in refusal
 
 
-@pytest.mark.parametrize("name", ["approval", "charge", "fix", "ping", "triage"])
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_the_examples_load_without_a_word(name):
-    found = check_chart(compiled(runpy.run_path(need_shared(f"examples/{name}.py"))["machine"]))
+    found = check_chart(compiled(runpy.run_path(EXAMPLES[name])["machine"]))
     assert found.refusals + found.warnings == []

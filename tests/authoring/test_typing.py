@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.needs import ROOT, need_shared, need_tool
+from tests.needs import EXAMPLES, ROOT, need_tool
 
 pytestmark = pytest.mark.long
 
@@ -88,7 +88,7 @@ TYPOS = {("typos.py", n) for n, line in enumerate(USER_CODE.splitlines(), 1) if 
 
 @pytest.fixture
 def folder(tmp_path):
-    for example in need_shared("examples").glob("*.py"):
+    for example in EXAMPLES.values():
         shutil.copy(example, tmp_path)
     (tmp_path / "typos.py").write_text(USER_CODE)
     return tmp_path

@@ -15,7 +15,7 @@ _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 def open_orchestrator(folder, model):
     """Its repositories are those under `folder`."""
     root = write_shared_instance(folder / "instance", model_url=model.url, repos_url=str(folder))
-    files = [*(ROOT / "tests/console/workflows").glob("*.py"), *ROOT.parent.glob("shared/examples/fix.py")]
+    files = [*(ROOT / "tests/console/workflows").glob("*.py"), ROOT / "examples/basics/workflows/fix.py"]
     write_files(root / "workflows", {path.name: path for path in files})
     with contextlib.closing(Local(root, env={"ANTHROPIC_API_KEY": MODEL_KEY})) as orchestrator:
         orchestrator.start()

@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from conformance.instances import MODEL_KEY, git, write_origin
 from conformance.orchestrators import PATIENCE
 from jr2_trio.testing.model import Hold, Reply, ScriptedModel
-from tests.needs import need_shared
 
 from .rig import open_browser, open_orchestrator
 
@@ -94,7 +93,6 @@ def selected_run(page):
 
 
 def test_a_reviewer_starts_a_fix_watches_it_reads_its_diff_and_approves_it(page, jr2, model):
-    need_shared("examples/fix.py")
     script = f"print({MARKUP!r})\n"
     origin = write_origin(jr2.root.parent / "app.git", {".gitignore": "__pycache__\n", "test_it.py": script + PASSES})
     edit = f"echo '{MARKUP}' > page.html && git add . && git commit -qm 'Add a page'"

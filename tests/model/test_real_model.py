@@ -8,7 +8,7 @@ import pytest
 from conformance.instances import write_instance
 from conformance.orchestrators import Local, eventually
 from tests.model.llama import CONTEXT, open_llama
-from tests.needs import need_shared
+from tests.needs import EXAMPLES
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(1800)]
 
@@ -38,7 +38,7 @@ def jr2(tmp_path_factory):
         """
         files = {
             "jr2_config.py": config,
-            "workflows/triage.py": need_shared("examples/triage.py"),
+            "workflows/triage.py": EXAMPLES["triage"],
             "workflows/inbox.py": Path(__file__).with_name("inbox.py"),
         }
         with contextlib.closing(Local(write_instance(tmp_path_factory.mktemp("real") / "instance", files))) as served:

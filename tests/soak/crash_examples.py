@@ -10,7 +10,7 @@ from conformance.instances import git, write_origin
 from jr2_trio import Config, Git, GitCredential
 from jr2_trio.testing import Reply, ScriptedModel, crash_everywhere
 from jr2_trio.wire.errors import Conflict
-from tests.needs import need_shared, need_tool
+from tests.needs import EXAMPLES, need_tool
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -43,7 +43,7 @@ def model(monkeypatch):
 
 
 def example(name):
-    return runpy.run_path(need_shared(f"examples/{name}.py"))["machine"]
+    return runpy.run_path(EXAMPLES[name])["machine"]
 
 
 def expect(value):

@@ -7,11 +7,11 @@ from jr2_trio import Dispatch, Event, Machine, Retry, effect
 from jr2_trio.runtime.host import ActorHost
 from jr2_trio.store.database import Store
 from jr2_trio.testing import crash_everywhere
-from tests.needs import need_shared
+from tests.needs import EXAMPLES
 
 
 def example(name):
-    return runpy.run_path(need_shared(f"examples/{name}.py"))
+    return runpy.run_path(EXAMPLES[name])
 
 
 async def test_the_charge_example_charges_at_most_once_wherever_it_crashes(autojump_clock):

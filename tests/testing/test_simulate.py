@@ -8,24 +8,24 @@ import pytest
 from jr2_trio import AgentFault, Failure, WorkspaceLost
 from jr2_trio.outcomes import Exited, Raised, Started
 from jr2_trio.testing import simulate
-from tests.needs import need_shared
+from tests.needs import EXAMPLES
 
 TASK = {"repo": "https://example.com/app.git", "prompt": "Fix it."}
 
 
 def example(name):
-    return SimpleNamespace(**runpy.run_path(need_shared(f"examples/{name}.py")))
+    return SimpleNamespace(**runpy.run_path(EXAMPLES[name]))
 
 
 def test_a_gate_takes_events_and_timers_fire_in_order():
     approval = example("approval")
-    sim = simulate(approval.machine, approval.Request(title="Ship it?"))
+    sim = simulate(approval.machine, approval.Proposal(title="Ship it?"))
     assert sim.gates == {"waiting": {"title": "Ship it?"}}
     assert [sim.send(approval.Comment(text=text)) for text in ("hm", " ")] == [True, False]
     sim.advance("31m")
     assert (sim.value, sim.context.notes, sim.emitted) == ("waiting", ["hm"], [approval.Reminder(title="Ship it?")])
     sim.advance("29m")
-    assert (sim.status, sim.output) == ("failed", {"reason": "nobody decided on Ship it?"})
+    assert (sim.status, sim.output) == ("failed", {"reason": "Ship it?: no answer"})
     assert not sim.send(approval.Approve())
 
 
@@ -60,8 +60,8 @@ def test_a_workspace_or_its_body_alone_is_driven_by_picks_and_outcomes(which):
 @pytest.mark.parametrize(
     ("end", "reason"),
     [
-        (lambda sim, fix: sim.send(AgentFault(reason="gave up")), "no fix after 0 attempts"),
-        (lambda sim, fix: sim.send(WorkspaceLost(reason="evicted")), "the Workspace was lost"),
+        (lambda sim, fix: sim.send(AgentFault(reason="gave up")), "gave up"),
+        (lambda sim, fix: sim.send(WorkspaceLost(reason="evicted")), "evicted"),
         (lambda sim, fix: sim.settle(fix.body, Failure("skipped")), "skipped"),
     ],
 )

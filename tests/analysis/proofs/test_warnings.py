@@ -6,7 +6,7 @@ import pytest
 
 from jr2_trio import AgentFault, Machine, Source, effect, pool, raise_event, workspace
 from jr2_trio.machines.task import task, task_body
-from tests.needs import need_shared
+from tests.needs import EXAMPLES
 
 from .machines import MODEL, Approve, Finish, Release, Skip, coder, findings, publish, working
 
@@ -131,6 +131,6 @@ def test_what_jr2_ships_gets_no_warning(name):
     assert findings(SHIPPED[name]()).warnings == []
 
 
-@pytest.mark.parametrize("name", ["approval", "charge", "fix", "ping", "triage"])
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_the_examples_get_no_warning(name):
-    assert findings(runpy.run_path(need_shared(f"examples/{name}.py"))["machine"]).warnings == []
+    assert findings(runpy.run_path(EXAMPLES[name])["machine"]).warnings == []

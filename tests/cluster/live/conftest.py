@@ -22,7 +22,7 @@ from jr2_trio.cluster.kube import kinds
 from jr2_trio.testing.model import Reply, ScriptedModel
 from tests.cluster.deployment import Deployment, cluster_section
 from tests.git_servers import https_git, ssh_git
-from tests.needs import need_shared
+from tests.needs import EXAMPLES
 
 collect_ignore = ["instance"]
 
@@ -119,7 +119,7 @@ def instance_files(world):
             dependencies = ["jr2-trio", "tiny_dependency @ {world.wheels.url}/{WHEEL}"]
         """,
         "roots.pem": world.roots,
-        "workflows/fix.py": need_shared("examples/fix.py"),
+        "workflows/fix.py": EXAMPLES["fix"],
         "manifests/note.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: note}, data: {from: the user}}",
         # The base has git, and this takes away its Python and the libraries that Python links.
         "images/bare/Dockerfile": f"""\

@@ -1,14 +1,10 @@
-# Example: a research fan-out with a cost cap
+"""A fan-out with a cost cap: a planner splits a question, researchers answer the parts, and a writer joins them.
 
-A planner splits a question into parts. Researchers answer the parts, three at a time, with tools that search your wiki.
-A writer joins what they found. One budget covers all of them. No Agent here needs a Workspace, so none needs bubblewrap.
+The researchers' tools are ordinary Effects: the model sees each one's name, docstring and parameter. A researcher that
+passes its `max_usd` fails alone, and leaves a gap. `budget_usd` counts every Turn of the run, its children's too; once
+it is spent the run fails, with the findings so far as its Failure's `detail`.
+"""
 
-## The Workflow
-
-This is `workflows/research.py`. The tools are ordinary [`@effect`s](../effects.md#functions): the model sees each one's
-name, docstring and parameter.
-
-```python
 from urllib.parse import quote
 
 import httpx
@@ -47,12 +43,8 @@ researcher = Agent(
     tools=[search, read_page],
     max_usd=0.25,
 )
-```
 
-One part is a Machine of its own, and a [pool](../composition.md#pools) runs one for each part. A researcher that passes
-its `max_usd` fails alone, and `failures="report"` keeps that from failing the run. The items' ids count from 0.
 
-```python
 class Question(BaseModel):
     question: str
 
@@ -89,12 +81,8 @@ parts = pool(
     cap=3,
     failures="report",
 )
-```
 
-`budget_usd` on the Workflow counts every Turn of the run, those of its children too. Once it is spent, each Turn ends in
-an `AgentFault`, and the run fails, with the findings so far as its Failure's `detail`.
 
-```python
 class Study(Question):
     parts: list[str] = []
     findings: dict[str, str] = {}
@@ -133,59 +121,3 @@ def keep_findings(study: Study, result: PoolOutput[str]) -> None:
 
 writing.turn(writer, prompt=lambda study: study.model_dump_json(include={"question", "findings", "gaps"}))
 writing.on(Answer, to=machine.final("done", output=report), do=keep_text)
-```
-
-```console
-$ jr2 run research --input '{"question": "Why did we leave the monolith?"}'
-```
-
-The request that crosses a limit is still paid for; see [Limits and budgets](../agents.md#limits-and-budgets).
-
-## Its tests
-
-These go in `tests/test_research.py`, which imports the names above from `workflows.research`. The researchers run at
-once, so the script is a function of the request.
-
-```python
-from jr2_trio.testing import Reply
-
-
-async def fake_search(query: str) -> list[str]:
-    return [f"Notes on {query}"]
-
-
-def script(tokens_for):
-    def reply(request):
-        if "split" in request.allowed:
-            return Reply.pick("split", questions=list(tokens_for))
-        if "search" not in request.tools:
-            return Reply.pick("answer", text="It was slow.")
-        if request.results:
-            return Reply.pick("answer", text=request.results[-1])
-        [topic] = [topic for topic in tokens_for if request.prompt.startswith(topic)]
-        return Reply(input_tokens=tokens_for[topic]) + Reply.call("search", query=topic)
-
-    return reply
-
-
-async def study(open_jr2):
-    async with open_jr2(machine, effects={search: fake_search}) as jr2:
-        run = await jr2.start("research", {"question": "Why did we leave the monolith?"})
-        return await run.wait()
-
-
-async def test_a_researcher_that_overspends_leaves_a_gap(open_jr2, scripted_model):
-    scripted_model.otherwise(script({"builds": 1_000, "outages": 300_000}))
-    status = await study(open_jr2)
-    assert (status.output["answer"], status.output["gaps"]) == ("It was slow.", ["outages"])
-    assert "Notes on builds" in scripted_model.requests[-1].prompt
-    assert 0.3 < status.output["usd"] < 0.4
-
-
-async def test_nothing_is_written_once_the_budget_is_spent(open_jr2, scripted_model):
-    scripted_model.otherwise(script({"builds": 2_500_000}))
-    status = await study(open_jr2)
-    assert status.status == "failed"
-    assert status.output["reason"].startswith("budget")
-    assert len(scripted_model.requests) == 2
-```
