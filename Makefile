@@ -7,6 +7,8 @@ RUNNABLE := .venv/.runnable
 READY := .venv/.ready
 GITEA := 1.25.5
 GITHUB_OPENAPI := 24.0.0
+AXE_CORE := 4.14.1
+AXE := .cache/axe/.axe-$(AXE_CORE)
 FORGES := .cache/forge/.gitea-$(GITEA) .cache/forge/.github-$(GITHUB_OPENAPI)
 # With no bytecode kept, each pytest that a test starts would compile its plugins again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -19,7 +21,7 @@ demo: compiled
 test: $(READY) compiled
 	$(PYTEST) -m "not long and not forge and not programs and not cluster and not model"
 
-test-long: $(READY) compiled
+test-long: $(READY) compiled $(AXE)
 	$(PYTEST) -m long
 
 test-forge: $(READY) compiled $(FORGES)
@@ -62,6 +64,10 @@ compiled: $(RUNNABLE)
 
 .cache/forge/.github-$(GITHUB_OPENAPI):
 	npm install --silent --prefix .cache/forge/github --no-package-lock --ignore-scripts @octokit/openapi@$(GITHUB_OPENAPI)
+	@touch $@
+
+$(AXE):
+	npm install --silent --prefix .cache/axe --no-package-lock --ignore-scripts axe-core@$(AXE_CORE)
 	@touch $@
 
 $(RUNNABLE): pyproject.toml constraints.txt

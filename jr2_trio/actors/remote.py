@@ -165,6 +165,8 @@ async def see_through(
             after = -1 if host.row.get("sent") else 0
             if not host.row.get("sent"):
                 await _begin(host, job, order, on_exit or _letting_go(host, place))
+            elif on_output:
+                on_output("\n[output is missing here: the Orchestrator restarted]\n")
             for _ in range(_MOST_STARTS):
                 if (outcome := await _follow(host, job, after, on_output)) is not None:
                     return outcome

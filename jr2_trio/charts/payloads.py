@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from jr2_trio.statechart.chart import EventType, Sender
+from jr2_trio.wire.bodies import Misfit
 
 from .text import ReportLine, Where, dotted
 from .validation import plain_validator, schema_faults, validator_of
@@ -60,7 +61,8 @@ def event_type(name: str, text: Mapping[str, Any]) -> EventType:
     def parse(data: Mapping[str, Any], sender: Sender | None) -> ChartEvent:
         fields = {key: value for key, value in data.items() if key != "type"}
         if faults := list(islice(schema_faults(plain_validator(schema), fields, ()), 5)):
-            raise ValueError("; ".join(f"{dotted(f.where) if f.where else 'it'} {f.message}" for f in faults))
+            message = "; ".join(f"{dotted(f.where) if f.where else 'it'} {f.message}" for f in faults)
+            raise Misfit(message, ((fault.where, fault.message) for fault in faults))
         if "additionalProperties" not in schema:
             fields = {key: value for key, value in fields.items() if key in declared}
         return ChartEvent({**fields, "type": name}, sender)

@@ -41,6 +41,7 @@ from jr2_trio.wire.errors import BadRequest, Conflict, DriftError, Jr2Error, Loa
 from jr2_trio.wire.workflows import ChartKept
 
 from .chart_workflows import named_workflow, refuse_unrunnable, workflow_for
+from .past_machines import keep_past_machines
 
 if TYPE_CHECKING:
     from jr2_trio.sandbox.port import Sandboxes
@@ -188,6 +189,7 @@ class Publisher:
     async def _collect(self) -> list[str]:
         try:
             held = {*await self._holders(), *([self.assembly.record.hash] if self.assembly else [])}
+            await keep_past_machines(self._orchestrator, held)
         except StoreError as error:
             log.warning("no Assembly was collected, since %s", error)
             return []

@@ -456,6 +456,9 @@ class Orchestrator:
             holders.setdefault(assembly, {})[run_id] = status
         return holders
 
+    async def code_of_runs(self) -> list[tuple[str, str]]:
+        return await self._store.code_of_runs()
+
     async def active_besides(self, prefix: str, key: str) -> list[str]:
         """The active runs whose start keys have that prefix, but for that key's own."""
         return await self._store.ids_active_besides(prefix, key)

@@ -15,7 +15,7 @@ from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
 
 from .core.gates import meta_of
-from .core.openings import number_of
+from .core.openings import number_of, workspace_around
 from .core.state import RunState, state_of
 
 
@@ -105,12 +105,14 @@ def _status(
 def gate_view(gate: Party, state: RunState, now: float) -> GateView:
     opened_at = state.memory.bound.get(gate.invocation.serial, gate.invocation).opened_at
     events = [gate.actor.chart.events[name] for name in gate.names]
+    workspace = workspace_around(state.root, gate.path) if state.root else None
     return GateView(
         gate=gate.gate,
         opening=number_of(state.memory, gate.invocation),
         opened_at=None if opened_at is None else instant(opened_at),
         previous=state.memory.closed.get(gate.gate),
         path=[*gate.path, gate.invocation.invoke.id],
+        workspace=None if workspace is None else "/".join(workspace),
         accepts=[GateEvent(name=event.name, description=event.description, input=event.schema()) for event in events],
         accepts_now=gate.movable(state.moment(now)),
         meta=meta_of(gate),

@@ -1,8 +1,9 @@
-"""Routes that only the Console calls. They show nothing that the open band does not, and may change in any release."""
+"""Routes that only the Console calls. They may change in any release."""
 
+from pydantic_core import from_json
 from quart import Response
 
-from jr2_trio.wire.base import Wire
+from jr2_trio.wire.base import Json, Wire
 from jr2_trio.wire.errors import NotFound
 
 from .calls import Call
@@ -10,29 +11,31 @@ from .console.page import asset, page, served, wants_page
 from .routes import Band, Field, Media, Routes
 from .workflows import read_machine, read_run_machine
 
-routes = Routes(Band.OPEN)
+_open = Routes(Band.OPEN)
+_instance = Routes(Band.INSTANCE)
 
 
 class Tally(Wire):
-    """By Workflow, how many runs are live, and how many Gates they have open."""
+    """By Workflow, how many runs are live, how many are queued, and how many Gates they have open."""
 
     runs: dict[str, int]
+    queued: dict[str, int]
     gates: dict[str, int]
 
 
-@routes.add("GET /", answers={200: Media("text/html")}, refusals=[NotFound])
+@_open.add("GET /", answers={200: Media("text/html")}, refusals=[NotFound])
 async def read_page(call: Call) -> Response:
     if not wants_page(call.request.accept_mimetypes):
         raise NotFound("this is the Console, for a browser; GET /openapi.json lists the API's routes")
     return page()
 
 
-@routes.add("GET /assets/{file}", answers={200: Media("*/*")}, refusals=[NotFound])
+@_open.add("GET /assets/{file}", answers={200: Media("*/*")}, refusals=[NotFound])
 async def read_asset(call: Call, name: str) -> Response:
     return asset(name)
 
 
-@routes.add(
+@_open.add(
     "GET /console/diagram/{name}",
     query=[Field("run", "Draw the Machine that this run has."), Field("folded", "Box ids, joined by commas.")],
     answers={200: Media("image/svg+xml")},
@@ -45,7 +48,24 @@ async def read_diagram(call: Call, name: str) -> Response:
     return served(svg.encode(), ".svg")
 
 
-@routes.add("GET /console/tally", answers={200: Tally})
+@_open.add("GET /console/tally", answers={200: Tally})
 async def read_tally(call: Call) -> Tally:
-    live = +call.orchestrator.census().live
-    return Tally(runs=live, gates=call.orchestrator.count_gates())
+    census = call.orchestrator.census()
+    return Tally(runs=+census.live, queued=+census.queued, gates=call.orchestrator.count_gates())
+
+
+@_instance.add(
+    "GET /console/runs/{runId}/context",
+    query=[Field("machine", "Its actor path, joined by `/`. By default, the root.")],
+    answers={200: dict[str, Json]},
+    refusals=[NotFound],
+)
+async def read_context(call: Call, run_id: str) -> dict[str, Json]:
+    wanted, stored = call.query().get("machine", ""), await call.orchestrator.stored(run_id)
+    for path, (_, context) in stored.machines.items():
+        if "/".join(path) == wanted:
+            return {"context": from_json(context)}
+    raise NotFound(f"run {run_id} has no Machine at {wanted!r:.200} now.")
+
+
+routes = [*_open, *_instance]

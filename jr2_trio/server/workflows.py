@@ -12,6 +12,7 @@ from jr2_trio.assembly.named_charts import Named
 from jr2_trio.charts.grammar import grammar
 from jr2_trio.charts.wrapper import Wrapper, read_chart
 from jr2_trio.publishing.chart_workflows import bound_doc, listings, named_doc, workflow_view
+from jr2_trio.publishing.past_machines import past_machine
 from jr2_trio.runtime.workflows import Workflow
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.docs import MachineDoc
@@ -62,7 +63,7 @@ async def read_chart_schema(call: Call, name: str) -> dict[str, Json]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **grammar(wrapper.bodies[0])}
 
 
-@_open.add("GET /workflows/{name}/runs/{runId}/machine", answers={200: MachineDoc}, refusals=[NotFound])
+@_open.add("GET /workflows/{name}/runs/{runId}/machine", answers={200: MachineDoc}, refusals=[NotFound, Conflict])
 async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
     """The Machine that a run has, from its own Assembly, with each Chart that it binds drawn in.
 
@@ -71,14 +72,15 @@ async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
     stored = await call.orchestrator.stored(run_id)
     if stored.row.workflow != name:
         raise NotFound(f"{name!r:.200} has no run {run_id!r:.100}.")
+    places = {path: from_json(place) for path, (place, _) in stored.machines.items() if call.has_token}
     try:
         workflow = call.orchestrator.catalog.held(stored.row.assembly, name)
     except Jr2Error:  # an ended run's Assembly may have been collected
-        workflow = _workflow(call, name.partition("/")[0])
+        return await past_machine(call.orchestrator, stored.row, places)
     if not call.has_token:
         named = _named(call, name)
         return machine_doc(name, workflow.chart) if named is None else named_doc(workflow, named)
-    return bound_doc(name, workflow.chart, {path: from_json(place) for path, (place, _) in stored.machines.items()})
+    return bound_doc(name, workflow.chart, places)
 
 
 @_instance.add(

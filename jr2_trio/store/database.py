@@ -65,6 +65,7 @@ class Store:
     ids_starting_with = _read(reads.starting_with)
     ids_active_besides = _read(reads.active_besides)
     assembly_holders = _read(reads.assembly_holders)
+    code_of_runs = _read(reads.code_of_runs)
     frames_after = _read(reads.frames_after)
     steps = _read(reads.steps)
     conversation = _read(reads.conversation)

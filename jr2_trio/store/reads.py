@@ -80,6 +80,11 @@ def assembly_holders(db: sqlite3.Connection) -> list[tuple[str, str, str]]:
     ).fetchall()
 
 
+def code_of_runs(db: sqlite3.Connection) -> list[tuple[str, str]]:
+    """Each Assembly and Workflow that some run has, live or ended."""
+    return db.execute("SELECT DISTINCT assembly, workflow FROM runs WHERE assembly IS NOT NULL").fetchall()
+
+
 def expired(db: sqlite3.Connection, before: float, limit: int) -> list[tuple[int, str]]:
     """Runs that ended before then and have no duty left. A drifted run never expires."""
     return db.execute(

@@ -3,7 +3,8 @@
 import codecs
 import math
 import re
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, islice
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -17,8 +18,24 @@ from .errors import BadRequest
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_MOST_FIELDS = 50
 _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
+
+
+class Misfit(ValueError):
+    """Data does not fit its schema. `fields` has each problem with the path to its field, for a form to show there."""
+
+    def __init__(self, message: str, problems: Iterable[tuple[Sequence[str | int], str]] = ()) -> None:
+        super().__init__(message)
+        self.fields = [
+            {"path": [part if isinstance(part, int) else part[:200] for part in path], "problem": problem[:1000]}
+            for path, problem in islice(problems, _MOST_FIELDS)
+        ]
+
+
+def misfit_refusal(what: str, error: ValueError) -> BadRequest:
+    return BadRequest(f"{what}: {error}", **({"fields": error.fields} if isinstance(error, Misfit) else {}))
 
 
 def read_object(text: bytes, what: str) -> dict[str, Json]:

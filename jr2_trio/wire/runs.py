@@ -175,7 +175,8 @@ class GateView(Wire):
     """An open Gate. `accepts_now` names the events that would move the run at present.
 
     `opening` is new each time that the Gate opens, and each time that its Workspace's branch moves. An answer that
-    names it is taken for no other. `previous` says that the Gate has been open before.
+    names it is taken for no other. `previous` says that the Gate has been open before. `workspace` names the
+    Workspace that it is in, as a diff takes it; the root's name is empty.
     """
 
     gate: str
@@ -183,6 +184,7 @@ class GateView(Wire):
     opened_at: Maybe[Instant] = None
     previous: Maybe[PastOpening] = None
     path: list[str]
+    workspace: Maybe[str] = None
     accepts: list[GateEvent]
     accepts_now: list[str]
     meta: Maybe[dict[str, Json]] = None

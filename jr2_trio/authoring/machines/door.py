@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from jr2_trio.authoring.repo_urls import holds_credential
 from jr2_trio.authoring.values import as_json, parsed
 from jr2_trio.statechart.chart import Chart
-from jr2_trio.wire.errors import BadRequest
+from jr2_trio.wire.bodies import misfit_refusal
 
 from .compile import compiled
 from .context import INSTANCE_ID
@@ -33,7 +33,7 @@ def root_input(machine: Machine[Any, Any, Any], input: object, instance_id: str)
             fields = as_json(parsed(model, fields | own))
         _refuse_credentials(machine, fields)
     except ValueError as error:
-        raise BadRequest(f"the input does not fit {machine.id}: {error}") from None
+        raise misfit_refusal(f"the input does not fit {machine.id}", error) from None
     return {**fields, INSTANCE_ID: instance_id}
 
 

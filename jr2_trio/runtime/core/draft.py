@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from pydantic_core import from_json, to_json
 
+from jr2_trio.authoring.origins import raised_at
 from jr2_trio.records import Cause, DueDuty, Intent, JsonObject, Transcript, Write
 from jr2_trio.statechart.chart import Chart, Sender
 from jr2_trio.statechart.macrostep import PastLimit
@@ -160,7 +161,8 @@ class Draft:
 
     def fail(self, fault: Fault, trigger: object = None) -> None:
         self.fault = fault
-        self.end("error", None, problem=fault.message)
+        place = fault.cause and raised_at(fault.cause)
+        self.end("error", None, problem=f"{fault.message} ({place})" if place else fault.message)
         self.note("jr2.error", self.row.problem)
         self._keep_for_resume(trigger)
 

@@ -10,6 +10,7 @@ from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.parties import Party, parties
 from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire import limits
+from jr2_trio.wire.bodies import misfit_refusal
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
 
 from . import openings
@@ -77,7 +78,7 @@ def _deliver(
     try:
         event = gate.event(name, {field: value for field, value in body.items() if field != "type"})
     except ValueError as error:
-        raise BadRequest(f"the payload does not fit {name}: {error}") from None
+        raise misfit_refusal(f"the payload does not fit {name}", error) from None
     if not gate.would_move(event, draft.moment):
         now = gate.movable(draft.moment)
         why = "its guards refuse this payload" if name in now else f"it takes: {', '.join(now) or 'nothing'}"

@@ -44,13 +44,18 @@ def number_of(memory: Memory, gate: Invocation) -> int:
     return gate.serial if bound is None else bound.opening
 
 
-def sandbox_around(root: Actor, path: Path, run_id: str) -> str | None:
-    """The Sandbox of the nearest Workspace around the Machine at `path`."""
+def workspace_around(root: Actor, path: Path) -> Path | None:
+    """The path of the nearest Workspace around the Machine at `path`."""
     for depth in reversed(range(len(path))):
         above = root.find(path[:depth])
         if above and any(getattr(each.slot, "step", None) == "lease" for each in above.chart.root.invokes):
-            return sandbox_name(run_id, path[:depth])
+            return path[:depth]
     return None
+
+
+def sandbox_around(root: Actor, path: Path, run_id: str) -> str | None:
+    workspace = workspace_around(root, path)
+    return None if workspace is None else sandbox_name(run_id, workspace)
 
 
 def parties_in(root: Actor | None, workspace: Path, run_id: str, kind: InvokeKind) -> Iterator[Party]:
