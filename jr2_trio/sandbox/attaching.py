@@ -8,7 +8,7 @@ import trio
 
 from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.contents import Contents, LargeFile, Wanted
-from jr2_harness.protocol.worktrees import AttachRequest, CaptureOrder, CaptureRequest, FillRequest
+from jr2_harness.protocol.worktrees import AttachRequest, FillRequest, WorkOrder
 
 from .port import Attached, Binding, SandboxError, SandboxSpec
 
@@ -60,6 +60,7 @@ async def attach(
     request: AttachRequest = {
         "work": work,
         "branch": spec.branch,
+        "forked_branch": spec.forked_branch,
         "review_sha": spec.review_sha,
         "slots": [
             {
@@ -68,6 +69,7 @@ async def attach(
                 "fetch_url": fetch_url(binding),
                 "push_url": binding.url,
                 "ref": binding.ref,
+                "base": spec.bases.get(binding.slot),
             }
             for binding in spec.repos
         ],
@@ -96,9 +98,9 @@ def _wanted(binding: Binding, base: str, commit: str, file: LargeFile | None = N
 
 
 def capture_input(
-    order: CaptureOrder, ids: bytes, *, work: str = "/work", repos: str = "/repos", scratch: str | None = None
+    order: WorkOrder, ids: bytes, *, work: str = "/work", repos: str = "/repos", scratch: str | None = None
 ) -> bytes:
-    request: CaptureRequest = {**order, "work": work, "repos": repos, "scratch": scratch}
+    request = {**order, "work": work, "repos": repos, "scratch": scratch}
     return json.dumps(request).encode() + b"\n" + ids
 
 

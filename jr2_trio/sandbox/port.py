@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     import httpx
 
-    from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
+    from jr2_harness.protocol.worktrees import CaptureVerb, WorkOrder
     from jr2_trio.wire.repos import FetchAnswer, Repos
 
 
@@ -77,6 +77,10 @@ class SandboxSpec(_Saved):
     """The ids of the Machines from the root down to the wrapper: the same for every run of the Workflow."""
     repos: tuple[Binding, ...]
     branch: str
+    forked_branch: str | None = None
+    """In a fork, the branch that `branch` stands in for. Worktrees are named after it, so that their paths stay."""
+    bases: dict[str, str] = {}
+    """By slot, the commit to cut the branch from, whatever the Repo has now."""
     review_sha: str | None = None
     work_group: int | None = None
     size: Size
@@ -199,10 +203,11 @@ class Sandboxes(Protocol):
         """None if the Sandbox is gone, or has no Worktrees yet."""
 
     async def capture(
-        self, name: str, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink, *, wake: bool = True
+        self, name: str, verb: CaptureVerb, order: WorkOrder, ids: bytes, write: Sink, *, wake: bool = True
     ) -> None:
         """Run `jr2_harness.scripts.capture` in the Sandbox, and pass on its output. Raises `SandboxError`.
 
+        The verb `restore` runs the script of that name instead, which may write to the Worktrees.
         Without `wake`, a Sandbox that would have to be woken raises `NotRunning`. Its files cannot have changed.
         """
 

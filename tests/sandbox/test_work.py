@@ -12,6 +12,7 @@ from jr2_trio.sandbox.work.capturing import Capture, first_record
 from jr2_trio.sandbox.work.objects import ObjectStore
 from jr2_trio.sandbox.work.packing import write_export
 from jr2_trio.sandbox.work.records import WorkspaceRecord
+from jr2_trio.sandbox.work.restoring import restore
 from jr2_trio.sandbox.work.review import review
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Conflict, Jr2Error
@@ -252,3 +253,41 @@ async def test_a_repository_that_cannot_be_read_leaves_the_last_checkpoint(bench
     shutil.rmtree(bench.worktree.with_name("default"))
     diff = await bench.diff()
     assert ("+two" in diff.patch, "could not be read" in diff.problem, bench.record.tips()) == (True, True, {})
+
+
+async def test_a_new_sandbox_gets_the_work_of_that_moment_and_nothing_later(bench):
+    base = git(bench.worktree, "rev-parse", "HEAD")
+    tip = bench.commit("One", {"src/deep/c.py": "c\n", "big": os.urandom(4 << 20), "crlf.txt": None})
+    git(bench.worktree, "checkout", "-b", "side")
+    bench.commit("Side", {"side.txt": "side\n"})
+    git(bench.worktree, "checkout", "jr2/work")
+    bench.write("a.txt", "stashed\n")
+    git(bench.worktree, "stash")
+    bench.write("src/deep/b.py", "print(2)\n")
+    bench.write("new/loose.txt", "loose\n")
+    (bench.worktree / "a.txt").unlink()
+    status = git(bench.worktree, "status", "--porcelain")
+    then = bench.record = await bench.capture.update(bench.record)
+    later = bench.commit("Later", {"later.txt": "later\n"})
+    await bench.diff()
+    await bench.main_gains("theirs.txt")
+
+    sandboxes = bench.capture.sandboxes
+    own = {"name": "ws-two", "branch": "own", "forked_branch": "jr2/work", "bases": {"app": base}}
+    attached = await ready(sandboxes, spec := bench.capture.spec.model_copy(update=own))
+    worktree, record = Path(attached.repos["app"]), then.forked("ws-two", "own")
+    for name in ("set-up.log", "set-up.txt"):
+        (worktree / name).write_text("made by the set-up\n")
+    for _ in range(2):
+        await restore(sandboxes, attached, record, bench.capture.folder)
+
+    assert (worktree.name, attached.bases) == (bench.worktree.name, {"app": base})
+    assert (git(worktree, "status", "--porcelain"), (worktree / "set-up.log").exists()) == (status, True)
+    assert (git(worktree, "symbolic-ref", "--short", "HEAD"), git(worktree, "rev-parse", "HEAD")) == ("own", tip)
+    assert (git(worktree, "show", "side:side.txt"), git(worktree, "show", "stash@{0}:a.txt")) == ("side", "stashed")
+    assert later not in git(worktree, "cat-file", "--batch-all-objects", "--batch-check")
+    read = await Capture(sandboxes, spec, attached, bench.capture.folder).update(record)
+    unstamped = {"stamp", "had"}
+    assert read.slots["app"].state.model_dump(exclude=unstamped) == record.slots["app"].state.model_dump(
+        exclude=unstamped
+    )

@@ -10,6 +10,7 @@ from jr2_trio.exporting import export
 from jr2_trio.sandbox.work.capturing import Capture, first_record
 from jr2_trio.sandbox.work.objects import ObjectStore
 from jr2_trio.sandbox.work.packing import write_export
+from jr2_trio.sandbox.work.restoring import restore
 from jr2_trio.sandbox.work.review import review
 from jr2_trio.wire.work import DiffChoice
 from tests.git_servers import git, make_origin
@@ -27,7 +28,7 @@ echo loose > lib/loose.txt
 """
 
 
-async def test_it_is_reviewed_and_kept(tmp_path):
+async def test_it_is_reviewed_kept_and_restored(tmp_path):
     need_tool("git-lfs")
     lib = make_origin(tmp_path / "lib.git", {"lib.txt": "one\n"})
     app = make_origin(tmp_path / "app.git", {**TRACKED, "model.bin": pointer(b"weights")})
@@ -44,6 +45,16 @@ async def test_it_is_reviewed_and_kept(tmp_path):
             await output(harness, WORK)
         record = await capture.update(record)
         await sandboxes.delete("ws-one")
+        own = {"name": "ws-two", "branch": "own", "forked_branch": spec.branch, "bases": attached.bases}
+        await restore(
+            sandboxes,
+            await ready(sandboxes, spec.model_copy(update=own)),
+            record.forked("ws-two", "own"),
+            capture.folder,
+        )
+        async with sandboxes.open_harness("ws-two") as harness:
+            restored = await output(harness, "cat run.bin lib/lib.txt lib/loose.txt model.bin")
+        assert restored.split() == ['print("hidden")', "one", "two", "three", "loose", "weights"]
         store = ObjectStore(capture.folder / spec.repos[0].key, "sha1")
         cached = replace(store, cache=sandboxes.cache_of(spec.repos[0].key))
 

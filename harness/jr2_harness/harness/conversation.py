@@ -10,6 +10,7 @@
 import errno
 import os
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
@@ -21,6 +22,7 @@ from jr2_harness.protocol import briefing, disk
 from jr2_harness.protocol.turns import (
     Fault,
     HarnessWire,
+    History,
     Page,
     ProgramKind,
     Record,
@@ -38,6 +40,7 @@ Outcome = Literal["completed", "ended", "aborted", "failed"]
 
 RESTARTED = Fault(type="harness_restarted", message="the Harness stopped while the Agent was working")
 _PAGE = 200
+_OF_HISTORY = (b'{"entry":"message"', b'{"entry":"compacted"', b'{"entry":"listed"')
 _GATHERING = 0.1
 """How long news that is only shown waits for more, so that a reader is not woken for each piece."""
 
@@ -87,7 +90,7 @@ Entry = Annotated[Opened | RecordEntry | Added | Compacted | Listed | ProgramSes
 
 
 @cache
-def _entries() -> TypeAdapter[Entry]:
+def entry_adapter() -> TypeAdapter[Entry]:
     return TypeAdapter(Entry)
 
 
@@ -104,6 +107,8 @@ class Conversation:
         self.steered: set[str] = set()
         self._file = file
         self._unsettled: list[str] = []
+        self._starts = [0]
+        """Where in the file the lines that lead up to each record begin."""
         self._size = 0
         self._synced = 0
         self._unwritten = b""
@@ -173,11 +178,21 @@ class Conversation:
             with trio.move_on_after(_GATHERING):
                 while self._pressing <= offset:
                     await self._news.park()
-        records = tuple(self.records[offset : offset + _PAGE])
-        page = Page(records=records, next=offset + len(records), streamed=pieces(offset + len(records)))
-        if records:
-            await self.sync()
-        return page
+        last = min(len(self.records), offset + _PAGE)
+        streamed_pieces = pieces(last)
+        if last == offset:
+            return Page(records=(), next=last, streamed=streamed_pieces)
+        await self.sync()
+        return Page(records=tuple(self._with_history(offset, last)), next=last, streamed=streamed_pieces)
+
+    def _with_history(self, first: int, last: int) -> Iterator[Record]:
+        with self._file.open("rb") as file:
+            file.seek(self._starts[first])
+            for index in range(first, last):
+                lines = file.read(self._starts[index + 1] - self._starts[index]).splitlines(keepends=True)
+                text = b"".join(line for line in lines if line.startswith(_OF_HISTORY)).decode()
+                history = History(text=text, from_start=index == 0) if text or index == 0 else None
+                yield self.records[index].model_copy(update={"history": history})
 
     async def sync(self) -> None:
         while self._unwritten:
@@ -192,7 +207,7 @@ class Conversation:
         with self._file.open("rb") as file:
             for line in file:
                 try:
-                    entry = _entries().validate_json(line)
+                    entry = entry_adapter().validate_json(line)
                 except ValidationError:
                     break  # the torn end of a write that was never synced, and so never shown
                 if line.endswith(b"\n"):
@@ -206,6 +221,7 @@ class Conversation:
                 self._unsettled.append(entry.submission_id)
             case RecordEntry():
                 self.records.append(entry.record)
+                self._starts.append(self._size + len(self._unwritten))
                 if isinstance(entry.record, SubmissionEnded):
                     self._unsettled.remove(entry.record.submission_id)
                 if isinstance(entry.record, SubmissionEnded) or (self.is_metered and isinstance(entry.record, Used)):
@@ -215,7 +231,7 @@ class Conversation:
                 self.messages.append(entry.message)
                 self.steered.update(entry.steering)
             case Compacted():
-                self.messages = [UserMessage(text=entry.summary), *map(_recut, self.messages[entry.count :])]
+                self.messages = after_compaction(self.messages, entry)
             case Listed():
                 self.listed[entry.server] = entry.tools
             case ProgramSession():
@@ -227,6 +243,10 @@ class Conversation:
                 calls = message.calls if isinstance(message, AssistantMessage) else ()
                 return [call.id for call in calls[results:]]
         return []
+
+
+def after_compaction(messages: list[Message], cut: Compacted) -> list[Message]:
+    return [UserMessage(text=cut.summary), *map(_recut, messages[cut.count :])]
 
 
 def _recut(message: Message) -> Message:

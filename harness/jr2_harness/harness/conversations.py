@@ -13,10 +13,12 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from jr2_harness.protocol.disk import replace_file
 from jr2_harness.protocol.turns import Admission, SteeringNote
 from jr2_harness.serving import ErrorReply
 
 from .conversation import Conversation, Opened
+from .inheriting import inherited_file
 from .seat import Surroundings
 from .submission import Submission
 
@@ -55,6 +57,11 @@ class Conversations:
             self._enqueue(conversation, admission)
         await conversation.sync()
         return conversation.offsets[admission.submission_id]
+
+    def inherit(self, iid: str, history: bytes) -> None:
+        if not (file := self._file(iid)).exists():
+            self._loaded.pop(file, None)
+            replace_file(file, inherited_file(history))
 
     async def abort(self, iid: str, submission_id: str | None) -> bool:
         stopped = [each for each in self._queues.get(iid, ()) if submission_id in (None, each.id)]

@@ -10,6 +10,7 @@ from jr2_harness.processes.execs import mount_execs
 from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.turns import (
+    LARGEST_HISTORY,
     MAX_WAIT,
     Abort,
     Aborted,
@@ -124,4 +125,9 @@ def _mount_conversations(routes: ProgramRoutes, conversations: Conversations) ->
     async def free(request: ProgramRequest) -> ProgramReply:
         return reply(Freed(freed=conversations.free(request.parsed(LiveConversations).live)))
 
+    async def inherit(request: ProgramRequest) -> ProgramReply:
+        conversations.inherit(request.params["iid"], request.body)
+        return reply({})
+
+    routes.add("PUT", "/conversations/{iid}", inherit, max_body=LARGEST_HISTORY)
     routes.add("PUT", "/conversations", free, max_body=_LARGEST_BODY)

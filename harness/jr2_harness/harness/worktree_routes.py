@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 
 from jr2_harness.processes.confine import open_confined
 from jr2_harness.protocol.confinement import Confinement
-from jr2_harness.scripts import capture, contents, worktrees
+from jr2_harness.scripts import capture, contents, restore, worktrees
 from jr2_harness.serving import Answer, ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes, Stream
 
-_SCRIPTS = {"attach": worktrees, "fill": contents, "survey": capture, "pack": capture}
+_SCRIPTS = {"attach": worktrees, "fill": contents, "survey": capture, "pack": capture, "restore": restore}
 
 
 def mount_worktrees(routes: ProgramRoutes, confinement: Confinement) -> None:
@@ -23,7 +23,7 @@ def mount_worktrees(routes: ProgramRoutes, confinement: Confinement) -> None:
             async with open_confined(
                 confinement,
                 [sys.executable, "-I", "-S", str(_SCRIPTS[verb].__file__), verb],
-                access="write" if verb in ("attach", "fill") else "read",
+                access="read" if _SCRIPTS[verb] is capture else "write",
                 stdin=subprocess.PIPE,
                 stderr=sys.stderr.fileno(),
             ) as process:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from .schemas import tool_name
-from .turns import Access, ConversationNew, JsonObject, LimitPassed, MenuEntry, Notice, PickAnswered, Receipt
+from .turns import Access, ConversationNew, Forked, JsonObject, LimitPassed, MenuEntry, Notice, PickAnswered, Receipt
 
 NUDGE = "You stopped without a pick, and the workflow is waiting for one. Call one of the allowed picks now."
 WAKE = "The workflow takes picks from you again. Go on with your task."
@@ -163,3 +163,11 @@ def _notice(notice: Notice) -> str:
             return f"You picked {notice.pick} {when}, and it was taken. {_answer(notice.answer, notice.stopped)}"
         case LimitPassed():
             return f"Processes in this Sandbox were killed: {notice.reason}; {notice.advice}."
+        case Forked():
+            moved = (
+                f"This work goes on in a new Sandbox, on the branch {notice.branch}. It has the same commits and "
+                "uncommitted files, but not the files that git ignores, and nothing that was left running."
+            )
+            return "\n".join(
+                filter(None, [notice.branch and moved, notice.say and steering_message(notice.say, "person")])
+            )

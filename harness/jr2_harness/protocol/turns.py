@@ -14,6 +14,8 @@ repeat.
     Hands Steering messages to what is running. Otherwise they are found on the surface, between two requests.
 `POST /conversations/:iid/abort`: Abort -> Aborted.
     Answers once what it stopped has settled, so that a Page read afterwards holds the last usage.
+`PUT /conversations/:iid`: the `History` texts of another conversation, joined -> {}.
+    Makes the conversation with those messages, unless it exists.
 `PUT /conversations`: Live -> Freed.
     Deletes each idle conversation that is not listed.
 
@@ -43,6 +45,7 @@ ProgramKind = Literal["claude-code", "codex", "acp"]
 JsonObject = dict[str, JsonValue]
 
 MAX_WAIT = 25.0
+LARGEST_HISTORY = 128 * 2**20
 
 
 class HarnessWire(BaseModel):
@@ -126,7 +129,15 @@ class LimitPassed(HarnessWire):
     advice: str
 
 
-Notice = Annotated[ConversationNew | PickAnswered | LimitPassed, Field(discriminator="kind")]
+class Forked(HarnessWire):
+    """This is the Agent's first Turn in a fork. `branch` is its Workspace's, and `say` a person's note."""
+
+    kind: Literal["forked"] = "forked"
+    branch: str | None = None
+    say: str | None = None
+
+
+Notice = Annotated[ConversationNew | PickAnswered | LimitPassed | Forked, Field(discriminator="kind")]
 
 
 class ProjectSource(HarnessWire):
@@ -207,10 +218,19 @@ class RequestUsage(HarnessWire):
         return self.input + self.output + self.cache_read + self.cache_write
 
 
+class History(HarnessWire):
+    """Part of a conversation, whole, in a form that only a Harness reads. With `from_start`, none came before it."""
+
+    text: str
+    from_start: bool = False
+
+
 class _Record(HarnessWire):
     submission_id: str
     at: float
     """Seconds since the epoch."""
+    history: History | None = Field(default=None, exclude_if=lambda history: history is None)
+    """In a Page: what the conversation gained between the record before and this one."""
 
 
 class Said(_Record):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypedDict
 
-CaptureVerb = Literal["survey", "pack"]
+CaptureVerb = Literal["survey", "pack", "restore"]
 
 
 class SlotRequest(TypedDict):
@@ -11,11 +11,14 @@ class SlotRequest(TypedDict):
     fetch_url: str
     push_url: str
     ref: str | None
+    base: str | None
+    """The commit to cut the branch from, whatever the Repo has now."""
 
 
 class AttachRequest(TypedDict):
     work: str
     branch: str
+    forked_branch: str | None
     review_sha: str | None
     slots: list[SlotRequest]
 
@@ -54,6 +57,7 @@ class CaptureSlot(TypedDict):
 
 class CaptureOrder(TypedDict):
     branch: str
+    forked_branch: str | None
     most_bytes: int
     slots: list[CaptureSlot]
 
@@ -64,3 +68,27 @@ class CaptureRequest(CaptureOrder):
     work: str
     repos: str
     scratch: str | None
+
+
+class WantedRefs(TypedDict):
+    branches: dict[str, str]
+    stashes: list[str]
+    head: str | None
+    checked_out: str | None
+    files: str | None
+    large_files: str | None
+
+
+class RestoreOrder(TypedDict):
+    """A piece of a pack, from `offset`, follows it. Only the last has `refs`."""
+
+    worktree: str
+    offset: int
+    refs: WantedRefs | None
+
+
+class RestoreRequest(RestoreOrder):
+    work: str
+
+
+WorkOrder = CaptureOrder | RestoreOrder

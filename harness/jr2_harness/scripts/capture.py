@@ -110,7 +110,8 @@ class Worktree:
 
     def __init__(self, request: CaptureRequest, slot: CaptureSlot, scratch: Path, repository: Path) -> None:
         self.request, self.slot, self.scratch, self.repository = request, slot, scratch, repository
-        self.folder = Path(request["work"], slot["slot"], request["branch"].replace("/", "-"))
+        named_after = request.get("forked_branch") or request["branch"]
+        self.folder = Path(request["work"], slot["slot"], named_after.replace("/", "-"))
         self.clone = self.folder.with_name("default") / ".git"
         if submodule := slot["submodule"]:
             self.folder, self.clone = Path(submodule["folder"]), Path(submodule["git_dir"])

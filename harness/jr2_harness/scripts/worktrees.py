@@ -41,11 +41,12 @@ def attach(request: AttachRequest) -> dict[str, dict[str, str]]:
     # An attach whose Orchestrator was killed may still be running. The lock ends with this process.
     fcntl.flock(os.open(request["work"], os.O_RDONLY), fcntl.LOCK_EX)
     answer: dict[str, dict[str, str]] = {"repos": {}, "review": {}, "bases": {}, "unfilled": {}}
+    forked = request.get("forked_branch")
     for slot in request["slots"]:
         name = slot["slot"]
-        worktree = worktree_of(request["work"], name, request["branch"])
+        worktree = worktree_of(request["work"], name, forked or request["branch"])
         try:
-            base = _attach_slot(slot, worktree, request["branch"])
+            base = _attach_slot(slot, worktree, request["branch"], forked)
         except WorktreeRefused as refused:
             raise WorktreeRefused(f"Repo Slot {name}: {refused}") from None
         answer["repos"][name] = str(worktree)
@@ -61,7 +62,7 @@ def attach(request: AttachRequest) -> dict[str, dict[str, str]]:
     return answer
 
 
-def _attach_slot(slot: SlotRequest, worktree: Path, branch: str) -> str:
+def _attach_slot(slot: SlotRequest, worktree: Path, branch: str, forked: str | None) -> str:
     """Returns the base commit, which is empty for an empty Repo."""
     folder = worktree.parent
     clone = folder / "default"
@@ -73,9 +74,12 @@ def _attach_slot(slot: SlotRequest, worktree: Path, branch: str) -> str:
     folder.mkdir()
     _share_with_group(folder)
     _git(folder, "clone", "--quiet", "--shared", "--no-checkout", "--", slot["cache"], str(clone))
-    if base := _base(clone, slot["ref"]):
+    if (pinned := slot.get("base")) and not _commit(clone, pinned):
+        raise WorktreeRefused(f"the Repo no longer has {pinned[:12]}, the commit that the branch was cut from.")
+    if base := pinned or _base(clone, slot["ref"]):
         _git(clone, "checkout", "--quiet", "--detach", base)
-        published = _commit(clone, f"refs/remotes/origin/{branch}")
+        tips = (_commit(clone, f"refs/remotes/origin/{name}") for name in (branch, forked) if name and not pinned)
+        published = next(filter(None, tips), "")
         _git(clone, "worktree", "add", "--quiet", "-B", branch, str(worktree), published or base)
         # A checkpoint starts from this copy, and so need not read every file.
         shutil.copy2(worktree / _git(worktree, "rev-parse", "--git-path", "index"), clone / ".git/jr2-index")

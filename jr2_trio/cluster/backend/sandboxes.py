@@ -19,7 +19,7 @@ import trio
 from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.contents import ContentsAsk, LargeFile, Wanted
 from jr2_harness.protocol.pod import RUNTIME
-from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
+from jr2_harness.protocol.worktrees import CaptureVerb, WorkOrder
 from jr2_harness.serving.client import client_for, error_of
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names
@@ -163,7 +163,7 @@ class ClusterSandboxes:
         return record.spec_of(sandbox), attached
 
     async def capture(
-        self, name: str, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink, *, wake: bool = True
+        self, name: str, verb: CaptureVerb, order: WorkOrder, ids: bytes, write: Sink, *, wake: bool = True
     ) -> None:
         content = attaching.capture_input(order, ids)
         try:

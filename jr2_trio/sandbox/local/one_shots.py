@@ -1,4 +1,4 @@
-"""Attach and capture, each in a bubblewrap of its own. So a Workspace is ready, or is read, with no Harness."""
+"""Attach, capture and restore, each in a bubblewrap of its own. So a Workspace is made or read with no Harness."""
 
 import contextlib
 import json
@@ -13,14 +13,14 @@ from typing import Literal
 import trio
 
 from jr2_harness.protocol.contents import Wanted
-from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
+from jr2_harness.protocol.worktrees import CaptureVerb, WorkOrder
 from jr2_trio.sandbox import attaching
 from jr2_trio.sandbox.port import Attached, Binding, SandboxError, SandboxSpec, Sink
 
 from .bubblewrap import explained
 from .view import View
 
-_LIMITS = {"attach": 20 * 60, "fill": 20 * 60, "survey": 5 * 60, "pack": 5 * 60}
+_LIMITS = {"attach": 20 * 60, "fill": 20 * 60, "survey": 5 * 60, "pack": 5 * 60, "restore": 20 * 60}
 # bubblewrap dies with the thread that started it, and Trio's threads end when idle. So a shell starts it.
 _PARENT = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 
@@ -37,10 +37,13 @@ async def attach(view: View, spec: SandboxSpec, fetch: Callable[[Binding, Wanted
     )
 
 
-async def capture(view: View, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink) -> None:
+async def capture(view: View, verb: CaptureVerb, order: WorkOrder, ids: bytes, write: Sink) -> None:
     (view.folder / "capture").mkdir(exist_ok=True)
     folders = {"work": view.inside("work"), "repos": view.repos, "scratch": view.inside("capture")}
-    argv = view.enclosed(view.python("jr2_harness.scripts.capture", verb), writable=["capture"], read_only=["work"])
+    if verb == "restore":
+        argv = view.enclosed(view.python("jr2_harness.scripts.restore", verb), writable=["work"])
+    else:
+        argv = view.enclosed(view.python("jr2_harness.scripts.capture", verb), writable=["capture"], read_only=["work"])
     await _stream(view, verb, argv, attaching.capture_input(order, ids, **folders), write)
 
 

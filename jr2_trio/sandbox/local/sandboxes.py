@@ -45,7 +45,7 @@ from .repos import RepoCaches
 from .supervisor import Service, Supervisor, SupervisorContext
 
 if TYPE_CHECKING:
-    from jr2_harness.protocol.worktrees import CaptureOrder, CaptureVerb
+    from jr2_harness.protocol.worktrees import CaptureVerb, WorkOrder
 
     from .launches import Launcher
     from .programs import Launch
@@ -221,7 +221,7 @@ class LocalSandboxes:
         return (record.spec, record.attached) if record and record.attached else None
 
     async def capture(
-        self, name: str, verb: CaptureVerb, order: CaptureOrder, ids: bytes, write: Sink, *, wake: bool = True
+        self, name: str, verb: CaptureVerb, order: WorkOrder, ids: bytes, write: Sink, *, wake: bool = True
     ) -> None:
         from . import one_shots
 

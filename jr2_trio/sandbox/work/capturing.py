@@ -140,4 +140,9 @@ class Capture:
                 "submodule": submodule(name.partition("/")[0], member) if member else None,
             }
 
-        return {"branch": record.branch, "most_bytes": limits.CHECKPOINT_BYTES, "slots": [slot(name) for name in names]}
+        return {
+            "branch": record.branch,
+            "forked_branch": self.spec.forked_branch,
+            "most_bytes": limits.CHECKPOINT_BYTES,
+            "slots": [slot(name) for name in names],
+        }

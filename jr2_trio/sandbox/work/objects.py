@@ -42,6 +42,8 @@ class ObjectStore:
     folder: Path
     format: str
     cache: Path | None = None
+    others: tuple[Path, ...] = ()
+    """More repositories whose objects can be read."""
 
     @property
     def empty_tree(self) -> str:
@@ -98,8 +100,10 @@ class ObjectStore:
         """git's output, which the caller reads to its end. Raises `CacheGitFailed`."""
         env = plain_environment() | {"GIT_DIR": str(self.folder), "GIT_LITERAL_PATHSPECS": "1"}
         if self.cache is not None:
-            quoted = str(self.cache / "objects").replace("\\", "\\\\").replace('"', '\\"')
-            env |= {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{quoted}"', "GIT_SHALLOW_FILE": str(self.cache / "shallow")}
+            env["GIT_SHALLOW_FILE"] = str(self.cache / "shallow")
+        if lenders := [str(each / "objects") for each in (self.cache, *self.others) if each]:
+            quoted = (each.replace("\\", "\\\\").replace('"', '\\"') for each in lenders)
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = ":".join(f'"{each}"' for each in quoted)
         with tempfile.TemporaryFile() as errors:
             argv = ["git", *arguments]
             with subprocess.Popen(argv, cwd="/", env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=errors) as git:
@@ -119,6 +123,20 @@ def copy_objects(state: Path, target: Path) -> None:
         except OSError:
             if run.exists():  # or it was swept meanwhile
                 raise
+
+
+def share_objects(store: ObjectStore, target: Path) -> None:
+    """Give the store at `target` all that this one has. A pack never changes, so a hard link is a copy."""
+    ObjectStore(target, store.format).create()
+    for index in store.folder.glob("objects/pack/pack-*.idx"):
+        for file in (index.with_suffix(".pack"), index):
+            if not (shared := target / "objects/pack" / file.name).exists():
+                try:
+                    shared.hardlink_to(file)
+                except OSError:  # Some file systems have no links.
+                    shutil.copy(file, shared)
+                    sync(shared)
+    sync(target / "objects/pack")
 
 
 def repo_keys(state: Path) -> set[str]:

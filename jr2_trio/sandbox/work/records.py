@@ -118,6 +118,24 @@ class WorkspaceRecord(_Record):
         field, records = ("slots", self.slots) if name in self.slots else ("submodules", self.submodules)
         return self.model_copy(update={field: {**records, name: records[name].model_copy(update=changes)}})
 
+    def forked(self, sandbox: str, branch: str) -> "WorkspaceRecord":
+        """The same work in another Sandbox, with `branch` in the place of its own."""
+
+        def moved(slot: SlotRecord) -> SlotRecord:
+            state, is_same = slot.state, branch == self.branch
+            changes = {
+                "stamp": None,
+                "branch": state.branch and state.branch.model_copy(update={"name": branch}),
+                "branches": {branch if name == self.branch else name: tip for name, tip in state.branches.items()},
+                "checked_out": branch if state.checked_out == self.branch else state.checked_out,
+            }
+            pushed = slot.pushed if is_same else ()
+            return slot.model_copy(update={"state": state.model_copy(update=changes), "pushed": pushed})
+
+        slots, submodules = ({name: moved(it) for name, it in each.items()} for each in (self.slots, self.submodules))
+        changes = {"sandbox": sandbox, "branch": branch, "phase": "live", "slots": slots, "submodules": submodules}
+        return self.model_copy(update=changes)
+
     def unpublished(self) -> Iterator[Unpublished]:
         for name, slot in self.worktrees.items():
             # A submodule's commits go out with the commit that links to them.
