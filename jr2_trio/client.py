@@ -20,6 +20,7 @@ from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.requests import Cancelled
 from jr2_trio.wire.runs import OpenGate, Resolved, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.steering import AgentSlot, Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -102,6 +103,13 @@ class Client:
         query = {} if opening is None else {"opening": opening}
         await self.request("POST", path, params=query, json=body, headers=_keyed(key))
 
+    async def agent_slots(self, run_id: str, /) -> list[AgentSlot]:
+        return await self.read_list(AgentSlot, f"/runs/{segment(run_id)}/agents")
+
+    async def steer(self, run_id: str, order: Steer, /, *, key: str | None) -> SteeringReceipt:
+        path = f"/runs/{segment(run_id)}/steering"
+        return self._as(SteeringReceipt, await self.request("POST", path, json=order.model_dump(), headers=_keyed(key)))
+
     async def cancel(self, run_id: str, /, *, keep: bool) -> list[Unpublished]:
         answer = await self.request("POST", f"/runs/{segment(run_id)}/events", json={"type": "CANCEL", "keep": keep})
         return self._as(Cancelled, answer).unpublished or []
@@ -154,7 +162,8 @@ class Client:
         with self._reaching():
             async for event in EventSource(response).aiter_sse():
                 if event.data:
-                    yield Frame(event.event, event.json(), int(event.id) if event.id else None)
+                    is_saved = event.id and event.event != "stream"  # SSE repeats the last id for one that has none
+                    yield Frame(event.event, event.json(), int(event.id) if is_saved else None)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -34,6 +34,7 @@ from jr2_trio.wire.runs import (
     Started,
     Status,
 )
+from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Exported, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 Payload = BaseModel | Mapping[str, object]
@@ -51,6 +52,7 @@ class Calls(Protocol):
     async def send(
         self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None, opening: int | None
     ) -> None: ...
+    async def steer(self, run_id: str, order: Steer, /, *, key: str | None) -> SteeringReceipt: ...
     async def cancel(self, run_id: str, /, *, keep: bool) -> list[Unpublished]: ...
     async def diff(self, run_id: str, choice: DiffChoice, /) -> WorktreeDiff: ...
     async def worktrees(self, run_id: str, choice: WorktreeChoice, /) -> list[WorktreeRefs]: ...
@@ -129,6 +131,23 @@ class Run:
             body["type"] = name
         gate_id, opening = (gate, None) if isinstance(gate, str) else (gate.gate, gate.opening)
         await self._calls.send(self.id, gate_id, body, key=read_key(key), opening=opening)
+
+    async def steer(
+        self,
+        text: str = "",
+        *,
+        agent: str | None = None,
+        interrupt: bool = False,
+        stop: bool = False,
+        key: str | None = None,
+    ) -> SteeringReceipt:
+        """Save a message, which an Agent hears once: before its next model request, or in its next Turn.
+
+        `agent` is needed if the run has several. `interrupt` cuts the running command or request. `stop` ends the
+        Turn with an `AgentFault` and keeps its files and its conversation; any text then waits for the next Turn.
+        """
+        asked = _as_json({"agent": agent, "text": text, "interrupt": interrupt, "stop": stop}, "the message")
+        return await self._calls.steer(self.id, read_model(Steer, asked, "the message"), key=read_key(key))
 
     async def cancel(self, *, keep: bool = False) -> list[Unpublished]:
         """End the run, and return the work that its Repos lack, which `export` gets back.

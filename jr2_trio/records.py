@@ -223,6 +223,7 @@ class Transcript:
     usage: Usage
     used: Sequence[Used] = ()
     """Each model request."""
+    refused_hosts: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

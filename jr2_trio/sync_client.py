@@ -127,6 +127,7 @@ class SyncRun(_Blocking):
         id: str
         status = _like(Run.status)
         send = _like(Run.send)
+        steer = _like(Run.steer)
         cancel = _like(Run.cancel)
         diff = _like(Run.diff)
         export = _like(Run.export)

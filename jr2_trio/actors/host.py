@@ -12,7 +12,7 @@ An actor is `async def run(host, slot) -> JsonValue`, a task inside its state's 
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from jr2_trio.statechart.parties import Party
     from jr2_trio.wire.agents import AgentDeliveryReceipt
     from jr2_trio.wire.runs import Dispatched, DispatchedBy, RunStatus, Started
+    from jr2_trio.wire.steering import SteeringMessage
 
 Row = Mapping[str, Any]
 """A JSON object."""
@@ -218,3 +219,19 @@ class TurnHost(Host, Protocol):
 
     async def wait_saved(self) -> None:
         """Return after the run's next save."""
+
+    @property
+    def steering(self) -> Sequence[SteeringMessage]:
+        """The messages that are held for this Turn's Agent, oldest first."""
+
+    @property
+    def stopped_by(self) -> SteeringMessage | None: ...
+    @property
+    def is_watched(self) -> bool:
+        """Whether anyone is reading the run's feed."""
+
+    def stream(self, pieces: Iterable[Row]) -> None:
+        """Show `stream` frames to those who watch now. They are not saved."""
+
+    async def wait_alert(self) -> None:
+        """Return when `steering`, `stopped_by` or `is_watched` may have changed."""

@@ -13,7 +13,7 @@
 import logging
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NoReturn
 
@@ -27,12 +27,14 @@ from jr2_trio.records import Continued
 from jr2_trio.sandbox.port import Connection, NotRunning, SandboxError, SandboxGone
 from jr2_trio.statechart.chart import AGENT_FAULT
 
+from .attendant import Attendant
 from .conversations import base_iid, turns_key
-from .harness_link import HarnessRefused, Link, NoConversation, transcript_of
+from .harness_link import HarnessRefused, Link, NoConversation
 from .host import Cause, Defect, Duty, Row, Services, Transcript, TurnHost
 from .parking import LOOK_EVERY, GateWait
 from .projects import project_sources
-from .turn_limits import HarnessRestarted, TurnFault, TurnLimits
+from .transcripts import Transcriber
+from .turn_limits import HarnessRestarted, TurnFault, TurnLimits, TurnStopped
 from .workspace import enclosing_workspace
 
 log = logging.getLogger("jr2.agents")
@@ -66,6 +68,8 @@ class _Progress(BaseModel):
     nudges: int = 0
     readmissions: int = 0
     rerolled: bool = False
+    steered: bool = False
+    """It has heard a Steering message, which a reroll would lose."""
     tokens: int = 0
     usd: float = 0
     faulted: bool = False
@@ -82,7 +86,7 @@ async def end(services: Services, data: Row, cause: Cause) -> Transcript:
     records, _ = await _abort(services, data)
     if data["sandbox"] is not None:
         await services.work.capture(data["sandbox"], ending=True)
-    return transcript_of(data["agent"], records)
+    return Transcriber(services.config(), data.get("machine"), data["agent"]).transcript(records)
 
 
 async def _abort(services: Services, data: Row) -> tuple[list[wire.Record], int]:
@@ -105,6 +109,9 @@ class _Turn:
         self.at = _Progress.model_validate(host.row) if host.row else self._first_row()
         self.limits = TurnLimits(host, agent)
         self.overspent = False
+        self.machine = "/".join(host.path) or "root"
+        self.attendant = Attendant(host)
+        self.transcriber = Transcriber(host.services.config(), self.machine, agent.name)
 
     def _first_row(self) -> _Progress:
         host, agent = self.host, self.agent
@@ -141,9 +148,17 @@ class _Turn:
         left = math.inf if agent.timeout is None else host.began + agent.timeout - host.services.now()
         late = f"time limit: the Turn ran for {agent.timeout or 0:g} s. Raise the Agent's timeout= to allow more."
         fault: Exception = TurnFault(late)
+
+        async def race(until: Callable[[], Awaitable[Exception]]) -> None:
+            nonlocal fault
+            fault = await until()
+            nursery.cancel_scope.cancel()
+
         try:
             with trio.move_on_after(max(left, 0)):
-                fault = await self._until_fault()
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(race, self.attendant.until_stopped, name="attendant")
+                    await race(self._until_fault)
         finally:
             host.catch_up = None
         await self._fault(fault)
@@ -192,7 +207,7 @@ class _Turn:
     def _duty(self) -> Duty:
         at = self.at
         data = {"iid": at.iid, "sandbox": at.sandbox, "offset": at.offset, "submission": self._submission_id}
-        return Duty(self._duty_key, {**data, "agent": self.agent.name})
+        return Duty(self._duty_key, {**data, "agent": self.agent.name, "machine": self.machine})
 
     async def _record(self) -> None:
         await self.host.record(self.at.model_dump(mode="json"), on_exit=self._duty())
@@ -203,7 +218,9 @@ class _Turn:
             link = Link(harness.http, self.at.iid)
             if self.at.offset is None:
                 await self._admit(link, definition)
-            return await self._follow(link, harness)
+            self.transcriber.streamed = 0  # a Harness counts anew whenever it loads a conversation
+            with self.attendant.following(link):
+                return await self._follow(link, harness)
 
     async def _admit(self, link: Link, definition: wire.Definition) -> None:
         at = self.at
@@ -217,6 +234,7 @@ class _Turn:
             projects=project_sources(workspace, at.cwd) if workspace and at.cwd else (),
             notices=tuple(at.notices),
             kept=at.kept,
+            record_results=self.host.services.config().keep_tool_results,
             allowance=self.limits.left(at.tokens, at.usd),
         )
         try:
@@ -232,8 +250,13 @@ class _Turn:
 
         async def read(wait: float) -> None:
             assert at.offset is not None
-            submission, page = at.submission, await link.page(at.offset, wait=wait)
-            if submission == at.submission and at.offset is not None and page.next > at.offset:
+            submission, streamed = at.submission, self.transcriber.streamed if self.host.is_watched else None
+            page = await link.page(at.offset, wait=wait, streamed=streamed)
+            if submission != at.submission or at.offset is None:
+                return
+            if self.host.is_watched:
+                self.host.stream(self.transcriber.frames(page, at.offset, self._submission_id))
+            if page.next > at.offset:
                 unread = page.records[max(len(page.records) - (page.next - at.offset), 0) :]
                 self._take_records(
                     [record for record in unread if record.submission_id == self._submission_id], page.next
@@ -253,7 +276,8 @@ class _Turn:
                 await link.abort(self._submission_id)
                 await read(wire.MAX_WAIT)
             elif gate_wait is None or not at.picking:
-                await read(wire.MAX_WAIT)
+                with self.attendant.polling():
+                    await read(wire.MAX_WAIT)
             elif gate_wait.is_long(self.host.party()):
                 at.parked = True
                 await self._record()
@@ -274,13 +298,15 @@ class _Turn:
                     at.picking = isinstance(record, wire.Called) and record.pick
                 case wire.Noted(attempt=int(attempt)):
                     self._show_retry(attempt, record.text)
+                case wire.Steered():
+                    at.steered = True
                 case wire.Used():
                     # Turns that run at once are each allowed all that is left, so only the run sees the sum.
                     self.overspent |= self.limits.is_budget_spent()
                     at.tokens, at.usd = at.tokens + record.usage.tokens, at.usd + (record.usage.usd or 0)
                 case wire.SubmissionEnded():
                     at.settled = record
-        host.note(at.model_dump(mode="json"), on_exit=self._duty(), transcript=transcript_of(self.agent.name, records))
+        host.note(at.model_dump(mode="json"), on_exit=self._duty(), transcript=self.transcriber.transcript(records))
 
     def _note_begun(self) -> None:
         host, base = self.host, self.at.base
@@ -299,7 +325,7 @@ class _Turn:
             await self._again("resume", "its Sandbox rested while it waited at a Gate")
         elif error is None:  # its surface was closed for a time, as while the run was in error
             await self._readmit("the run was resumed")
-        elif error.type == "runaway" and not (at.rerolled or at.base or self.host.last_pick or self.host.resumed):
+        elif error.type == "runaway" and self._may_reroll:
             at.rerolled, at.iid, at.kept, at.prompted = True, f"{at.iid}-r1", False, False
             await self._again("prompt", "runaway reroll")
         elif error.type == "harness_restarted":
@@ -310,6 +336,11 @@ class _Turn:
             raise TurnFault(f"budget: {error.message}")
         else:
             raise TurnFault(_PREFIXES.get(error.type, "") + error.message)
+
+    @property
+    def _may_reroll(self) -> bool:
+        at = self.at
+        return not (at.rerolled or at.steered or at.base or self.host.last_pick or self.host.resumed)
 
     async def _nudge(self) -> None:
         host, at = self.host, self.at
@@ -380,7 +411,7 @@ class _Turn:
             epoch = host.conversation(at.base)[0].epoch
             error = at.settled and at.settled.error
             by_provider = error is not None and error.type in ("provider_limit", "provider_failed")
-            if not (by_provider or isinstance(fault, HarnessRestarted)):
+            if not (by_provider or isinstance(fault, HarnessRestarted | TurnStopped)):
                 host.move_conversation(at.base, Continued(epoch + 1), [_conversation_new(reason)])
         # A Machine may route the fault and drop its reason, so that is also said here.
         log.warning("run %s: the Turn of %s faulted: %r", host.run_id, self.agent.name, reason)

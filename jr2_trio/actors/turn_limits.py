@@ -17,6 +17,10 @@ class HarnessRestarted(TurnFault):
     """The Turn was lost with its Harness. Its conversation was not at fault, and is kept."""
 
 
+class TurnStopped(TurnFault):
+    """A person stopped the Turn. Its conversation is kept."""
+
+
 @dataclass(frozen=True, slots=True)
 class TurnLimits:
     host: TurnHost

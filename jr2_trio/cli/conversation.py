@@ -9,10 +9,19 @@ from jr2_trio.wire.agents import ConversationEntry
 from jr2_trio.wire.errors import Unavailable
 
 from .terminal import say, show
-from .wording import brief
+from .wording import agent_name, brief
 
 _POLL_SECONDS = 0.5
-_DOES = {"prompt": "is asked", "thinking": "thinks", "text": "says", "call": "calls", "pick": "picks"}
+_DOES = {
+    "prompt": "is asked",
+    "steering": "is steered",
+    "thinking": "thinks",
+    "text": "says",
+    "call": "calls",
+    "result": "gets the result of",
+    "pick": "picks",
+    "answer": "is answered",
+}
 
 
 async def show_conversation(client: Client, run_id: str, *, follow: bool) -> None:
@@ -38,8 +47,8 @@ async def show_conversation(client: Client, run_id: str, *, follow: bool) -> Non
 
 def _text_of(entry: ConversationEntry) -> str:
     """A heading, and under it the text, indented so that it cannot pass for a heading."""
-    does = _DOES.get(entry.type, "is answered" if entry.type == "answer" else entry.type)
-    heading = f"{entry.at.astimezone():%H:%M:%S} {entry.agent} {does} {brief(entry.name or '')}".rstrip()
+    who, does = agent_name(entry.machine, entry.agent), _DOES.get(entry.type, entry.type)
+    heading = f"{entry.at.astimezone():%H:%M:%S} {who} {does} {brief(entry.name or '')}".rstrip()
     arguments = entry.arguments if isinstance(entry.arguments, dict) else {"arguments": entry.arguments}
     lines = [_argument(name, value) for name, value in arguments.items() if value is not None]
     body = "\n".join([*lines, (entry.text or "").strip()]).strip()

@@ -46,6 +46,7 @@ VERBS = {
         ("diff", "work:diff", "Show what a run's push would send."),
         ("export", "work:export", "Make a git clone of a run's work."),
         ("send", "send:send", "Answer a Gate, or cancel a run."),
+        ("steer", "steer:steer", "Tell a run's Agent something, or stop its Turn."),
         ("resume", "resume:resume", "Continue a stopped run, or move one to the current code."),
     ),
     "Workspaces": (

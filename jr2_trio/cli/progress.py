@@ -11,8 +11,9 @@ from jr2_trio.wire.errors import Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import GateView, RunStatus
 
+from .streams import StreamPrinter
 from .terminal import say
-from .wording import activity_of, ending_of, gate_lines, place_of, usage_of
+from .wording import activity_of, ending_of, gate_lines, place_of, refused_lines, usage_of
 
 _READ_AHEAD = 1000
 
@@ -26,6 +27,8 @@ class ProgressPrinter:
         self._flags = flags
         self._place = ""
         self._told: list[GateView] = []
+        self._refused: list[str] | None = None
+        self._streams = StreamPrinter()
 
     async def tell_so_far(self) -> RunStatus:
         """Tell what the run has done, and return its present status."""
@@ -63,32 +66,44 @@ class ProgressPrinter:
 
     async def _read_feed(self, send: trio.MemorySendChannel[Frame]) -> None:
         frames = Frames(self._client, self._run_id, 0, may_return=True)
-        frames.on_away = lambda: say(f"The Orchestrator went away. The run is saved; waiting for {self._client.url}")
+        frames.on_away = lambda: self._say(
+            f"The Orchestrator went away. The run is saved; waiting for {self._client.url}"
+        )
         async with send, frames:
             async for frame in frames:
                 await send.send(frame)
 
     def _tell(self, frame: Frame) -> RunStatus | None:
         """Say what a frame adds. Returns the status that it holds, if any."""
+        if frame.event == "stream":
+            self._streams.show(frame.data)
+            return None
         if frame.event != "status":
             if line := activity_of(frame):
-                say(line)
+                self._say(line)
             return None
         run = RunStatus.model_validate(frame.data)
         if (place := place_of(run)) != self._place:
             self._place = place
-            say(f"state {place}")
+            self._say(f"state {place}")
+        if run.refused_hosts != self._refused:
+            self._refused = run.refused_hosts
+            self._say("\n".join(refused_lines(run)))
         return run
+
+    def _say(self, text: str) -> None:
+        self._streams.finish_line()
+        say(text)
 
     def _tell_ending(self, run: RunStatus) -> None:
         if run.usage and run.usage.requests:
-            say(usage_of(run.usage))
+            self._say(usage_of(run.usage))
         for line in ending_of(run, self._flags):
-            say(line)
+            self._say(line)
 
     async def _tell_gates(self) -> None:
         gates = (await self._client.status(self._run_id)).gates
         for gate in gates:
             if gate not in self._told:
-                say("\n".join(gate_lines(self._run_id, gate, self._flags)))
+                self._say("\n".join(gate_lines(self._run_id, gate, self._flags)))
         self._told = gates

@@ -9,7 +9,7 @@ from jr2_trio.wire.runs import RunDetail, TaskNode
 
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
 from .terminal import UsageError, one_line, result, say, show, table
-from .wording import ending_of, gate_lines, place_of, unpublished_lines, usage_of
+from .wording import ending_of, gate_lines, place_of, refused_lines, unpublished_lines, usage_of
 
 
 async def status(
@@ -54,6 +54,11 @@ def _summary(run: RunDetail, flags: Sequence[str]) -> Iterator[str]:
         yield f"a Workspace waits for room ({wait.on}) since {_clock(wait.since)}: {one_line(wait.message)}"
     for held in run.held:
         yield f"{held.agent}'s pick {held.pick} has been outstanding since {_clock(held.since)}"
+    for message in run.steering or ():
+        if message.outcome != "heard":
+            fate = "waits for" if message.outcome == "held" else "never reached"
+            yield f"a message {fate} {one_line(message.agent)}: {one_line(message.text, 160)}"
+    yield from refused_lines(run)
     for gate in run.gates:
         yield from gate_lines(run.run_id, gate, flags)
     if run.status != "active":

@@ -23,6 +23,17 @@ def brief(value: Json, width: int = 160) -> str:
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), width)
 
 
+def agent_name(machine: str | None, agent: str) -> str:
+    """With its Machine's path, unless that is the run's own or the body of its one Workspace."""
+    return one_line(agent if machine in (None, "root", "body") else f"{machine}/{agent}")
+
+
+def refused_lines(run: RunStatus) -> Iterator[str]:
+    if run.refused_hosts:
+        hosts = one_line(", ".join(run.refused_hosts), 1000)
+        yield f"an Agent was refused {hosts}. To allow a host, add it to the Config's `egress`."
+
+
 def place_of(machine: RunStatus | RunChild) -> str:
     """The active states, and those of the child Machines: `running [body: review]`."""
     if isinstance(machine, RunStatus) and machine.queued:

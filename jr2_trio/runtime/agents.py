@@ -1,4 +1,4 @@
-"""The facade's Agent routes: a Turn's surface, its picks, and its calls of the user's own tools."""
+"""The facade's Agent routes: a Turn's surface, picks and calls of the user's own tools; and steering it."""
 
 import uuid
 from collections.abc import Mapping
@@ -6,13 +6,15 @@ from typing import Any
 
 import trio
 
+from jr2_trio.actors.attendant import notes_of
 from jr2_trio.sandbox.tokens import INSTANCE_HARNESS
 from jr2_trio.statechart.parties import Party, menu_of
-from jr2_trio.wire.agents import AgentDeliveryReceipt, AgentSurfaceView, SurfaceEvent, ToolResult
+from jr2_trio.wire.agents import AgentDeliveryReceipt, AgentSurfaceView, SurfaceEvent, SurfaceMessage, ToolResult
 from jr2_trio.wire.errors import Forbidden, NotFound, Unavailable
+from jr2_trio.wire.steering import AgentSlot, SteeringReceipt
 
-from .core import holds, picks
-from .core.messages import CallTool, Pick
+from .core import holds, picks, steering
+from .core.messages import CallTool, Pick, SteerAgent
 from .core.state import RunState, TurnRecord, state_of
 from .run import Run
 from .runs import RunRegistry
@@ -36,8 +38,10 @@ class Agents:
             for event in events
         ]
         allowed = holds.allowed(party, run.state.moment(run.env.clock.now()))
+        held = steering.held_for(run.state.memory, steering.slot_name(party.path, party.invocation.invoke.src))
+        told = [SurfaceMessage(**note.model_dump()) for note in notes_of(held)] or None
         return AgentSurfaceView(
-            instance_id=iid, run_id=run.state.row.id, sandbox=turn.sandbox, menu=menu, allowed=allowed
+            instance_id=iid, run_id=run.state.row.id, sandbox=turn.sandbox, menu=menu, allowed=allowed, steering=told
         )
 
     async def pick(
@@ -90,6 +94,20 @@ class Agents:
             return run.state.memory.tool_results[call]
         raise Unavailable(f"{name} is still running. Ask again, with the same key.")
 
+    async def slots(self, run_id: str) -> list[AgentSlot]:
+        found = await self._runs.find(run_id)
+        return [slot.view() for slot in steering.slots(found.state)] if isinstance(found, Run) else []
+
+    async def steer(self, run_id: str, request: SteerAgent) -> SteeringReceipt:
+        found = await self._runs.find(run_id)
+        if run_id in self._runs.stalled:
+            raise Unavailable(f"run {run_id} takes no message, since {self._runs.stalled[run_id]}")
+        if isinstance(found, Run):
+            return await found.ask(request)
+        if receipt := steering.earlier_receipt(state_of(found).memory, request):
+            return receipt
+        raise steering.not_live(found.row)
+
     def _hosted(self, iid: str) -> Run | None:
         self._runs.refuse_if_stopping()
         run_id = iid.partition("/")[0]
@@ -100,7 +118,7 @@ class Agents:
     def _turn(self, iid: str, sandbox: str | None, key: str | None = None) -> tuple[Run, Party, TurnRecord]:
         if (run := self._hosted(iid)) is not None:
             for party, turn in run.state.turns():
-                if turn.iid == iid and not turn.faulted:
+                if turn.iid == iid and not turn.faulted and party.invocation.serial not in run.state.memory.stops:
                     _check_owner(turn.sandbox, sandbox)
                     if not (key and _is_of_another_turn(key, run.state.invocation_id(party.invocation.serial))):
                         return run, party, turn

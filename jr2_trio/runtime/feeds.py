@@ -5,6 +5,8 @@ Giving a reader a frame never waits, and one that falls behind is dropped.
 A status is whole, so it costs as much as the run has Machines. So that a step in one child does not pay for all,
 a large run pauses after each status, and then shows only the latest. No other frame is ever skipped. The status that
 ends a run is shown once the run's tasks have been joined, since it is what a client's `wait()` returns on.
+
+A `stream` frame is the one kind that is not saved. It has no id, and only those who are watching then get it.
 """
 
 import math
@@ -13,6 +15,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import trio
 
+from jr2_trio.records import JsonObject
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import TooMany, Unavailable
 from jr2_trio.wire.frames import Frame
@@ -106,6 +109,12 @@ class FeedPublisher:
             topics[topic].discard(reader)
             if not topics[topic]:
                 del topics[topic]
+
+    def is_watched(self, run_id: str) -> bool:
+        return run_id in self._of_run
+
+    def stream(self, run_id: str, pieces: Iterable[JsonObject]) -> None:
+        _give(self._of_run.get(run_id, ()), [Frame("stream", piece) for piece in pieces])
 
     def committed(self, commit: Commit) -> None:
         if not self._open and not self._paused:

@@ -20,15 +20,23 @@ from jr2_trio.statechart.signals import Done, Fault, Path, Usage
 from jr2_trio.wire.agents import AgentDeliveryReceipt
 from jr2_trio.wire.errors import Jr2Error
 from jr2_trio.wire.runs import Dispatched
+from jr2_trio.wire.steering import SteeringMessage
 
 from .clock import Clock
-from .core import holds
+from .core import holds, steering
 from .core import messages as m
 from .core.state import RunState, party_at
 
 Point = Literal["before-save", "after-save", "before-call", "after-call"]
 Probe = Callable[[Point, str, "ActorHost | None"], None]
 """Called with a point, the run's id and, for a call, the Effect. To crash there, raise a `BaseException`."""
+
+
+class Watchers(Protocol):
+    """Those who are reading runs' feeds."""
+
+    def is_watched(self, run_id: str) -> bool: ...
+    def stream(self, run_id: str, pieces: Iterable[JsonObject]) -> None: ...
 
 
 @dataclass(slots=True)
@@ -38,6 +46,7 @@ class Environment:
     clock: Clock
     services: Services
     probe: Probe | None
+    feeds: Watchers
     is_stopping: bool = False
 
 
@@ -58,6 +67,8 @@ class Mailbox(Protocol):
         """Return once all that has been reported so far is saved."""
 
     async def wait_change(self) -> None: ...
+    async def wait_alert(self) -> None:
+        """Return when the run's Steering messages change or a watcher comes, which few saves are about."""
 
 
 class ActorHost:
@@ -225,6 +236,24 @@ class ActorHost:
 
     async def wait_saved(self) -> None:
         await self._run.wait_change()
+
+    @property
+    def steering(self) -> Sequence[SteeringMessage]:
+        return steering.held_for(self._run.state.memory, steering.slot_name(self.path, self.slot.name))
+
+    @property
+    def stopped_by(self) -> SteeringMessage | None:
+        return self._run.state.memory.stops.get(self._intent.serial)
+
+    @property
+    def is_watched(self) -> bool:
+        return self._run.env.feeds.is_watched(self.run_id)
+
+    def stream(self, pieces: Iterable[JsonObject]) -> None:
+        self._run.env.feeds.stream(self.run_id, pieces)
+
+    async def wait_alert(self) -> None:
+        await self._run.wait_alert()
 
 
 def _fault(slot: str, error: BaseException) -> Fault:

@@ -35,6 +35,7 @@ from jr2_trio.wire.runs import (
     Started,
     TaskNode,
 )
+from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import CheckpointView, DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 from . import views
@@ -85,7 +86,8 @@ class Orchestrator:
         self._store, self._nursery = store, nursery
         self._feeds = FeedPublisher(nursery)
         self._telemetry = Telemetry(self.census, metrics=catalog.config().metrics)
-        env = Environment(clock, Services(clock.now, catalog.config, sandboxes, work, self, deps, swaps), probe)
+        services = Services(clock.now, catalog.config, sandboxes, work, self, deps, swaps)
+        env = Environment(clock, services, probe, self._feeds)
         self._runs = RunRegistry(store, catalog, env, nursery, [self._telemetry, self._feeds])
         self._work, work.runs = work, self._runs
         self.agents = Agents(self._runs)
@@ -262,6 +264,12 @@ class Orchestrator:
             await self._work.before_answer(run, matching, is_named=False)
         run = self._runs.hosted.get(run_id)
         return run is not None and await run.ask(m.SendByMeta(meta, body, key, caller=caller))
+
+    async def steer(
+        self, run_id: str, order: Steer, *, key: str | None = None, caller: Identity | None = None
+    ) -> SteeringReceipt:
+        key, digest = key if key is None else _checked(key), gates.digest(order.model_dump())
+        return await self.agents.steer(run_id, m.SteerAgent(order, key, digest, caller=caller))
 
     async def cancel(self, run_id: str, *, keep: bool = False, caller: Identity | None = None) -> list[Unpublished]:
         """Returns the work that its Repos lack. A run that is unknown or has ended stays as it is."""
@@ -498,6 +506,8 @@ class Orchestrator:
             reader.open_with(opening)
             if not has_more:
                 reader.close()
+            elif isinstance(found, Run):
+                found.alert_turns()
             yield reader.frames
 
     @asynccontextmanager

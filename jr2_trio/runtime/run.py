@@ -54,8 +54,8 @@ class Run:
     """Implements `Mailbox`. `state` is always what is on disk."""
 
     __slots__ = (
-        "_asked", "_changed", "_due", "_ended", "_is_ending", "_owner", "_reports", "_saving", "_store", "_waiters",
-        "_wake", "env", "state", "tree", "unbegun",
+        "_alert", "_asked", "_changed", "_due", "_ended", "_is_ending", "_owner", "_reports", "_saving", "_store",
+        "_waiters", "_wake", "env", "state", "tree", "unbegun",
     )  # fmt: skip
 
     def __init__(self, state: RunState, env: Environment, store: Store, owner: RunOwner) -> None:
@@ -72,6 +72,7 @@ class Run:
         self._wake: trio.lowlevel.Task | None = None
         self._changed: trio.Event | None = None
         self._ended: trio.Event | None = None
+        self._alert: trio.Event | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -131,6 +132,16 @@ class Run:
         if self._changed is None:
             self._changed = trio.Event()
         await self._changed.wait()
+
+    def alert_turns(self) -> None:
+        if self._alert is not None:
+            self._alert.set()
+            self._alert = None
+
+    async def wait_alert(self) -> None:
+        if self._alert is None:
+            self._alert = trio.Event()
+        await self._alert.wait()
 
     async def wait_ended(self) -> None:
         """Return when next the run has ended and its tasks are joined, or its own task ends."""
@@ -213,6 +224,8 @@ class Run:
         if self.unbegun:
             self.unbegun.difference_update(serial for serial in draft.ledger if serial not in self.state.intents)
         self.unbegun.update(commit.intended)
+        if self.state.memory.steering is not draft.base.memory.steering:
+            self.alert_turns()
         if commit.row_changed:
             self._is_ending = self.state.row.status != "active"
         if draft.fault is not None:

@@ -14,6 +14,7 @@ from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
 
+from .core import steering
 from .core.gates import meta_of
 from .core.openings import number_of, workspace_around
 from .core.state import RunState, state_of
@@ -98,6 +99,8 @@ def _status(
         chart_hashes=hashes or None,
         dispatched_by=from_json(row.dispatched_by) if row.dispatched_by else None,
         dispatched=dispatched or None,
+        steering=steering.messages(memory) or None,
+        refused_hosts=list(memory.refused_hosts) if memory.refused_hosts else None,
         unpublished=[each for record in memory.workspaces.values() for each in record.unpublished()] or None,
     )
 

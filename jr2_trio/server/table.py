@@ -4,7 +4,18 @@ from importlib import metadata
 
 from jr2_trio.wire.base import Json
 
-from . import agent_band, assembly, console_routes, history, instance_band, open_band, operations, work, workflows
+from . import (
+    agent_band,
+    assembly,
+    console_routes,
+    history,
+    instance_band,
+    open_band,
+    operations,
+    steering,
+    work,
+    workflows,
+)
 from .calls import Call
 from .openapi import openapi_document
 from .routes import Band, Route, Routes
@@ -27,6 +38,7 @@ ROUTES: tuple[Route, ...] = (
     *agent_band.routes,
     *instance_band.routes,
     *history.routes,
+    *steering.routes,
     *work.routes,
     *assembly.routes,
     *operations.signed,

@@ -20,6 +20,7 @@ from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import OpenGate, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 from .crash_checks import INVOCATION, Witness
@@ -117,6 +118,10 @@ class Lives:
             self._witness.last_sent[run_id] = (key, body["type"])
 
         await self.ask(send)
+
+    async def steer(self, run_id: str, order: Steer, /, *, key: str | None) -> SteeringReceipt:
+        key = key or str(uuid.uuid4())
+        return await self.ask(lambda orchestrator: orchestrator.steer(run_id, order, key=key))
 
     async def cancel(self, run_id: str, /, *, keep: bool) -> list[Unpublished]:
         unpublished = await self.ask(lambda orchestrator: orchestrator.cancel(run_id, keep=keep))

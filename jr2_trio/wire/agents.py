@@ -18,6 +18,14 @@ class SurfaceEvent(Wire):
     briefing: Maybe[str] = None
 
 
+class SurfaceMessage(Wire):
+    """A Steering message that is held for the Agent, in the words that its model gets."""
+
+    id: str
+    message: str
+    interrupts: bool = False
+
+
 class AgentSurfaceView(Wire):
     """An Agent's Menu, which is fixed for a conversation, and the picks that this Turn may make now."""
 
@@ -26,6 +34,7 @@ class AgentSurfaceView(Wire):
     sandbox: Maybe[str] = None
     menu: list[SurfaceEvent]
     allowed: list[str]
+    steering: Maybe[list[SurfaceMessage]] = None
 
 
 class EventAnswer(Wire):
@@ -94,8 +103,12 @@ class ConversationEntry(Wire):
     number: int
     at: Instant
     agent: str
+    machine: Maybe[str] = None
+    """The actor path of the Agent's Machine, joined by `/`, or `root`."""
     type: str
-    """`prompt`, `thinking`, `text`, `call`, `pick`, `answer` or `note`."""
+    """`prompt`, `steering`, `thinking`, `text`, `call`, `result`, `pick`, `answer` or `note`."""
     text: Maybe[str] = None
     name: Maybe[str] = None
     arguments: Maybe[Json] = None
+    error: Maybe[Literal[True]] = None
+    """The `result` or the `answer` told the model of a failure."""

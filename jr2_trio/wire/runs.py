@@ -6,6 +6,7 @@ from pydantic import Field
 
 from . import limits
 from .base import Instant, Json, Maybe, Wire
+from .steering import SteeringMessage
 from .work import Unpublished
 
 Status: TypeAlias = Literal["active", "done", "failed", "error", "cancelled", "drifted", "lost"]
@@ -104,7 +105,8 @@ class RunObservation(Wire):
 class RunStatus(Wire):
     """A run's whole state. `fault` goes with `error`, `reason` with `drifted` and `lost`.
 
-    A `queued` run is `active`, and waits for its first step under a limit on live runs.
+    A `queued` run is `active`, and waits for its first step under a limit on live runs. `refused_hosts` are those
+    that an Agent asked for and that `egress` does not list.
     """
 
     run_id: str
@@ -128,6 +130,8 @@ class RunStatus(Wire):
     chart_hashes: Maybe[list[str]] = None
     dispatched_by: Maybe[DispatchedBy] = None
     dispatched: Maybe[list[Dispatched]] = None
+    steering: Maybe[list[SteeringMessage]] = None
+    refused_hosts: Maybe[list[str]] = None
     unpublished: Maybe[list[Unpublished]] = None
 
     def observed(self) -> RunObservation:

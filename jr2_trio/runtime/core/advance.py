@@ -9,8 +9,9 @@ from jr2_trio.statechart.signals import Deliver, Done, Fault, Fire, Settle
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import RequestError
 from jr2_trio.wire.runs import ResumeReport
+from jr2_trio.wire.steering import SteeringReceipt
 
-from . import gates, openings, picks
+from . import gates, openings, picks, steering
 from . import messages as m
 from .commit import Commit, close
 from .draft import Draft, latest, without
@@ -170,6 +171,15 @@ def _admit(draft: Draft, message: m.Admit) -> None:
         draft.restart(message.code, None)
 
 
+def _steer(draft: Draft, message: m.SteerAgent) -> SteeringReceipt:
+    intents = {intent.serial: intent for intent in draft.intents()}
+    state = draft.base._replace(row=draft.row, snapshot=draft.snapshot, intents=intents, memory=draft.memory)
+    draft.memory, receipt = steering.take(state, message, draft.moment)
+    if draft.memory is not state.memory:
+        draft.note("jr2.steer", message.order.model_dump(exclude_defaults=True) | {"agent": receipt.agent})
+    return receipt
+
+
 def _cancel(draft: Draft, message: m.Cancel) -> None:
     if draft.row.status in ("active", "drifted"):
         draft.note("jr2.cancel")
@@ -215,6 +225,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], object]] = {
     m.Admit: _admit,
     m.SendToGate: gates.send,
     m.SendByMeta: gates.send_by_meta,
+    m.SteerAgent: _steer,
     m.Cancel: _cancel,
     m.Resume: _resume,
     m.Pick: picks.pick,

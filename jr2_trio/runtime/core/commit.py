@@ -24,7 +24,7 @@ from jr2_trio.statechart.saved import place_of
 from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
 from jr2_trio.wire import limits
 
-from . import checkpoints, journal, openings
+from . import checkpoints, journal, openings, steering
 from .draft import Draft, without
 from .state import IN_STATUS, RunState, memory_writes, party_at
 
@@ -64,6 +64,8 @@ def close(draft: Draft, replies: list[Any], *, starts_work: bool) -> Commit:
             draft.abort(intent.serial, draft.ended_by)
         if draft.memory.holds:
             draft.memory = draft.memory._replace(holds={})
+    if draft.memory.steering and (draft.ended_by or (draft.touched and draft.root)):
+        draft.memory = steering.drop_orphans(draft.memory, draft.root)
     if draft.is_new or draft.row is not base.row:
         writes.append(draft.row)
         draft.status_changed = True

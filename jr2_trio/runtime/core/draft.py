@@ -20,7 +20,7 @@ from jr2_trio.wire import limits
 from jr2_trio.wire.errors import TooLarge
 from jr2_trio.wire.runs import Status
 
-from . import holds, journal
+from . import holds, journal, steering
 from .messages import ActorEnded, CallTool, IntentMissing
 from .state import Code, RunState
 
@@ -122,6 +122,8 @@ class Draft:
         for macrostep in taken.macrosteps:
             if macrostep.plans or macrostep.ending:
                 self.steps.append(journal.step_text(self.next_step, self.moment.now, macrostep))
+            if macrostep.steers:
+                self.memory = steering.take_from_actions(self.memory, macrostep, self.moment)
         for name, payload in taken.emitted:
             self.show("emit", {"type": name, **payload})
         if isinstance(taken.ending, Done):
@@ -143,7 +145,11 @@ class Draft:
         self.frames.append((name, data if name == "emit" else {"kind": name, **data}))
 
     def add_transcript(self, transcript: Transcript) -> None:
-        self.entries = [*self.entries, *transcript.entries]
+        self.memory, entries = steering.hear(self.memory, transcript.entries)
+        self.entries = [*self.entries, *entries]
+        if transcript.refused_hosts:
+            hosts = tuple(dict.fromkeys([*(self.memory.refused_hosts or ()), *transcript.refused_hosts]))
+            self.memory = self.memory._replace(refused_hosts=hosts[-limits.REFUSED_HOSTS :])
         if transcript.usage.requests:
             self.used = [*self.used, *transcript.used]
             usage = Usage(*map(sum, zip(astuple(self.moment.usage), astuple(transcript.usage), strict=True)))
@@ -221,6 +227,7 @@ class Draft:
             own = f"{serial}/"
             self.memory = self.memory._replace(
                 last_picks=without(self.memory.last_picks, lambda turn: turn == serial),
+                stops=without(self.memory.stops, lambda turn: turn == serial),
                 tool_results=without(self.memory.tool_results, lambda call: call.startswith(own)),
             )
             for call in [each for each in self.intents() if each.call and each.call.startswith(own)]:

@@ -16,6 +16,7 @@ from jr2_trio.statechart.signals import Done, Fault, Path
 from jr2_trio.statechart.snapshot import Snapshot
 from jr2_trio.wire.agents import AgentDeliveryReceipt
 from jr2_trio.wire.runs import Dispatched, ResumeReport, Status
+from jr2_trio.wire.steering import Steer, SteeringReceipt
 
 from .state import Code
 
@@ -221,6 +222,15 @@ class SendByMeta(Request[bool]):
     meta: JsonObject
     body: JsonObject
     key: str
+
+
+@dataclass(frozen=True, slots=True)
+class SteerAgent(Request[SteeringReceipt]):
+    """A repeat of `key` must have the same `digest`, which is of the order."""
+
+    order: Steer
+    key: str | None
+    digest: str
 
 
 @dataclass(frozen=True, slots=True)

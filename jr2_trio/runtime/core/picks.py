@@ -44,7 +44,7 @@ def pick(draft: Draft, message: Pick) -> AgentDeliveryReceipt:
 
 def _open_turn(draft: Draft, message: Pick | CallTool) -> tuple[Party, TurnRecord]:
     party, turn = party_at(draft.root, message.path, message.turn), turn_record(draft.intent(message.turn))
-    if party is None or turn is None or turn.faulted:
+    if party is None or turn is None or turn.faulted or message.turn in draft.memory.stops:
         raise turn_is_over(message.iid)
     return party, turn
 

@@ -16,6 +16,7 @@ from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.wire.agents import AgentDeliveryReceipt, PickAnswer, ToolResult
 from jr2_trio.wire.base import Instant, Json, Wire
 from jr2_trio.wire.runs import Dispatched, PastOpening
+from jr2_trio.wire.steering import SteeringMessage
 
 
 class Code(NamedTuple):
@@ -83,6 +84,18 @@ class Approval(NamedTuple):
     firm: tuple[str, ...] = ()
 
 
+class KeptSteering(NamedTuple):
+    """A Steering message, the Machine instance that it is for, and what a repeat of its idempotency key needs."""
+
+    message: SteeringMessage
+    number: int
+    path: Path
+    machine: int
+    key: str | None = None
+    digest: str | None = None
+    was_open: bool = False
+
+
 class Memory(NamedTuple):
     """What a run keeps besides its Machines and its ledger.
 
@@ -114,11 +127,17 @@ class Memory(NamedTuple):
     workspaces: Mapping[str, WorkspaceRecord] = {}
     """The last capture of each, by its Sandbox's name, as are `approvals`."""
     approvals: Mapping[str, Approval] = {}
+    steering: Mapping[str, KeptSteering] = {}
+    """By id: all that are held, and the latest of the rest."""
+    stops: Mapping[int, SteeringMessage] = {}
+    """What has stopped a Turn, by the Turn's serial."""
+    refused_hosts: tuple[str, ...] | None = None
+    """The latest that an Agent's commands asked for in vain."""
     notes: Mapping[str, Json] = {}
     """What actors keep for themselves, which the run never reads."""
 
 
-IN_STATUS = ("usage", "holds", "dispatched")
+IN_STATUS = ("usage", "holds", "steering", "refused_hosts", "dispatched")
 """The fields of `Memory` whose change shows a new status on the feeds."""
 _EMPTY = Memory()
 _NO_USAGE = Usage()
