@@ -1,4 +1,10 @@
-"""An Assembly's files, held in memory so that its hash, its archive and its folder cannot disagree."""
+"""An Assembly's files, held in memory so that its hash, its archive and its folder cannot disagree.
+
+The hash is the first 12 hex digits of SHA-256 over `salt:assembly` with a newline, and then one record for each entry,
+depth first, with names in byte order. A folder is `d` F(path), a file `f` F(path) F(content), and a link `l` F(path)
+F(target), where F(x) is x's length in bytes, a colon, then x. Modes and times do not count. A tree with only `w/a`,
+holding `hi`, gives `08dd04f9335d`.
+"""
 
 import hashlib
 import os

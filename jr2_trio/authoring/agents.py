@@ -33,6 +33,14 @@ class Mcp:
     Give `command` for a server on stdio, which runs confined as the Agent's other tools do, or `url` for one
     on HTTP. `secret` names a held secret to send to that URL as a bearer. `tools` keeps only the tools named.
     `timeout` bounds the start and each call.
+
+    The list of tools is fixed at a conversation's first Turn, and a tool's schema may be of any draft. The model gets a
+    result's text, images and `structuredContent`, cut at 64 KiB. An Agent with `workspace="none"` can use neither
+    `command` nor `secret`.
+
+    A server is connected for each prompt, so it keeps no session between Turns. One that does not start is an
+    `AgentFault`. One that dies later fails that call and is started again at the next, and one that forgets its session
+    gets a new one.
     """
 
     def __init__(
@@ -69,15 +77,42 @@ class Mcp:
 
 
 class Agent(Slot):
-    """A model that a state can give a Turn to.
+    """A model with instructions and tools, which a state can give a Turn to.
 
-    `model` is `<provider>/<id>`. `workspace` is its access to the Workspace: "write", "read" or "none".
-    `tools` are `@effect` functions. `nudges` is how often a Turn is prompted again when the model stops
-    without a pick, and `max_steps` how many tool calls one prompt may lead to. `timeout`, `max_tokens` and
-    `max_usd` limit each Turn, which then ends with an `AgentFault`. `description` is for people; the model
-    never sees it. `program` is a coding agent, such as `ClaudeCode()`, that works in place of jr2's own loop.
-    `fallback` names models that take over the same conversation when one stays overloaded or is out of credit.
-    With `steerable=False`, only its own Machine may steer it, and nobody can stop a Turn but by cancelling the run.
+    - `model`: `<provider>/<id>`, or `OPEN` for `customize` to bind.
+    - `instructions`: the start of the system prompt.
+    - `fallback`: models that take over the same conversation when one stays overloaded or is out of credit.
+    - `program`: a coding agent, such as `ClaudeCode()`, that works in place of jr2's own loop.
+    - `workspace`: with `"write"` or `"read"` it works in the enclosing Workspace. With `"none"` it needs no Workspace
+      and has no Working tools.
+    - `thinking_level`: `off`, `minimal`, `low`, `medium`, `high` or `xhigh`.
+    - `tools`, `mcp`: `@effect` functions, and `Mcp` servers.
+    - `nudges`: how often one Turn is prompted again after the model stops without ending it.
+    - `max_steps`: the most tool calls that one prompt may lead to.
+    - `timeout`, `max_tokens`, `max_usd`: limits on each Turn, which then ends with an `AgentFault`.
+    - `steerable`: with `False`, only its own Machine may steer it, and only a cancel of the run stops a Turn.
+    - `description`: for people. The model never sees it.
+
+    The Working tools run confined in the Sandbox. With `"read"` access there is no `write` or `edit`.
+
+    - `read` gives up to 2,000 lines or 50 KB at a time, and shows PNG, JPEG, GIF and WebP files of up to 3.75 MB.
+    - `write` replaces a file and makes its folders. `edit` replaces pieces that each occur once, all or none.
+    - `bash` gives the last 2,000 lines or 50 KB, and leaves the first 64 MB in a temporary file. A command is killed
+      after 2 minutes, or after a timeout of up to an hour that the model gives. Other tools get 60 seconds.
+    - `grep` takes a Python regular expression, and `glob` takes `*`, `**`, `?`, `[ab]` and `{a,b}`. Each gives up to
+      200 matches, skips what git ignores, and names what it could not read or decode.
+
+    In a path, `~` and a leading `$VARIABLE` mean what they do in a shell. The model sees no byte-order mark, and sees
+    each line end as a newline; `write` and `edit` put the mark and each line's own end back, in files of up to 32 MB. A
+    file is UTF-8 unless its mark or the model says otherwise. A byte that is not text is shown as `⟦E9⟧` and written
+    back as that byte, and a new letter is never written in a guessed encoding.
+
+    The project's instructions are one file from each folder between the Worktree's root and `cwd`: the first of
+    `AGENTS.override.md`, `AGENTS.md`, `AGENTS.MD`, `CLAUDE.md` and `CLAUDE.MD`. A `cwd` above several Worktrees gets
+    the root file of each. If they are over 256 KiB or take over 20 seconds to read, the Turn goes on without them, with
+    a note in its conversation. Up to 200 skills are listed by `name` and `description`, but for those over 256 KiB or
+    marked `disable-model-invocation: true`. The model loads one with the `skill` tool, and runs its scripts from the
+    Worktree.
     """
 
     kind = "agent"

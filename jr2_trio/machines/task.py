@@ -33,10 +33,12 @@ class _Prompt(BaseModel):
 
 
 class TaskInput(CodingInput, _Prompt):  # in this order, so that forms ask for the prompt first
-    pass
+    """What a `task` is to do. `branch` is `jr2/task-<instance id>` unless given, and unique for each task of a run."""
 
 
 class TaskOutput(BaseModel):
+    """The `branch`, the coder's last `summary`, and the `commit` that was pushed, or else the branch's last."""
+
     branch: str
     summary: str | None = None
     """The coder's last summary, unless its last Turn faulted."""
@@ -61,10 +63,16 @@ def task(
 ) -> Machine[Any, InputT, TaskOutput]:
     """The Agent `coder` works in the first Repo Slot, and the Gate `review` opens when it stops.
 
-    `setup` runs once before that. `check` runs after each `finish`, and a failure goes back to the coder up to
-    `check_retries` times in a row. With `push`, approval pushes the branch; give a `Push` to sign or squash.
-    `input` is a subclass of `TaskInput`, for a Repo that each run names. `program` makes the coder a coding agent,
-    such as `ClaudeCode()`.
+    - `repos`: the Repo Slots, as for `workspace`. The coder works in the first, and is told of the others.
+    - `model`: the coder's model. It and `repos` are Open if they are left out.
+    - `program`: a coding agent, such as `ClaudeCode()`, to be the coder.
+    - `setup`: commands that run once before the first Turn, as for `workspace`.
+    - `check`: runs after each `finish`, for up to 30 minutes. It is a shell line, a list of them, or a `Command`.
+    - `check_retries`: how many times in a row a failed check goes back to the coder, with the end of its output, before
+      the Gate opens.
+    - `push`: with `True`, approval pushes the first slot's branch. A `Push` can also sign, squash or force; a squash
+      takes the coder's summary as its message.
+    - `input`: a subclass of `TaskInput`, with more fields for `repos` to read.
     """
     if not (isinstance(input, type) and issubclass(input, TaskInput)):
         raise refusal(f"task(): input is a subclass of TaskInput; got {input!r}.")

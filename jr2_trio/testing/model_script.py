@@ -61,6 +61,9 @@ class Reply:
 
     Token counts that are not given are estimated from the lengths. `stop` ends the answer at the output limit
     or with a refusal. `cut` ends the stream before its last events, as a lost connection does.
+
+    `Reply.call(tool, **arguments)` calls a tool, and `Reply.pick(event, **payload)` picks. `Reply.error(429,
+    retry_after=1)` gives an HTTP error; the status 200 puts it inside the stream.
     """
 
     text: str = ""

@@ -55,7 +55,12 @@ def _loaded(machine: Machine[Any, Any, Any]) -> Chart:
 
 
 class Simulation(Generic[C]):
-    """One Machine of a simulated run. Its methods reach the Machines below it too."""
+    """One Machine of a simulated run. Its methods reach the Machines below it too.
+
+    If a call could mean several of them, it raises `LookupError`; choose one with `child`. The clock starts at
+    2000-01-01 UTC. An `AgentFault` goes to the Machine that has a Turn. To test losing an Effect that runs in another
+    process, `settle` it with `Unknown`.
+    """
 
     def __init__(self, run: SimulatedRun, path: Path, tracked: Tracked) -> None:
         self._run, self._path, self._tracked = run, path, tracked

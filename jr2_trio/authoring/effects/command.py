@@ -22,10 +22,23 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class Command(Effect[Exited, CommandOutcome]):
-    """Run a program in the Worktree of the Repo Slot `slot`, with no shell and empty stdin.
+    """Run a program in a Worktree, with no shell and empty stdin. It has the Agent's user, tools and environment.
 
-    The outcome keeps the last `tail` characters of its output. With `env`, which names secrets, it runs
-    away from the Agent, in a checkout of the branch's tip; or, with `pin`, of the input's `sha`.
+    - `slot`: the Repo Slot whose Worktree is the working directory. It can be left out if there is only one.
+    - `tail`: how many characters of the merged stdout and stderr the outcome keeps, up to 1,048,576. The outcome's
+      `truncated` says that there were more.
+    - `env`: maps a variable to `secret("NAME")`, or to `secret("NAME").path` for a file that holds the value.
+    - `pin`: with `env`, run on the commit `sha` of the input, such as the one that a person approved.
+    - `idempotent`: run it again if its process was lost. With `env`, that is on the same commit.
+
+    A program that cannot be started gives code 127, with the cause in `tail`. Its process group is killed when it ends,
+    so a background child cannot delay the outcome. If its state is left first, the group gets SIGKILL.
+
+    With `env` it runs in the Sandbox's Effector, in a fresh checkout of one commit, without history. The outcome's
+    `dirty` says that the Worktree had uncommitted changes, which the checkout left out. Its environment is `env`,
+    `PATH`, `HOME`, `TMPDIR` and `LC_CTYPE`. Landlock lets it read the system's folders and write its own, and keeps it
+    from the Worktree, `/tmp` and other secrets. The network is open. Every process that it started is dead before its
+    outcome exists. If its state is left, it gets SIGTERM, and SIGKILL 5 seconds later.
     """
 
     kind = "command"

@@ -28,6 +28,16 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
     """Start a run of `workflow` with the invoke's input, here or at `target`; with `wait`, wait for its end.
 
     However often the start is sent, it makes one run. Neither run's end or cancel touches the other.
+
+    - `input`: a model that the invoke's input must fit.
+    - `wait`: the outcome is then `Settled`, whose `status` is `live` if the timeout came first.
+    - `timeout`: 30 seconds, or 10 minutes with `wait`. It counts from the first intent, so a restart does not extend
+      it.
+    - `target`: another Orchestrator's origin as `url`, and as `token` the secret that holds its Instance token. A start
+      that gets a 5xx or no answer is sent again until the timeout, and is then `Unknown`. A wait asks every 5 seconds,
+      and outlasts that Orchestrator's restart.
+
+    A Workflow may dispatch itself, and there is no limit on depth.
     """
 
     kind = "dispatch"

@@ -111,7 +111,11 @@ CURRENT: ContextVar[CurrentEffect] = ContextVar("jr2_current_effect")
 
 
 def current_effect() -> CurrentEffect:
-    """The Effect that is calling this."""
+    """The Effect that is calling this.
+
+    It has `id`, `run_id`, `attempt`, `dep(SomeClass)`, `secret(name)`, and `ssl_context()`, which trusts the Config's
+    `ca_bundle`. `id` is the same for every attempt and after a restart, so pass it on as an idempotency key.
+    """
     try:
         return CURRENT.get()
     except LookupError:
@@ -287,10 +291,18 @@ def effect(
 
 
 def effect(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function of one parameter, or none, an Effect. A plain `def` runs in a thread.
+    """Make a function of one parameter, or none, an Effect. It runs at most once for each entry to its state.
 
-    It runs at most once for each entry to its state: after a crash its outcome is `unknown`, unless it is
-    `idempotent`, in which case it is called again. `timeout` limits each call.
+    Its input and its result go through their annotations to JSON and back. An `async def` runs in its state's cancel
+    scope. A plain `def` runs in a thread, at most 64 at once. The result's `function` is the plain function.
+
+    - `timeout`: limits each call. A thread cannot be stopped, so it is left to finish, and no retry overlaps it.
+    - `idempotent`: the function is safe to call again, so it is called again after a crash. Otherwise the outcome is
+      then `unknown`.
+    - `retry`: a `Retry`. It needs `idempotent`. The count and the pause survive a restart.
+    - `secrets`: names from the Config. The function runs in the Orchestrator, so that process holds these values. They
+      are scrubbed from its result, its error and its logged traceback.
+    - `name`: the slot's name, if it is not the function's.
     """
     if function is None:
         return lambda function: Function(function, **options)

@@ -86,10 +86,26 @@ def _only_secret(given: SecretRef) -> str:
 
 
 class Http(Effect[Response[ParsedT], HttpOutcome], Generic[ParsedT]):
-    """Send one HTTP request from an Effector. Redirects are returned, not followed.
+    """Send one HTTP request from an Effector. A run's data can reach only the path, the query and the body.
 
-    The invoke's input is checked against `input` and handed to `request`. Without `request` it is the JSON
-    body of a POST, PUT or PATCH, and the query of any other method. A 2xx body is read into `response`.
+    - `headers`: fixed values. In an f-string, `secret("NAME")` stands for the value, here and in the url's path.
+    - `auth`: `bearer(...)`, `basic(...)`, or the header's whole value, such as `f"Token {secret('NAME')}"`.
+    - `input`: a type that the invoke's input must fit.
+    - `request`: turns the input into `path` (a list of segments), `query`, and `json` or `text`. Without it, the input
+      is the JSON body of a POST, PUT or PATCH, and the query of any other method.
+    - `body`: a `file(...)` of the Worktree to upload.
+    - `response`: a type to read a 2xx body into, as `parsed`. A body that does not fit sets `mismatch`, and is not
+      `ok`.
+    - `max_body`: the bytes at which the body is cut, up to 4 MiB. Only text has a `body`.
+    - `idempotent`: send it again if the Effector lost it.
+
+    Any status is a `Response`, and redirects are returned, not followed. Proxy variables are ignored. TLS is 1.2 or
+    newer, and trusts the system's roots and the Config's `ca_bundle`. A failure before the connection is up is
+    `Unreachable`. Any later one, a timeout too, is `Unknown`.
+
+    These are `Refused`: a segment that is empty, `.` or `..`; a query parameter that the url already fixes; a request
+    over 4 MiB, a file aside; and a file whose path leaves the Worktree or crosses a symlink, or that is not a plain
+    file with one link.
     """
 
     kind = "http"

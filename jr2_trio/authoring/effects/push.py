@@ -14,10 +14,39 @@ _COMMIT = "^([0-9a-f]{40}|[0-9a-f]{64})$"
 
 
 class Push(Effect[Pushed, PushOutcome]):
-    """Push the branch of the Repo Slot `slot`, with a credential that no Agent sees.
+    """Push the Workspace's branch, with a credential that no Agent sees. Tags are not pushed.
 
-    It pushes the branch's tip; or, with `pin`, the input's `sha`. `sign` publishes signed copies of the new
-    commits, and `squash` one commit in their place, with the input's `message`.
+    - `slot`: the Repo Slot. It can be left out if there is only one.
+    - `pin`: push the commit `sha` of the invoke's input, a full id. If that commit is gone, no other is used.
+    - `force`: replace the remote branch, unless it has a commit that this Workspace never had.
+    - `sign`: publish signed copies of the new commits.
+    - `squash`: publish one commit in place of the new ones, with the input's `message`.
+    - `timeout`: copying the commits out of the Workspace may take 2 minutes of it.
+
+    A copy has its source's tree, author and date, and the credential's committer. No commit is signed twice. A squash
+    covers only what is new since the last push, and is a merge if the new commits merged in another published branch.
+    `Pushed.via` says how the push found what is new, from the tip of the remote branch:
+
+    - `ancestry`: it is an ancestor of the commit.
+    - `pair`: it is the copy that an earlier push of this Workspace made of an ancestor.
+    - `cherry`: it is alike to an ancestor in tree, author, date and, unless squashing, message.
+
+    If none holds, the outcome is `Diverged`, even with `force`. That happens when somebody else pushed, or when a
+    pushed commit was amended or rebased.
+
+    After a copy is published, the Agent's branch is moved onto it, with any later commits on top. Files, index and
+    stash are not touched. `Pushed.sync` says how that went, and never changes the outcome:
+
+    - `skipped`: the commit itself was published.
+    - `synced`, `already`: the branch was moved, or was there.
+    - `busy`: a rebase, a merge or the like is under way. It is tried again before the next push.
+    - `not-synced`: see `sync_reason`. It is tried again before the next push.
+
+    New Git LFS objects are uploaded before the branch moves, to the server that was found at the base. A new commit of
+    a submodule is pushed first, to a branch of the same name in its own remote, with the credential that matches its
+    url. It is neither signed nor squashed, since the link names it by its id. It is never forced: if that branch has
+    moved, the commit gets the branch `<branch>-<id>`. These stay if the push of the branch itself then fails. In a
+    cluster, a submodule is pushed only if it matches the same credential as a Repo that the Workspace pushes.
     """
 
     kind = "push"

@@ -22,6 +22,10 @@ class Look(Generic[C]):
     `read` is an idempotent `@effect`, which is given `input(context)`. It returns an Event, which the Gate
     delivers, and then stops looking. Until there is one it returns None, or a `timedelta` to be asked again after
     that in place of `every`. If it raises or times out, that is logged and it is asked again.
+
+    `every` is 10 minutes by default. An event that takes no transition is a defect. Looks that find nothing leave
+    nothing in the history or on the feed. If the Gate `accepts` only the `wake` event, nobody else can send the events
+    that the Look finds. In a simulation, `settle(read, event)` plays a look.
     """
 
     def __init__(

@@ -25,10 +25,22 @@ Migration = TypeVar("Migration", bound=Callable[[dict[str, Any]], object])
 
 
 class Machine(State[C], Generic[C, InputT, OutputT]):
-    """A statechart. `context`, `input` and `output` are pydantic models.
+    """A statechart. It is its own root state, so it has every method of `State`.
 
-    The context is filled from the input's fields of the same name, or by `init(input)`. `budget_usd` limits
-    what a run of this Machine may spend on models. Raise `version` when saved runs must follow a change.
+    - `input`: the pydantic model that its input must fit. A start that does not fit gets a 400. Without one, any object
+      passes.
+    - `context`: the model of its data. It is filled from the input's fields of the same name, or by `init(input)`. A
+      field `instance_id` gets the run's second UUID.
+    - `output`: the model that its output must fit. A final state with no `output=` fills it from the context.
+    - `budget_usd`: what all the Turns of a run may spend on models.
+    - `version`: raise it, and add a `migration`, when saved runs must follow a change to the context.
+
+    The context is saved as JSON after each step and read back. A value that would not come back the same is a defect
+    that names the field: `inf`, `None` in a `str` field, a subclass with more fields, or a tuple in an `Any` field. So
+    is a `datetime` in a zone such as Europe/Berlin: keep it in UTC, with a `ZoneInfo` field beside it. Secret, private
+    and excluded fields are refused at load.
+
+    A Machine is frozen once it is registered, simulated or customized.
     """
 
     def __init__(

@@ -30,9 +30,18 @@ def customize(
 ) -> M:
     """A new Machine with the same states and other parts. The original stays as it is.
 
-    `agents` and `effects` map a slot's name to the options to change: `{"coder": {"model": "openai/gpt-5"}}`.
-    `actors` maps a child Machine's name to these same keywords. `workspace()` and `pool()` are looked
-    through, and `repos`, `image`, `user` and `resources` go to the first `workspace()` on the way.
+    - `agents`: by an Agent's name, any of its options, as in `{"coder": {"max_usd": 2}}`.
+    - `effects`: by an Effect's name, its parts: `argv`, `url`, `target`, `secret` or `timeout`. The Effect is then
+      checked again.
+    - `actors`: by a child Machine's id, a dict of these same keywords.
+    - `repos`, `image`, `user`, `resources`: options of the first `workspace()` on the way. Slots can be added only to a
+      map that is `OPEN`.
+
+    `workspace()`, `pool()` and an Open body are looked through, so you never name `body` or `worker`. A name that is
+    not there is refused, with the list of those that are.
+
+    These may be `OPEN`: an Agent's model, a Command's argv, an Http call's url, a Dispatch's target, the name of one
+    secret outside a url, a Repo Slot, and the whole map of Repos.
     """
     if not isinstance(machine, Machine):
         raise refusal(f"customize() takes a Machine; got {machine!r}.")

@@ -53,15 +53,32 @@ class LentFunction:
 
 
 class OpenBody(EffectSlot[JsonValue, ChartOutcome]):
-    """Runs the Chart in the `chart` field of the invoke's input; the other fields are the Chart's input.
+    """Runs the Chart in the `chart` field of the invoke's input, with only the parts that are lent here.
 
-    The Chart reaches only what is lent here: `agents`, `effects`, `machines`, `guards`, `actions`, `delays`,
-    and Gates and Failures if `gate` and `fail` are set. It may define Agents of its own on `models`, with at
-    most `workspace` access. A guard or action is called with the Chart's `params` as keywords, checked by its
-    annotations, and with the Chart's context if it has a parameter called `context`.
+    `chart` is a Chart, or `{"name": ...}` for a named one. The input's other fields, but for `endpoint` and `sandbox`,
+    are the Chart's `input`.
 
-    The five ceilings bound the Turns started at any depth, the time since the start, the transitions taken,
-    the children running at once, and the bytes of the Chart.
+    - `agents`, `effects`, `machines`: each is lent under its name. Inside a `workspace()` they work in that Workspace.
+    - `guards`, `actions`: functions, each under its name. A Chart's `params` are their keyword arguments, checked
+      against the annotations. A parameter called `context` gets the Chart's context, as a dict.
+    - `delays`: durations by name, for `after`.
+    - `gate`, `fail`: the built-in slots that open a Gate and raise a Failure.
+    - `models`, `workspace`: the models, and the most access, that a Chart's own Agents may have.
+
+    All five ceilings are required. Their counts and the start time survive a restart. At a ceiling the Chart's children
+    are stopped, and those that the last step would have started never start. `CeilingHit.ceiling` names it in
+    camelCase.
+
+    - `turns`: the Turns started at any depth, those of lent Machines included.
+    - `wall_clock`: the time since the Chart started, waiting included, up to 2^31-1 ms, which is about 24 days.
+    - `transitions`: the microsteps after the first entry.
+    - `fan_out`: the Gates, Turns, Effects and Machines that the Chart runs at once.
+    - `size`: the bytes of the Chart's canonical text, up to 1 MiB; a larger Chart is refused. A Chart also ends at this
+      ceiling when its context or output passes 4 MiB, its context passes 64 levels, or one step does the work of
+      copying 16 MiB. Each guard, action, state, timer and invoke counts as some bytes.
+
+    Listing what a Gate or an Agent may send has an eighth of a step's work. Past that, the remaining guarded events are
+    listed without asking their guards, which still judge each real event.
     """
 
     kind = "body"

@@ -39,8 +39,21 @@ _LONGEST_PAUSE = 60
 class Source:
     """Where a pool gets its items. `next` is an idempotent `@effect` that takes a `Source.Poll`.
 
-    It returns an item, None, or a `Source.Answer`. It is asked again when a worker starts or ends, every
-    `poll_every`, and when the event `wake` is sent to the Gate `source`.
+    The poll has `active` (the running ids), `finished` (the last 100 to end) and `input` (the pool's, as JSON). What
+    the pool does depends on the answer:
+
+    - An item: it starts that worker and asks again, unless it is now `saturated`. An item that is running counts as
+      none, and one that has finished runs again.
+    - None, while workers run or with `on_drained="wait"`: it is `parked` until a worker ends, `poll_every` passes, or
+      the event `wake` is sent to its Gate `source`.
+    - None, with no workers: it ends `drained`.
+    - `Source.Answer(open=3)`, with no workers: it ends `deadlocked`, since items exist and none can start. An `Answer`
+      may carry an `item` too; subclass it to give that a type.
+    - An exception or a timeout: it is `retrying`, for 1 second and then twice as long each time, up to 60. `poll_error`
+      in its context says why.
+
+    A poll in flight is never cancelled. If a worker ends or `wake` arrives meanwhile, an empty answer is not believed,
+    and the pool asks again.
     """
 
     class Poll(BaseModel):
@@ -127,11 +140,19 @@ def pool(
     defects: Literal["fail", "report"] = "fail",
     id: str = "pool",
 ) -> Machine[PoolContext, InputT, PoolOutput[OutputT]]:
-    """A Machine that runs `worker` for each item of `source`, or of the list `items(input)`.
+    """A Machine that runs `worker` for each item, a few at a time. Its output is a `PoolOutput`.
 
-    A worker's id is `item_id(item)`, and its input is the item or `item_input(item, input)`. Its Failure
-    stops no other worker; at the end the pool fails too, unless `failures="report"`. Its defect ends the
-    pool, unless `defects="report"` counts it as a Failure. With `on_drained="wait"` the pool never ends.
+    - `items` or `source`: a function of the input that gives a list, or a `Source`.
+    - `input`: the pool's own input model.
+    - `item_id`: a function of the item that gives the worker's id. By default a whole number, or one line of up to 256
+      characters, is its own id, and other items are counted from 0.
+    - `item_input`: a function of the item and the input that gives the worker's input. By default that is the item.
+    - `cap`: how many workers run at once, as a number or a function of the input.
+    - `failures`: a worker's Failure stops no other. With `"fail"` the pool then ends with a Failure, such as `2 of 5
+      items failed`, whose detail is its output. With `"report"` it ends `done`.
+    - `defects`: with `"fail"` a worker's defect is the pool's. With `"report"` it counts as that item's Failure.
+    - `on_drained`: `"wait"` makes a standing pool, which never ends. It keeps no outputs and only the last 100
+      failures, so it does not grow.
     """
     return Pool(worker, source, items, item_id, item_input, input, cap, on_drained, failures, defects, id).machine()
 

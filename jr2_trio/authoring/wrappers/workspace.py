@@ -116,12 +116,41 @@ def workspace(
 ) -> Machine[Any, InputT, OutputT]:
     """A Machine that makes a Sandbox, runs `body` in it, deletes it, and ends as the body did.
 
-    Each Repo Slot is a url, `{"url": ..., "ref": ...}`, `OPEN`, or a function of the input that gives one of
-    the first two. `branch` defaults to `jr2/<run id>`, made unique for each Workspace of a run.
+    - `repos`: the Repo Slots, in order. Each is a url, `{"url": ..., "ref": ...}`, a function of the input that gives
+      either, or `OPEN`. The whole map may be `OPEN`. In the dict, `"submodules": False` and `"lfs": False` go without
+      those.
+    - `input`: the model of the run's input.
+    - `branch`: a name or a function of the input, of at most 200 bytes, and not `default`. By default it is `jr2/<run
+      id>`, with a suffix for each Workspace below the run's root.
+    - `review_sha`: a commit id or a function of the input. Each slot whose Repo has that commit gets a second Worktree,
+      detached there. It is set up like the first, and the handles have it in `review`.
+    - `setup`: commands that run in the first slot's Worktree before the body starts, each a line for `sh -e` or a list
+      of words. It may also map slots to such lists, or be a function of the input.
+    - `resources`: the Size, as in `{"limits": {"memory": "4Gi"}}`.
+    - `secrets`: names of the held secrets that Agents may use unseen.
+    - `image`, `user`, `effector_image`, `work_group`: in a cluster, the Sandbox Image, a User Container, the Effector's
+      image, and the group that owns `/work`. They do nothing locally.
 
-    `setup` lists commands, each a shell line or a list of words, that run in the first slot's Worktree before
-    the body starts; or it maps slots to such lists. `resources` is the Size, and `secrets` names the held
-    secrets that Agents may use unseen. The last four apply in a cluster.
+    Its states are `placing`, `provisioning`, `attaching`, `setting_up`, `running` and `teardown`. A restart does the
+    active one again. A Failure of the body is passed up unchanged.
+
+    A url is `https://`, `http://`, `ssh://`, `git://`, `user@host:path`, `file://` or an absolute path, with no
+    password or query. Its identity is its host in lower case, any port but the default, and its path without `.git`.
+    All spellings of one identity share one cache. A clone may take 20 minutes, and a fetch 60 seconds. Only the
+    committed files of a local checkout are cloned; it may be shallow, or at a commit with no branch.
+
+    A Worktree is at `/work/<slot>/<branch, with - for />`. It starts from the first of these that the Repo has:
+
+    - A branch of the Workspace's name.
+    - The slot's `ref`: a branch, a tag or a commit.
+    - Its default branch. If `HEAD` names none, that is its only branch, `main` or `master`.
+    - Nothing, if it has no commit. The first commit is then a root.
+
+    A submodule is on a branch of the Workspace's name, and one marked `update = none` stays empty. One on its parent's
+    host is reached as its parent is, so one token serves an ssh url in `.gitmodules` too. A local checkout lends the
+    submodules that it has checked out, and its LFS objects. `.lfsconfig` is read at the base, never from an Agent's
+    commit, and its `fetchinclude` and `fetchexclude` apply. An Agent that checks out another commit gets its LFS files
+    on demand, through the cache.
     """
     try:
         size, (user_image, user_size) = stated_size(resources), user_container(user)

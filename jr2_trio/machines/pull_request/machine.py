@@ -134,12 +134,20 @@ def pull_request(
 ) -> Machine[Any, PullRequestInput, PullRequestOutput]:
     """An Agent resolves an issue or a prompt, and its pull request is followed until it is merged or closed.
 
-    `forge` is `GitHub()` unless given. `model`, `program`, `setup`, `check` and `check_retries` are as for `task`.
-    With `plan`, a person approves a plan first. `reviewer` is the model of a second Agent, which reviews each round.
-    With `approve=False` pushes need no approval, and review on the forge takes its place. `push` can sign or squash.
-
-    With `merge`, it merges the approved commit once its checks have passed. These must include `required_checks`,
-    or else be at least one. A Gate opens after `max_rounds` of feedback, and when the run has cost `budget_usd`.
+    - `forge`: `GitHub()` unless given. Its `token` names the secret, which is `GITHUB_TOKEN` or `GITEA_TOKEN` by
+      default.
+    - `model`, `program`, `setup`, `check`, `check_retries`: as for `task`.
+    - `plan`: the Agent `planner` proposes a plan, and a person approves it first.
+    - `reviewer`: the model of the Agent `reviewer`, which can send each round back twice before a person decides.
+    - `approve`: with `False`, pushes need no approval, and review on the forge takes its place. Your CI then runs code
+      that no person has read.
+    - `push`: a `Push`, to sign or squash.
+    - `merge`: `"merge"`, `"squash"` or `"rebase"`. Without it, people do the merging.
+    - `required_checks`: the names of the checks that must be there before a merge. By default any one will do, so name
+      them if some start late. Give `[]` if the repository has none.
+    - `max_rounds`: how often the forge may send the work back before a Gate opens.
+    - `budget_usd`: what a run may spend before a Gate opens. Give None for a model with no known price.
+    - `poll_every`: how often it looks at the pull request.
     """
     if not isinstance(forge := forge or GitHub(), Forge):
         raise LoadError(f'pull_request(): forge is GitHub() or Gitea("https://..."); got {forge!r}.')
