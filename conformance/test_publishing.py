@@ -113,12 +113,23 @@ def test_a_kept_chart_that_a_publish_breaks_is_a_409_until_another_cures_it(relo
     assert finish(reloading, reloading.start_run("w/kept"), "yes") == "said"
 
 
+def test_an_ended_run_is_drawn_with_its_own_machine_after_its_code_has_gone(reloading):
+    save(reloading, order("gone"))
+    own, run = reloading.http.get("/workflows/order/machine").json(), reloading.start_run("order")
+    finish(reloading, run)
+    save(reloading, order("new", ORDER.replace('"waiting"', '"review"')))
+    code = reloading.root / ".jr2" / "assemblies" / reloading.status(run)["assembly"]
+    eventually(lambda: not code.exists())
+    assert reloading.http.get(f"/workflows/order/runs/{run}/machine").json() == own
+    assert reloading.http.get("/workflows/order/machine").json() != own
+
+
 def test_an_ended_runs_chart_that_the_current_code_cannot_admit_is_said_not_to_be_drawn(reloading):
     save(reloading, order("brief"))
     run = reloading.start_run("w", {"chart": chart("said")})
     reloading.cancel(run)
     save(reloading, order("old") | {"workflows/w.py": WRAPPER.replace("gate=True", "gate=False")})
-    [missing] = reloading.http.get(f"/workflows/w/runs/{run}/machine").json()["chartsNotDrawn"]
+    [missing] = eventually(lambda: reloading.http.get(f"/workflows/w/runs/{run}/machine").json().get("chartsNotDrawn"))
     assert (missing["src"], '"gate" is not lent' in missing["reason"]) == ("plan", True)
     save(reloading, {"workflows/w.py": WRAPPER})
 
