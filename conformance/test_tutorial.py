@@ -17,8 +17,8 @@ from .orchestrators import JR2, Local, clean_environment
 pytestmark = [pytest.mark.local, pytest.mark.long]
 
 
-def blocks(language):
-    page = (ROOT / "docs/tutorial.md").read_text()
+def blocks(language, part=0):
+    page = (ROOT / "docs/tutorial.md").read_text().split("## From an issue")[part]
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 

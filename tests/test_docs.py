@@ -8,7 +8,8 @@ import pytest
 
 from tests.needs import ROOT, need_tool
 
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*ROOT.glob("*.md"), ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 
 
 def python_in(page):
@@ -30,12 +31,18 @@ def test_the_python_on_a_page_runs_as_one_module_and_its_own_tests_pass(page, tm
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_every_link_leads_to_a_file_and_every_page_is_linked_from_the_index():
+def anchors_of(page):
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in HEADING.findall(page.read_text())}
+
+
+def test_every_link_leads_to_a_file_or_a_heading_and_every_page_is_linked_from_the_index():
     linked = set()
     for page in PAGES:
         prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
-            if page.name == "README.md":
+            if anchor:
+                assert anchor in anchors_of(page.parent / target if target else page), f"{page.name}: {target}#{anchor}"
+            if page == ROOT / "README.md":
                 linked.add((page.parent / target).resolve())
-    assert {page for page in PAGES if page.name != "README.md"} <= linked
+    assert {page for page in PAGES if page != ROOT / "README.md"} <= linked

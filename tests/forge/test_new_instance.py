@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from conformance.orchestrators import Local, eventually
+from conformance.test_tutorial import blocks, follow
 from jr2_trio.cli.main import main
 from jr2_trio.testing import Reply, ScriptedModel
 
@@ -14,6 +15,10 @@ from .test_story import approve, commit, gate_in
 pytestmark = pytest.mark.forge
 
 HOOK = 'webhooks=[Webhook(name="forge", scheme="github", secret="HOOK", handle=wake_on_webhook)],'
+TEST = """import unittest, calc
+class Add(unittest.TestCase):
+    def test_it_adds(self): self.assertEqual(calc.add(2, 3), 5)
+"""
 
 
 def replace_in(file, changes):
@@ -24,14 +29,10 @@ def replace_in(file, changes):
     file.write_text(text)
 
 
-@pytest.mark.parametrize("server", ["github"], indirect=True)
-def test_jr2_init_a_token_a_key_and_one_run_make_a_pull_request_and_a_webhook_wakes_it(
-    server, repo, colleague, tmp_path
-):
-    root = tmp_path / "bots"
+def new_instance(root, server):
+    """What `jr2 init` writes, aimed at the test's forge."""
     assert main(["init", str(root)]) == 0
     (root / "ca.pem").write_text(server.ca_bundle.read_text())
-    replace_in(root / "workflows/pull_request.py", {"GitHub()": server.source.replace("FORGE_", "GITHUB_")})
     imports = "from jr2_trio import Webhook\nfrom jr2_trio.machines.pull_request import wake_on_webhook\n\n"
     replace_in(
         root / "jr2_config.py",
@@ -40,12 +41,42 @@ def test_jr2_init_a_token_a_key_and_one_run_make_a_pull_request_and_a_webhook_wa
             "config = Config(": f'{imports}config = Config(ca_bundle="ca.pem", {HOOK}',
         },
     )
+    return root
+
+
+def start_with(jr2, server, model):
+    replace_in(jr2.root / "workflows/pull_request.py", {"GitHub()": server.source.replace("FORGE_", "GITHUB_")})
+    secrets = {**model.env, "GITHUB_TOKEN": server.tokens["bot"], "HOOK": "a signing secret"}
+    (jr2.root / ".env").write_text("".join(f'{name}="{value}"\n' for name, value in secrets.items()))
+    jr2.start()
+
+
+@pytest.mark.parametrize("server", ["github"], indirect=True)
+def test_the_tutorial_ends_in_a_merged_pull_request(server, repo, colleague, tmp_path):
+    root = new_instance(tmp_path / "news", server)
+    (root / "workflows/pull_request.py").write_text(*blocks("python", part=1))
+    start, read_and_approve = blocks("sh", part=1)
+    colleague.push("main", {"test_calc.py": TEST})
+    issue = f"{repo.url}/issues/{repo.open_issue('colleague', 'add subtracts', '')}"
+    lines = [commit("sed -i 's/a - b/a + b/' calc.py"), Reply.pick("finish", summary="It adds.")]
+    with ScriptedModel(lines) as model, closing(Local(root)) as jr2:
+        start_with(jr2, server, model)
+        run = json.loads(follow(start.replace("https://github.com/you/app/issues/1", issue), root)[1])["runId"]
+        gate_in(jr2, run, "review")
+        assert "+    return a + b" in follow(read_and_approve, root, run)[1]
+        assert jr2.wait_ended(run)["output"]["outcome"] == "merged"
+    assert "a + b" in colleague.git("show", f"{colleague.tip('main')}:calc.py")
+
+
+@pytest.mark.parametrize("server", ["github"], indirect=True)
+def test_jr2_init_a_token_a_key_and_one_run_make_a_pull_request_and_a_webhook_wakes_it(
+    server, repo, colleague, tmp_path
+):
+    root = new_instance(tmp_path / "bots", server)
     issue = repo.open_issue("colleague", "add subtracts", "")
     lines = [commit("sed -i 's/a - b/a + b/' calc.py"), Reply.pick("finish", summary="It adds.")]
     with ScriptedModel(lines) as model, closing(Local(root)) as jr2:
-        secrets = {**model.env, "GITHUB_TOKEN": server.tokens["bot"], "HOOK": "a signing secret"}
-        (root / ".env").write_text("".join(f'{name}="{value}"\n' for name, value in secrets.items()))
-        jr2.start()
+        start_with(jr2, server, model)
         input = json.dumps({"issue": f"{repo.url}/issues/{issue}"})
         run = json.loads(jr2.cli("run", "pull-request", "--input", input, "--detach").stdout)["runId"]
         approve(jr2, run)
