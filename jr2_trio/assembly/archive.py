@@ -1,4 +1,7 @@
-"""An Assembly on the wire: an uncompressed tar archive, the same bytes for the same tree."""
+"""An Assembly on the wire: an uncompressed tar archive, the same bytes for the same tree.
+
+It has folders, files and relative links, with no root entry. Of the pax keys, only `path` and `linkpath` are taken.
+"""
 
 import io
 import os
