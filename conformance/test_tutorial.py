@@ -22,11 +22,11 @@ def blocks(language, part=0):
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 
-def follow(block, folder, run_id=""):
+def follow(block, folder, run_id="", opening=0):
     """Run a block's commands, each of which must succeed. Returns the folder that they end in, and their output."""
     programs = {"jr2": JR2, "pytest": [sys.executable, "-m", "pytest"]}
     printed = ""
-    for line in block.replace("RUN", run_id[:4]).splitlines():
+    for line in block.replace("RUN", run_id[:4]).replace(" N ", f" {opening} ").splitlines():
         program, *arguments = shlex.split(line)
         if program == "cd":
             folder /= arguments[0]
@@ -53,10 +53,11 @@ def test_the_tutorial_leads_from_an_empty_folder_to_an_approved_announcement(tmp
         with jr2.spawn_cli(*shlex.split(start)[1:]) as watching:
             run_id = next(line for line in watching.stderr if line.startswith("run ")).split()[1]
             jr2.wait_gate(run_id)
+            [gate] = jr2.status(run_id)["gates"]
             watching.send_signal(signal.SIGINT)
             assert watching.wait() == 130
         jr2.restart()
-        assert "Announce: version 2" in follow(approve, root, run_id)[1]
+        assert "Announce: version 2" in follow(approve, root, run_id, gate["opening"])[1]
         assert jr2.status(run_id)["output"] == {"text": "Version 2 is out."}
         assert jr2.log.count("posted: Version 2 is out.") == 1
 

@@ -63,7 +63,8 @@ def test_the_tutorial_ends_in_a_merged_pull_request(server, repo, colleague, tmp
         start_with(jr2, server, model)
         run = json.loads(follow(start.replace("https://github.com/you/app/issues/1", issue), root)[1])["runId"]
         gate_in(jr2, run, "review")
-        assert "+    return a + b" in follow(read_and_approve, root, run)[1]
+        [gate] = jr2.status(run)["gates"]
+        assert "+    return a + b" in follow(read_and_approve, root, run, gate["opening"])[1]
         assert jr2.wait_ended(run)["output"]["outcome"] == "merged"
     assert "a + b" in colleague.git("show", f"{colleague.tip('main')}:calc.py")
 
