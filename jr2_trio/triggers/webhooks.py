@@ -105,7 +105,7 @@ def _is_meant_for(stored: StoredRun, send: Send) -> bool:
         return False
     with suppress(ValueError, TypeError, AttributeError):  # a corrupt run is never restored
         for place, _ in stored.machines.values():
-            for *_, input in from_json(place).get("invocations", ()):
+            for _, _, _, _, input, *_ in from_json(place).get("invocations", ()):
                 meta = input.get("meta") if isinstance(input, dict) else None
                 if isinstance(meta, dict) and send.meta.items() <= meta.items():
                     return True

@@ -124,8 +124,8 @@ async def test_a_resume_whose_new_gate_raises_is_refused_and_changes_nothing(sto
 
 
 async def test_a_request_that_raises_is_rolled_back_alone(store, autojump_clock, monkeypatch):
-    def deliver(draft, gate, body, deliver=gates._deliver):
-        deliver(draft, gate, body)
+    def deliver(draft, gate, body, deliver=gates._deliver, **options):
+        deliver(draft, gate, body, **options)
         assert body["text"] != "bad"
 
     async def send(text):

@@ -74,7 +74,7 @@ def tasks_in(task):
 def tasks_of(machines, path=()):
     """The tree that the stored rows call for."""
     place = from_json(machines[path][0])
-    names = [slot for _, _, slot, _, _ in place.get("invocations", ()) if slot != "gate"]
+    names = [slot for _, _, slot, *_ in place.get("invocations", ()) if slot != "gate"]
     names += [f"{what['state']}.after.{what['key']}" for *_, what in place.get("timers", ())]
     leaves = [("/".join((*path, name)), []) for name in names]
     return sorted(leaves + [("/".join(p), tasks_of(machines, p)) for p in machines if p and p[:-1] == path])

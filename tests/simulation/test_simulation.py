@@ -28,9 +28,9 @@ def forget_intents(patch):
 
 
 def acknowledge_failed_saves(patch, save=Store.save):
-    async def heedless(store, writes):
+    async def heedless(store, writes, **options):
         with suppress(StoreError):
-            await save(store, writes)
+            await save(store, writes, **options)
 
     patch(Store, "save", heedless)
 

@@ -6,6 +6,7 @@ writes, the wall clock jumps, and the Orchestrator crashes: at a save or a call,
 """
 
 import logging
+import os
 import random
 import sqlite3
 from collections import Counter
@@ -19,10 +20,12 @@ from pydantic_core import from_json
 
 from jr2_trio import Config, RequestError
 from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.runtime.checkpoints import Checkpoints
 from jr2_trio.runtime.clock import WATCH_SECONDS, Clock
 from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.runtime.workflows import FixedCatalog, workflow_of
 from jr2_trio.store.database import Store
+from jr2_trio.store.reserve import Reserve
 from jr2_trio.store.schema import migrate
 from jr2_trio.wire.errors import Conflict, NotFound, StoreError, Unavailable
 from jr2_trio.wire.runs import RunFilter
@@ -30,6 +33,7 @@ from jr2_trio.wire.runs import RunFilter
 from .machines import CALLS, LONGEST_CALL, errand, random_machine
 
 CONFIG = Config(name="simulated", retention="36500d")
+NOWHERE = Path(os.devnull, "store")
 CRASHES_IN_A_WORLD = 50
 ERRAND = workflow_of("errand", compiled(errand))
 
@@ -60,7 +64,7 @@ class World:
         await self.life(self.calm, fuse=-1)
 
     async def life(self, work, fuse):
-        scope = trio.CancelScope()
+        scope, ending = trio.CancelScope(), "crashes"
 
         def probe(point, run_id, effect):
             nonlocal fuse
@@ -69,22 +73,24 @@ class World:
                 scope.cancel()
                 raise Crash
 
-        store = Store(Path("memory"), self.db, self.db, inline=True)
+        store = Store(NOWHERE, self.db, self.db, Reserve(NOWHERE), inline=True)
         try:
             with scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(store.keep_writing)
-                    jr2 = Orchestrator(store, self.catalog, None, nursery, self.clock, (), {}, probe)
+                    jr2 = Orchestrator(
+                        store, self.catalog, None, Checkpoints(None, NOWHERE), nursery, self.clock, (), {}, probe
+                    )
                     await jr2.open(raise_on_drift=True)
                     assert not jr2.restored.stalled, f"a saved run cannot be restored: {jr2.restored.stalled}"
                     is_graceful = await work(jr2, nursery)
                     if is_graceful:
                         await jr2.drain()
-                        fuse = -1
+                        ending = "stops"
                     nursery.cancel_scope.cancel()
         except* Crash:
             pass
-        self.counts["stops" if fuse < 0 else "crashes"] += 1
+        self.counts[ending] += 1
 
     async def storm(self, jr2, nursery):
         chance = self.random.random
@@ -163,7 +169,7 @@ class World:
     async def calm(self, jr2, nursery):
         await trio.sleep(WATCH_SECONDS + 2)
         await self.check(jr2)
-        return False
+        return True
 
     async def check(self, jr2):
         runs = {run.run_id: run for run in await jr2.runs(RunFilter(status=None))}
