@@ -118,7 +118,7 @@ async def test_a_resume_whose_new_gate_raises_is_refused_and_changes_nothing(sto
         run = await jr2.start("w")
         was, workflows = await run.status(), jr2._orchestrator.catalog.workflows
         workflows["w"] = workflows["new"]
-        with pytest.raises(Conflict, match="was not changed.*ZeroDivisionError"):
+        with pytest.raises(Conflict, match=r"was not changed.*ZeroDivisionError"):
             await run.resume(upgrade=True, dry_run=dry_run)
         assert await run.status() == was
 
