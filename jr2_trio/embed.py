@@ -28,6 +28,7 @@ from jr2_trio.server.listening import listen_tcp, url_of
 from jr2_trio.server.local_back_end import LocalBackEnd
 from jr2_trio.server.tokens import Tokens
 from jr2_trio.statechart.chart import Chart
+from jr2_trio.triggers.notices import send_notices
 from jr2_trio.triggers.schedules import run_schedules
 from jr2_trio.wire.errors import Jr2Error, LoadError
 from jr2_trio.wire.runs import RunStatus
@@ -144,7 +145,7 @@ async def open_embedded(
         catalog,
         back_end.open,
         state=state,
-        triggers=[run_schedules],
+        triggers=[run_schedules, send_notices],
         deps=deps,
         swaps=swaps,
         on_drift=on_drift,

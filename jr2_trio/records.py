@@ -138,6 +138,46 @@ class MarkRow(NamedTuple):
     value: bytes
 
 
+class LabelRow(NamedTuple):
+    """The index by which runs are found. A run's own labels are in its memory."""
+
+    run: int
+    key: str
+    value: str
+
+
+STARTER_KEY = "@starter"
+"""The key under which the index of labels has who started each run. No label can have it."""
+
+
+class AuditRow(NamedTuple):
+    """One thing that a Caller did. The store numbers it, and never deletes it."""
+
+    at: float
+    action: str
+    caller: bytes
+    workflow: str | None = None
+    run_id: str | None = None
+    detail: bytes | None = None
+
+
+class UsageRow(NamedTuple):
+    """One model request. It is never deleted."""
+
+    at: float
+    run_id: str
+    workflow: str
+    model: str
+    caller: str | None
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cost: float
+    requests: int
+    unpriced: int
+
+
 Row = (
     RunRow
     | ProgressRow
@@ -149,6 +189,9 @@ Row = (
     | ConversationRow
     | CheckpointRow
     | MarkRow
+    | LabelRow
+    | AuditRow
+    | UsageRow
 )
 
 

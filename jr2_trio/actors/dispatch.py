@@ -143,6 +143,8 @@ class _Foreign:
             last = trio.current_time() >= self._deadline
             answer = await self._ask(self._order("GET", "runs", run))
             status, body = answer.get("status"), _json_object(answer)
+            if status == 200 and body.get("partial"):
+                return Unknown(reason=f"run {run} was started, but its end cannot be read without the scope read")
             if status == 200 and body.get("status") != "active":
                 return _settled(run, body.get("status"), body.get("output"))
             if status == 200 and last:

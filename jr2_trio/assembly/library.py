@@ -38,6 +38,13 @@ class Library:
         self._folder = AssemblyFolder(state)
         self._packages: dict[str, Package] = {}
 
+    def current_hash(self) -> str | None:
+        """None if there is none, or if that cannot be read."""
+        try:
+            return self._folder.current()
+        except (OSError, ValueError, StoreError):
+            return None
+
     async def load_current(self) -> Assembly | None:
         """The Assembly that was current when the last process ended. Raises `LoadError` or `StoreError`."""
         hash = self._folder.current()

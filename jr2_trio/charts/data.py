@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Final, NoReturn
 
 from pydantic import BaseModel, JsonValue
@@ -115,7 +115,7 @@ def _event_fields(payload: Any, wanted: str) -> Mapping[str, Any]:
     if isinstance(payload, Failure | Fault):
         return {"error": "the invoke failed" if isinstance(payload, Failure) else "the invoke hit an error"}
     if wanted == "sender":
-        return {} if payload.sender is None else {"sender": asdict(payload.sender)}
+        return {} if payload.sender is None else {"sender": {"party": payload.sender.party, "id": payload.sender.id}}
     if isinstance(payload, BaseModel):  # raised by a lent action
         return payload.model_dump(mode="json")
     fields: Mapping[str, Any] = payload.fields

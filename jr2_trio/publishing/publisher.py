@@ -28,6 +28,7 @@ from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.runtime.workflows import Workflow
 from jr2_trio.sandbox.checks import bound_repos
 from jr2_trio.store.database import STORE_FILE
+from jr2_trio.triggers.notices import send_notices
 from jr2_trio.triggers.schedules import run_schedules
 from jr2_trio.wire.assembly import (
     AssemblyView,
@@ -37,6 +38,7 @@ from jr2_trio.wire.assembly import (
     PublishedCharts,
     UnrunnableChart,
 )
+from jr2_trio.wire.callers import INSTANCE, SERVE, Identity
 from jr2_trio.wire.errors import BadRequest, Conflict, DriftError, Jr2Error, LoadError, NotFound, StoreError
 from jr2_trio.wire.workflows import ChartKept
 
@@ -71,6 +73,8 @@ class Publisher:
         """By Assembly and name: the Workflow, or why it cannot be had."""
         self._changing = trio.Lock()
         self._is_publishing = False
+        self._no_config = Config(name="unpublished", retention="36500d")
+        self._is_new_at_boot = False
         self._published = trio.Event()
 
     @property
@@ -84,7 +88,7 @@ class Publisher:
     # The Catalog
 
     def config(self) -> Config:
-        return self.assembly.checked.config if self.assembly else Config(name="unpublished", retention="36500d")
+        return self.assembly.checked.config if self.assembly else self._no_config
 
     def current(self) -> Mapping[str, Workflow] | None:
         return self._serving.workflows if self._serving else None
@@ -127,7 +131,7 @@ class Publisher:
     def is_current(self, hash: str) -> bool:
         return self.assembly is not None and self.assembly.record.hash == hash
 
-    async def publish(self, tree: FileTree) -> Published:
+    async def publish(self, tree: FileTree, *, caller: Identity = SERVE) -> Published:
         """Raises `LoadError` or `StoreError`, and then the current Assembly stays current."""
         async with self._changing:
             if self.is_current(tree.hash):
@@ -139,6 +143,8 @@ class Publisher:
                 raise
             named = await trio.to_thread.run_sync(self._kept.review, assembly.checked)
             with trio.CancelScope(shield=True):  # the caller may hang up; disk and memory must still agree
+                # First, so that no code is ever served without its entry.
+                await self._orchestrator.record(caller, "publish", assembly=assembly.record.hash)
                 await self._library.make_current(assembly)
                 self._held = {key: found for key, found in self._held.items() if not isinstance(found, str)}
                 self._serve(assembly, named)
@@ -202,7 +208,9 @@ class Publisher:
         """A file wins over a runtime Chart of the same name."""
         return next((each for each in self.named if each.name == name), None)
 
-    async def put_chart(self, workflow: str, short_name: str, text: Any) -> tuple[bool, ChartKept]:
+    async def put_chart(
+        self, workflow: str, short_name: str, text: Any, *, caller: Identity = INSTANCE
+    ) -> tuple[bool, ChartKept]:
         """Returns whether the name is new."""
         if not CHART_NAME.fullmatch(short_name):
             raise BadRequest(f"{CHART_NAME_RULE}.")
@@ -220,16 +228,18 @@ class Publisher:
             if before is not None and before.origin == "file":
                 raise Conflict(f"{name} is a file of the Instance. Edit and publish it, or use another name.")
             await trio.to_thread.run_sync(wrapper.admit, text)
+            await self._orchestrator.record(caller, "put-chart", name, hash=chart_hash(text))
             await self._keep(name, Named(name, "runtime", text))
         return before is None, ChartKept(name=name, origin="runtime", hash=chart_hash(text))
 
-    async def delete_chart(self, name: str) -> None:
+    async def delete_chart(self, name: str, *, caller: Identity = INSTANCE) -> None:
         async with self._changing:
             origins = [each.origin for each in self.named if each.name == name]
             if not origins:
                 raise NotFound(f"there is no Chart {name!r:.200}.")
             if "runtime" not in origins:
                 raise Conflict(f"{name} is a file of the Instance. Delete the file, and publish.")
+            await self._orchestrator.record(caller, "delete-chart", name)
             await self._keep(name, None)
 
     async def _keep(self, name: str, chart: Named | None) -> None:
@@ -255,14 +265,23 @@ class Publisher:
         assembly: Assembly | None = None
         if instance is not None:
             assembly = await self._library.load(stage(instance), kept=None)
+            self._is_new_at_boot = assembly.record.hash != self._library.current_hash()
             await self._library.make_current(assembly)
         else:
             try:
                 assembly = await self._library.load_current()
             except (LoadError, StoreError) as error:
                 log.error("the current Assembly does not load, so no run is restored until a publish: %s", error)
+                self._no_config = self._no_config.model_copy(update={"open_routes": False})  # it may have closed them
         if assembly is not None:
             self._serve(assembly, self._kept.review(assembly.checked))
+
+    async def _record_boot(self) -> None:
+        if self._is_new_at_boot and self.assembly is not None:
+            try:
+                await self._orchestrator.record(SERVE, "publish", assembly=self.assembly.record.hash)
+            except StoreError as error:
+                log.warning("this Assembly's publish is not in the audit, since %s", error)
 
     async def _collect_forever(self) -> NoReturn:
         while True:
@@ -305,10 +324,13 @@ async def open_published(
     raised: Exception | None = None
     with closing(publisher._library):
         async with (
-            open_runtime(state / STORE_FILE, publisher, boot, state=state, triggers=[run_schedules]) as orchestrator,
+            open_runtime(
+                state / STORE_FILE, publisher, boot, state=state, triggers=[run_schedules, send_notices]
+            ) as orchestrator,
             trio.open_nursery() as nursery,
         ):
             publisher._orchestrator = orchestrator
+            await publisher._record_boot()
             nursery.start_soon(publisher._collect_forever, name="jr2 assemblies")
             nursery.start_soon(publisher._bind_repos_forever, name="jr2 repos")
             try:

@@ -41,7 +41,8 @@ The modules
 Each imports only from rows below its own. Code outside this package uses `lifetime`, `orchestrator` and `workflows`.
 
     lifetime                        opening and closing
-    orchestrator, agents            the facade
+    orchestrator, reading, agents   the facade
+    keyring, outbox                 Callers' tokens; notices that wait to be sent
     housekeeping                    the sweep
     checkpoints                     capturing Worktrees; diffs and exports
     runs, queue, restoring          which runs are hosted; places under limits; fitting a stored run to code

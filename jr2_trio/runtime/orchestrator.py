@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import uuid
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import IO, Any
@@ -15,56 +14,50 @@ from pydantic_core import to_json
 from jr2_trio.actors.host import Services
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.machines.door import unread_fields
-from jr2_trio.records import Delete, MarkRow, ProgressRow, RunRow, StoredRun
+from jr2_trio.records import AuditRow, Delete, MarkRow, ProgressRow, RunRow
 from jr2_trio.sandbox.port import Sandboxes
 from jr2_trio.store.database import Store
 from jr2_trio.wire import limits
-from jr2_trio.wire.agents import ConversationEntry
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, RequestError, Unavailable
+from jr2_trio.wire.callers import DISPATCH, EVERY_SCOPE, INSTANCE, Act, Identity, WhoAmI, WorkflowNames
+from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, RequestError, StoreError, Unavailable
+from jr2_trio.wire.fleet import CancelledMany, CancelMany
 from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.labels import checked_labels
 from jr2_trio.wire.runs import (
     DispatchedBy,
-    HistoryStep,
-    OpenGate,
-    Resolved,
     ResumeReport,
-    RunDetail,
     RunFilter,
-    RunObservation,
-    RunStatus,
     Started,
-    TaskNode,
 )
 from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import CheckpointView, DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
-from . import views
 from .agents import Agents
 from .checkpoints import Checkpoints
 from .clock import Clock
-from .core import gates, journal, openings
+from .core import gates, openings
 from .core import messages as m
 from .core.advance import advance
-from .core.messages import Identity
 from .core.state import RunState, state_of
 from .feeds import FeedPublisher
 from .host import Environment, Probe
 from .housekeeping import keep_house, sweep
+from .keyring import Keyring
+from .outbox import Outbox
+from .reading import RunReader, row_of
 from .restoring import resumption
 from .run import Run
 from .runs import Restored, RunRegistry
 from .telemetry import Telemetry
-from .telemetry.observer import Census
-from .workflows import Catalog, Workflow
+from .workflows import Catalog
 
 log = logging.getLogger("jr2.runs")
 
 _RESUME_PATIENCE = 20
-_CONVERSATION_PAGE = 1000
-_VIEWS_AT_ONCE = 200
+_CANCELS_AT_ONCE = 64
 
 
-class Orchestrator:
+class Orchestrator(RunReader):
     """Get one from `open_runtime`."""
 
     restored: Restored
@@ -88,7 +81,9 @@ class Orchestrator:
         self._telemetry = Telemetry(self.census, metrics=catalog.config().metrics)
         services = Services(clock.now, catalog.config, sandboxes, work, self, deps, swaps)
         env = Environment(clock, services, probe, self._feeds)
-        self._runs = RunRegistry(store, catalog, env, nursery, [self._telemetry, self._feeds])
+        self.keyring, self.outbox = Keyring(store, catalog.config, clock.now), Outbox(store, catalog.config)
+        subscribers = (self._telemetry, self._feeds, self.outbox)
+        self._runs = RunRegistry(store, catalog, env, nursery, subscribers, self.outbox.add_to)
         self._work, work.runs = work, self._runs
         self.agents = Agents(self._runs)
         self.reconfigured = trio.Event()
@@ -98,10 +93,6 @@ class Orchestrator:
     @property
     def config(self) -> Config:
         return self.catalog.config()
-
-    @property
-    def workflows(self) -> Mapping[str, Workflow]:
-        return self.catalog.current() or {}
 
     @property
     def is_stopping(self) -> bool:
@@ -114,6 +105,7 @@ class Orchestrator:
     # Its life
 
     async def open(self, *, raise_on_drift: bool) -> None:
+        await self.keyring.load()
         self.restored = await self._runs.restore_all(raise_on_drift=raise_on_drift)
         if self.clock.can_jump:
             self._nursery.start_soon(self.clock.watch, self._rearm, name="jr2 clock")
@@ -130,6 +122,7 @@ class Orchestrator:
         """Follow the new Config, and try again to restore the runs that could not be."""
         self._runs.follow_limits()
         self._telemetry.configure(metrics=self.config.metrics)
+        self.keyring.announce_change()
         self.reconfigured.set()
         self.reconfigured = trio.Event()
         self.restored = await self._runs.restore_stalled()
@@ -155,18 +148,22 @@ class Orchestrator:
         input: Mapping[str, Any],
         *,
         key: str | None = None,
+        labels: Mapping[str, object] | None = None,
         dispatched_by: DispatchedBy | None = None,
-        caller: Identity | None = None,
+        caller: Identity = INSTANCE,
     ) -> Started:
-        """Return once the run is saved. A key that has started a run answers with that run."""
+        """Return once the run is saved. A key with which this Caller has started a run answers with that run."""
+        checked, whose = checked_labels(labels or {}), _keys_of(caller)
         if dispatched_by is not None:
-            key = f"dispatch:{_checked(dispatched_by.effect)}"
-            return await self.start_once(workflow, input, key, by=dispatched_by, caller=caller)
+            if dispatched_by.instance is None:  # one of this Orchestrator's own runs, which acts for its starter
+                parent = self._runs.hosted.get(dispatched_by.run)
+                caller = (parent.state.memory.started_by if parent else None) or DISPATCH
+            key = f"{whose}dispatch:{_checked(dispatched_by.effect)}"
+            return await self.start_once(workflow, input, key, by=dispatched_by, caller=caller, labels=checked)
         if key is not None:
-            return await self.start_once(
-                workflow, input, f"key:{_checked(key)}", digest=gates.digest(input), caller=caller
-            )
-        return await self._start(workflow, input, None, None, None, caller)
+            key, digest = f"{whose}key:{_checked(key)}", gates.digest([input, checked] if checked else input)
+            return await self.start_once(workflow, input, key, digest=digest, caller=caller, labels=checked)
+        return await self._start(workflow, input, None, None, None, caller, checked)
 
     async def start_once(
         self,
@@ -176,7 +173,8 @@ class Orchestrator:
         *,
         digest: str | None = None,
         by: DispatchedBy | None = None,
-        caller: Identity | None = None,
+        caller: Identity = INSTANCE,
+        labels: dict[str, str] | None = None,
     ) -> Started:
         """`key` begins with the kind of caller, so that no kind can take another's. A repeat must match `digest`."""
         while key in self._starting:
@@ -186,7 +184,7 @@ class Orchestrator:
             if (earlier := await self._store.run_started_with(key)) is not None:
                 return _existing(earlier, workflow, digest)
             with trio.CancelScope(shield=True):  # or a second caller could miss the row that is being saved
-                answer = await self._start(workflow, input, key, digest, by, caller)
+                answer = await self._start(workflow, input, key, digest, by, caller, labels or {})
         finally:
             del self._starting[key]
             started.set()
@@ -199,13 +197,14 @@ class Orchestrator:
         key: str | None,
         digest: str | None,
         by: DispatchedBy | None,
-        caller: Identity | None,
+        caller: Identity,
+        labels: dict[str, str],
     ) -> Started:
         runs = self._runs
         runs.refuse_if_stopping()
         workflow = self.catalog.to_start(name)
         if workflow is None:
-            raise NotFound(f"there is no Workflow {name!r:.200}. There are: {', '.join(self.workflows) or 'none'}.")
+            raise self.no_such_workflow(name, "all" if caller == INSTANCE and by is None else ())
         run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
         try:
             given = workflow.door(input, instance_id)
@@ -225,7 +224,9 @@ class Orchestrator:
             limit_keys = runs.queue.keys_of(name, given, code.chart.source.input_model)
             if not runs.queue.enter(run_id, name, limit_keys):
                 row = row._replace(pending=to_json([["start", given]]))
-        await runs.host(RunState(row, ProgressRow(row.run))).ask(m.Start(code, given, limit_keys, caller=caller))
+        await runs.host(RunState(row, ProgressRow(row.run))).ask(
+            m.Start(code, given, limit_keys, labels, caller=caller)
+        )
         if unread:
             log.warning("run %s: %s has no input %s", run_id, name, ", ".join(map(repr, unread)))
         return Started(run_id=run_id, instance_id=instance_id, unread=unread or None)
@@ -238,7 +239,7 @@ class Orchestrator:
         *,
         key: str | None = None,
         opening: int | None = None,
-        caller: Identity | None = None,
+        caller: Identity = INSTANCE,
     ) -> None:
         message = m.SendToGate(gate, body, key if key is None else _checked(key), opening, caller=caller)
         run = self._runs.hosted.get(run_id)
@@ -256,7 +257,7 @@ class Orchestrator:
             raise gates.not_open(found.row, None, gate)
 
     async def send_by_meta(
-        self, run_id: str, meta: Mapping[str, Any], body: Mapping[str, Any], key: str, *, caller: Identity | None = None
+        self, run_id: str, meta: Mapping[str, Any], body: Mapping[str, Any], key: str, *, caller: Identity = INSTANCE
     ) -> bool:
         """Send once to each Gate of a live run that has these items and takes the event. Returns whether one did."""
         if (run := self._runs.hosted.get(run_id)) and run.state.is_live:
@@ -266,26 +267,57 @@ class Orchestrator:
         return run is not None and await run.ask(m.SendByMeta(meta, body, key, caller=caller))
 
     async def steer(
-        self, run_id: str, order: Steer, *, key: str | None = None, caller: Identity | None = None
+        self, run_id: str, order: Steer, *, key: str | None = None, caller: Identity = INSTANCE
     ) -> SteeringReceipt:
         key, digest = key if key is None else _checked(key), gates.digest(order.model_dump())
+        key = key and f"{_keys_of(caller)}{key}"
         return await self.agents.steer(run_id, m.SteerAgent(order, key, digest, caller=caller))
 
-    async def cancel(self, run_id: str, *, keep: bool = False, caller: Identity | None = None) -> list[Unpublished]:
+    async def cancel(self, run_id: str, *, keep: bool = False, caller: Identity = INSTANCE) -> list[Unpublished]:
         """Returns the work that its Repos lack. A run that is unknown or has ended stays as it is."""
         try:
             found = await self._runs.find(run_id)
         except NotFound:
             return []
-        if _row(found).status in ("active", "drifted"):
+        if row_of(found).status in ("active", "drifted"):
             found = self._runs.hosting(found)
             await found.ask(m.Cancel(keep, caller=caller))
             await self._work.after_cancel(found)
         memory = (found.state if isinstance(found, Run) else state_of(found)).memory
         return [each for record in memory.workspaces.values() for each in record.unpublished()]
 
+    async def cancel_runs(
+        self, which: CancelMany, *, within: WorkflowNames = "all", caller: Identity = INSTANCE
+    ) -> CancelledMany:
+        filters = which.model_dump(include={"workflow", "labels", "caller", "state", "since"}, by_alias=False)
+        if not (which.all or which.run_ids is not None or any(filters.values())):
+            raise BadRequest("give a filter or runIds. To cancel every active run, say so with `all`.")
+        ids = await self._ids(RunFilter(**filters), within)
+        if which.run_ids is not None:
+            ids = list(filter(set(which.run_ids).__contains__, ids))
+        if which.dry_run:
+            return CancelledMany(run_ids=ids, dry_run=True)
+        waiting, done, refusals = iter(ids), set[str](), list[RequestError]()
+
+        async def cancel_some() -> None:
+            for run_id in waiting:  # newest first, so that the queue admits none that is about to go
+                try:
+                    await self.cancel(run_id, keep=which.keep, caller=caller)
+                    if row_of(await self._runs.find(run_id)).status == "cancelled":
+                        done.add(run_id)
+                except (RequestError, StoreError) as error:
+                    refusals.append(Unavailable(f"only some of the runs were cancelled, so ask again: {error}"))
+                    return
+
+        async with trio.open_nursery() as nursery:
+            for _ in ids[:_CANCELS_AT_ONCE]:
+                nursery.start_soon(cancel_some)
+        if refusals:
+            raise refusals[0]
+        return CancelledMany(run_ids=list(filter(done.__contains__, ids)), dry_run=False)
+
     async def resume(
-        self, run_id: str, *, upgrade: bool = False, dry_run: bool = False, caller: Identity | None = None
+        self, run_id: str, *, upgrade: bool = False, dry_run: bool = False, caller: Identity = INSTANCE
     ) -> ResumeReport:
         with trio.move_on_after(_RESUME_PATIENCE):
             while True:
@@ -311,133 +343,6 @@ class Orchestrator:
         report: ResumeReport | None = reply
         return report and report.model_copy(update={"dry_run": True})
 
-    # Reading runs
-
-    def _view(self, found: Run | StoredRun) -> RunStatus:
-        if isinstance(found, Run):
-            return views.live_status(found.state)
-        return views.stored_status(found, self._runs.stalled.get(found.row.id))
-
-    async def _readable(self, run_id: str) -> Run | StoredRun:
-        found = await self._runs.find(run_id)
-        is_unread = isinstance(found, Run) and found.state.snapshot is None and not found.state.row.is_queued
-        return await self._runs.stored(run_id) if is_unread else found
-
-    async def stored(self, run_id: str) -> StoredRun:
-        """The run's rows."""
-        return await self._runs.stored(run_id)
-
-    async def stalled(self) -> list[tuple[StoredRun, str]]:
-        """The runs that are active but could not be restored, as they are at the call, each with the reason."""
-        reasons = dict(self._runs.stalled)
-        return [(each, reasons[each.row.id]) for each in await self._store.runs(list(reasons))] if reasons else []
-
-    async def status(self, run_id: str) -> RunDetail:
-        found = await self._readable(run_id)
-        gate_views, stopping = [], None
-        if isinstance(found, Run):
-            now, stopping = self.clock.now(), found.tree.stopping or None
-            gate_views = [views.gate_view(gate, found.state, now) for gate in found.state.gates()]
-        return RunDetail.model_construct(**self._view(found).__dict__, gates=gate_views, stopping=stopping)
-
-    async def wait_ended(self, run_id: str) -> RunStatus:
-        """Return once the run is anything but active, and its tasks have been joined."""
-        while True:
-            found = await self._runs.find(run_id)
-            if found.has_ended if isinstance(found, Run) else found.row.status != "active":
-                return self._view(await self._readable(run_id))
-            self._runs.refuse_if_stopping()
-            if isinstance(found, Run):
-                await found.wait_ended()
-                if found.has_ended and found.state.snapshot is not None:
-                    return views.live_status(found.state)
-            elif found.row.is_queued:
-                await self._runs.queue.wait_called(run_id)
-            else:  # it is waiting to be restored
-                await trio.sleep(1)
-
-    async def runs(self, wanted: RunFilter) -> list[RunStatus]:
-        """Newest first. Ended runs come a page at a time, even if no limit is given."""
-        if wanted.limit is None and wanted.status != "active":
-            wanted = wanted.model_copy(update={"limit": limits.RUNS_PER_PAGE})
-        ids, hosted = await self._store.ids_matching(wanted), self._runs.hosted
-        statuses: list[RunStatus] = []
-        for start in range(0, len(ids), _VIEWS_AT_ONCE):
-            page = ids[start : start + _VIEWS_AT_ONCE]
-            found: dict[str, Run | StoredRun] = {
-                id: hosted[id] for id in page if id in hosted and hosted[id].state.snapshot
-            }
-            found |= {each.row.id: each for each in await self._store.runs([id for id in page if id not in found])}
-            statuses += [
-                self._view(found[id]) for id in page if id in found and wanted.status in (None, _row(found[id]).status)
-            ]
-        return statuses
-
-    def _live(self, workflow: str | None) -> list[Run]:
-        hosted = self._runs.hosted.values()
-        return [run for run in hosted if run.state.is_live and workflow in (None, run.state.row.workflow)]
-
-    async def observations(self, workflow: str) -> list[RunObservation]:
-        return self._observations(workflow)
-
-    def _observations(self, workflow: str) -> list[RunObservation]:
-        return [views.live_status(run.state, with_context=False).observed() for run in self._live(workflow)]
-
-    async def gates(
-        self, *, workflow: str | None = None, meta: Mapping[str, Any] | None = None, limit: int | None = None
-    ) -> list[OpenGate]:
-        """The open Gates, oldest run first, whose `meta` has all of these items."""
-        found = []
-        for count, run in enumerate(self._live(workflow), 1):
-            state = run.state
-            for gate in state.gates():
-                if gates.has_meta(gate, meta or {}):
-                    view = views.gate_view(gate, state, self.clock.now())
-                    found.append(OpenGate(**view.__dict__, run_id=state.row.id, workflow=state.row.workflow))
-                    if len(found) == limit:
-                        return found
-            if count % _VIEWS_AT_ONCE == 0:
-                await trio.lowlevel.checkpoint()
-        return found
-
-    def census(self) -> Census:
-        live = Counter(dict.fromkeys(self.workflows, 0))
-        live.update(run.state.row.workflow for run in self._live(None))
-        return Census(live, self._runs.queue.lengths.copy(), len(self._runs.stalled), self._store.failure is None)
-
-    def count_gates(self) -> Counter[str]:
-        """How many are open, for each Workflow that has a live run."""
-        counts = Counter[str]()
-        for run in self._live(None):
-            counts[run.state.row.workflow] += len(run.state.gates())
-        return counts
-
-    def metrics(self) -> bytes | None:
-        """In Prometheus's text format, if the Config asks for them."""
-        return self._telemetry.metrics.text() if self._telemetry.metrics else None
-
-    async def resolve(self, prefix: str) -> Resolved:
-        if len(prefix) < limits.PREFIX_LENGTH:
-            raise BadRequest(f"give at least {limits.PREFIX_LENGTH} characters of the run's id.")
-        ids = await self._store.ids_starting_with(prefix, limits.PREFIX_MATCHES + 1)
-        return Resolved(prefix=prefix, run_ids=ids[: limits.PREFIX_MATCHES], truncated=len(ids) > limits.PREFIX_MATCHES)
-
-    async def tree(self, run_id: str) -> TaskNode:
-        found = await self._runs.find(run_id)
-        if not isinstance(found, Run):
-            raise NotFound(f"run {run_id} is {found.row.standing} and has no tasks.")
-        await trio.lowlevel.checkpoint()  # a run that was restored a moment ago has yet to open its nursery
-        return found.read_tree()
-
-    async def history(self, run_id: str, *, after: int = 0) -> list[HistoryStep]:
-        row = _row(await self._runs.find(run_id))
-        return [journal.history_step(step) for step in await self._store.steps(row.run, after)]
-
-    async def conversation(self, run_id: str, *, after: int = 0) -> list[ConversationEntry]:
-        row = _row(await self._runs.find(run_id))
-        entries = await self._store.conversation(row.run, after, _CONVERSATION_PAGE)
-        return [ConversationEntry(number=number, **entry) for number, entry in entries]
-
     # Reading a run's work
 
     async def diff(self, run_id: str, choice: DiffChoice) -> WorktreeDiff:
@@ -451,6 +356,25 @@ class Orchestrator:
 
     async def checkpoints(self, run_id: str) -> list[CheckpointView]:
         return await self._work.listing(run_id)
+
+    def metrics(self) -> bytes | None:
+        """In Prometheus's text format, if the Config asks for them."""
+        return self._telemetry.metrics.text() if self._telemetry.metrics else None
+
+    # Callers
+
+    async def whoami(self) -> WhoAmI:
+        return WhoAmI.of(INSTANCE, EVERY_SCOPE)
+
+    async def mint_token(self, name: str, /, *, rotate: bool) -> str:
+        return await self.keyring.mint(name, rotate=rotate)
+
+    async def revoke_token(self, name: str, /) -> None:
+        await self.keyring.revoke(name)
+
+    async def record(self, caller: Identity, action: Act, workflow: str | None = None, **detail: object) -> None:
+        """Put in the audit something that belongs to no run."""
+        await self._store.save([AuditRow(self.clock.now(), action, to_json(caller), workflow, None, to_json(detail))])
 
     # For publishing and triggers
 
@@ -493,7 +417,7 @@ class Orchestrator:
         """The saved frames since `after`, the status, then each frame as it is saved, until the run ends."""
         found = await self._readable(run_id)
         with self._feeds.reader_of_run(run_id) as reader:
-            row, last = _row(found), (found.state if isinstance(found, Run) else found).progress.frames
+            row, last = row_of(found), (found.state if isinstance(found, Run) else found).progress.frames
             is_ending = isinstance(found, Run) and row.status != "active" and not found.has_ended
             has_more = row.is_queued or is_ending or (isinstance(found, Run) and found.state.is_live)
             opening = [] if is_ending else [Frame("status", self._view(found).model_dump(mode="json"), last)]
@@ -518,14 +442,15 @@ class Orchestrator:
             yield reader.frames
 
 
-def _row(found: Run | StoredRun) -> RunRow:
-    return found.state.row if isinstance(found, Run) else found.row
-
-
 def _checked(key: str) -> str:
     if not isinstance(key, str) or not 0 < len(key) <= limits.KEY_LENGTH or not key.isprintable():
         raise BadRequest(f"an idempotency key is printable text of 1 to {limits.KEY_LENGTH} characters.")
     return key
+
+
+def _keys_of(caller: Identity) -> str:
+    """What its idempotency keys are saved under, so that no Caller can take another's, or learn of it."""
+    return "" if caller == INSTANCE else f"caller:{caller.id} "
 
 
 def _existing(row: RunRow, workflow: str, digest: str | None) -> Started:

@@ -7,9 +7,10 @@ from jr2_trio.statechart import saved
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.saved import Misfit
 from jr2_trio.statechart.snapshot import Snapshot
+from jr2_trio.wire.callers import Identity
 from jr2_trio.wire.errors import Conflict, DriftError
 
-from .core.messages import Identity, Refitted, Resume
+from .core.messages import Refitted, Resume
 from .core.state import RunState, state_of
 from .workflows import Catalog, Workflow
 
@@ -68,7 +69,7 @@ def _expects_old_runs(chart: Chart) -> bool:
 
 
 def resumption(
-    state: RunState, stored: StoredRun, catalog: Catalog, now: float, *, upgrade: bool, caller: Identity | None
+    state: RunState, stored: StoredRun, catalog: Catalog, now: float, *, upgrade: bool, caller: Identity
 ) -> Resume:
     """The request to go on from the last saved step. `stored` supplies the Machines if `state` has none."""
     row = state.row

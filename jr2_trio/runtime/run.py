@@ -34,6 +34,9 @@ STOPPING = "the Orchestrator is stopping. Ask again once it is back."
 
 
 class RunOwner(Protocol):
+    def before_save(self, commit: Commit) -> None:
+        """It may add rows to the commit."""
+
     def committed(self, commit: Commit) -> None: ...
     def ended(self, state: RunState) -> None:
         """The run is no longer active, and its tasks have been joined."""
@@ -194,6 +197,7 @@ class Run:
         env, messages = self.env, [*reports, *due, *[each.request for each in asked]]
         commit = advance(self.state, messages, env.clock.now(), starts_work=not env.is_stopping)
         if commit.writes:
+            self._owner.before_save(commit)
             self._saving = asked
             if env.probe is not None:
                 env.probe("before-save", self.state.row.id, None)

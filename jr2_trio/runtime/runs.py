@@ -55,7 +55,13 @@ class RunRegistry:
     """Implements `RunOwner`."""
 
     def __init__(
-        self, store: Store, catalog: Catalog, env: Environment, nursery: trio.Nursery, subscribers: Sequence[Subscriber]
+        self,
+        store: Store,
+        catalog: Catalog,
+        env: Environment,
+        nursery: trio.Nursery,
+        subscribers: Sequence[Subscriber],
+        before_save: Callable[[Commit], None],
     ) -> None:
         self.store, self.catalog, self.env = store, catalog, env
         self.hosted: dict[str, Run] = {}
@@ -66,7 +72,7 @@ class RunRegistry:
             lambda run_id, called: self._start_soon(self._admit, run_id, called, name="jr2 queue"),
             lambda: not env.is_stopping and catalog.current() is not None,
         )
-        self._subscribers = subscribers
+        self._subscribers, self._before_save = subscribers, before_save
         self._sweeping: set[str] = set()
         self._being_read: dict[str, list[list[str]]] = {}
         self._nursery, self._context = nursery, contextvars.copy_context()
@@ -89,7 +95,7 @@ class RunRegistry:
     async def stored(self, run_id: str) -> StoredRun:
         stored = await self.store.run(run_id)
         if stored is None or run_id in self._sweeping:
-            raise NotFound(f"there is no run {run_id!r:.100}. An ended run is kept only for a time.")
+            raise no_such_run(run_id)
         return stored
 
     def host(self, state: RunState) -> Run:
@@ -105,6 +111,9 @@ class RunRegistry:
     def _start_soon(self, work: Callable[..., Awaitable[object]], *args: Any, name: str) -> None:
         """The task outlives the request that starts it, so it must not keep that request's context variables."""
         self._context.run(self._nursery.start_soon, work, *args, name=name)
+
+    def before_save(self, commit: Commit) -> None:
+        self._before_save(commit)
 
     def committed(self, commit: Commit) -> None:
         if self.stalled and commit.row_changed:
@@ -252,6 +261,10 @@ class RunRegistry:
             for run in working:
                 while is_waited_for(run):
                     await run.wait_change()
+
+
+def no_such_run(run_id: str) -> NotFound:
+    return NotFound(f"there is no run {run_id!r:.100}. An ended run is kept only for a time.")
 
 
 def _drift_message(drifted: dict[str, str]) -> str:

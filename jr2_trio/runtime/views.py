@@ -12,9 +12,11 @@ from jr2_trio.statechart.parties import Party
 from jr2_trio.statechart.signals import Path
 from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire.base import instant
+from jr2_trio.wire.callers import INSTANCE, Identity
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
 
 from .core import steering
+from .core.attribution import refusal_of
 from .core.gates import meta_of
 from .core.openings import number_of, workspace_around
 from .core.state import RunState, state_of
@@ -99,13 +101,18 @@ def _status(
         chart_hashes=hashes or None,
         dispatched_by=from_json(row.dispatched_by) if row.dispatched_by else None,
         dispatched=dispatched or None,
+        labels=dict(memory.labels) or None,
+        started_by=memory.started_by,
+        cancelled_by=memory.cancelled_by,
+        answers=list(memory.answers.values()) or None,
         steering=steering.messages(memory) or None,
         refused_hosts=list(memory.refused_hosts) if memory.refused_hosts else None,
         unpublished=[each for record in memory.workspaces.values() for each in record.unpublished()] or None,
     )
 
 
-def gate_view(gate: Party, state: RunState, now: float) -> GateView:
+def gate_view(gate: Party, state: RunState, now: float, caller: Identity = INSTANCE) -> GateView:
+    policy = gate.invocation.invoke.policy
     opened_at = state.memory.bound.get(gate.invocation.serial, gate.invocation).opened_at
     events = [gate.actor.chart.events[name] for name in gate.names]
     workspace = workspace_around(state.root, gate.path) if state.root else None
@@ -119,4 +126,8 @@ def gate_view(gate: Party, state: RunState, now: float) -> GateView:
         accepts=[GateEvent(name=event.name, description=event.description, input=event.schema()) for event in events],
         accepts_now=gate.movable(state.moment(now)),
         meta=meta_of(gate),
+        by=list(policy.by) or None,
+        not_starter=policy.not_starter or None,
+        quiet=policy.quiet or None,
+        refusal=refusal_of(gate, state.memory, caller),
     )

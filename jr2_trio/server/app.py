@@ -14,13 +14,16 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from jr2_trio.wire.errors import Jr2Error, RequestError, StoreError
 
+from .access import admit
 from .calls import Call, ServerContext
+from .console.page import page, wants_page
 from .exchange import Exchange
 from .hosts import check_host
-from .routes import PARAMETER, Route
+from .routes import PARAMETER, Band, Route
 
 log = logging.getLogger("jr2.server")
 
+PAGE_OF_A_WORKFLOW = "/workflows/{name}"
 _HEADERS_OF = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
@@ -43,9 +46,13 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
         current = request_ctx.request
         try:
             check_host(current, lambda: context.orchestrator.config.allowed_hosts)
-            sandbox = context.tokens.admit(current.headers.get("authorization", ""), route.band)
-            call = Call(context, route, current, cast(Any, current.scope)["jr2.exchange"], sandbox)
-            return _response(await route.handler(call, *(unquote(encoded[name]) for name in names)))
+            if route.path == PAGE_OF_A_WORKFLOW and wants_page(current.accept_mimetypes):
+                return page()  # It is the same for every name, and a browser brings no token to it.
+            path = {name: unquote(encoded[name]) for name in names}
+            grant, credential = await admit(context, route.band, current.headers.get("authorization", ""), path)
+            call = Call(context, route, current, cast(Any, current.scope)["jr2.exchange"], grant, credential)
+            call.exchange.wait_lapsed = call.wait_lapsed
+            return _response(await route.handler(call, *path.values()))
         except RequestError as refusal:
             return _json(refusal.status, {"error": str(refusal), **refusal.details})
         except StoreError as error:
@@ -53,7 +60,8 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
         except Exception as error:
             log.exception("%s %s failed", route.method, route.path)
             # Only jr2's own messages are known to hold no secret.
-            known = isinstance(error, Jr2Error) and route.band.name != "OPEN"
+            known = isinstance(error, Jr2Error) and route.band in (Band.INSTANCE, Band.PUBLISH, Band.AUTHENTICATED)
+            known |= isinstance(error, Jr2Error) and len(route.band.scopes) == 1
             return _json(500, {"error": str(error) if known else "internal error; see the Orchestrator's log"})
 
     return view

@@ -8,7 +8,7 @@ from jr2_trio.assembly.library import kit_version
 from jr2_trio.assembly.tree import BadEntry, FileTree
 from jr2_trio.wire import limits
 from jr2_trio.wire.assembly import HASH_HEADER, KIT_VERSION_HEADER, AssemblyView, Published
-from jr2_trio.wire.errors import BadRequest, Conflict, LoadError, Unavailable, Unprocessable
+from jr2_trio.wire.errors import BadRequest, Conflict, Forbidden, LoadError, Unavailable, Unprocessable
 
 from .calls import Call
 from .routes import Band, Field, Media, Routes
@@ -19,7 +19,9 @@ _publish = Routes(Band.PUBLISH)
 
 @_open.add("GET /assembly", answers={200: AssemblyView})
 async def read_assembly(call: Call) -> AssemblyView:
-    """The current Assembly, and each one that a run holds."""
+    """The current Assembly, and each one that a run holds. A Caller needs a scope for all Workflows."""
+    if call.grant.known != "all":
+        raise Forbidden(f"{call.grant.holder} has no scope for all Workflows, and this route tells of them all.")
     if call.context.publisher is None:
         return AssemblyView(kit_version=kit_version(), current=None, held=[])
     return await call.context.publisher.view()
@@ -58,7 +60,7 @@ async def publish_assembly(call: Call) -> Published:
     with publisher.one_publish():
         tree = await trio.to_thread.run_sync(_tree_of, await call.body(), hash)
         try:
-            return await publisher.publish(tree)
+            return await publisher.publish(tree, caller=call.caller)
         except LoadError as error:
             raise Unprocessable("refused", report=list(error.problems)) from None
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import trio
@@ -15,21 +17,27 @@ from quart import Request
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_object
-from jr2_trio.wire.errors import BadRequest, Forbidden, TooLarge, TooMany, Unauthorized
+from jr2_trio.wire.callers import Identity, WorkflowNames
+from jr2_trio.wire.errors import BadRequest, Forbidden, TooLarge, TooMany, Unauthorized, Unavailable
 from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.labels import read_labels
 
 from .capacity import most_feeds
 from .console.diagrams import Diagrams
+from .credentials import Credential
 from .exchange import Exchange
 from .feeds import Feed
+from .grants import ANYBODY, Grant
 from .routes import Band, Field, Route
-from .tokens import Tokens
+from .tokens import Authenticator, Tokens
 
 if TYPE_CHECKING:
     from jr2_trio.publishing.publisher import Publisher
     from jr2_trio.runtime.orchestrator import Orchestrator
 
 IDEMPOTENCY_KEY = Field("Idempotency-Key", "A repeat with the same key gets the first answer, and does nothing.")
+LABEL = Field("label", "A label, as `key=value`. It may be repeated.")
+_CLOCK_CHECK_SECONDS = 30  # Trio's clock stops while a laptop sleeps
 
 
 @dataclass
@@ -47,6 +55,10 @@ class ServerContext:
     """How many are open, by whether their readers have a token."""
     alias_key: bytes = field(default_factory=secrets.token_bytes, repr=False)
 
+    @cached_property
+    def authenticator(self) -> Authenticator:
+        return Authenticator(self.orchestrator, self.tokens)
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -54,21 +66,50 @@ class Call:
     route: Route
     request: Request
     exchange: Exchange
-    sandbox: str | None
-    """The caller's Sandbox, if it sent a Sandbox token."""
+    grant: Grant
+    credential: Credential
 
     @property
     def orchestrator(self) -> Orchestrator:
         return self.context.orchestrator
 
     @property
-    def has_token(self) -> bool:
-        """Whether the caller may read a run's data. On an open route, nobody has checked yet."""
+    def caller(self) -> Identity:
+        """Who is calling. A route that may be reached with no token, or by a Sandbox, has nobody."""
+        assert self.grant.identity is not None
+        return self.grant.identity
+
+    @property
+    def sandbox(self) -> str | None:
+        """The caller's Sandbox, if it sent a Sandbox token."""
+        return self.grant.sandbox
+
+    @property
+    def within(self) -> WorkflowNames:
+        """The Workflows for which the Caller has this route's scope."""
+        return self.grant.within(*self.route.band.scopes)
+
+    def refuse_if_temporary(self) -> None:
+        """So that a credential which expires cannot be changed for one that lasts longer."""
+        if self.grant.expires < math.inf:
+            raise Forbidden("a token that expires makes no other token or link. Log in on the page, or use the CLI.")
+
+    def _has_lapsed(self) -> bool:
+        """Whether the credential now opens anything other than it did when the request was admitted."""
+        if self.grant is ANYBODY:
+            return self.route.band is Band.OPEN and not self.orchestrator.config.has_open_routes
         try:
-            self.context.tokens.admit(self.request.headers.get("authorization", ""), Band.INSTANCE)
-        except (Unauthorized, Forbidden):
-            return False
-        return True
+            return self.context.authenticator.grant(self.credential) != self.grant
+        except Unauthorized:
+            return True
+
+    async def wait_lapsed(self) -> None:
+        if self.grant is self.credential and self.grant is not ANYBODY:
+            await trio.sleep_forever()
+        while not self._has_lapsed():
+            left = self.grant.expires - self.orchestrator.clock.now()
+            with trio.move_on_after(left if left == math.inf else min(max(left, 0), _CLOCK_CHECK_SECONDS)):
+                await self.orchestrator.keyring.changed.wait()
 
     @property
     def key(self) -> str | None:
@@ -86,12 +127,19 @@ class Call:
             raise BadRequest(f"unknown query parameter {unknown[0]!r}; this route takes {', '.join(known)}")
         return given
 
+    def labels(self) -> dict[str, str]:
+        """Those in the query."""
+        return read_labels(self.request.args.getlist(LABEL.name)) if LABEL.name in self.query() else {}
+
     def pieces(self) -> AsyncIterator[bytes]:
         """The body as it arrives, up to the route's limit."""
         return _Pieces(self.exchange, self.request.content_length or 0, self.route.limit)
 
     async def body(self) -> bytes:
-        return b"".join([piece async for piece in self.pieces()])
+        body = b"".join([piece async for piece in self.pieces()])
+        if self._has_lapsed():
+            raise Unavailable("nothing was done, since what this token opens changed while the body came. Ask again.")
+        return body
 
     async def json(self) -> dict[str, Json]:
         """The body as a JSON object. No body at all is an empty one."""
@@ -104,7 +152,7 @@ class Call:
         view: Callable[[Frame], Frame | None] = lambda frame: frame,
     ) -> Feed:
         """Open `watch` now, so that it can still refuse, and keep it open while the answer lasts."""
-        feeds, has_token = self.context.feeds, self.has_token
+        feeds, has_token = self.context.feeds, self.grant is not ANYBODY
         if (feeds.total() if has_token else feeds[False]) >= (most := most_feeds(has_token=has_token)):
             whose = "" if has_token else " with no token"
             raise TooMany(f"{most} feeds are open{whose}, which is all that this server takes. Close some.")

@@ -4,33 +4,35 @@ from pydantic_core import from_json
 from quart import Response
 
 from jr2_trio.wire.base import Json, Wire
+from jr2_trio.wire.callers import INSTANCE
 from jr2_trio.wire.errors import NotFound
 
 from .calls import Call
 from .console.page import asset, page, served, wants_page
+from .grants import ANYBODY
 from .routes import Band, Field, Media, Routes
 from .workflows import read_machine, read_run_machine
 
 _open = Routes(Band.OPEN)
-_instance = Routes(Band.INSTANCE)
+_read = Routes(Band.READ)
 
 
 class Tally(Wire):
-    """By Workflow, how many runs are live, how many are queued, and how many Gates they have open."""
+    """By Workflow, how many runs are live, how many are queued, and how many Gates wait for whoever asks."""
 
     runs: dict[str, int]
     queued: dict[str, int]
     gates: dict[str, int]
 
 
-@_open.add("GET /", answers={200: Media("text/html")}, refusals=[NotFound])
+@_open.add("GET /", band=Band.PUBLIC, answers={200: Media("text/html")}, refusals=[NotFound])
 async def read_page(call: Call) -> Response:
     if not wants_page(call.request.accept_mimetypes):
         raise NotFound("this is the Console, for a browser; GET /openapi.json lists the API's routes")
     return page()
 
 
-@_open.add("GET /assets/{file}", answers={200: Media("*/*")}, refusals=[NotFound])
+@_open.add("GET /assets/{file}", band=Band.PUBLIC, answers={200: Media("*/*")}, refusals=[NotFound])
 async def read_asset(call: Call, name: str) -> Response:
     return asset(name)
 
@@ -50,11 +52,17 @@ async def read_diagram(call: Call, name: str) -> Response:
 
 @_open.add("GET /console/tally", answers={200: Tally})
 async def read_tally(call: Call) -> Tally:
-    census = call.orchestrator.census()
-    return Tally(runs=+census.live, queued=+census.queued, gates=call.orchestrator.count_gates())
+    grant, census = call.grant, call.orchestrator.census()
+    runs, queued = (
+        {name: n for name, n in each.items() if n and grant.knows_of(name)} for each in (census.live, census.queued)
+    )
+    gates = call.orchestrator.count_gates(
+        "all" if grant is ANYBODY else grant.within("answer"), grant.identity or INSTANCE
+    )
+    return Tally(runs=runs, queued=queued, gates=gates)
 
 
-@_instance.add(
+@_read.add(
     "GET /console/runs/{runId}/context",
     query=[Field("machine", "Its actor path, joined by `/`. By default, the root.")],
     answers={200: dict[str, Json]},
@@ -68,4 +76,4 @@ async def read_context(call: Call, run_id: str) -> dict[str, Json]:
     raise NotFound(f"run {run_id} has no Machine at {wanted!r:.200} now.")
 
 
-routes = [*_open, *_instance]
+routes = [*_open, *_read]

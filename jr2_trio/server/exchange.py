@@ -8,6 +8,7 @@
 - An answer has no time limit.
 """
 
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -29,6 +30,8 @@ _LINGER_SECONDS = 5
 class Exchange(TrioASGIHTTPConnection):
     held: AsyncExitStack
     """What a handler opened for its answer; closed once that is sent."""
+    wait_lapsed: Callable[[], Awaitable[None]]
+    """Returns once the caller may no longer have the answer, which then ends."""
 
     async def __call__(self, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
         self._receive = receive
@@ -77,6 +80,7 @@ class Exchange(TrioASGIHTTPConnection):
         elif self.scope["method"] != "HEAD":
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._cancel_when_client_leaves, nursery.cancel_scope)
+                nursery.start_soon(self._cancel_when_lapsed, nursery.cancel_scope)
                 await response.pour(self._write)
                 nursery.cancel_scope.cancel()
 
@@ -98,6 +102,10 @@ class Exchange(TrioASGIHTTPConnection):
             nursery.start_soon(self._cancel_when_client_leaves, trio.CancelScope())
             await self._write(b"", last=True)
             nursery.cancel_scope.cancel()
+
+    async def _cancel_when_lapsed(self, scope: trio.CancelScope) -> None:
+        await self.wait_lapsed()
+        scope.cancel()
 
     async def _cancel_when_client_leaves(self, scope: trio.CancelScope) -> None:
         while not self._client_left:

@@ -12,7 +12,7 @@ from jr2_trio.wire.runs import HistoryStep
 from .calls import Call
 from .routes import Band, Field, Routes
 
-routes = Routes(Band.INSTANCE)
+routes = Routes(Band.READ)
 
 _Step = Annotated[int, pydantic.Field(ge=0)]
 

@@ -1,5 +1,6 @@
-"""Routes that take the Instance token: starting and controlling runs, and reading their data."""
+"""Routes that start and control runs, and read their data. Each takes a scope, or the Instance token."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import pydantic
@@ -24,11 +25,12 @@ from jr2_trio.wire.runs import (
     TaskNode,
 )
 
-from .calls import IDEMPOTENCY_KEY, Call
+from .calls import IDEMPOTENCY_KEY, LABEL, Call
 from .feeds import Feed
+from .redaction import detail_for, frame_for, status_for
 from .routes import Band, Field, Media, Routes
 
-routes = Routes(Band.INSTANCE)
+routes = Routes(Band.READ)
 
 DISPATCHED_BY = Field(
     "jr2-dispatched-by",
@@ -40,6 +42,8 @@ _WORKFLOW = Field("workflow", "Only those of this Workflow.")
 
 @routes.add(
     "POST /workflows/{name}/runs",
+    band=Band.START,
+    query=[LABEL],
     body=dict[str, Json],
     headers=[IDEMPOTENCY_KEY, DISPATCHED_BY],
     answers={201: Started, 200: Started},
@@ -47,8 +51,10 @@ _WORKFLOW = Field("workflow", "Only those of this Workflow.")
 )
 async def start_run(call: Call, name: str) -> tuple[int, Started]:
     """Start a run, with the body as its input. A repeated key gets 200 and the run that it started."""
-    dispatched_by = _dispatched_by(call)
-    started = await call.orchestrator.start(name, await call.json(), key=call.key, dispatched_by=dispatched_by)
+    dispatched_by, labels = _dispatched_by(call), call.labels()
+    started = await call.orchestrator.start(
+        name, await call.json(), key=call.key, labels=labels, dispatched_by=dispatched_by, caller=call.caller
+    )
     return 200 if started.existing else 201, started
 
 
@@ -73,20 +79,26 @@ def _dispatched_by(call: Call) -> DispatchedBy | None:
             Annotated[int, pydantic.Field(ge=1, le=limits.RUNS_PER_PAGE)],
         ),
         Field("before", "The id of the last run of the previous page."),
+        Field("prefix", "Only those whose ids start with this."),
+        LABEL,
+        Field("caller", "Only those that this Caller started, such as `token/ci`."),
+        Field("state", "Only those with a Machine in this state, such as `review` or `open.escalated`."),
     ],
     answers={200: list[RunStatus]},
     refusals=[NotFound],
 )
 async def list_runs(call: Call) -> list[RunStatus]:
     """Runs with their whole status, newest first."""
-    query: dict[str, object] = {**call.query()}
+    query: dict[str, object] = {**call.query(), "labels": call.labels()}
     if query.get("status") == "all":
         query["status"] = None
-    return await call.orchestrator.runs(read_model(RunFilter, query, "the query"))
+    found = await call.orchestrator.runs(read_model(RunFilter, query, "the query"), within=call.within)
+    return [status_for(call.grant, each) for each in found]
 
 
 @routes.add(
     "GET /runs/resolve",
+    band=Band.SCOPED,
     query=[Field("prefix", f"At least {limits.PREFIX_LENGTH} characters.", required=True)],
     answers={200: Resolved},
 )
@@ -95,13 +107,13 @@ async def resolve_prefix(call: Call) -> Resolved:
     prefix = call.query().get("prefix", "")
     if len(prefix) < limits.PREFIX_LENGTH:
         raise BadRequest(f"prefix needs at least {limits.PREFIX_LENGTH} characters")
-    return await call.orchestrator.resolve(prefix)
+    return await call.orchestrator.resolve(prefix, within=call.within)
 
 
-@routes.add("GET /runs/{runId}", answers={200: RunDetail}, refusals=[NotFound])
+@routes.add("GET /runs/{runId}", band=Band.SCOPED, answers={200: RunDetail}, refusals=[NotFound])
 async def read_run(call: Call, run_id: str) -> RunDetail:
-    """One run, live or ended, with its open Gates."""
-    return await call.orchestrator.status(run_id)
+    """One run, live or ended, with its open Gates. Its data needs the scope `read`, and its Gates that or `answer`."""
+    return detail_for(call.grant, await call.orchestrator.status(run_id, caller=call.caller))
 
 
 @routes.add(
@@ -120,11 +132,12 @@ async def watch_run(call: Call, run_id: str) -> Feed:
     """A feed of everything that one run does, until it ends. For an ended run, its last status."""
     last = call.request.headers.get(_LAST_EVENT_ID.name)
     after = _number(last, _LAST_EVENT_ID.name) if last else None
-    return await call.feed(call.orchestrator.watch_run(run_id, after=after))
+    return await call.feed(call.orchestrator.watch_run(run_id, after=after), partial(frame_for, call.grant))
 
 
 @routes.add(
     "POST /runs/{runId}/events",
+    band=Band.CANCEL,
     body=Cancel,
     limit=limits.SMALL_BODY_BYTES,
     answers={200: Cancelled},
@@ -138,17 +151,21 @@ async def cancel_run(call: Call, run_id: str) -> Cancelled:
             'the only event that a run itself takes is {"type": "CANCEL"}. '
             "Send any other to an open Gate: POST /runs/{runId}/gates/{gate}/events"
         )
-    unpublished = await call.orchestrator.cancel(run_id, keep=read_model(Cancel, body, "the body").keep)
+    unpublished = await call.orchestrator.cancel(
+        run_id, keep=read_model(Cancel, body, "the body").keep, caller=call.caller
+    )
     return Cancelled(unpublished=unpublished or None)
 
 
 @routes.add(
     "POST /runs/{runId}/gates/{gate}/events",
+    band=Band.ANSWER,
     body=EventBody,
     query=[
         Field(
             "opening",
-            "The Gate's `opening` that this answers. Without it, the event goes to whichever is open.",
+            "The Gate's `opening` that this answers. Without it, the event goes to whichever is open; but if the "
+            "Gate has been open before, only the Instance token may leave it out.",
             Annotated[int, pydantic.Field(ge=1)],
         )
     ],
@@ -160,12 +177,13 @@ async def answer_gate(call: Call, run_id: str, gate: str) -> Ok:
     """Deliver an event to an open Gate. A 409 has the present `opening`, or lists in `acceptsNow` what it takes."""
     query = call.query()
     opening = _number(query["opening"], "opening") if "opening" in query else None
-    await call.orchestrator.send(run_id, gate, await call.json(), key=call.key, opening=opening)
+    await call.orchestrator.send(run_id, gate, await call.json(), key=call.key, opening=opening, caller=call.caller)
     return Ok()
 
 
 @routes.add(
     "POST /runs/{runId}/resume",
+    band=Band.START,
     body=Resume,
     limit=limits.SMALL_BODY_BYTES,
     answers={200: ResumeReport},
@@ -174,7 +192,7 @@ async def answer_gate(call: Call, run_id: str, gate: str) -> Ok:
 async def resume_run(call: Call, run_id: str) -> ResumeReport:
     """Continue an `error` or `drifted` run from its last saved step, or move a run to the current code."""
     ask = read_model(Resume, await call.json(), "the body")
-    return await call.orchestrator.resume(run_id, upgrade=ask.upgrade, dry_run=ask.dry_run)
+    return await call.orchestrator.resume(run_id, upgrade=ask.upgrade, dry_run=ask.dry_run, caller=call.caller)
 
 
 @routes.add("GET /runs/{runId}/tree", answers={200: TaskNode}, refusals=[NotFound])
@@ -196,7 +214,9 @@ async def read_conversation(call: Call, run_id: str) -> list[ConversationEntry]:
 
 @routes.add(
     "GET /gates",
+    band=Band.ANSWER,
     query=[
+        Field("attention", "If `true`, only Gates that are not quiet, and that this Caller may answer.", bool),
         _WORKFLOW,
         Field("meta", "A JSON object. Only Gates whose `meta` has each of its items."),
         Field("limit", "At most this many.", Annotated[int, pydantic.Field(ge=1)]),
@@ -210,10 +230,19 @@ async def list_gates(call: Call) -> list[OpenGate]:
     limit = _number(query["limit"], "limit") if "limit" in query else None
     if limit == 0:
         raise BadRequest("limit must be at least 1")
-    return await call.orchestrator.gates(workflow=query.get("workflow"), meta=meta, limit=limit)
+    if (attention := query.get("attention", "false")) not in ("true", "false"):
+        raise BadRequest("attention is true or false")
+    return await call.orchestrator.gates(
+        workflow=query.get("workflow"),
+        meta=meta,
+        limit=limit,
+        attention=attention == "true",
+        within=call.within,
+        caller=call.caller,
+    )
 
 
-@routes.add("GET /repos", answers={200: Repos})
+@routes.add("GET /repos", band=Band.INSTANCE, answers={200: Repos})
 async def list_repos(call: Call) -> Repos:
     """Each Repo, and the state of its caches."""
     return await call.orchestrator.sandboxes.repos()

@@ -1,9 +1,11 @@
 """Routes that need no token: structure and observation. None shows a run's data, and none controls one.
 
-A caller who does send the Instance token gets the names that a run's data made, such as a pool's workers', as they are.
+A Caller who may read a Workflow gets the names that a run's data made, such as a pool's workers', as they are. The
+Config may close these routes, but for the two probes; they then take any scope for the Workflow.
 """
 
 from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 
 from jr2_trio.wire.errors import Conflict, NotFound, TooMany, Unavailable
@@ -14,19 +16,20 @@ from jr2_trio.wire.runs import RunObservation, RunStatus
 from .anonymous import Anonymous
 from .calls import Call
 from .feeds import Feed
+from .redaction import frame_for
 from .routes import Band, Media, Routes
 from .workflows import read_machine
 
 routes = Routes(Band.OPEN)
 
 
-@routes.add("GET /healthz", answers={200: Health})
+@routes.add("GET /healthz", band=Band.PUBLIC, answers={200: Health})
 async def health(call: Call) -> Health:
     """Whether the Orchestrator is alive, and its version."""
     return Health(version=metadata.version("jr2-trio"), hash=call.context.image_hash)
 
 
-@routes.add("GET /readyz", answers={200: Ready}, refusals=[Unavailable])
+@routes.add("GET /readyz", band=Band.PUBLIC, answers={200: Ready}, refusals=[Unavailable])
 async def readiness(call: Call) -> Ready:
     """Whether it takes requests. It does not while it stops, or while its store cannot be written."""
     if reason := call.orchestrator.not_ready:
@@ -68,8 +71,9 @@ async def observe_run(call: Call, name: str, run_id: str) -> Feed:
 
 
 async def _view(call: Call, name: str) -> Callable[[Frame], Frame]:
-    if call.has_token:
-        return lambda frame: frame
+    linked = partial(frame_for, call.grant)
+    if call.grant.allows(name, "read"):
+        return linked
     try:
         doc = await read_machine(call, name)
         takes_charts = any(
@@ -77,7 +81,8 @@ async def _view(call: Call, name: str) -> Callable[[Frame], Frame]:
         )
     except (NotFound, Conflict, KeyError):  # A Workflow that is gone may still have live runs.
         doc, takes_charts = None, True
-    return Anonymous.of(doc, takes_charts=takes_charts, key=call.context.alias_key).frame
+    anonymous = Anonymous.of(doc, takes_charts=takes_charts, key=call.context.alias_key)
+    return lambda frame: anonymous.frame(linked(frame))
 
 
 def _observed(frame: Frame) -> Frame | None:

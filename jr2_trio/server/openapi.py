@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema
 
-from jr2_trio.wire.errors import BadRequest, Forbidden, RequestError, TooLarge, Unauthorized
+from jr2_trio.wire.errors import BadRequest, Forbidden, NotFound, RequestError, TooLarge, Unauthorized
 from jr2_trio.wire.requests import Refusal
 
 from .routes import Band, Media, Route
@@ -15,7 +15,9 @@ from .routes import Band, Media, Route
 Document = dict[str, Any]
 
 _SCHEMES = {
+    **{band: ["instanceToken", "callerToken"] for band in Band if band.scopes or band is Band.CALLER},
     Band.AUTHENTICATED: ["instanceToken", "sandboxToken"],
+    Band.METRICS: ["instanceToken", "metricsToken"],
     Band.INSTANCE: ["instanceToken"],
     Band.PUBLISH: ["publishToken"],
 }
@@ -38,8 +40,10 @@ def openapi_document(routes: Sequence[Route], version: str) -> Document:
 def refusals_of(route: Route) -> list[type[RequestError]]:
     """Those that the route declares, and those that follow from its band, path, query and body."""
     refusals = set(route.refusals)
-    if route.band is not Band.OPEN:
+    if route.band is not Band.PUBLIC:
         refusals |= {Unauthorized, Forbidden}
+    if route.band.scopes and "runId" in route.parameters:
+        refusals.add(NotFound)
     if route.body is not None:
         refusals |= {BadRequest, TooLarge}
     if route.query:
@@ -71,7 +75,7 @@ def _operation(route: Route, schemas: "_Schemas") -> Document:
         "operationId": route.handler.__name__,
         "description": route.about,
         "tags": [route.band.value],
-        "security": [{scheme: []} for scheme in _SCHEMES.get(route.band, ())],
+        "security": [{scheme: []} for scheme in _SCHEMES.get(route.band, ())] + [{}] * (route.band is Band.OPEN),
         "parameters": parameters,
         "responses": responses,
     }

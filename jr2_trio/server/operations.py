@@ -27,8 +27,8 @@ from .routes import Band, Media, Routes
 
 log = logging.getLogger("jr2.webhooks")
 
-signed = Routes(Band.OPEN)
-guarded = Routes(Band.INSTANCE)
+signed = Routes(Band.PUBLIC)
+guarded = Routes(Band.METRICS)
 
 
 @signed.add(
@@ -66,7 +66,7 @@ async def take_delivery(call: Call, name: str) -> Delivered:
 
 @guarded.add("GET /metrics", answers={200: Media("text/plain", "Prometheus's text format")}, refusals=[NotFound])
 async def read_metrics(call: Call) -> TrioResponse:
-    """Counts of what the runs do, if the Config asks for them."""
+    """Counts of what the runs do, if the Config asks for them. `jr2 caller token metrics` makes its token."""
     metrics = call.orchestrator.metrics()
     if metrics is None:
         raise NotFound("metrics are off; turn them on with Config(metrics=True)")

@@ -1,6 +1,6 @@
 """Declaring a route. Its band, its body limit and its types are stated once, where its handler is.
 
-    routes = Routes(Band.INSTANCE)
+    routes = Routes(Band.READ)
 
     @routes.add("GET /runs/{runId}", answers={200: RunDetail}, refusals=[NotFound])
     async def read_run(call: Call, run_id: str) -> RunDetail:
@@ -18,6 +18,7 @@ from enum import Enum
 from typing import TypeVar
 
 from jr2_trio.wire import limits
+from jr2_trio.wire.callers import SCOPES, Scope
 from jr2_trio.wire.errors import RequestError
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
@@ -28,10 +29,34 @@ PARAMETER = re.compile(r"\{(\w+)\}")
 class Band(Enum):
     """Which token opens a route."""
 
-    OPEN = "Open"
+    PUBLIC = "Public"
+    OPEN = "Open, or any scope if the Config closes them"
+    CALLER = "Any Caller"
+    SCOPED = "Any scope"
+    START = "Scope start"
+    READ = "Scope read"
+    ANSWER = "Scope answer"
+    CANCEL = "Scope cancel"
+    STEER = "Scope steer"
     AUTHENTICATED = "Authenticated"
+    METRICS = "Metrics token"
     INSTANCE = "Instance token only"
     PUBLISH = "Publish token only"
+
+    @property
+    def scopes(self) -> tuple[Scope, ...]:
+        """Those that open it, each for the Workflows that it covers. The Instance token has them all."""
+        if self in (Band.OPEN, Band.SCOPED):
+            return SCOPES
+        return tuple(scope for scope in SCOPES if scope == self.name.lower())
+
+    @property
+    def needs(self) -> str:
+        """For a refusal."""
+        if self.scopes:
+            return "it needs a scope" if self.scopes == SCOPES else f"it needs the scope {self.scopes[0]}"
+        own = {Band.PUBLISH: "the publish token", Band.METRICS: "the metrics token", Band.CALLER: "a Caller's token"}
+        return f"send {own.get(self, 'the Instance token')}"
 
 
 @dataclass(frozen=True)
@@ -77,7 +102,7 @@ class Route:
 
 
 class Routes(list[Route]):
-    """Some routes of one band."""
+    """Some routes, and the band of those that name none."""
 
     def __init__(self, band: Band) -> None:
         self.band = band
@@ -87,6 +112,7 @@ class Routes(list[Route]):
         method_and_path: str,
         *,
         answers: Mapping[int, object],
+        band: Band | None = None,
         refusals: Sequence[type[RequestError]] = (),
         body: object = None,
         limit: int = limits.JSON_BODY_BYTES,
@@ -97,7 +123,7 @@ class Routes(list[Route]):
         method, path = method_and_path.split()
 
         def declare(handler: Handler) -> Handler:
-            self.append(Route(method, path, self.band, handler, answers, refusals, body, limit, query, headers))
+            self.append(Route(method, path, band or self.band, handler, answers, refusals, body, limit, query, headers))
             return handler
 
         return declare

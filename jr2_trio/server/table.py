@@ -10,9 +10,11 @@ from . import (
     console_routes,
     history,
     instance_band,
+    login,
     open_band,
     operations,
     steering,
+    team,
     work,
     workflows,
 )
@@ -20,7 +22,7 @@ from .calls import Call
 from .openapi import openapi_document
 from .routes import Band, Route, Routes
 
-_own = Routes(Band.OPEN)
+_own = Routes(Band.PUBLIC)
 
 
 @_own.add("GET /openapi.json", answers={200: dict[str, Json]})
@@ -38,6 +40,7 @@ ROUTES: tuple[Route, ...] = (
     *agent_band.routes,
     *instance_band.routes,
     *history.routes,
+    *team.routes,
     *steering.routes,
     *work.routes,
     *assembly.routes,
@@ -45,5 +48,5 @@ ROUTES: tuple[Route, ...] = (
     *operations.guarded,
 )
 
-SERVED: tuple[Route, ...] = (*ROUTES, *console_routes.routes)
+SERVED: tuple[Route, ...] = (*ROUTES, *console_routes.routes, *login.routes)
 """With the Console's own routes, which are no part of the API."""

@@ -1,4 +1,4 @@
-"""Routes that read a run's work from its checkpoints. They take the Instance token."""
+"""Routes that read a run's work from its checkpoints."""
 
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -16,7 +16,7 @@ from .calls import Call
 from .feeds import StreamedAnswer
 from .routes import Band, Field, Media, Routes
 
-routes = Routes(Band.INSTANCE)
+routes = Routes(Band.READ)
 
 _WORKTREE = [
     Field("workspace", "The Workspace's actor path, joined by `/`."),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pydantic_core import from_json
-from quart import Response
 
 from jr2_trio.analysis.doc import machine_doc
 from jr2_trio.assembly.named_charts import Named
@@ -13,6 +12,7 @@ from jr2_trio.charts.grammar import grammar
 from jr2_trio.charts.wrapper import Wrapper, read_chart
 from jr2_trio.publishing.chart_workflows import bound_doc, listings, named_doc, workflow_view
 from jr2_trio.publishing.past_machines import past_machine
+from jr2_trio.runtime.runs import no_such_run
 from jr2_trio.runtime.workflows import Workflow
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.docs import MachineDoc
@@ -20,8 +20,7 @@ from jr2_trio.wire.errors import Conflict, Jr2Error, NotFound, TooMany, Unavaila
 from jr2_trio.wire.runs import Started
 from jr2_trio.wire.workflows import ChartKept, WorkflowListing, WorkflowView
 
-from .calls import IDEMPOTENCY_KEY, Call
-from .console.page import page, wants_page
+from .calls import IDEMPOTENCY_KEY, LABEL, Call
 from .instance_band import DISPATCHED_BY, start_run
 from .routes import Band, Routes
 
@@ -35,14 +34,13 @@ _instance = Routes(Band.INSTANCE)
 @_open.add("GET /workflows", answers={200: list[WorkflowListing]})
 async def list_workflows(call: Call) -> list[WorkflowListing]:
     """The Workflows that a run can start. A named Chart that cannot run now says why."""
-    return listings(call.orchestrator.workflows, call.context.publisher.named if call.context.publisher else [])
+    found = listings(call.orchestrator.workflows, call.context.publisher.named if call.context.publisher else [])
+    return [each for each in found if call.grant.knows_of(each.name)]
 
 
 @_open.add("GET /workflows/{name}", answers={200: WorkflowView}, refusals=[NotFound, Conflict])
-async def read_workflow(call: Call, name: str) -> WorkflowView | Response:
+async def read_workflow(call: Call, name: str) -> WorkflowView:
     """A Workflow, and the schema of its input. A browser gets the Console."""
-    if wants_page(call.request.accept_mimetypes):
-        return page()
     return workflow_view(_workflow(call, name), _named(call, name))
 
 
@@ -67,17 +65,18 @@ async def read_chart_schema(call: Call, name: str) -> dict[str, Json]:
 async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
     """The Machine that a run has, from its own Assembly, with each Chart that it binds drawn in.
 
-    A Chart that the run was given is its data, and is drawn only for a caller who sends the Instance token.
+    A Chart that the run was given is its data, and is drawn only for a Caller who may read the run.
     """
     stored = await call.orchestrator.stored(run_id)
     if stored.row.workflow != name:
-        raise NotFound(f"{name!r:.200} has no run {run_id!r:.100}.")
-    places = {path: from_json(place) for path, (place, _) in stored.machines.items() if call.has_token}
+        raise no_such_run(run_id)
+    may_read = call.grant.allows(name, "read")
+    places = {path: from_json(place) for path, (place, _) in stored.machines.items() if may_read}
     try:
         workflow = call.orchestrator.catalog.held(stored.row.assembly, name)
     except Jr2Error:  # an ended run's Assembly may have been collected
         return await past_machine(call.orchestrator, stored.row, places)
-    if not call.has_token:
+    if not may_read:
         named = _named(call, name)
         return machine_doc(name, workflow.chart) if named is None else named_doc(workflow, named)
     return bound_doc(name, workflow.chart, places)
@@ -91,7 +90,7 @@ async def read_run_machine(call: Call, name: str, run_id: str) -> MachineDoc:
 )
 async def put_chart(call: Call, wrapper: str, name: str) -> tuple[int, ChartKept]:
     """Admit and keep the Chart in the body, as the Workflow `<wrapper>/<name>`. 200 means it replaced one."""
-    is_new, kept = await _publisher(call).put_chart(wrapper, name, read_chart(await call.body()))
+    is_new, kept = await _publisher(call).put_chart(wrapper, name, read_chart(await call.body()), caller=call.caller)
     return 201 if is_new else 200, kept
 
 
@@ -100,12 +99,14 @@ async def put_chart(call: Call, wrapper: str, name: str) -> tuple[int, ChartKept
 )
 async def delete_chart(call: Call, wrapper: str, name: str) -> tuple[int, None]:
     """Remove a runtime Chart. Its live runs keep their own text."""
-    await _publisher(call).delete_chart(f"{wrapper}/{name}")
+    await _publisher(call).delete_chart(f"{wrapper}/{name}", caller=call.caller)
     return 204, None
 
 
 @_instance.add(
     "POST /workflows/{wrapper}/charts/{name}/runs",
+    band=Band.START,
+    query=[LABEL],
     body=dict[str, Json],
     headers=[IDEMPOTENCY_KEY, DISPATCHED_BY],
     answers={201: Started, 200: Started},
@@ -119,8 +120,7 @@ async def start_chart_run(call: Call, wrapper: str, name: str) -> tuple[int, Sta
 def _workflow(call: Call, name: str) -> Workflow:
     workflow = call.orchestrator.catalog.to_start(name)
     if workflow is None:
-        known = ", ".join(call.orchestrator.workflows) or "none"
-        raise NotFound(f"there is no Workflow {name!r:.200}. There are: {known}.")
+        raise call.orchestrator.no_such_workflow(name, call.grant.known)
     return workflow
 
 

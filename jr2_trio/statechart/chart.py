@@ -31,6 +31,19 @@ class Sender:
 
     party: Literal["agent", "gate"]
     id: str
+    caller: str | None = None
+    """Who answered the Gate, such as `token/ana`. None for an Agent, and for what a Gate's `look` found."""
+    groups: tuple[str, ...] = ()
+    """That Caller's groups."""
+
+
+@dataclass(frozen=True, slots=True)
+class GatePolicy:
+    """Who may answer a Gate, and whether people are told that it is open."""
+
+    by: tuple[str, ...] = ()
+    not_starter: bool = False
+    quiet: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +157,7 @@ class Invoke:
     accepts: tuple[str, ...] | None = None
     """A Gate's `accepts`, when the author gave a constant."""
     computes_accepts: bool = False
+    policy: GatePolicy = field(default_factory=GatePolicy)
     decode: Callable[[Any], object] = lambda result: result
     """A JSON outcome or output to what the routes receive."""
     succeeded: Callable[[Any], bool] = lambda result: True

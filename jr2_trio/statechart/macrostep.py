@@ -87,6 +87,8 @@ class Macrostep:
     emits: tuple[tuple[Any, Mapping[str, Any]], ...] = ()
     """The class and the payload of each event given to `emit`."""
     steers: tuple[SteerOrder, ...] = ()
+    labels: tuple[tuple[str, str | None], ...] = ()
+    """Each key and value given to `label`."""
     state: Node | None = None
     """The state whose code is running."""
     entering: Node | None = None
@@ -398,7 +400,7 @@ class Macrostep:
         self.ending = self.fault(error)
         self.deferred.clear()
         del self.shared.emitted[len(self.shared.emitted) - len(self.emits) :]
-        self.emits = self.steers = ()
+        self.emits = self.steers = self.labels = ()
 
     def fault(self, error: BaseException, doing: str = "") -> Fault:
         """A defect of this Machine, saying where it was."""

@@ -5,7 +5,8 @@ above it, and below it as far as the next party. It owns those of them that the 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from .chart import ANY_EVENT, Chart, Invoke, InvokeKind, Node, Sender, Transition
@@ -90,9 +91,11 @@ class Party:
         is_gate = self.invocation.invoke.kind is InvokeKind.GATE
         return (self.invocation.input or {}).get("accepts") if is_gate else None
 
-    def event(self, name: str, data: Mapping[str, Any]) -> Deliver:
+    def event(
+        self, name: str, data: Mapping[str, Any], caller: str | None = None, groups: Sequence[str] = ()
+    ) -> Deliver:
         """This party's event. Raises `ValueError` if the payload does not fit."""
-        sender = self.sender
+        sender = self.sender if caller is None else replace(self.sender, caller=caller, groups=tuple(groups))
         return Deliver(self.path, name, data, sender, self.actor.chart.events[name].parse(data, sender))
 
     def would_move(self, event: Deliver, moment: Moment) -> bool:
@@ -156,10 +159,10 @@ def parties(root: Actor, kind: InvokeKind) -> Iterator[Party]:
 
 
 class _Blind:
-    """An event whose sender and class are known, and whose payload is not: reading a field raises."""
+    """An event whose sender and class are known, and whose payload and Caller are not: reading those raises."""
 
     def __init__(self, kind: object, sender: Sender) -> None:
-        self.sender = sender
+        self.sender = SimpleNamespace(party=sender.party, id=sender.id) if sender.party == "gate" else sender
         self._kind = kind if isinstance(kind, type) else _Blind
 
     @property  # type: ignore[misc]

@@ -105,3 +105,4 @@ class Moment:
     instance_id: str
     now: float
     usage: Usage = Usage()
+    started_by: str | None = None

@@ -17,7 +17,7 @@ import trio
 from jr2_trio.records import Delete, Write
 from jr2_trio.wire.errors import StoreError, Unavailable
 
-from . import reads
+from . import reads, search
 from .failures import explain
 from .reserve import Reserve
 from .schema import migrate
@@ -61,8 +61,11 @@ class Store:
     queued_runs = _read(reads.queued)
     resumable_runs = _read(reads.resumable)
     expired_runs = _read(reads.expired)
-    ids_matching = _read(reads.matching)
-    ids_starting_with = _read(reads.starting_with)
+    ids_matching = _read(search.matching)
+    ids_starting_with = _read(search.starting_with)
+    workflow_of = _read(search.workflow_of)
+    audit = _read(search.audit)
+    usage = _read(search.usage)
     ids_active_besides = _read(reads.active_besides)
     assembly_holders = _read(reads.assembly_holders)
     code_of_runs = _read(reads.code_of_runs)
@@ -73,6 +76,7 @@ class Store:
     checkpoint_rows = _read(reads.checkpoint_rows)
     mark = _read(reads.mark)
     marks = _read(reads.marks)
+    first_mark = _read(reads.first_mark)
     expired_marks = _read(reads.expired_marks)
 
     @property

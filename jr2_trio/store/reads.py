@@ -7,7 +7,6 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from jr2_trio.records import Cause, CheckpointRow, DueDuty, Duty, Intent, ProgressRow, RunRow, StoredRun
-from jr2_trio.wire.runs import RunFilter
 
 from .writes import json_columns
 
@@ -52,25 +51,6 @@ def active_besides(db: sqlite3.Connection, prefix: str, key: str) -> list[str]:
     # `+` keeps SQLite on the index by status, since nearly all of a schedule's runs have ended.
     query = "SELECT id FROM runs WHERE status = 'active' AND +start_key GLOB ? AND +start_key != ?"
     return [run_id for (run_id,) in db.execute(query, (f"{prefix}*", key))]
-
-
-def matching(db: sqlite3.Connection, wanted: RunFilter) -> list[str]:
-    """Run ids, newest first."""
-    conditions = {
-        # `+` keeps SQLite on the index by status, since nearly all of a Workflow's runs are done.
-        "workflow = ?" if wanted.status in (None, "done") else "+workflow = ?": wanted.workflow,
-        "status = ?": wanted.status,
-        "started_at >= ?": wanted.since and wanted.since.timestamp(),
-        "run < (SELECT run FROM runs WHERE id = ?)": wanted.before,
-    }
-    given = {sql: value for sql, value in conditions.items() if value is not None}
-    query = f"SELECT id FROM runs WHERE {' AND '.join(given) or 1} ORDER BY run DESC LIMIT ?"
-    return [run_id for (run_id,) in db.execute(query, (*given.values(), wanted.limit or -1))]
-
-
-def starting_with(db: sqlite3.Connection, prefix: str, limit: int) -> list[str]:
-    query = "SELECT id FROM runs WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
-    return [run_id for (run_id,) in db.execute(query, (prefix, prefix + "~", limit))]
 
 
 def assembly_holders(db: sqlite3.Connection) -> list[tuple[str, str, str]]:
@@ -148,6 +128,12 @@ def mark(db: sqlite3.Connection, kind: str, key: str) -> Any:
 
 def marks(db: sqlite3.Connection, kind: str) -> dict[str, Any]:
     return {key: from_json(value) for key, value in db.execute("SELECT key, value FROM marks WHERE kind = ?", (kind,))}
+
+
+def first_mark(db: sqlite3.Connection, kind: str) -> tuple[str, Any] | None:
+    """The lowest key, and its value."""
+    found = db.execute("SELECT key, value FROM marks WHERE kind = ? ORDER BY key LIMIT 1", (kind,)).fetchone()
+    return (found[0], from_json(found[1])) if found else None
 
 
 def expired_marks(db: sqlite3.Connection, now: float) -> list[tuple[str, str]]:

@@ -122,6 +122,47 @@ MIGRATIONS = (
         PRIMARY KEY (run, number)
     ) WITHOUT ROWID;
 
+    CREATE TABLE labels (
+        run INTEGER NOT NULL,
+        key TEXT NOT NULL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (run, key)
+    ) WITHOUT ROWID;
+    CREATE INDEX labels_by_value ON labels (key, value, run);
+    CREATE TABLE audit (
+        number INTEGER PRIMARY KEY,
+        at REAL NOT NULL,
+        action TEXT NOT NULL,
+        caller TEXT NOT NULL,
+        workflow TEXT,
+        run_id TEXT,
+        detail TEXT
+    );
+    CREATE INDEX audit_by_run ON audit (run_id);
+    CREATE TABLE usage (
+        at REAL NOT NULL,
+        run_id TEXT NOT NULL,
+        workflow TEXT NOT NULL,
+        model TEXT,
+        caller TEXT,
+        input INTEGER NOT NULL,
+        output INTEGER NOT NULL,
+        cache_read INTEGER NOT NULL,
+        cache_write INTEGER NOT NULL,
+        cost REAL NOT NULL,
+        requests INTEGER NOT NULL,
+        unpriced INTEGER NOT NULL
+    );
+    CREATE INDEX usage_by_time ON usage (at);
+    -- A run of format 1 has only its total, which is counted at its start, with no model and no Caller.
+    INSERT INTO usage
+        SELECT started_at, id, workflow, NULL, NULL,
+            coalesce(json_extract(value, '$.input'), 0), coalesce(json_extract(value, '$.output'), 0),
+            coalesce(json_extract(value, '$.cache_read'), 0), coalesce(json_extract(value, '$.cache_write'), 0),
+            coalesce(json_extract(value, '$.cost'), 0), coalesce(json_extract(value, '$.requests'), 0),
+            coalesce(json_extract(value, '$.unpriced'), 0)
+        FROM memos JOIN runs USING (run) WHERE key = 'usage' AND json_valid(value);
+
     -- A memo's key now begins with the field of the run's Memory that it belongs to.
     UPDATE memos SET value = json_extract(value, '$[1]') WHERE key GLOB 'receipt/tool/*' AND json_valid(value);
     UPDATE memos SET value = '""' WHERE key GLOB 'receipt/*' AND value = 'true';

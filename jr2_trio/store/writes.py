@@ -7,11 +7,13 @@ from itertools import chain
 from typing import Any, TypeAlias, get_type_hints
 
 from jr2_trio.records import (
+    AuditRow,
     CheckpointRow,
     ConversationRow,
     Delete,
     DutyRow,
     JournalRow,
+    LabelRow,
     LedgerRow,
     MachineRow,
     MarkRow,
@@ -19,6 +21,7 @@ from jr2_trio.records import (
     ProgressRow,
     Row,
     RunRow,
+    UsageRow,
     Write,
 )
 
@@ -35,9 +38,10 @@ RUN_TABLES: dict[Table, str] = {
     JournalRow: "journal",
     ConversationRow: "conversations",
     CheckpointRow: "checkpoints",
+    LabelRow: "labels",
 }
 """The tables whose rows go when their run is swept."""
-_TABLES: dict[Table, str] = {**RUN_TABLES, MarkRow: "marks"}
+_TABLES: dict[Table, str] = {**RUN_TABLES, MarkRow: "marks", AuditRow: "audit", UsageRow: "usage"}
 
 _CHANGING = ("fingerprint", "assembly", "status", "ended_at", "output", "problem", "pending")
 _UPDATED_IN_PLACE: dict[Table, tuple[str, Sequence[str]]] = {

@@ -19,6 +19,7 @@ from jr2_trio.runtime.clock import WATCH_SECONDS
 from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.store.writer import RETRY_SECONDS
 from jr2_trio.wire import limits
+from jr2_trio.wire.callers import Identity
 from jr2_trio.wire.errors import RequestError, StoreError, Unavailable
 
 log = logging.getLogger("jr2.schedules")
@@ -113,9 +114,10 @@ class _Scheduler:
             log.exception("%s: no run was started, since its input could not be made", at)
             return
         try:
+            caller = Identity(via="schedule", name=schedule.name)
             for other in others:
-                await self._orchestrator.cancel(other)
-            run_id = (await self._orchestrator.start_once(schedule.workflow, input, key)).run_id
+                await self._orchestrator.cancel(other, caller=caller)
+            run_id = (await self._orchestrator.start_once(schedule.workflow, input, key, caller=caller)).run_id
         except Unavailable:
             raise
         except RequestError as error:

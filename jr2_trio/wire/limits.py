@@ -27,6 +27,17 @@ WEBHOOK_SECONDS = 5  # for a webhook's function
 WEBHOOK_ACTS = 100  # starts and sends for one delivery
 WEBHOOK_MEMORY_DAYS = 30  # for how long a redelivery is known
 
+# Callers, labels and notices.
+LABELS = 32  # on one run
+LABEL_LENGTH = 256  # characters of a label's value
+ANSWERS = 100  # the latest answers to a run's Gates, which its status lists; the audit has them all
+AUDIT_PER_PAGE = 1000
+LINK_SECONDS = 120  # for how long a link from `jr2 console` can be used
+UNUSED_LINKS = 100  # of one token
+SESSION_SECONDS = 12 * 3600  # for how long such a link unlocks the Console
+NOTICE_SECONDS = 3 * 86400  # for how long a notice is tried
+NOTICE_META_BYTES = 16 * KIB  # a Gate's larger `meta` is left out of its notice
+
 # Steering.
 STEERING_BYTES = 16 * KIB  # one message, as UTF-8
 STEERING_HELD = 100  # messages that wait for one Agent

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from . import limits
 from .base import Instant, Json, Maybe, Wire
+from .callers import Answer, CallerId, Identity
 from .steering import SteeringMessage
 from .work import Unpublished
 
@@ -105,8 +106,9 @@ class RunObservation(Wire):
 class RunStatus(Wire):
     """A run's whole state. `fault` goes with `error`, `reason` with `drifted` and `lost`.
 
-    A `queued` run is `active`, and waits for its first step under a limit on live runs. `refused_hosts` are those
-    that an Agent asked for and that `egress` does not list.
+    A `queued` run is `active`, and waits for its first step under a limit on live runs. A run that was dispatched has
+    the `started_by` of the run that dispatched it. `answers` has the latest that its Gates took, oldest first.
+    `refused_hosts` are those that an Agent asked for and that `egress` does not list.
     """
 
     run_id: str
@@ -133,6 +135,10 @@ class RunStatus(Wire):
     steering: Maybe[list[SteeringMessage]] = None
     refused_hosts: Maybe[list[str]] = None
     unpublished: Maybe[list[Unpublished]] = None
+    labels: Maybe[dict[str, str]] = None
+    started_by: Maybe[Identity] = None
+    cancelled_by: Maybe[Identity] = None
+    answers: Maybe[list[Answer]] = None
 
     def observed(self) -> RunObservation:
         """What the open band may show of this run. Each field is named, so a new one is private."""
@@ -179,7 +185,10 @@ class GateView(Wire):
     """An open Gate. `accepts_now` names the events that would move the run at present.
 
     `opening` is new each time that the Gate opens, and each time that its Workspace's branch moves. An answer that
-    names it is taken for no other. `previous` says that the Gate has been open before. `workspace` names the
+    names it is taken for no other. `previous` says that the Gate has been open before.
+
+    `by` and `not_starter` narrow who may answer, and `refusal` says why whoever asked may not. A `quiet` Gate waits for
+    a system and not a person. `workspace` names the
     Workspace that it is in, as a diff takes it; the root's name is empty.
     """
 
@@ -192,6 +201,10 @@ class GateView(Wire):
     accepts: list[GateEvent]
     accepts_now: list[str]
     meta: Maybe[dict[str, Json]] = None
+    by: Maybe[list[str]] = None
+    not_starter: Maybe[Literal[True]] = None
+    quiet: Maybe[Literal[True]] = None
+    refusal: Maybe[str] = None
 
 
 class OpenGate(GateView):
@@ -199,11 +212,16 @@ class OpenGate(GateView):
 
     run_id: str
     workflow: str
+    started_by: Maybe[Identity] = None
 
 
 class RunDetail(RunStatus):
-    """A run's whole state, with its open Gates. `stopping` names the cancelled tasks whose clean-up is awaited."""
+    """A run's whole state, with its open Gates. `stopping` names the cancelled tasks whose clean-up is awaited.
 
+    It is `partial` for a Caller that lacks the scope `read`: it then has no context, output or other data of the run.
+    """
+
+    partial: Maybe[Literal[True]] = None
     gates: list[GateView]
     stopping: Maybe[list[str]] = None
 
@@ -223,7 +241,8 @@ class Started(Wire):
 class RunFilter(Wire):
     """Which runs to list. They come newest first; `status` None means every status.
 
-    `since` bounds the start time. `before` is a run id, the last of the previous page.
+    `since` bounds the start time. `before` is a run id, the last of the previous page. `prefix` is the start of
+    an id, `caller` is who started the run, and `state` is one that any of its Machines is in, or ended in.
     """
 
     workflow: str | None = None
@@ -231,6 +250,10 @@ class RunFilter(Wire):
     since: Instant | None = None
     limit: int | None = Field(default=None, ge=1, le=limits.RUNS_PER_PAGE)
     before: str | None = None
+    prefix: str | None = None
+    labels: dict[str, str] = {}  # noqa: RUF012
+    caller: CallerId | None = None
+    state: str | None = None
 
 
 class Resolved(Wire):
@@ -257,7 +280,10 @@ class Sender(Wire):
 
 
 class HistoryStep(Wire):
-    """One step of a run. `actor` is the path of the Machine that got the event, joined by `/`."""
+    """One step of a run. `actor` is the path of the Machine that got the event, joined by `/`.
+
+    `caller` is who asked for it, such as `token/ci`, if it is a start, an answer, a cancel or a resume.
+    """
 
     step: int
     at: Instant
@@ -265,6 +291,7 @@ class HistoryStep(Wire):
     actor: str = ""
     payload: Maybe[Json] = None
     sender: Maybe[Sender] = None
+    caller: Maybe[str] = None
     left: list[str]
     entered: list[str]
     outcome: Maybe[Json] = None

@@ -124,8 +124,8 @@ async def test_a_resume_whose_new_gate_raises_is_refused_and_changes_nothing(sto
 
 
 async def test_a_request_that_raises_is_rolled_back_alone(store, autojump_clock, monkeypatch):
-    def deliver(draft, gate, body, deliver=gates._deliver, **options):
-        deliver(draft, gate, body, **options)
+    def deliver(draft, gate, body, caller, deliver=gates._deliver, **options):
+        deliver(draft, gate, body, caller, **options)
         assert body["text"] != "bad"
 
     async def send(text):
@@ -156,7 +156,7 @@ async def test_a_key_that_comes_again_with_something_else_is_a_conflict(store, a
             await jr2.start("w", {"notes": ["z"]}, key="start")
         run = await jr2.start("w", {"notes": ["a"]}, key="start")
         for gate, event in (("open", Note(text="z")), ("open", Close()), ("other", Note(text="b"))):
-            with pytest.raises(Conflict, match="another event or Gate"):
+            with pytest.raises(Conflict, match="another event, Gate or opening"):
                 await run.send(gate, event, key="send")
         await run.send("open", Note(text="b"), key="send")
         assert (await run.wait()).output == ["a", "b"]

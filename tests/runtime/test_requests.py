@@ -127,7 +127,8 @@ async def test_retention_deletes_every_row_of_an_ended_run_and_spares_a_live_one
             assert {run.run_id for run in await jr2.runs(status=None)} == left
     with closing(sqlite3.connect(store)) as db:
         tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        assert {run for table in tables if table != "marks" for (run,) in db.execute(f"SELECT run FROM {table}")} == {1}
+        tables = set(tables) - {"marks", "audit", "usage"}  # these outlast runs
+        assert {run for table in tables for (run,) in db.execute(f"SELECT run FROM {table}")} == {1}
 
 
 async def test_a_reader_that_stays_behind_is_dropped_and_one_that_takes_a_burst_is_not(reopen, autojump_clock):

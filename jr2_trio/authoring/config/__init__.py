@@ -14,8 +14,10 @@ from .operations import RunLimit, Schedule, Webhook
 from .providers import Provider
 from .sandbox import Sandbox
 from .secrets import Secret
+from .team import Caller, Group, Issuer, Notify
 
 __all__ = [
+    "Caller",
     "Cluster",
     "Config",
     "Delivery",
@@ -24,6 +26,9 @@ __all__ = [
     "GitIdentity",
     "GitPush",
     "GitSigning",
+    "Group",
+    "Issuer",
+    "Notify",
     "Prices",
     "Provider",
     "RunLimit",

@@ -9,12 +9,14 @@ from pydantic import BaseModel
 from jr2_trio.authoring.machines.events import Event
 from jr2_trio.authoring.values import as_json
 from jr2_trio.wire import limits
+from jr2_trio.wire.labels import checked_labels
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
     workflow: str
     input: dict[str, Any]
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +35,17 @@ class Delivery:
     payload: dict[str, Any]
     acts: list[Start | Send] = field(default_factory=list, init=False)
 
-    def start(self, workflow: str, input: BaseModel | Mapping[str, object] | None = None) -> None:
+    def start(
+        self,
+        workflow: str,
+        input: BaseModel | Mapping[str, object] | None = None,
+        *,
+        labels: Mapping[str, str | int] | None = None,
+    ) -> None:
         """Start a run."""
         if not isinstance(workflow, str):
             raise TypeError(f"start() takes a Workflow's name; got a {type(workflow).__name__}.")
-        self._add(Start(workflow, _object(input or {}, "a run's input")))
+        self._add(Start(workflow, _object(input or {}, "a run's input"), checked_labels(labels or {})))
 
     def send(
         self, event: Event | Mapping[str, object], *, meta: Mapping[str, object], workflow: str | None = None

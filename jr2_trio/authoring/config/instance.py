@@ -17,6 +17,7 @@ from .providers import Provider, built_in_providers
 from .sandbox import Sandbox
 from .secrets import SHORTEST, Secret, refuse_reserved
 from .section import FileName, Period, Section, refuse_repeats
+from .team import Caller, Issuer, Notify, web_url
 
 _AgentVariable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(refuse_reserved)]
 
@@ -48,6 +49,16 @@ class Config(Section):
     """Runs that start by the clock."""
     webhooks: Sequence[Webhook] = ()
     """Signed requests that start runs or answer Gates."""
+    callers: Sequence[Caller] = ()
+    """People and systems with tokens of their own, and what each may do."""
+    issuers: Sequence[Issuer] = ()
+    """OpenID Connect providers whose tokens are taken."""
+    open_routes: bool | None = None
+    """Whether Workflows and the states of runs can be seen with no token. By default, only with no Caller or Issuer."""
+    notify: Sequence[Notify] = ()
+    """Who is told when a Gate opens or a run ends badly."""
+    console_url: Annotated[str, AfterValidator(web_url)] | None = None
+    """Where people reach the Console, for the links in notices."""
     allowed_hosts: Sequence[Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$"), AfterValidator(str.lower)]] = ()
     """The names, beside `localhost`, that a port on loopback answers to, such as that of a proxy in front of it."""
     metrics: bool = False
@@ -70,6 +81,16 @@ class Config(Section):
         refuse_repeats("the provider", (provider.name for provider in self.providers))
         refuse_repeats("the schedule", (schedule.name for schedule in self.schedules))
         refuse_repeats("the webhook", (webhook.name for webhook in self.webhooks))
+        refuse_repeats("the Caller", (caller.name for caller in self.callers))
+        refuse_repeats("the Issuer name", (issuer.name for issuer in self.issuers))
+        refuse_repeats("the Issuer", (f"{issuer.url} for {issuer.audience}" for issuer in self.issuers))
+        refuse_repeats("the receiver", (receiver.name for receiver in self.notify))
+        return self
+
+    @model_validator(mode="after")
+    def _notices_have_a_link(self) -> Self:
+        if self.notify and self.console_url is None:
+            raise ValueError('notify needs console_url for its links, such as console_url="http://127.0.0.1:4000"')
         return self
 
     @model_validator(mode="after")
@@ -86,6 +107,10 @@ class Config(Section):
                     )
         return self
 
+    @property
+    def has_open_routes(self) -> bool:
+        return not (self.callers or self.issuers) if self.open_routes is None else self.open_routes
+
     def secret(self, name: str) -> Secret | None:
         return next((secret for secret in self.secrets if secret.name == name), None)
 
@@ -99,6 +124,8 @@ class Config(Section):
             *(f"{known.prefix}_API_KEY" for known in KNOWN_PROVIDERS.values()),
             *(secret.variable for secret in self.secrets),
             *(webhook.secret for webhook in self.webhooks),
+            *(issuer.client_secret for issuer in self.issuers),
+            *(variable for receiver in self.notify for variable in (receiver.url, receiver.secret)),
             *(provider.key for provider in self.providers),
             *(token for entry in self.git.credentials for token in (entry.token, entry.push_token)),
         }

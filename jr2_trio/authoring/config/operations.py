@@ -1,7 +1,5 @@
 """What starts runs without a caller, and how many may be live."""
 
-import base64
-import binascii
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -11,10 +9,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, StrictInt, field_validator
 
-from jr2_trio.wire.errors import LoadError
-
 from .deliveries import Delivery
-from .secrets import SHORTEST
+from .secrets import secret_in, signing_key_in
 from .section import Section, Variable
 
 _Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")]
@@ -103,21 +99,10 @@ class Webhook(Section):
 
     def read(self) -> str:
         """The secret, from this process's environment. Raises a `LoadError` that never shows it."""
-        value = os.environ.get(self.secret, "").strip()
-        if len(value) < SHORTEST:
-            problem = f"has under {SHORTEST} characters" if value else "is not set"
-            raise LoadError(f"Webhook {self.name}: the variable {self.secret} {problem}. Put the secret in .env.")
-        return value
+        return secret_in(f"Webhook {self.name}", self.secret)
 
     def key(self) -> bytes:
         """What deliveries are signed with. Raises as `read` does."""
         if self.scheme == "github":
             return os.fsencode(self.read())
-        encoded = self.read().removeprefix("whsec_")
-        try:
-            key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
-        except (binascii.Error, ValueError):
-            key = b""
-        if len(key) < SHORTEST:
-            raise LoadError(f"Webhook {self.name}: {self.secret} must hold whsec_ and then the key in base64.")
-        return key
+        return signing_key_in(f"Webhook {self.name}", self.secret)

@@ -1,5 +1,7 @@
 """Named secrets, for Effects and for the Custodian to hold."""
 
+import base64
+import binascii
 import os
 import re
 from collections.abc import Sequence
@@ -93,3 +95,24 @@ class Secret(Section):
 
 def fits_a_header(value: str) -> bool:
     return value.isascii() and value.isprintable() and value == value.strip()
+
+
+def secret_in(whose: str, variable: str) -> str:
+    """From this process's environment. Raises a `LoadError` that never shows it."""
+    value = os.environ.get(variable, "").strip()
+    if len(value) < SHORTEST:
+        problem = f"has under {SHORTEST} characters" if value else "is not set"
+        raise LoadError(f"{whose}: the variable {variable} {problem}. Put the secret in .env.")
+    return value
+
+
+def signing_key_in(whose: str, variable: str) -> bytes:
+    """A key as Standard Webhooks writes one. Raises as `secret_in` does."""
+    encoded = secret_in(whose, variable).removeprefix("whsec_")
+    try:
+        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except (binascii.Error, ValueError):
+        key = b""
+    if len(key) < SHORTEST:
+        raise LoadError(f"{whose}: {variable} must hold whsec_ and then the key in base64.")
+    return key

@@ -13,6 +13,8 @@ from jr2_trio.statechart.scope import acting, reading
 from jr2_trio.statechart.signals import Deliver, Usage
 from jr2_trio.statechart.snapshot import Delayed
 from jr2_trio.wire import limits
+from jr2_trio.wire.errors import BadRequest
+from jr2_trio.wire.labels import checked_key, checked_labels
 
 from .events import Event, payload_of
 from .machine import Machine
@@ -29,6 +31,8 @@ class CurrentRun:
     now: datetime
     """The time of this step, in UTC."""
     usage: Usage
+    started_by: str | None = None
+    """The Caller that started it, such as `token/ci`, as `event.sender.caller` would name it."""
 
 
 def emit(event: Event) -> None:
@@ -141,6 +145,15 @@ def steer(agent: Agent, text: str, *, source: Agent | str | None = None) -> None
         step.steers += (SteerOrder(agent.name, data.decode(errors="ignore"), name),)
 
 
+def label(key: str, value: str | int | None) -> None:
+    """Put a label on the run, by which `jr2 runs --label key=value` finds it. None takes it off."""
+    step = acting("label")
+    try:
+        step.labels += ((checked_key(key), None if value is None else checked_labels({key: value})[key]),)
+    except BadRequest as error:
+        raise ValueError(f"{error}.") from None
+
+
 def in_state(state: State[Any]) -> bool:
     """Whether the state was active when the current transition began."""
     actor = reading("in_state").actor
@@ -160,4 +173,5 @@ def current_child() -> str:
 def current_run() -> CurrentRun:
     """The run that is stepping."""
     moment = reading("current_run").shared.moment
-    return CurrentRun(moment.run_id, moment.instance_id, datetime.fromtimestamp(moment.now, UTC), moment.usage)
+    now = datetime.fromtimestamp(moment.now, UTC)
+    return CurrentRun(moment.run_id, moment.instance_id, now, moment.usage, moment.started_by)

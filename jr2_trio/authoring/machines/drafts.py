@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jr2_trio.authoring.origins import caller, refusal
-from jr2_trio.statechart.chart import InvokeKind, NodeKind, RouteKind
+from jr2_trio.statechart.chart import GatePolicy, InvokeKind, NodeKind, RouteKind
 
 from .events import Event
 
@@ -45,6 +45,7 @@ class InvokeDraft:
     arguments: dict[str, Any] = field(default_factory=dict)
     """For a Gate, a Turn or a Failure: each a value or `f(context)`, under its name in the saved input."""
     routes: list[RouteDraft] = field(default_factory=list)
+    policy: GatePolicy = field(default_factory=GatePolicy)
     looks_every: float | None = None
     """Set for the Effect of a Look, which comes straight after its Gate."""
     origin: str = field(default_factory=caller)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import EffectSlot, Slot
-from jr2_trio.statechart.chart import InvokeKind, NodeKind, RouteKind
+from jr2_trio.statechart.chart import GatePolicy, InvokeKind, NodeKind, RouteKind
 from jr2_trio.statechart.scope import acting
 from jr2_trio.statechart.signals import Failure, Fault
 
@@ -328,16 +328,31 @@ class State(Generic[C]):
         meta: Callable[[C], Mapping[str, object] | BaseModel] | Mapping[str, object] | BaseModel | None = None,
         accepts: Callable[[C], Sequence[type[Event]]] | Sequence[type[Event]] | None = None,
         look: Look[C] | None = None,
+        by: Sequence[str] | None = None,
+        not_starter: bool = False,
+        quiet: bool = False,
     ) -> None:
         """Let people and other systems send events while this state is active. `meta` is shown to them.
 
         With `look`, the Gate also asks for itself whether what it waits for has happened.
+
+        `by` narrows who may answer to some Callers or groups, such as `["ana", "leads", "hook/github"]`, and
+        `not_starter` refuses whoever started the run. Neither binds the Instance token. A `quiet` Gate waits for a
+        system: it sends no notice, and is left out of what needs attention.
         """
+        if by is not None and not (isinstance(by, list | tuple) and by and all(isinstance(n, str) and n for n in by)):
+            raise refusal(f'by takes a list of one or more Callers or groups, such as by=["leads"]; got {by!r:.100}.')
+        if not isinstance(not_starter, bool) or not isinstance(quiet, bool):
+            raise refusal("not_starter and quiet take True or False. To decide in each run, guard on event.sender.")
         if isinstance(accepts, type):
             raise refusal(f"accepts takes a list: accepts=[{accepts.__name__}].")
         if not isinstance(look, Look | None):
             raise refusal(f"look takes Look(read, ...); got {look!r}.")
-        self._run(InvokeDraft(InvokeKind.GATE, "gate", arguments=_arguments(gate=id, meta=meta, accepts=accepts)))
+        arguments, policy = (
+            _arguments(gate=id, meta=meta, accepts=accepts),
+            GatePolicy(tuple(by or ()), not_starter, quiet),
+        )
+        self._run(InvokeDraft(InvokeKind.GATE, "gate", arguments=arguments, policy=policy))
         if look is not None:
             read = look.read
             self._run(InvokeDraft(InvokeKind.EFFECT, read.name, read, input=look.input, looks_every=look.every))

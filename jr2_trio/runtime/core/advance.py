@@ -11,7 +11,7 @@ from jr2_trio.wire.errors import RequestError
 from jr2_trio.wire.runs import ResumeReport
 from jr2_trio.wire.steering import SteeringReceipt
 
-from . import gates, openings, picks, steering
+from . import attribution, gates, openings, picks, steering
 from . import messages as m
 from .commit import Commit, close
 from .draft import Draft, latest, without
@@ -154,10 +154,12 @@ def _set_aside(draft: Draft, message: m.SetAside) -> None:
 
 def _start(draft: Draft, message: m.Start) -> None:
     draft.is_new = True
+    how = {"dispatched": True} if draft.row.dispatched_by else {}
+    attribution.record_start(draft, message.caller, message.labels, "start", **how)
     if message.limit_keys:
         draft.memory = draft.memory._replace(limit_keys=message.limit_keys)
     if draft.row.is_queued:
-        draft.note("jr2.queued")
+        draft.note("jr2.queued", caller=message.caller)
     else:
         draft.begin(message.code.chart, message.input)
 
@@ -176,13 +178,17 @@ def _steer(draft: Draft, message: m.SteerAgent) -> SteeringReceipt:
     state = draft.base._replace(row=draft.row, snapshot=draft.snapshot, intents=intents, memory=draft.memory)
     draft.memory, receipt = steering.take(state, message, draft.moment)
     if draft.memory is not state.memory:
-        draft.note("jr2.steer", message.order.model_dump(exclude_defaults=True) | {"agent": receipt.agent})
+        order = message.order.model_dump(exclude_defaults=True) | {"agent": receipt.agent}
+        draft.note("jr2.steer", order, caller=message.caller)
+        attribution.record(draft, message.caller, "steer", **{name: order[name] for name in order.keys() - {"text"}})
     return receipt
 
 
 def _cancel(draft: Draft, message: m.Cancel) -> None:
     if draft.row.status in ("active", "drifted"):
-        draft.note("jr2.cancel")
+        draft.note("jr2.cancel", caller=message.caller)
+        draft.memory = draft.memory._replace(cancelled_by=message.caller)
+        attribution.record(draft, message.caller, "cancel")
         draft.end("cancelled", Cause.CANCEL_KEEP if message.keep else Cause.CANCEL)
 
 
@@ -190,7 +196,9 @@ def _resume(draft: Draft, message: m.Resume) -> ResumeReport | None:
     base = draft.base
     if base.progress != message.basis or draft.row is not base.row or draft.snapshot is not base.snapshot:
         return None
-    draft.note("jr2.resume", {"assembly": message.code.assembly} if message.upgrade else None)
+    moved = {"assembly": message.code.assembly} if message.upgrade else {}
+    draft.note("jr2.resume", moved or None, caller=message.caller)
+    attribution.record(draft, message.caller, "resume", **moved)
     draft.restart(message.code, message.snapshot)
     return ResumeReport(
         run_id=base.row.id,

@@ -24,7 +24,7 @@ from jr2_trio.statechart.saved import place_of
 from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
 from jr2_trio.wire import limits
 
-from . import checkpoints, journal, openings, steering
+from . import attribution, checkpoints, journal, openings, steering
 from .draft import Draft, without
 from .state import IN_STATUS, RunState, memory_writes, party_at
 
@@ -144,6 +144,8 @@ def _write_memory(draft: Draft, intents: Mapping[int, Intent], writes: list[Writ
         old = set([key for key, kept in picks.items() if kept.turn not in intents][: -limits.RECEIPTS])
         draft.memory = draft.memory._replace(picks=without(picks, old.__contains__))
     writes += memory_writes(draft.row.run, before, draft.memory)
+    writes += attribution.label_writes(draft)
+    writes += attribution.usage_rows(draft)
     draft.status_changed |= any(getattr(before, name) != getattr(draft.memory, name) for name in IN_STATUS)
 
 

@@ -17,6 +17,7 @@ from jr2_trio.statechart.signals import Defective, Deliver, Done, Failure, Fault
 from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.statechart.step import Step, is_current, start, step
 from jr2_trio.wire import limits
+from jr2_trio.wire.callers import Identity
 from jr2_trio.wire.errors import TooLarge
 from jr2_trio.wire.runs import Status
 
@@ -91,7 +92,7 @@ class Draft:
 
     def begin(self, chart: Chart, input: Any) -> None:
         try:
-            self._absorb(start(chart, input, self.moment))
+            self._absorb(self._labelled(start(chart, input, self.moment)))
         except Defective as defective:
             self.fail(defective.fault, ["start", input])
 
@@ -107,7 +108,7 @@ class Draft:
                 self._keep_for_resume(_pending(signal))
             return False
         try:
-            taken = step(self.snapshot, signal, self.moment)
+            taken = self._labelled(step(self.snapshot, signal, self.moment))
         except Defective as defective:
             if may_refuse and isinstance(defective.fault.cause, PastLimit):
                 raise TooLarge(f"the run did not take this event, and is as it was. {defective.fault}") from None
@@ -115,6 +116,16 @@ class Draft:
             return False
         self._absorb(taken, picker)
         return True
+
+    def _labelled(self, taken: Step) -> Step:
+        """Keep the labels that the step's actions gave. Raises `Defective` if they are too many."""
+        if given := [pair for macrostep in taken.macrosteps for pair in macrostep.labels]:
+            labels = {key: value for key, value in {**self.memory.labels, **dict(given)}.items() if value is not None}
+            if len(labels) > limits.LABELS:
+                problem = PastLimit(f"label() would give the run more than {limits.LABELS} labels, which is the limit.")
+                raise Defective(Fault(str(problem), problem))
+            self.memory = self.memory._replace(labels=labels)
+        return taken
 
     def _absorb(self, taken: Step, picker: int | None = None) -> None:
         self.snapshot = taken.snapshot
@@ -137,9 +148,11 @@ class Draft:
     def next_step(self) -> int:
         return self.base.progress.steps + len(self.steps) + 1
 
-    def note(self, event: str, payload: object = None) -> None:
+    def note(self, event: str, payload: object = None, *, caller: Identity | None = None) -> None:
         """Put in the history something that moved no Machine."""
-        self.steps.append(journal.note_text(self.next_step, self.moment.now, event, payload))
+        self.steps.append(
+            journal.note_text(self.next_step, self.moment.now, event, payload, caller.id if caller else None)
+        )
 
     def show(self, name: str, data: JsonObject) -> None:
         self.frames.append((name, data if name == "emit" else {"kind": name, **data}))
@@ -265,4 +278,4 @@ def _signal(kept: list[Any]) -> Signal:
     if kept[0] == "outcome":
         return Settle(tuple(kept[1]), kept[2], Done(kept[3]))
     _, path, name, data, sender = kept
-    return Deliver(tuple(path), name, data, sender and Sender(**sender))
+    return Deliver(tuple(path), name, data, sender and Sender(**{**sender, "groups": tuple(sender.get("groups", ()))}))

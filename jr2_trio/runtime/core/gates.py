@@ -11,9 +11,10 @@ from jr2_trio.statechart.parties import Party, parties
 from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire import limits
 from jr2_trio.wire.bodies import misfit_refusal
-from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
+from jr2_trio.wire.callers import INSTANCE, Identity
+from jr2_trio.wire.errors import BadRequest, Conflict, Forbidden, NotFound
 
-from . import openings
+from . import attribution, openings
 from .draft import Draft, latest
 from .messages import SendByMeta, SendToGate
 from .state import Memory
@@ -24,9 +25,9 @@ _MOST_LISTED = 10
 def send(draft: Draft, message: SendToGate) -> None:
     if message.key is not None and is_repeat(draft.memory, message):
         return
-    _deliver(draft, message.gate, message.body, opening=message.opening, by_person=True)
+    _deliver(draft, message.gate, message.body, message.caller, opening=message.opening, by_person=True)
     if message.key is not None:
-        _keep_key(draft, f"gate/{message.key}", _digest_of(message))
+        _keep_key(draft, _key_of(message), _digest_of(message))
 
 
 def send_by_meta(draft: Draft, message: SendByMeta) -> bool:
@@ -34,20 +35,25 @@ def send_by_meta(draft: Draft, message: SendByMeta) -> bool:
         return True
     gates = parties(draft.root, InvokeKind.GATE) if draft.root else ()
     for gate_id in [gate.gate for gate in gates if message.body["type"] in gate.names and has_meta(gate, message.meta)]:
-        with suppress(Conflict, NotFound):  # its guards refuse, or the send before this one closed it
-            _deliver(draft, gate_id, message.body)
+        with suppress(Conflict, Forbidden, NotFound):  # its guards or its `by` refuse, or the last send closed it
+            _deliver(draft, gate_id, message.body, message.caller)
             _keep_key(draft, message.key, "")
     return message.key in draft.memory.sends
 
 
 def is_repeat(memory: Memory, message: SendToGate) -> bool:
     """Whether the run has taken this under its key. Raises `Conflict` if the key came with something else."""
-    taken = memory.sends.get(f"gate/{message.key}")
+    taken = memory.sends.get(_key_of(message))
     if taken and taken != _digest_of(message):
         raise Conflict(
             "that idempotency key has been used with another event, Gate or opening. Use a new key for this one."
         )
     return taken is not None
+
+
+def _key_of(message: SendToGate) -> str:
+    """Each Caller has keys of its own."""
+    return f"gate/{message.key}" if message.caller == INSTANCE else f"gate-of/{message.caller.id} {message.key}"
 
 
 def _digest_of(message: SendToGate) -> str:
@@ -59,7 +65,13 @@ def _keep_key(draft: Draft, key: str, event_digest: str) -> None:
 
 
 def _deliver(
-    draft: Draft, gate_id: str, body: JsonObject, *, opening: int | None = None, by_person: bool = False
+    draft: Draft,
+    gate_id: str,
+    body: JsonObject,
+    caller: Identity,
+    *,
+    opening: int | None = None,
+    by_person: bool = False,
 ) -> None:
     root = draft.root
     gate = find(root, gate_id) if root else None
@@ -67,6 +79,16 @@ def _deliver(
         openings.refuse_stale(draft.row, draft.memory, gate_id, gate, opening)
     if gate is None:
         raise not_open(draft.row, root, gate_id)
+    if why := attribution.refusal_of(gate, draft.memory, caller):
+        raise Forbidden(f'the Gate "{gate_id}" does not take the answer of {caller.id}: {why}.')
+    present = openings.number_of(draft.memory, gate.invocation)
+    if opening is None and by_person and caller != INSTANCE and gate_id in draft.memory.closed:
+        raise Conflict(
+            f'nothing was done: the Gate "{gate_id}" has been open before, so an answer must name its opening. '
+            f"Look at what it shows now, and answer opening {present}.",
+            acceptsNow=[],
+            opening=present,
+        )
     name = body.get("type")
     if "sender" in body:
         raise BadRequest("jr2 sets `sender` itself. Leave it out.")
@@ -76,13 +98,15 @@ def _deliver(
         )
         raise BadRequest(f'{problem}. The Gate "{gate_id}" accepts: {", ".join(gate.names)}.')
     try:
-        event = gate.event(name, {field: value for field, value in body.items() if field != "type"})
+        payload = {field: value for field, value in body.items() if field != "type"}
+        event = gate.event(name, payload, caller.id, caller.groups or ())
     except ValueError as error:
         raise misfit_refusal(f"the payload does not fit {name}", error) from None
     if not gate.would_move(event, draft.moment):
         now = gate.movable(draft.moment)
         why = "its guards refuse this payload" if name in now else f"it takes: {', '.join(now) or 'nothing'}"
         raise Conflict(f'the Gate "{gate_id}" does not take {name} now; {why}.', acceptsNow=now)
+    attribution.record_answer(draft, caller, gate, present, name)
     openings.note_answer(draft, gate, name, by_person=by_person)
     draft.step(event, may_refuse=True)
 

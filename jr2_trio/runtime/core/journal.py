@@ -4,8 +4,8 @@ One row holds one save. A step is saved as
 
     [number, time, actor path, event, payload, sender, states left, states entered, context]
 
-where the context is there only if the step changed it. Large payloads and contexts are left out, and the oldest
-rows go once a run's journal passes its limit.
+where the sender is `[party, id, caller]`, and the context is there only if the step changed it. Large payloads and
+contexts are left out, and the oldest rows go once a run's journal passes its limit.
 """
 
 from collections.abc import Sequence
@@ -46,18 +46,20 @@ def _completed(macrostep: Macrostep) -> Sequence[Microstep]:
 def _cause(macrostep: Macrostep) -> tuple[str, object, object]:
     signal = macrostep.signal
     if isinstance(signal, Deliver):
-        return signal.name, signal.data, signal.sender and (signal.sender.party, signal.sender.id)
+        return signal.name, signal.data, signal.sender and (signal.sender.party, signal.sender.id, signal.sender.caller)
     if isinstance(signal, Settle):
         name = signal.child or (macrostep.invoke and macrostep.invoke.src)
         if isinstance(signal.result, Done):
             return f"done.{name}", signal.result.output, None
         return f"error.{name}", str(signal.result), None
-    return "jr2.start" if signal is None else "jr2.timer", None, None
+    if signal is None:
+        return "jr2.start", None, None if macrostep.path else (None, None, macrostep.shared.moment.started_by)
+    return "jr2.timer", None, None
 
 
-def note_text(number: int, at: float, event: str, payload: object) -> bytes:
+def note_text(number: int, at: float, event: str, payload: object, caller: str | None = None) -> bytes:
     """A step that the host took, such as a cancel."""
-    return to_json((number, at, (), event, payload, None, (), (), None))
+    return to_json((number, at, (), event, payload, caller and (None, None, caller), (), (), None))
 
 
 def _kept(text: bytes) -> bytes:
@@ -81,6 +83,7 @@ def append(
 def history_step(saved: Sequence[Any]) -> HistoryStep:
     number, at, path, event, payload, sender, left, entered, context = saved
     is_outcome = event.startswith(("done.", "error."))
+    party, party_id, *caller = sender or (None, "")
     return HistoryStep(
         step=number,
         at=instant(at),
@@ -88,7 +91,8 @@ def history_step(saved: Sequence[Any]) -> HistoryStep:
         actor="/".join(path),
         payload=None if is_outcome else payload,
         outcome=payload if is_outcome else None,
-        sender=sender and Sender(party=sender[0], id=sender[1]),
+        sender=party and Sender(party=party, id=party_id),
+        caller=caller[0] if caller else None,
         left=left,
         entered=entered,
         context=context,

@@ -15,19 +15,13 @@ from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.signals import Done, Fault, Path
 from jr2_trio.statechart.snapshot import Snapshot
 from jr2_trio.wire.agents import AgentDeliveryReceipt
+from jr2_trio.wire.callers import INSTANCE, Identity
 from jr2_trio.wire.runs import Dispatched, ResumeReport, Status
 from jr2_trio.wire.steering import Steer, SteeringReceipt
 
 from .state import Code
 
 Reply = TypeVar("Reply")
-
-
-class Identity(NamedTuple):
-    """The Caller that a request came from."""
-
-    name: str
-    groups: frozenset[str] = frozenset()
 
 
 class Tool(Protocol):
@@ -187,8 +181,7 @@ class TimerDue(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Request(Generic[Reply]):
-    caller: Identity | None = field(default=None, kw_only=True)
-    """None for the Instance token, a program that embeds jr2, and jr2 itself."""
+    caller: Identity = field(default=INSTANCE, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,6 +191,7 @@ class Start(Request[None]):
     code: Code
     input: JsonObject
     limit_keys: dict[str, str]
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from jr2_trio.statechart.signals import Moment, Path, Usage
 from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.wire.agents import AgentDeliveryReceipt, PickAnswer, ToolResult
 from jr2_trio.wire.base import Instant, Json, Wire
+from jr2_trio.wire.callers import Answer, Identity
 from jr2_trio.wire.runs import Dispatched, PastOpening
 from jr2_trio.wire.steering import SteeringMessage
 
@@ -133,11 +134,16 @@ class Memory(NamedTuple):
     """What has stopped a Turn, by the Turn's serial."""
     refused_hosts: tuple[str, ...] | None = None
     """The latest that an Agent's commands asked for in vain."""
+    started_by: Identity | None = None
+    cancelled_by: Identity | None = None
+    answers: Mapping[int, Answer] = {}
+    """The latest that its Gates took, numbered in their order."""
+    labels: Mapping[str, str] = {}
     notes: Mapping[str, Json] = {}
     """What actors keep for themselves, which the run never reads."""
 
 
-IN_STATUS = ("usage", "holds", "steering", "refused_hosts", "dispatched")
+IN_STATUS = ("usage", "labels", "holds", "steering", "refused_hosts", "dispatched")
 """The fields of `Memory` whose change shows a new status on the feeds."""
 _EMPTY = Memory()
 _NO_USAGE = Usage()
@@ -183,7 +189,8 @@ class RunState(NamedTuple):
         return self.memory.usage or _NO_USAGE
 
     def moment(self, now: float) -> Moment:
-        return Moment(self.row.id, self.row.instance_id, now, self.memory.usage or _NO_USAGE)
+        starter = self.memory.started_by.id if self.memory.started_by else None
+        return Moment(self.row.id, self.row.instance_id, now, self.memory.usage or _NO_USAGE, starter)
 
     def invocation_id(self, serial: int) -> str:
         """A UUID: the random start of the run's own, then the serial."""

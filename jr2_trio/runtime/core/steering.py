@@ -15,6 +15,7 @@ from jr2_trio.statechart.signals import Moment, Path
 from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
+from jr2_trio.wire.callers import INSTANCE
 from jr2_trio.wire.errors import BadRequest, Conflict, Forbidden, TooLarge, TooMany
 from jr2_trio.wire.steering import AgentSlot, Steer, SteeringAuthor, SteeringMessage, SteeringReceipt
 
@@ -94,7 +95,7 @@ def take(state: RunState, request: SteerAgent, moment: Moment) -> tuple[Memory, 
         raise Conflict(f"{slot.name} has no Turn to stop.")
     if not order.stop and len(held_for(memory, slot.name)) >= limits.STEERING_HELD:
         raise TooMany(f"{limits.STEERING_HELD} messages wait for {slot.name}, which is the limit. Let it hear them.")
-    author = SteeringAuthor(kind="caller", name=request.caller.name if request.caller else None)
+    author = SteeringAuthor(kind="caller", name=None if request.caller == INSTANCE else request.caller.id)
     kept = _new(memory, moment, slot.path, slot.machine, slot.name, author, order)
     kept = kept._replace(key=request.key, digest=request.digest, was_open=bool(slot.turns))
     if order.stop:
