@@ -7,17 +7,14 @@ from pathlib import Path
 
 from jr2_harness.protocol.agent_programs import title_of
 from jr2_trio.analysis.proofs.checks import assurances
-from jr2_trio.analysis.providers import agents_of
 from jr2_trio.assembly.check import Checked, check_package, unstaged_warnings
 from jr2_trio.assembly.instance import find_instance
 from jr2_trio.assembly.loading import workflow_files
 from jr2_trio.assembly.package import Package
 from jr2_trio.assembly.typecheck import type_errors
-from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.wrappers.open_body import OpenBody
 from jr2_trio.records import StoredRun
 from jr2_trio.runtime.restoring import fit
-from jr2_trio.sandbox.local.agent_programs import missing_program_warnings
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import PARTIES, seat_of
 from jr2_trio.statechart.saved import Misfit
@@ -26,6 +23,7 @@ from jr2_trio.store.offline import live_runs
 from jr2_trio.wire.errors import LoadError, StoreError
 
 from .address import live_address
+from .readiness import machine_warnings
 from .terminal import say
 from .wording import short_id
 
@@ -35,8 +33,9 @@ _RUNS_LISTED = 10
 def check(*, state: Path | None = None) -> None:
     """Check the Instance, as `jr2 up` does first. It writes no file in the Instance, and needs no Orchestrator.
 
-    It runs mypy, loads each Workflow and Chart file, and lists what they can do. Then it says which live runs of
-    the local store would not fit this code, if `jr2 resume --upgrade` moved them to it. A refusal exits 1.
+    It runs mypy, loads each Workflow and Chart file, and lists what they can do. It warns of what this machine
+    lacks to run them: a key, bubblewrap, a kernel or a program. Then it says which live runs of the local store would
+    not fit this code, if `jr2 resume --upgrade` moved them to it. A refusal exits 1.
 
     Parameters
     ----------
@@ -45,8 +44,7 @@ def check(*, state: Path | None = None) -> None:
     """
     root = find_instance()
     checked = check_instance(root)
-    added = [located(path, root) for path in checked.config.sandbox.read_only]
-    for warning in dict.fromkeys(missing_program_warnings(agents_of(checked.charts.values()), added)):
+    for warning in machine_warnings(checked, root):
         say(f"warning: {warning}")
     address = live_address(root)
     store = (state or (Path(address.state) if address else root / ".jr2")) / STORE_FILE

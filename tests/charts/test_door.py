@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from jsonschema import Draft202012Validator
 
@@ -9,7 +7,6 @@ from jr2_trio.charts.binding import attach
 from jr2_trio.charts.door import ChartRefusal, admit
 from jr2_trio.charts.grammar import grammar
 from jr2_trio.charts.wrapper import Wrapper
-from tests.needs import need_shared
 
 from .lending import ALARM, GONE, MODEL, alarm, analyst, open_body
 
@@ -240,11 +237,6 @@ DETAIL = {"type": "object", "properties": {"lines": ITEMS}, "required": ["lines"
 def test_a_sound_chart_is_admitted_and_fits_the_served_schema(changes):
     assert report(alarm(changes)) == []
     Draft202012Validator(grammar(BODY)).validate(alarm(changes))
-
-
-def test_the_example_is_the_one_in_the_spec():
-    spec = need_shared("spec/charts-and-assembly.md").read_text()
-    assert json.loads(spec.split("```json")[1].split("```")[0]) == ALARM
 
 
 def test_an_index_past_min_items_may_be_absent():

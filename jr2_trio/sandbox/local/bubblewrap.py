@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -65,6 +66,17 @@ def system_call_filter() -> bytes:
     if (found := filter_for(platform.machine())) is None:
         raise SandboxError(f"jr2 has no seccomp filter for a {platform.machine()} processor. {_ALTERNATIVE}")
     return found
+
+
+def isolation_problem() -> str | None:
+    """Why no Sandbox can start here. Only a trial shows whether this machine lets bubblewrap make its namespaces."""
+    try:
+        system_call_filter()
+        argv = [*sandboxed(read_only={}, writable={}, private=(), seccomp=None), "/bin/sh", "-c", "true"]
+    except SandboxError as error:
+        return str(error)
+    trial = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
+    return f"bubblewrap cannot make a Sandbox. {explained(trial.stderr.strip())}" if trial.returncode else None
 
 
 def explained(words: str) -> str:
