@@ -98,9 +98,16 @@ def open_orchestrator(
 ) -> AbstractAsyncContextManager[Embedded]:
     """Run these Machines, by Workflow name, on the SQLite file `store`, and restore the runs that it holds.
 
-    Leaving the block parks the runs and cancels none. `deps` are what `current_effect().dep` finds. `effects`
-    swaps Effects for functions, in tests. If stored runs no longer fit their Machines, opening raises before any
-    write, unless `on_drift` is "hold". Without `isolation`, Workspaces run unconfined, as this user.
+    A name has lower-case letters, digits and `-`. The Machines get the load checks of `jr2 check`. One Orchestrator at
+    a time may hold a store, and its Sandboxes are in `<store>.state/`. No `.env` is read for `config`.
+
+    `deps` are what `current_effect().dep` finds by class. `effects` swaps Effects for functions, in tests. If stored
+    runs no longer fit their Machines, opening lists them in an error and writes nothing; with `on_drift="hold"` it
+    marks them `drifted`. Without `isolation`, Workspaces run unconfined, as this user.
+
+    Leaving the block parks the runs and cancels none. Running `@effect`s get 20 seconds to finish. Cancelling the block
+    from outside skips that wait, and an Effect that was cut off is treated as after a crash. An exception from your
+    block comes out as itself, not in a group.
     """
     return open_embedded(
         workflows, store=store, deps=deps, effects=effects, config=config, on_drift=on_drift, isolation=isolation

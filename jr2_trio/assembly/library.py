@@ -1,4 +1,9 @@
-"""The Assemblies of one Orchestrator: on disk, and imported for as long as something holds them."""
+"""The Assemblies of one Orchestrator: on disk, and imported for as long as something holds them.
+
+Each is imported as a package of its own, so old and new versions of a module run side by side. One is kept while it is
+current, or while an `active`, `error` or `drifted` run has it. An unloaded one is freed only if nothing else points at
+it: code that registers itself with a library, as a logging handler does, stays for the life of the process.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass

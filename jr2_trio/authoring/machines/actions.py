@@ -29,7 +29,7 @@ class CurrentRun:
     id: str
     instance_id: str
     now: datetime
-    """The time of this step, in UTC."""
+    """The time of this step, in UTC. Use it in place of the system's clock, so that tests can move it."""
     usage: Usage
     started_by: str | None = None
     """The Caller that started it, such as `token/ci`, as `event.sender.caller` would name it."""

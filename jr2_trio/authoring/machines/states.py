@@ -145,7 +145,16 @@ class Invocation(Generic[C, OkT, OutcomeT]):
 
 
 class State(Generic[C]):
-    """A state of a Machine whose context is `C`. Get one from `state`, `parallel`, `final` or the like."""
+    """A state of a Machine whose context is `C`. Get one from `state`, `parallel`, `final` or the like.
+
+    A transition takes `to` (a state, several in different regions, or nothing), `when` (a guard), `do` (an action or a
+    list of them), `reenter` and `description`. It also works as a decorator on its action. Guards and actions receive
+    the context, and for `on` the event too. A transition to its own state, or to one inside it, leaves that state only
+    with `reenter=True`.
+
+    A duration is seconds, a `timedelta`, or text such as "500ms", "30s", "5m", "2h" or "7d". A delay, an output, and
+    the arguments of `gate`, `turn` and `invoke` may be a value or a function of the context.
+    """
 
     def __init__(self, draft: StateDraft) -> None:
         self._draft = draft
@@ -334,6 +343,9 @@ class State(Generic[C]):
     ) -> None:
         """Let people and other systems send events while this state is active. `meta` is shown to them.
 
+        Its default `id` joins the child ids and the state's keys, as in `T-1.body.review`. `accepts` replaces the set
+        of events that it would take from the transitions in its reach.
+
         With `look`, the Gate also asks for itself whether what it waits for has happened.
 
         `by` narrows who may answer to some Callers or groups, such as `["ana", "leads", "hook/github"]`, and
@@ -387,7 +399,10 @@ class State(Generic[C]):
     @overload
     def invoke(self, slot: Slot, *, input: Input[C] = None, id: str | None = None) -> Invocation[C, Any, Any]: ...
     def invoke(self, slot: object, *, input: Input[C] = None, id: str | None = None) -> Invocation[C, Any, Any]:
-        """Run an Effect, a child Machine or an Open body until it ends or this state is left."""
+        """Run an Effect, a child Machine or an Open body until it ends or this state is left.
+
+        `input=from_event(EventClass, f)` makes the input from the event that entered the state, as `f(context, event)`.
+        """
         if id is not None:
             actor_id(id)
         if isinstance(slot, State) and slot._draft.parent is None:
