@@ -33,6 +33,5 @@ def test_every_model_that_is_named_is_current_and_has_a_price():
 
 
 def test_a_new_user_starts_on_the_suggested_model():
-    for file in ("instance_template/workflows/task.py", "jr2_trio/cli/demo/fix.py"):
-        assert models_in(ROOT / file) == {SUGGESTED_MODEL}
+    assert models_in(ROOT / "instance_template/workflows/task.py") == {SUGGESTED_MODEL}
     assert f"--model {SUGGESTED_MODEL}" in (ROOT / "README.md").read_text("utf-8")

@@ -8,7 +8,7 @@ from .story import tell_story
 async def demo(*, model: str | None = None, program: Literal["claude-code", "codex"] | None = None) -> None:
     """Watch an Agent fix a repository, through a crash.
 
-    It makes a small repository with a failing test, runs the fix Workflow on it, kills the Orchestrator partway
+    It makes a small repository with a failing test, runs the task Workflow on it, kills the Orchestrator partway
     and starts it again, shows the diff, and pushes on approval. It asks on a terminal, and otherwise approves.
     All of it is in a temporary folder.
 

@@ -10,7 +10,7 @@ from jr2_trio.authoring.programs import Acp
 from jr2_trio.testing.model import Hold, Line, Reply
 from jr2_trio.wire.errors import Jr2Error
 
-PROMPT = "`python3 -m unittest` fails. Fix bill.py, and commit."
+INPUT = {"prompt": "`python3 -m unittest` fails. Fix bill.py, and commit.", "branch": "fix-the-split"}
 
 _BUG = "    return [cents // people] * people\n"
 _FIX = """\
@@ -39,10 +39,12 @@ from jr2_trio import Config, Git, GitCredential
 
 config = Config(name="demo", git=Git(credentials=[GitCredential(match={origin!r})]))
 """
-_AS_A_PROGRAM = """
-from jr2_trio import {name}, customize
+_WORKFLOW = """\
+import jr2_trio
+from jr2_trio.machines.task import task
 
-machine = customize(machine, agents={{"coder": {{"program": {name}(), "model": {model!r}}}}})
+coding = task(repos={{"app": {origin!r}}}, model={model!r}, program={program}, check="python3 -m unittest", push=True)
+machine = jr2_trio.customize(coding, agents={{"coder": {{"max_steps": 40}}}})
 """
 _PATCH = "*** Begin Patch\n*** Update File: bill.py\n@@\n-{}+{}+{}*** End Patch".format(_BUG, *_FIX.splitlines(True))
 _READ_AND_EDIT: dict[ProgramKind | None, tuple[Reply, Reply]] = {
@@ -73,9 +75,9 @@ class DemoProject:
     def create(self, program: Acp | None, model: str) -> None:
         files = {Path("source", name): text for name, text in _FILES.items()}
         files[Path("instance/jr2_config.py")] = _CONFIG.format(origin=str(self.origin))
-        files[Path("instance/workflows/fix.py")] = Path(__file__).with_name("fix.py").read_text("utf-8")
-        if program is not None:
-            files[Path("instance/workflows/fix.py")] += _AS_A_PROGRAM.format(name=type(program).__name__, model=model)
+        files[Path("instance/workflows/task.py")] = _WORKFLOW.format(
+            origin=str(self.origin), model=model, program=program and f"jr2_trio.{type(program).__name__}()"
+        )
         for name, text in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text, "utf-8")

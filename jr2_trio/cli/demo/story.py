@@ -26,7 +26,7 @@ from jr2_trio.wire.runs import RunDetail
 from jr2_trio.wire.work import WorktreeDiff
 
 from .narrator import Narrator
-from .project import PROMPT, DemoProject, script
+from .project import INPUT, DemoProject, script
 from .screen import Screen
 from .served import open_served
 
@@ -75,10 +75,9 @@ async def _play(screen: Screen, project: DemoProject, cast: _Cast, flags: list[s
     screen.step("A repository has a failing test")
     screen.note("bill.py splits 1000 cents three ways, and loses a cent.")
 
-    screen.step("The fix Workflow gives it to an Agent" + ("" if flags else ", in a Sandbox"))
+    screen.step("The task Workflow gives it to an Agent" + ("" if flags else ", in a Sandbox"))
     async with open_served(project.instance, flags, env) as first:
-        input = {"repo": str(project.origin), "prompt": PROMPT, "model": cast.model}
-        run_id = (await first.client.start("fix", dict(input), key=None)).run_id
+        run_id = (await first.client.start("task", dict(INPUT), key=None)).run_id
         screen.note(f"`jr2 serve` is process {first.process.pid}. It has started run {short_id(run_id)}.")
         narrator = Narrator(screen, run_id, with_notes=not cast.is_scripted)
         async with trio.open_nursery() as waiting:
@@ -123,7 +122,12 @@ async def _explain_a_slow_start(screen: Screen, narrator: Narrator) -> None:
 
 async def _review(screen: Screen, client: Client, run: RunDetail) -> bool:
     changes = await client.read(WorktreeDiff, f"/runs/{run.run_id}/diff")
-    screen.note(f'The Agent says: "{(run.gates[0].meta or {}).get("summary", "")}"', "")
+    meta = run.gates[0].meta or {}
+    if "reason" in meta:
+        raise Jr2Error(f"the Agent did not finish: {meta['reason']}")
+    screen.note(f'The Agent says: "{meta.get("summary", "")}"', "")
+    if meta.get("check") != "passed":
+        screen.note("The tests still fail.", "yellow")
     screen.diff(changes.patch or "(nothing is committed)")
     if changes.uncommitted:
         screen.note("The Agent also left changes that it did not commit. They will not be pushed.", "yellow")
