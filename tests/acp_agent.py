@@ -129,8 +129,7 @@ class Session:
     def run(self, call):
         self.update("tool_call", call, title=call["name"], status="in_progress")
         text = self.bash(**call["input"]) if call["name"] == "bash" else self.call_server(call)
-        content = [{"type": "content", "content": {"type": "text", "text": text}}]
-        self.update("tool_call_update", call, status="completed", content=content)
+        self.update("tool_call_update", call, status="completed", _meta={"terminal_output": {"data": text}})
         return text
 
     def bash(self, command):

@@ -13,6 +13,7 @@ from tests.harness.agent.rig import Harness, Talk, receipt, until
 from tests.needs import ROOT
 
 FINISH = Reply.pick("finish", summary="Done.")
+NOTE = {"id": "m1", "message": "Use tabs."}
 # What the code that a program runs can do with the token in its environment.
 CALL_THE_PORT = """\
 import json, os, sys, urllib.error, urllib.request
@@ -120,6 +121,42 @@ def test_a_change_in_the_allowed_picks_is_told_before_the_next_request(talk, mod
     assert (model.requests[-1].allowed, model.requests[-1].results) == (("finish",), ("ran\n",))
 
 
+def test_a_steering_message_is_heard_once_when_the_running_command_has_finished(talk, model):
+    def steer(request):
+        talk.seat.steering.append(NOTE)
+        return bash("sleep 300 >/dev/null 2>&1 & echo $! > server; echo finished")
+
+    model.add(steer, bash("kill $(cat server) && echo it ran on"), FINISH)
+    assert talk.run(program=agent()).outcome == "ended"
+    assert [str(request.body).count("Use tabs.") for request in model.requests] == [0, 1, 1]
+    assert model.requests[-1].results == ("finished\n", "it ran on\n")
+    assert [record.id for record in talk.of("steered")] == ["m1"]
+
+
+@pytest.mark.parametrize("busy_with", ["a command", "a request"])
+def test_an_interrupt_is_heard_now(talk, model, busy_with):
+    held, pid = Hold("Never sent."), talk.cwd / "pid"
+    model.add(held if busy_with == "a request" else bash("echo $$ > pid.new; mv pid.new pid; sleep 300"))
+    model.add(bash("test -e pid && kill -0 $(cat pid) 2>/dev/null || echo nothing runs"), FINISH)
+    talk.admit(program=agent())
+    until(lambda: held.reached.is_set() or pid.exists())
+    talk.harness.http.post(f"{talk.path}/interrupt", json={"steering": [NOTE | {"interrupts": True}]})
+    assert talk.settled().outcome == "ended"
+    assert [str(request.body).count("Use tabs.") for request in model.requests] == [0, 1, 1]
+    assert model.requests[-1].results[-1] == "nothing runs\n"
+
+
+def test_a_commands_output_is_streamed_and_its_result_is_kept_if_asked(talk, model):
+    model.add(bash("echo printed"), held := Hold(FINISH))
+    talk.admit(program=agent(), fields={"record_results": True})
+    assert held.reached.wait(60)
+    page = talk.harness.http.get(talk.path, params={"streamed": 0}).json()
+    held.release()
+    talk.settled()
+    assert [piece["text"] for piece in page["streamed"] if piece["kind"] == "output"] == ["printed\n"]
+    assert [(result.name, result.text) for result in talk.of("result")] == [("bash", "printed\n")]
+
+
 def test_an_abort_ends_the_program_and_all_that_it_started(talk, model):
     model.add(bash("setsid sleep 300 >/dev/null 2>&1 & echo $! > daemon; echo $PPID > program; sleep 300"))
     talk.admit(program=agent())
@@ -198,11 +235,16 @@ def test_a_missing_program_is_a_fault_with_the_line_that_installs_it(talk):
     assert "npm install --global @agentclientprotocol/claude-agent-acp@" in fault.message
 
 
-def test_a_reader_cannot_change_the_worktree(talk, model):
-    (talk.cwd / "file").write_text("as it was")
-    model.add(bash("echo changed > file"), FINISH)
+def test_a_reader_cannot_change_the_worktree_and_sees_the_work_that_its_pick_started(talk, model):
+    async def rewrite():
+        (talk.cwd / "other").write_text("rewritten")
+        return receipt(answered=True)
+
+    (talk.cwd / "file").write_text("as it was, ")
+    talk.seat.answers = [rewrite]
+    model.add(bash(f"echo changed | tee file {talk.cwd}/file"), Reply.pick("check"), bash("cat file other"), FINISH)
     assert talk.run(program=agent(), workspace="read").outcome == "ended"
-    assert (talk.cwd / "file").read_text() == "as it was"
+    assert model.requests[-1].results[-1] == "as it was, rewritten"
 
 
 # The code that a program runs is one principal with it, and no more than that.
@@ -225,6 +267,12 @@ def test_its_code_finds_no_key_and_its_token_opens_nothing_else(talk, model, har
     assert model.key not in looked
     assert "control-secret" not in looked
     assert asked == "[404, 404, 404]\n"
+
+
+def test_its_code_cannot_send_an_event_that_is_not_on_its_menu(talk, model):
+    model.add(code("post('/mcp/jr2', PICK | {'params': {'name': 'approve', 'arguments': {}}})"), FINISH)
+    assert talk.run(program=agent()).outcome == "ended"
+    assert [body["type"] for _, body, _ in talk.seat.calls] == ["finish"]
 
 
 def test_its_code_spends_from_its_budget_on_its_model_and_cannot_pass_it(talk, model):
