@@ -4,7 +4,7 @@
 
 `survey` answers, in JSON, where each Worktree stands and which git objects that takes. `pack` writes the objects
 that the Orchestrator still lacks. Besides what the Repo lacks, they are the old side of each change, so that the
-Orchestrator can show any diff with no copy of the Repo.
+Orchestrator can show any diff with no copy of the Repo. A few small objects go in the survey, and need no `pack`.
 
 - It runs inside the Sandbox, with the Worktrees read-only, and imports only the standard library.
 - The Agent's repository is asked for its refs, and lends its objects. All else runs in a new repository, since the
@@ -18,6 +18,7 @@ Orchestrator can show any diff with no copy of the Repo.
 
 from __future__ import annotations
 
+import base64
 import fcntl
 import hashlib
 import json
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 MOST_COMMITS = 10_000
 MOST_BRANCHES = 200
 _NAMED_FILES = 20
+_FEW_OBJECTS, _FEW_BYTES = 200, 128 << 10
 _REMEMBERED_TIPS = 50
 _CLOCK_TICK_NS = 20_000_000
 _NO_OBJECT = ("000000", "160000")  # The modes of a path that is absent, and of a submodule.
@@ -176,8 +178,19 @@ class Worktree:
             "changed": len(changed),
             "changed_paths": [path.decode(errors="replace") for path in sorted(changed, key=len)[:_NAMED_FILES]],
             "problem": problem,
+            "contents": self._contents_if_few([*history["branch_objects"], *history["other_objects"]]),
             **history,
         }
+
+    def _contents_if_few(self, ids: list[str]) -> str:
+        """The output of `git cat-file --batch` in base64, or nothing."""
+        if not 0 < len(ids) <= _FEW_OBJECTS:
+            return ""
+        given = "".join(f"{id}\n" for id in ids).encode()
+        sizes = self.git.output("cat-file", "--batch-check=%(objectsize)", stdin=given, may_fail=True).split()
+        if len(sizes) != len(ids) or sum(map(int, sizes)) > _FEW_BYTES:  # One that is missing is answered in two words.
+            return ""
+        return base64.b64encode(self.git.output("cat-file", "--batch", stdin=given, may_fail=True)).decode()
 
     def _follow_links(
         self, links: dict[tuple[str, str], str | None], branches: dict[str, str], checked_out: str | None

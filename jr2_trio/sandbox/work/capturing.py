@@ -4,9 +4,15 @@ A capture asks where each Worktree stands, then for the objects that the store l
 that are too large do not keep the branch from being stored, and one slot does not fail another.
 """
 
+import base64
+import hashlib
+import io
 import json
 import posixpath
+import struct
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +30,7 @@ from .records import SlotRecord, WorkspaceRecord, WorktreeState
 
 _LARGEST_SURVEY = 32 * limits.MIB
 _IDS_AT_ONCE = 50_000
+_PACKED_TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
 _FULL = f"the run's checkpoints would pass their limit of {limits.CHECKPOINT_BYTES // limits.MIB} MiB"
 
 
@@ -31,6 +38,29 @@ class _Survey(WorktreeState):
     error: str | None = None
     branch_objects: tuple[ObjectId, ...] = ()
     other_objects: tuple[ObjectId, ...] = ()
+    contents: str = ""
+
+    def pack_of(self, ids: Sequence[str]) -> bytes | None:
+        """A git pack of these objects, if they came with the survey."""
+        with suppress(ValueError, KeyError):
+            batch, objects = io.BytesIO(base64.b64decode(self.contents)), {}
+            while header := batch.readline():
+                id, kind, size = header.split()
+                objects[id.decode()] = (_PACKED_TYPES[kind], batch.read(min(int(size), len(self.contents))))
+                batch.read(1)
+            pack = struct.pack(">4sII", b"PACK", 2, len(ids)) + b"".join(_packed(*objects[id]) for id in ids)
+            return pack + hashlib.new(self.format, pack).digest()
+        return None
+
+
+def _packed(kind: int, content: bytes) -> bytes:
+    """The header has the type and four bits of the size, then seven bits a byte. A top bit says that more follow."""
+    header, rest = bytearray([kind << 4 | len(content) & 0x0F]), len(content) >> 4
+    while rest:
+        header[-1] |= 0x80
+        header.append(rest & 0x7F)
+        rest >>= 7
+    return bytes(header) + zlib.compress(content, 1)
 
 
 def first_record(spec: SandboxSpec) -> WorkspaceRecord:
@@ -91,7 +121,7 @@ class Capture:
         state = WorktreeState.model_construct(**{field: getattr(survey, field) for field in WorktreeState.model_fields})
         store = ObjectStore(self.folder / record.worktrees[name].key, survey.format)
         try:
-            await self._fetch(record, name, store, [*survey.branch_objects, *survey.other_objects])
+            await self._fetch(record, name, store, survey, [*survey.branch_objects, *survey.other_objects])
             return state
         except StoreFull:
             state = state.model_copy(update={"problem": _FULL})
@@ -100,16 +130,22 @@ class Capture:
         except (SandboxError, CacheGitFailed, OSError) as error:
             state = state.model_copy(update={"problem": f"its work could not be stored: {error}", "stamp": None})
         try:
-            await self._fetch(record, name, store, survey.branch_objects)
+            await self._fetch(record, name, store, survey, survey.branch_objects)
         except (StoreFull, SandboxError, CacheGitFailed, OSError):
             return state.model_copy(update={"stored": "nothing"})
         return state.model_copy(update={"stored": "branch"})
 
-    async def _fetch(self, record: WorkspaceRecord, name: str, store: ObjectStore, ids: Sequence[str]) -> None:
+    async def _fetch(
+        self, record: WorkspaceRecord, name: str, store: ObjectStore, survey: _Survey, ids: Sequence[str]
+    ) -> None:
         lacking = await trio.to_thread.run_sync(store.lacking, ids) if ids else []
         for start in range(0, len(lacking), _IDS_AT_ONCE):
-            wanted = "".join(f"{id}\n" for id in lacking[start : start + _IDS_AT_ONCE]).encode()
+            part = lacking[start : start + _IDS_AT_ONCE]
             async with store.adding() as write:
+                if (pack := survey.pack_of(part)) is not None:
+                    await write(pack)
+                    continue
+                wanted = "".join(f"{id}\n" for id in part).encode()
                 await self.sandboxes.capture(self.spec.name, "pack", self._order(record, [name]), wanted, write)
         if lacking and await trio.to_thread.run_sync(store.lacking, lacking):
             raise SandboxError("its repository has objects that are not what their ids say")
