@@ -19,7 +19,7 @@ from jr2_trio.wire.base import Json
 from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.requests import Cancelled
-from jr2_trio.wire.runs import OpenGate, Resolved, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.runs import OpenGate, Resolved, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, Started
 from jr2_trio.wire.steering import AgentSlot, Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
@@ -136,6 +136,9 @@ class Client:
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
         body = {"upgrade": upgrade, "dryRun": dry_run}
         return self._as(ResumeReport, await self.request("POST", f"/runs/{segment(run_id)}/resume", json=body))
+
+    async def resume_all(self, *, dry_run: bool) -> ResumedAll:
+        return self._as(ResumedAll, await self.request("POST", "/runs/resume", json={"dryRun": dry_run}))
 
     @asynccontextmanager
     async def watch_run(self, run_id: str, /, *, after: int | None) -> AsyncIterator[AsyncIterator[Frame]]:

@@ -27,6 +27,7 @@ from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import (
     GateView,
     OpenGate,
+    ResumedAll,
     ResumeReport,
     RunDetail,
     RunFilter,
@@ -58,6 +59,7 @@ class Calls(Protocol):
     async def worktrees(self, run_id: str, choice: WorktreeChoice, /) -> list[WorktreeRefs]: ...
     async def write_export(self, run_id: str, choice: WorktreeChoice, into: IO[bytes], /) -> None: ...
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport: ...
+    async def resume_all(self, *, dry_run: bool) -> ResumedAll: ...
     def watch_run(self, run_id: str, /, *, after: int | None) -> AbstractAsyncContextManager[AsyncIterator[Frame]]: ...
 
 
@@ -104,6 +106,10 @@ class Jr2:
     async def gates(self, *, workflow: str | None = None, meta: Mapping[str, object] | None = None) -> list[OpenGate]:
         """The open Gates of all runs; with `meta`, those whose own has each of its items."""
         return await self._calls.gates(workflow=workflow, meta=_as_json(meta, "meta") if meta else None)
+
+    async def resume_all(self, *, dry_run: bool = False) -> ResumedAll:
+        """Let go all that a restored backup holds: its runs, schedules, notices and clean-up."""
+        return await self._calls.resume_all(dry_run=dry_run)
 
 
 class Run:
@@ -192,7 +198,7 @@ class Run:
         return await exporting.export(await self._calls.worktrees(self.id, choice), download, Path(folder))
 
     async def resume(self, *, upgrade: bool = False, dry_run: bool = False) -> ResumeReport:
-        """Continue an `error` or `drifted` run from its last save; `upgrade` moves it to current code."""
+        """Continue an `error`, `drifted` or held run from its last save; `upgrade` moves it to current code."""
         return await self._calls.resume(self.id, upgrade=upgrade, dry_run=dry_run)
 
     def watch(self, *, after: int | None = None) -> AbstractAsyncContextManager[Frames]:

@@ -138,6 +138,12 @@ class MarkRow(NamedTuple):
     value: bytes
 
 
+HELD = "held-run"
+"""The kind of the mark that holds the run with that id, in a store that was restored."""
+RESTORED = ("store", "restored")
+"""The mark that holds the rest of such a store."""
+
+
 class LabelRow(NamedTuple):
     """The index by which runs are found. A run's own labels are in its memory."""
 

@@ -39,7 +39,7 @@ def backup(
 
     The copy has the store as it was at one instant, the code that its runs need, the kept Charts, and each run's
     work as of its last checkpoint. It has no tokens and no Sandboxes. It is itself a state folder: to restore,
-    stop the Orchestrator, and put it in place of `.jr2`.
+    stop the Orchestrator, and put it in place of `.jr2`. Its runs and schedules then wait for `jr2 resume`.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Deleting what is no longer needed: ended runs, old marks, and the Instance Harness's finished conversations."""
+"""Deleting what is no longer needed: ended runs, old marks and events, and finished conversations."""
 
 import logging
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from jr2_trio.wire.errors import StoreError
 
 from .checkpoints import Checkpoints
 from .core.state import RunState, state_of, turn_record
+from .kept_events import KeptEvents
 from .runs import RunRegistry
 
 log = logging.getLogger("jr2.store")
@@ -21,9 +22,9 @@ EVERY_SECONDS = 300
 _RUNS_AT_ONCE = 200
 
 
-async def keep_house(runs: RunRegistry, work: Checkpoints) -> NoReturn:
+async def keep_house(runs: RunRegistry, work: Checkpoints, kept: KeptEvents) -> NoReturn:
     while True:
-        await sweep(runs, work)
+        await sweep(runs, work, kept)
         await trio.sleep(EVERY_SECONDS)
         await free_conversations(runs)
 
@@ -36,7 +37,7 @@ async def free_conversations(runs: RunRegistry) -> None:
     except StoreError as error:
         log.warning("no conversation was freed, since %s", error)
         return
-    if not runs.stalled:
+    if not runs.stalled and runs.hold.lifted.is_set():
         states = [*(run.state for run in (*hosted, *runs.hosted.values())), *map(state_of, stopped)]
         await free_all_but(
             runs.env.services.sandboxes, sorted({iid for each in states for iid in _conversations(each)})
@@ -48,11 +49,14 @@ def _conversations(state: RunState) -> Iterator[str]:
     yield from (continued.iid for continued in state.memory.continued.values() if continued.iid)
 
 
-async def sweep(runs: RunRegistry, work: Checkpoints) -> None:
+async def sweep(runs: RunRegistry, work: Checkpoints, kept: KeptEvents) -> None:
     """Delete the runs that ended longer ago than the retention. Each goes whole, or not at all."""
     store, now = runs.store, runs.env.clock.now()
     before = now - seconds(runs.catalog.config().retention)
     try:
+        await kept.expire(now)
+        if not runs.hold.lifted.is_set():  # an old backup may have been restored for the sake of its ended runs
+            return
         while gone := await runs.forget(await store.expired_runs(before, _RUNS_AT_ONCE)):
             await work.forget(gone)
         if marks := await store.expired_marks(now):

@@ -25,6 +25,7 @@ from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.labels import checked_labels
 from jr2_trio.wire.runs import (
     DispatchedBy,
+    ResumedAll,
     ResumeReport,
     RunFilter,
     Started,
@@ -39,6 +40,7 @@ from .core import gates, openings
 from .core import messages as m
 from .core.advance import advance
 from .core.state import RunState, state_of
+from .event_router import EventRouter
 from .feeds import FeedPublisher
 from .host import Environment, Probe
 from .housekeeping import keep_house, sweep
@@ -86,6 +88,9 @@ class Orchestrator(RunReader):
         self._runs = RunRegistry(store, catalog, env, nursery, subscribers, self.outbox.add_to)
         self._work, work.runs = work, self._runs
         self.agents = Agents(self._runs)
+        self.events = EventRouter(self._runs, work)
+        self.unheld = self._runs.hold.lifted
+        """Set unless the store was restored, and waits for `resume_all`."""
         self.reconfigured = trio.Event()
         """Set, and replaced, at each publish."""
         self._starting: dict[str, trio.Event] = {}
@@ -106,13 +111,14 @@ class Orchestrator(RunReader):
 
     async def open(self, *, raise_on_drift: bool) -> None:
         await self.keyring.load()
+        await self.events.kept.load()
         self.restored = await self._runs.restore_all(raise_on_drift=raise_on_drift)
         if self.clock.can_jump:
             self._nursery.start_soon(self.clock.watch, self._rearm, name="jr2 clock")
         if self.clock.is_virtual:  # it would leap from one round to the next for ever
-            await sweep(self._runs, self._work)
+            await sweep(self._runs, self._work, self.events.kept)
         else:
-            self._nursery.start_soon(keep_house, self._runs, self._work, name="jr2 housekeeping")
+            self._nursery.start_soon(keep_house, self._runs, self._work, self.events.kept, name="jr2 housekeeping")
 
     def _rearm(self) -> None:
         for run in self._runs.hosted.values():
@@ -248,23 +254,14 @@ class Orchestrator(RunReader):
             await self._work.before_answer(run, [party], is_named=opening is not None)
         found = await self._runs.find(run_id)
         if run_id in self._runs.stalled:
-            raise Unavailable(f"run {run_id} takes no event, since {self._runs.stalled[run_id]}")
+            refusal = Conflict if run_id in self._runs.hold.runs else Unavailable
+            raise refusal(f"run {run_id} takes no event, since {self._runs.stalled[run_id]}")
         if isinstance(found, Run):
             await found.ask(message)
         elif key is None or not gates.is_repeat(state_of(found).memory, message):
             if opening is not None:
                 openings.refuse_stale(found.row, state_of(found).memory, gate, None, opening)
             raise gates.not_open(found.row, None, gate)
-
-    async def send_by_meta(
-        self, run_id: str, meta: Mapping[str, Any], body: Mapping[str, Any], key: str, *, caller: Identity = INSTANCE
-    ) -> bool:
-        """Send once to each Gate of a live run that has these items and takes the event. Returns whether one did."""
-        if (run := self._runs.hosted.get(run_id)) and run.state.is_live:
-            matching = [gate for gate in run.state.gates() if gates.has_meta(gate, meta)]
-            await self._work.before_answer(run, matching, is_named=False)
-        run = self._runs.hosted.get(run_id)
-        return run is not None and await run.ask(m.SendByMeta(meta, body, key, caller=caller))
 
     async def steer(
         self, run_id: str, order: Steer, *, key: str | None = None, caller: Identity = INSTANCE
@@ -319,6 +316,32 @@ class Orchestrator(RunReader):
     async def resume(
         self, run_id: str, *, upgrade: bool = False, dry_run: bool = False, caller: Identity = INSTANCE
     ) -> ResumeReport:
+        if run_id not in self._runs.hold.runs:
+            return await self._resume(run_id, upgrade, dry_run, caller)
+        row = row_of(await self._runs.find(run_id))
+        if not row.is_queued and row.status in ("active", "error", "drifted"):
+            return (await self._resume(run_id, upgrade, dry_run, caller)).model_copy(update={"was_held": True})
+        if not dry_run:  # it has no step to go on from, only a turn in the queue or duties
+            audit = AuditRow(self.clock.now(), "resume", to_json(caller), row.workflow, run_id, None)
+            with trio.CancelScope(shield=True):
+                await self._runs.hold.release([run_id], audit)
+                await self._runs.restore_released([run_id])
+        return ResumeReport(
+            run_id=run_id, dry_run=dry_run, was=row.status, status=row.status, value=None, changes=[], was_held=True
+        )
+
+    async def resume_all(self, *, dry_run: bool = False, caller: Identity = INSTANCE) -> ResumedAll:
+        """Lift the hold on a restored store."""
+        self._runs.refuse_if_stopping()
+        held = ResumedAll(was_held=not self.unheld.is_set(), run_ids=sorted(self._runs.hold.runs))
+        if held.was_held and not dry_run:
+            audit = AuditRow(self.clock.now(), "resume", to_json(caller), None, None, to_json({"all": True}))
+            with trio.CancelScope(shield=True):  # or runs that are no longer held would not be running either
+                await self._runs.hold.lift(audit)
+                await self._runs.restore_released(held.run_ids)
+        return held
+
+    async def _resume(self, run_id: str, upgrade: bool, dry_run: bool, caller: Identity) -> ResumeReport:
         with trio.move_on_after(_RESUME_PATIENCE):
             while True:
                 self._runs.refuse_if_stopping()

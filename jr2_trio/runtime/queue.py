@@ -8,7 +8,7 @@
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,10 +43,15 @@ class _Ticket:
 
 
 class RunQueue:
-    """`admit` is to give a run its first step, and then set the event. It is called only while `may_admit`."""
+    """`admit` is to give a run its first step, and then set the event. It is called only while `may_admit`.
 
-    def __init__(self, admit: Callable[[str, trio.Event], None], may_admit: Callable[[], bool]) -> None:
-        self._admit, self._may_admit = admit, may_admit
+    A run in `held` keeps its turn, but others pass it.
+    """
+
+    def __init__(
+        self, admit: Callable[[str, trio.Event], None], may_admit: Callable[[], bool], held: Container[str]
+    ) -> None:
+        self._admit, self._may_admit, self._held = admit, may_admit, held
         self.limits: Sequence[RunLimit] = ()
         self._placed: dict[str, _Ticket] = {}
         self._waiting: dict[str, _Ticket] = {}
@@ -158,7 +163,7 @@ class RunQueue:
             return
         called = []
         for id, ticket in self._waiting.items():
-            if (freed is not None and freed.isdisjoint(ticket.lanes)) or not self._has_room(ticket):
+            if (freed is not None and freed.isdisjoint(ticket.lanes)) or not self._has_room(ticket) or id in self._held:
                 continue
             self._place(id, ticket)
             called.append(id)

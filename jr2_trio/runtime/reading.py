@@ -39,6 +39,7 @@ from .clock import Clock
 from .core import gates, journal
 from .core.attribution import refusal_of
 from .core.state import RunState
+from .restore_hold import REASON
 from .run import Run
 from .runs import RunRegistry
 from .telemetry.observer import Census
@@ -65,7 +66,9 @@ class RunReader:
     def _view(self, found: Run | StoredRun) -> RunStatus:
         if isinstance(found, Run):
             return views.live_status(found.state)
-        return views.stored_status(found, self._runs.stalled.get(found.row.id))
+        return views.stored_status(
+            found, REASON if found.row.id in self._runs.hold.runs else self._runs.stalled.get(found.row.id)
+        )
 
     async def _readable(self, run_id: str) -> Run | StoredRun:
         found = await self._runs.find(run_id)

@@ -23,6 +23,7 @@ from .core.draft import storable
 from .core.state import RunState, state_of
 from .host import Environment
 from .queue import RunQueue
+from .restore_hold import REASON, RestoreHold
 from .restoring import under_own_code
 from .run import STOPPING, Run
 from .workflows import Catalog
@@ -68,11 +69,14 @@ class RunRegistry:
         """Each run that has a task: it is live, is stopping, or is being asked something."""
         self.stalled: dict[str, str] = {}
         """Why each run that is active in the store could not be restored."""
+        self.hold = RestoreHold(store)
+        self.on_restore: Callable[[RunState], None] = lambda state: None
         self.queue = RunQueue(
             lambda run_id, called: self._start_soon(self._admit, run_id, called, name="jr2 queue"),
             lambda: not env.is_stopping and catalog.current() is not None,
+            self.hold.runs,
         )
-        self._subscribers, self._before_save = subscribers, before_save
+        self.subscribers, self._before_save = list(subscribers), before_save
         self._sweeping: set[str] = set()
         self._being_read: dict[str, list[list[str]]] = {}
         self._nursery, self._context = nursery, contextvars.copy_context()
@@ -114,15 +118,17 @@ class RunRegistry:
 
     def before_save(self, commit: Commit) -> None:
         self._before_save(commit)
+        self.hold.add_to(commit)
 
     def committed(self, commit: Commit) -> None:
-        if self.stalled and commit.row_changed:
+        if (self.stalled or self.hold.runs) and commit.row_changed:
+            self.hold.runs.discard(commit.state.row.id)
             self.stalled.pop(commit.state.row.id, None)
-        for subscriber in self._subscribers:
+        for subscriber in self.subscribers:
             subscriber.committed(commit)
 
     def ended(self, state: RunState) -> None:
-        for subscriber in self._subscribers:
+        for subscriber in self.subscribers:
             subscriber.ended(state)
 
     def release(self, run: Run) -> None:
@@ -165,6 +171,7 @@ class RunRegistry:
     # Restoring
 
     async def restore_all(self, *, raise_on_drift: bool) -> Restored:
+        await self.hold.load()
         unfinished, queued = await self.store.unfinished_runs(), await self.store.queued_runs()
         restored = self._restore(unfinished, raise_on_drift=raise_on_drift)
         stalled = (stored for stored in unfinished if stored.row.id in self.stalled)
@@ -173,16 +180,26 @@ class RunRegistry:
         return restored
 
     async def restore_stalled(self) -> Restored:
-        waiting = await self.store.runs(list(self.stalled))
+        waiting = await self.store.runs(list(self.stalled.keys() - self.hold.runs))
         return self._restore(
             [each for each in waiting if each.row.id in self.stalled and each.row.id not in self.hosted]
         )
+
+    async def restore_released(self, run_ids: Sequence[str]) -> None:
+        """Go on with runs that were held: those that are live, those that are queued, and those with duties left."""
+        idle = [each for each in await self.store.runs(run_ids) if each.row.id not in self.hosted]
+        self._restore([each for each in idle if each.row.id in self.stalled or each.duties])
+        self.follow_limits()
 
     def _restore(self, unfinished: list[StoredRun], *, raise_on_drift: bool = False) -> Restored:
         """With `raise_on_drift`, one misfit leaves them all untouched."""
         restored = Restored()
         plans: list[tuple[RunState, m.Report | None]] = []
         for stored in unfinished:
+            if stored.row.id in self.hold.runs:
+                if stored.row.status == "active":
+                    self.stalled[stored.row.id] = REASON
+                continue
             if stored.row.status != "active":
                 plans.append((state_of(stored), None))
                 continue
@@ -201,6 +218,7 @@ class RunRegistry:
             run = self.host(state)
             if first is not None:
                 run.report(first)
+            self.on_restore(state)
         self.stalled |= restored.stalled
         for run_id, reason in list((restored.drifted | restored.stalled).items())[:_MOST_LISTED]:
             log.warning("run %s was not restored: %s", run_id, reason)

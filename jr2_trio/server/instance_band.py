@@ -11,11 +11,12 @@ from jr2_trio.wire.base import Instant, Json
 from jr2_trio.wire.bodies import read_model, read_object
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, TooMany, Unavailable, Unprocessable
 from jr2_trio.wire.repos import Repos
-from jr2_trio.wire.requests import Cancel, Cancelled, DispatchHeader, EventBody, Ok, Resume
+from jr2_trio.wire.requests import Cancel, Cancelled, DispatchHeader, EventBody, Ok, Resume, ResumeAll
 from jr2_trio.wire.runs import (
     DispatchedBy,
     OpenGate,
     Resolved,
+    ResumedAll,
     ResumeReport,
     RunDetail,
     RunFilter,
@@ -190,9 +191,23 @@ async def answer_gate(call: Call, run_id: str, gate: str) -> Ok:
     refusals=[NotFound, Conflict, Unavailable],
 )
 async def resume_run(call: Call, run_id: str) -> ResumeReport:
-    """Continue an `error` or `drifted` run from its last saved step, or move a run to the current code."""
+    """Continue an `error`, `drifted` or held run from its last saved step, or move a run to the current code."""
     ask = read_model(Resume, await call.json(), "the body")
     return await call.orchestrator.resume(run_id, upgrade=ask.upgrade, dry_run=ask.dry_run, caller=call.caller)
+
+
+@routes.add(
+    "POST /runs/resume",
+    band=Band.INSTANCE,
+    body=ResumeAll,
+    limit=limits.SMALL_BODY_BYTES,
+    answers={200: ResumedAll},
+    refusals=[Unavailable],
+)
+async def resume_all(call: Call) -> ResumedAll:
+    """Let go all that a restored backup holds: its runs, schedules, notices and clean-up."""
+    ask = read_model(ResumeAll, await call.json(), "the body")
+    return await call.orchestrator.resume_all(dry_run=ask.dry_run, caller=call.caller)
 
 
 @routes.add("GET /runs/{runId}/tree", answers={200: TaskNode}, refusals=[NotFound])

@@ -21,6 +21,7 @@ from . import reads, search
 from .failures import explain
 from .reserve import Reserve
 from .schema import migrate
+from .tally import Tally
 from .writer import Writer
 from .writes import RUN_TABLES
 
@@ -44,10 +45,16 @@ class Store:
     """With `inline`, nothing uses a thread, so that a virtual clock cannot leap while the disk works."""
 
     def __init__(
-        self, path: Path, writer: sqlite3.Connection, reader: sqlite3.Connection, reserve: Reserve, inline: bool
+        self,
+        path: Path,
+        writer: sqlite3.Connection,
+        reader: sqlite3.Connection,
+        reserve: Reserve,
+        tally: Tally,
+        inline: bool,
     ) -> None:
         self.path = path
-        self._writer = Writer(path, writer, reserve, inline=inline)
+        self._writer = Writer(path, writer, reserve, tally, inline=inline)
         self._reader, self._inline = reader, inline
         self._one_thread = trio.CapacityLimiter(1)
         self._reading = threading.Lock()
@@ -83,6 +90,15 @@ class Store:
     def failure(self) -> str | None:
         """Why the last write failed, until one succeeds."""
         return self._writer.failure
+
+    @property
+    def last_run(self) -> int:
+        """Every later run has a higher number."""
+        return self._last_run
+
+    def number_runs_after(self, run: int) -> None:
+        """For a number that is still referred to, though its run may have been swept."""
+        self._last_run = max(self._last_run, run)
 
     def new_run(self) -> int:
         self._last_run += 1
@@ -135,13 +151,16 @@ def open_store(path: Path, *, inline: bool = False) -> Iterator[Store]:
         def opened() -> Store:
             with ExitStack() as attempt:
                 attempt.enter_context(_locked(path))
+                tally = attempt.enter_context(closing(Tally(path)))
+                tally.refuse_remains()
                 os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
                 writer = attempt.enter_context(closing(_connect(path)))
                 writer.execute("PRAGMA synchronous = FULL")
                 writer.execute("PRAGMA fullfsync = ON")  # without it, macOS leaves a sync in the drive's cache
                 writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
                 migrate(writer, str(path))
-                store = Store(path, writer, attempt.enter_context(closing(_connect(path))), reserve, inline)
+                tally.compare(writer)
+                store = Store(path, writer, attempt.enter_context(closing(_connect(path))), reserve, tally, inline)
                 stack.push(attempt.pop_all())
                 return store
 

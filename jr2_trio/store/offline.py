@@ -10,6 +10,7 @@ from jr2_trio.wire.errors import StoreError
 
 from . import reads
 from .schema import APPLICATION_ID, MIGRATIONS, migrate
+from .tally import hold_everything
 
 
 def live_runs(store: Path) -> list[StoredRun]:
@@ -22,10 +23,15 @@ def live_runs(store: Path) -> list[StoredRun]:
 
 
 def copy_store(store: Path, copy: Path) -> None:
-    """As it is at one instant."""
+    """As it is at one instant, but held, since the original goes on."""
     copy.touch(0o600)
     with _opened(store, "copied", may_change=True) as db:
         db.execute("VACUUM INTO ?", (str(copy),))
+    try:
+        with closing(sqlite3.connect(copy, isolation_level=None)) as db:
+            hold_everything(db)
+    except sqlite3.Error as error:
+        raise StoreError(f"{copy} cannot be written: {error}") from None
 
 
 def contents(store: Path) -> tuple[int, set[str]]:

@@ -22,6 +22,7 @@ from jr2_trio.wire.errors import StoreError
 
 from .failures import explain
 from .reserve import Reserve
+from .tally import Tally
 from .writes import commit, give_back_space
 
 log = logging.getLogger("jr2.store")
@@ -44,10 +45,11 @@ class _Transaction:
 
 
 class Writer:
-    def __init__(self, path: Path, db: sqlite3.Connection, reserve: Reserve, *, inline: bool) -> None:
+    def __init__(self, path: Path, db: sqlite3.Connection, reserve: Reserve, tally: Tally, *, inline: bool) -> None:
         self.failure: str | None = None
         """Why the last write failed, until one succeeds."""
         self._path, self._db, self._reserve, self._inline = path, db, reserve, inline
+        self._tally = tally
         reserve.leave_room_to_start()
         self._loop = trio.lowlevel.current_trio_token()
         self._waiting: deque[_Transaction] = deque()
@@ -113,11 +115,12 @@ class Writer:
         return True
 
     def _commit(self, transaction: _Transaction) -> None:
+        saves = [*transaction.saves, [self._tally.next_row()]]
         try:
             if transaction.is_urgent:
-                self._reserve.draw_on(lambda: commit(self._db, transaction.saves))
+                self._tally.count(self._reserve.draw_on(lambda: commit(self._db, saves)))
             else:
-                commit(self._db, transaction.saves)
+                self._tally.count(commit(self._db, saves))
                 self._reserve.refill()
         except Exception as error:  # whatever escaped would be taken for a success
             transaction.error = explain(self._path, "written", error)

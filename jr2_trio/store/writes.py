@@ -53,8 +53,11 @@ _UPDATED_IN_PLACE: dict[Table, tuple[str, Sequence[str]]] = {
 _ROWS_AT_ONCE = (512, 64, 8, 1)
 
 
-def commit(db: sqlite3.Connection, saves: Iterable[Sequence[Write]]) -> None:
-    """Writes are grouped by table and not kept in order, so the saves must not write one row twice."""
+def commit(db: sqlite3.Connection, saves: Iterable[Sequence[Write]]) -> int:
+    """Returns the highest number among the runs whose own rows it wrote.
+
+    Writes are grouped by table and not kept in order, so the saves must not write one row twice.
+    """
     puts: dict[Table, list[Row]] = {}
     deletes: dict[str, list[tuple[object, ...]]] = {}
     for write in chain.from_iterable(saves):
@@ -73,8 +76,7 @@ def commit(db: sqlite3.Connection, saves: Iterable[Sequence[Write]]) -> None:
                     done += count
         for sql, keys in deletes.items():
             db.executemany(sql, keys)
-        if not puts and not deletes:  # only asking whether the disk takes writes
-            db.execute(f"PRAGMA user_version = {db.execute('PRAGMA user_version').fetchone()[0]}")
+    return max((row.run for row in puts.get(RunRow, ()) if isinstance(row, RunRow)), default=0)
 
 
 def give_back_space(db: sqlite3.Connection) -> None:

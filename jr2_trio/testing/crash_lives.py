@@ -19,7 +19,7 @@ from jr2_trio.runtime.host import ActorHost, Point
 from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.frames import Frame
-from jr2_trio.wire.runs import OpenGate, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.runs import OpenGate, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, Started
 from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
@@ -143,6 +143,9 @@ class Lives:
 
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
         return await self.ask(lambda orchestrator: orchestrator.resume(run_id, upgrade=upgrade, dry_run=dry_run))
+
+    async def resume_all(self, *, dry_run: bool) -> ResumedAll:
+        return await self.ask(lambda orchestrator: orchestrator.resume_all(dry_run=dry_run))
 
     async def status(self, run_id: str, /) -> RunDetail:
         return await self.ask(lambda orchestrator: orchestrator.status(run_id))

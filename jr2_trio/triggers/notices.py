@@ -39,6 +39,7 @@ class _NotTaken(Jr2Error):
 async def send_notices(orchestrator: Orchestrator, *, task_status: trio.TaskStatus[None]) -> NoReturn:
     served: set[str] = set()
     task_status.started()
+    await orchestrator.unheld.wait()
     async with trio.open_nursery() as nursery:
         while True:
             for name in {receiver.name for receiver in orchestrator.config.notify} - served:

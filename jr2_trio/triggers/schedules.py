@@ -38,10 +38,13 @@ class _Mark(NamedTuple):
 
 
 async def run_schedules(orchestrator: Orchestrator, *, task_status: trio.TaskStatus[None]) -> None:
-    scheduler = _Scheduler(
-        orchestrator, {name: _Mark(*mark) for name, mark in (await orchestrator.marks(_KIND)).items()}
-    )
+    marks = {name: _Mark(*mark) for name, mark in (await orchestrator.marks(_KIND)).items()}
+    if not orchestrator.unheld.is_set():  # the original store may have fired any since, so none counts as missed
+        while marks:
+            await orchestrator.set_mark(_KIND, marks.popitem()[0], None)
+    scheduler = _Scheduler(orchestrator, marks)
     task_status.started()
+    await orchestrator.unheld.wait()
     while not orchestrator.is_stopping:
         reconfigured = orchestrator.reconfigured
         try:

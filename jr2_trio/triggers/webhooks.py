@@ -2,7 +2,8 @@
 
 Each start and send is saved under a key made of the delivery's identity and its place in the list. The delivery is
 marked as taken only when all are done, so a redelivery finishes one that was cut short and repeats no part of it.
-A send is not done while a run that it is meant for waits to be restored.
+A send that no Gate takes is done once it is kept. It is not done while a run that it is meant for waits to be
+restored.
 """
 
 import logging
@@ -16,6 +17,7 @@ from jr2_trio.authoring.config.deliveries import Delivery, Send, Start
 from jr2_trio.records import StoredRun
 from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire import limits
+from jr2_trio.wire.callers import Identity
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, RequestError, TooLarge, Unavailable, Unprocessable
 from jr2_trio.wire.webhooks import Delivered
 
@@ -39,18 +41,27 @@ async def take(
         if earlier.get("label", label) != label:
             log.warning("webhook %s: delivery %r did nothing, since %s", webhook.name, label, _SAME_BODY)
             raise Conflict(f"nothing was done, since {_SAME_BODY}")
-        return Delivered(started=earlier["started"], answered=earlier["answered"], repeated=True)
+        return Delivered(
+            started=earlier["started"], answered=earlier["answered"], kept=earlier.get("kept"), repeated=True
+        )
     started, answered, problems = [], [], []
     missed: dict[str, str] = {}
+    kept, caller = 0, Identity(via="hook", name=webhook.name)
     for place, act in enumerate(await _acts(webhook, delivery)):
         own_key = f"webhook:{key}:{place}"
         try:
             if isinstance(act, Start):
-                started.append((await orchestrator.start_once(act.workflow, act.input, own_key)).run_id)
+                run = await orchestrator.start_once(act.workflow, act.input, own_key, caller=caller, labels=act.labels)
+                started.append(run.run_id)
             else:
                 stalled = await orchestrator.stalled()  # first, so that one which is restored meanwhile is not missed
-                answered += await _send(orchestrator, act, own_key)
-                missed |= {stored.row.id: reason for stored, reason in stalled if _is_meant_for(stored, act)}
+                waiting = {stored.row.id: reason for stored, reason in stalled if _is_meant_for(stored, act)}
+                missed |= waiting
+                routed = await orchestrator.events.send(
+                    act.meta, act.event, own_key, workflow=act.workflow, may_keep=not waiting, caller=caller
+                )
+                answered += routed.answered
+                kept += routed.is_kept
         except (BadRequest, NotFound, Conflict, Unprocessable, TooLarge) as error:
             problems.append(str(error))
     if problems:
@@ -60,7 +71,9 @@ async def take(
         for run_id, reason in missed.items():
             log.warning("webhook %s: run %s takes no event, since %s", webhook.name, run_id, reason)
         raise Unavailable(f"run {next(iter(missed))} is not restored yet. Deliver this again once it is, or cancel it.")
-    delivered = Delivered(started=started, answered=list(dict.fromkeys(answered)))
+    delivered = Delivered(started=started, answered=list(dict.fromkeys(answered)), kept=kept or None)
+    if kept:
+        log.info("webhook %s: no Gate took %s of a delivery's events, so they are kept", webhook.name, kept)
     if delivery.acts:  # most deliveries are of no interest, and leave no row
         expires = orchestrator.clock.now() + limits.WEBHOOK_MEMORY_DAYS * 86400
         await orchestrator.set_mark(_KIND, key, delivered.model_dump() | {"label": label}, expires=expires)
@@ -82,21 +95,6 @@ async def _acts(webhook: Webhook, delivery: Delivery) -> list[Start | Send]:
     else:
         return delivery.acts
     raise RequestError("the webhook's function failed, so nothing was done; see the Orchestrator's log")
-
-
-async def _send(orchestrator: Orchestrator, send: Send, key: str) -> list[str]:
-    """The runs that took the event. One whose Gate finds fault with it does not keep it from the others."""
-    answered, refusal = [], None
-    matching = await orchestrator.gates(workflow=send.workflow, meta=send.meta)
-    for run_id in dict.fromkeys(gate.run_id for gate in matching):
-        try:
-            if await orchestrator.send_by_meta(run_id, send.meta, send.event, key):
-                answered.append(run_id)
-        except (BadRequest, TooLarge) as error:
-            refusal = error
-    if refusal is not None:
-        raise refusal
-    return answered
 
 
 def _is_meant_for(stored: StoredRun, send: Send) -> bool:

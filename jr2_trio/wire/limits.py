@@ -25,6 +25,10 @@ QUEUED_RUNS = 10_000  # of one Workflow
 MISSED_FIRINGS = 100  # the most that a schedule makes up for
 WEBHOOK_SECONDS = 5  # for a webhook's function
 WEBHOOK_ACTS = 100  # starts and sends for one delivery
+KEPT_EVENT_HOURS = 24  # for how long a send that no Gate took waits for one
+KEPT_EVENTS = 10_000  # past this, or either of the next two, the oldest expires
+KEPT_EVENTS_ALIKE = 100  # with the same meta
+KEPT_EVENT_BYTES = 64 * MIB  # all together
 WEBHOOK_MEMORY_DAYS = 30  # for how long a redelivery is known
 
 # Callers, labels and notices.

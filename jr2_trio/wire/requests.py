@@ -34,6 +34,14 @@ class Resume(Wire):
     dry_run: StrictBool = False
 
 
+class ResumeAll(Wire):
+    """`dryRun` only reports what is held."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    dry_run: StrictBool = False
+
+
 class FetchedFile(Wire):
     """A Git LFS object. `cache` is empty, or names the cache of a submodule."""
 

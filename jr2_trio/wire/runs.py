@@ -308,3 +308,11 @@ class ResumeReport(Wire):
     value: Json
     assembly: Maybe[str] = None
     changes: list[str]
+    was_held: Maybe[Literal[True]] = None
+
+
+class ResumedAll(Wire):
+    """Whether the store was held after a restore, and the runs that were let go."""
+
+    was_held: bool
+    run_ids: list[str]

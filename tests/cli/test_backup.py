@@ -28,5 +28,6 @@ async def test_a_killed_backup_leaves_no_folder_and_hinders_neither_the_runs_nor
         await run.send("open", Note(text="after"))
         backup(copy, state=store)
     async with open_orchestrator({"notebook": notebook()}, store=copy / "runs.db") as jr2:
+        assert (await jr2.resume_all()).run_ids == [run.id]
         await jr2.run(run.id).send("open", Close())
         assert (await jr2.run(run.id).wait()).output == ["after"]

@@ -124,7 +124,7 @@ async def test_a_resume_whose_new_gate_raises_is_refused_and_changes_nothing(sto
 
 
 async def test_a_request_that_raises_is_rolled_back_alone(store, autojump_clock, monkeypatch):
-    def deliver(draft, gate, body, caller, deliver=gates._deliver, **options):
+    def deliver(draft, gate, body, caller, deliver=gates.deliver, **options):
         deliver(draft, gate, body, caller, **options)
         assert body["text"] != "bad"
 
@@ -134,7 +134,7 @@ async def test_a_request_that_raises_is_rolled_back_alone(store, autojump_clock,
         except RequestError as refusal:
             refusals.append(str(refusal))
 
-    monkeypatch.setattr(gates, "_deliver", deliver)
+    monkeypatch.setattr(gates, "deliver", deliver)
     refusals = []
     async with open_orchestrator({"w": notebook()}, store=store) as jr2:
         run = await jr2.start("w")

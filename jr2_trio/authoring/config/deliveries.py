@@ -50,7 +50,10 @@ class Delivery:
     def send(
         self, event: Event | Mapping[str, object], *, meta: Mapping[str, object], workflow: str | None = None
     ) -> None:
-        """Send the event to each open Gate that takes it, and whose `meta` has all of these items."""
+        """Send the event to each open Gate that takes it, and whose `meta` has all of these items.
+
+        If none does, it is kept for 24 hours, for the runs that are live now. A kept event approves nothing.
+        """
         if not meta:
             raise ValueError("send() needs at least one item in meta, or it would answer every Gate.")
         body = _object(event, "an event")

@@ -11,7 +11,7 @@ from jr2_trio.wire.errors import RequestError
 from jr2_trio.wire.runs import ResumeReport
 from jr2_trio.wire.steering import SteeringReceipt
 
-from . import attribution, gates, openings, picks, steering
+from . import attribution, gates, meta_sends, openings, picks, steering
 from . import messages as m
 from .commit import Commit, close
 from .draft import Draft, latest, without
@@ -229,10 +229,11 @@ _HANDLERS: dict[type, Callable[[Draft, Any], object]] = {
     m.IntentsWithdrawn: _intents_withdrawn,
     m.Refitted: _refitted,
     m.SetAside: _set_aside,
+    m.KeptOffered: meta_sends.take_kept,
     m.Start: _start,
     m.Admit: _admit,
     m.SendToGate: gates.send,
-    m.SendByMeta: gates.send_by_meta,
+    m.SendByMeta: meta_sends.send,
     m.SteerAgent: _steer,
     m.Cancel: _cancel,
     m.Resume: _resume,

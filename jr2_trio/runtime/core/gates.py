@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from typing import Any
 
 from jr2_trio.records import JsonObject, RunRow
@@ -16,7 +15,7 @@ from jr2_trio.wire.errors import BadRequest, Conflict, Forbidden, NotFound
 
 from . import attribution, openings
 from .draft import Draft, latest
-from .messages import SendByMeta, SendToGate
+from .messages import SendToGate
 from .state import Memory
 
 _MOST_LISTED = 10
@@ -25,20 +24,9 @@ _MOST_LISTED = 10
 def send(draft: Draft, message: SendToGate) -> None:
     if message.key is not None and is_repeat(draft.memory, message):
         return
-    _deliver(draft, message.gate, message.body, message.caller, opening=message.opening, by_person=True)
+    deliver(draft, message.gate, message.body, message.caller, opening=message.opening, by_person=True)
     if message.key is not None:
-        _keep_key(draft, _key_of(message), _digest_of(message))
-
-
-def send_by_meta(draft: Draft, message: SendByMeta) -> bool:
-    if message.key in draft.memory.sends:
-        return True
-    gates = parties(draft.root, InvokeKind.GATE) if draft.root else ()
-    for gate_id in [gate.gate for gate in gates if message.body["type"] in gate.names and has_meta(gate, message.meta)]:
-        with suppress(Conflict, Forbidden, NotFound):  # its guards or its `by` refuse, or the last send closed it
-            _deliver(draft, gate_id, message.body, message.caller)
-            _keep_key(draft, message.key, "")
-    return message.key in draft.memory.sends
+        keep_key(draft, _key_of(message), _digest_of(message))
 
 
 def is_repeat(memory: Memory, message: SendToGate) -> bool:
@@ -60,11 +48,11 @@ def _digest_of(message: SendToGate) -> str:
     return digest([message.gate, message.body, message.opening])
 
 
-def _keep_key(draft: Draft, key: str, event_digest: str) -> None:
+def keep_key(draft: Draft, key: str, event_digest: str) -> None:
     draft.memory = draft.memory._replace(sends=latest({**draft.memory.sends, key: event_digest}, limits.RECEIPTS))
 
 
-def _deliver(
+def deliver(
     draft: Draft,
     gate_id: str,
     body: JsonObject,
@@ -72,6 +60,7 @@ def _deliver(
     *,
     opening: int | None = None,
     by_person: bool = False,
+    is_kept: bool = False,
 ) -> None:
     root = draft.root
     gate = find(root, gate_id) if root else None
@@ -107,7 +96,7 @@ def _deliver(
         why = "its guards refuse this payload" if name in now else f"it takes: {', '.join(now) or 'nothing'}"
         raise Conflict(f'the Gate "{gate_id}" does not take {name} now; {why}.', acceptsNow=now)
     attribution.record_answer(draft, caller, gate, present, name)
-    openings.note_answer(draft, gate, name, by_person=by_person)
+    openings.note_answer(draft, gate, name, by_person=by_person, is_kept=is_kept)
     draft.step(event, may_refuse=True)
 
 

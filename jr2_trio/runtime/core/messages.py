@@ -4,13 +4,13 @@ A *request* comes from outside and gets a reply or a refusal. A *report* comes f
 runtime, and cannot be refused: one that cannot be saved yet is taken again later.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
 
-from jr2_trio.records import Continued, Duty, JsonObject, ProgressRow, Transcript
+from jr2_trio.records import Continued, Duty, JsonObject, ProgressRow, RunRow, Transcript
 from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.signals import Done, Fault, Path
 from jr2_trio.statechart.snapshot import Snapshot
@@ -32,6 +32,27 @@ class Tool(Protocol):
     @property
     def name(self) -> str: ...
     def decode_outcome(self, outcome: Any, /) -> object: ...
+
+
+class KeptEvent(NamedTuple):
+    """A send that no Gate took. It is for the runs up to `last_run`, which are those that had started by then."""
+
+    number: int
+    key: str
+    meta: JsonObject
+    body: JsonObject
+    caller: Identity
+    workflow: str | None
+    last_run: int
+    expires: float
+
+
+class Kept(Protocol):
+    """The kept events, by key."""
+
+    def __len__(self) -> int: ...
+    def __contains__(self, key: object, /) -> bool: ...
+    def waiting_for(self, row: RunRow, meta: JsonObject, now: float, /) -> Iterator[KeptEvent]: ...
 
 
 # Reports
@@ -168,6 +189,13 @@ class SetAside:
     problem: str
 
 
+@dataclass(frozen=True, slots=True)
+class KeptOffered:
+    """Some kept event may be for one of the run's open Gates."""
+
+    kept: Kept
+
+
 class TimerDue(NamedTuple):
     """They sort by deadline."""
 
@@ -216,6 +244,7 @@ class SendByMeta(Request[bool]):
     meta: JsonObject
     body: JsonObject
     key: str
+    kept: Kept
 
 
 @dataclass(frozen=True, slots=True)
@@ -282,5 +311,6 @@ Report = (
     | IntentsWithdrawn
     | Refitted
     | SetAside
+    | KeptOffered
 )
 Message = Report | TimerDue | Request[Any]

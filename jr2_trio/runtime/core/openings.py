@@ -89,18 +89,22 @@ def refuse_stale(row: RunRow, memory: Memory, name: str, gate: Party | None, ope
     raise Conflict(" ".join(story), acceptsNow=[], opening=now)
 
 
-def note_answer(draft: Draft, gate: Party, event: str, *, by_person: bool) -> None:
-    """Call this before the step. An event that no person sent replaces no approval."""
+def is_approving(event: str) -> bool:
+    return event.startswith("approve")
+
+
+def note_answer(draft: Draft, gate: Party, event: str, *, by_person: bool, is_kept: bool = False) -> None:
+    """Call this before the step. An event that no person sent replaces no approval, and a kept one saw nothing."""
     assert draft.root is not None
     memory, serial = draft.memory, gate.invocation.serial
     draft.answers = {**draft.answers, serial: event}
     if (sandbox := sandbox_around(draft.root, gate.path, draft.row.id)) is None:
         return
-    is_explicit, standing = event.startswith("approve"), memory.approvals.get(sandbox)
+    is_explicit, standing = is_approving(event), memory.approvals.get(sandbox)
     if standing is not None and (not by_person or (standing.firm and not is_explicit)):
         return
     slots = record.slots if (record := memory.workspaces.get(sandbox)) else {}
-    if (bound := memory.bound.get(serial)) is not None:
+    if not is_kept and (bound := memory.bound.get(serial)) is not None:
         firm = tuple(name for name, slot in slots.items() if slot.unpushed and is_explicit)
         _set_approval(draft, sandbox, Approval(bound.commits, firm))
     else:  # Nothing has been shown, so only what the Repo has already can count.

@@ -114,6 +114,8 @@ class Memory(NamedTuple):
     """By call, for as long as its Turn lasts."""
     sends: Mapping[str, str] = {}
     """The latest idempotency keys of Gate events, each with a digest of its event, or "" if any event matches."""
+    kept_taken: Mapping[str, int] = {}
+    """The number of each kept event that it has taken, by key, for as long as the event is kept."""
     dispatched: Mapping[str, Dispatched] = {}
     """The latest runs that it started, by the Effect's id."""
     continued: Mapping[str, Continued] = {}
