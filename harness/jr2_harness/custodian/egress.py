@@ -102,7 +102,7 @@ class Egress:
             raise
         log.info("action=intercept target=%s", target)
         held = {secret.name: self._values.held[secret.name] for secret in bound}
-        await relay(connection, upstream, request, hide=held, from_status=400)
+        await relay(connection, upstream, request, hide=held, serves_files=True)
 
 
 def _target(head: h11.Request) -> EgressTarget:

@@ -36,7 +36,7 @@ def with_secrets(
     if not swapped:
         wanted = " or ".join(f"${secret.name} in the header {secret.headers[0]}" for secret in allowed)
         raise ErrorReply(403, f"jr2: {target} is reached only with its held secret; send {wanted}")
-    # An error is searched for the secret, so it may come only in an encoding that the relay can undo.
+    # The answer is searched for the secret, so it may come only in an encoding that the relay can undo.
     takes_gzip = b"gzip" in dict(head.headers).get(b"accept-encoding", b"")
     headers = [*end_to_end(head, without={*credentials, "accept-encoding"}), *swapped.items()]
     headers.append((b"accept-encoding", b"gzip" if takes_gzip else b"identity"))

@@ -1,4 +1,4 @@
-"""Taking keys out of a server's answer, line by line, so that a stream is not held up. There is no I/O here."""
+"""Taking secrets out of a server's answer, so that no line of a stream is held up. There is no I/O here."""
 
 import re
 from collections.abc import Mapping
@@ -44,6 +44,22 @@ class KeyFilter:
         if self._everywhere:
             return self.whole(lines)
         return b"".join(self.whole(line) if _ERROR.search(line) else line for line in lines.splitlines(keepends=True))
+
+
+class SecretMask:
+    """For an answer that may be a file of any kind and size. Its length and all its other bytes stay as they are."""
+
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        self._stream = _scrubber(tuple(secrets.items())).stream(keeps_length=True)
+
+    def feed(self, chunk: bytes) -> bytes:
+        text = chunk.decode("latin-1")
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        lines = self._stream.feed(text[:end]) + self._stream.close() if end else ""
+        return (lines + self._stream.feed(text[end:])).encode("latin-1")
+
+    def close(self) -> bytes:
+        return self._stream.close().encode("latin-1")
 
 
 @cache

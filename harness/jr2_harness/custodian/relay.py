@@ -1,7 +1,7 @@
 """Passing one request upstream and its answer back, as both stream."""
 
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 import h11
@@ -10,11 +10,14 @@ import trio
 from jr2_harness.serving import ErrorReply
 from jr2_harness.serving.connection import BROKEN, H11Connection, Headers
 
-from .key_filter import KeyFilter, LineTooLong
+from .key_filter import KeyFilter, LineTooLong, SecretMask
 
 _HOP_BY_HOP = frozenset(b"connection keep-alive proxy-connection proxy-authorization te trailer upgrade expect".split())
 _IDLE_LIMIT = 3600
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_LARGEST_PIECE = 256 * 1024
+_PLAIN = (b"", b"identity")
+_ARCHIVES = frozenset(b"application/" + kind for kind in b"gzip x-gzip x-tar x-gtar x-tgz octet-stream".split())
 
 
 def end_to_end(message: h11.Request | h11.Response, *, without: Collection[str] = ()) -> Headers:
@@ -31,20 +34,21 @@ async def relay(
     request: h11.Request,
     *,
     hide: Mapping[str, str] | None = None,
-    from_status: int = 200,
+    serves_files: bool = False,
 ) -> None:
     """Send `request` and the body that `near` is sending, pass the answer back, and close `upstream`.
 
-    Servers quote a key that they refuse, even in a stream that began well. So the secrets in `hide`, by name, are cut
-    from an answer whose status is `from_status` or more.
+    Servers quote a key that they refuse, even in a stream that began well. Others echo a request. So the
+    secrets in `hide`, by name, are cut from every answer. If the server `serves_files`, they are masked in place in
+    an answer that is no error.
     """
     far = H11Connection(upstream, serving=False)
     try:
         await _send_request(near, far, request)
         if near.http.their_state is h11.SEND_BODY:
-            await _pass_answer(near, far, hide or {}, from_status)
+            await _pass_answer(near, far, hide or {}, serves_files)
         else:
-            await near.while_peer_stays(lambda: _pass_answer(near, far, hide or {}, from_status))
+            await near.while_peer_stays(lambda: _pass_answer(near, far, hide or {}, serves_files))
     finally:
         await trio.aclose_forcefully(upstream)
 
@@ -62,14 +66,14 @@ async def _send_request(near: H11Connection, far: H11Connection, request: h11.Re
         event = h11.Data(chunk) if chunk else h11.EndOfMessage()
 
 
-async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[str, str], from_status: int) -> None:
+async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[str, str], serves_files: bool) -> None:
     try:
         with trio.fail_after(_IDLE_LIMIT):
             answer = await far.receive_response()
     except (trio.TooSlowError, *BROKEN):
         raise ErrorReply(502, "jr2: the server closed the connection without an answer") from None
-    if hide and answer.status_code >= from_status:
-        await _pass_filtered(near, far, answer, hide)
+    if hide:
+        await _pass_filtered(near, far, answer, hide, may_be_file=serves_files and answer.status_code < 400)
         return
     await near.send(h11.Response(status_code=answer.status_code, headers=end_to_end(answer), reason=answer.reason))
     # If the body breaks off, so does ours: the connection closes with the message unfinished.
@@ -80,23 +84,48 @@ async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[st
 
 
 async def _pass_filtered(
-    near: H11Connection, far: H11Connection, answer: h11.Response, keys: Mapping[str, str]
+    near: H11Connection, far: H11Connection, answer: h11.Response, keys: Mapping[str, str], *, may_be_file: bool
 ) -> None:
     encoding = b",".join(value.lower() for name, value in answer.headers if name == b"content-encoding")
-    if encoding not in (b"", b"identity", b"gzip", b"deflate"):
+    keeps_bytes = may_be_file and (encoding in _PLAIN or _is_stored_compressed(answer))
+    if not keeps_bytes and encoding not in (*_PLAIN, b"gzip", b"deflate"):
         raise ErrorReply(502, "jr2: the server compressed its answer in a way that was not asked for")
-    unzip = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding in (b"gzip", b"deflate") else None
-    hidden = KeyFilter(keys, failed=answer.status_code >= 300)
-    headers = end_to_end(answer, without=("content-length", "transfer-encoding", "content-encoding"))
-    headers = [(name, hidden.whole(value)) for name, value in headers]
-    await near.send(h11.Response(status_code=answer.status_code, headers=headers, reason=hidden.whole(answer.reason)))
+    unzip = None if keeps_bytes or encoding in _PLAIN else _Unzip()
+    in_head = KeyFilter(keys, failed=answer.status_code >= 300)
+    in_body = SecretMask(keys) if may_be_file else in_head
+    framing = () if keeps_bytes else ("content-length", "transfer-encoding", "content-encoding")
+    headers = [(name, in_head.whole(value)) for name, value in end_to_end(answer, without=framing)]
+    await near.send(h11.Response(status_code=answer.status_code, headers=headers, reason=in_head.whole(answer.reason)))
     # A line that broke off may end in half of the key, so it is not passed on.
     with suppress(trio.TooSlowError, zlib.error, LineTooLong, *BROKEN):
         while chunk := await _next_chunk(far):
-            if safe := hidden.feed(unzip.decompress(chunk) if unzip else chunk):
-                await near.send(h11.Data(safe))
-        last = [h11.Data(safe)] if (safe := hidden.close()) else []
+            for piece in unzip.pieces(chunk) if unzip else (chunk,):
+                if safe := in_body.feed(piece):
+                    await near.send(h11.Data(safe))
+        last = [h11.Data(safe)] if (safe := in_body.close()) else []
         await near.send(*last, h11.EndOfMessage())
+
+
+def _is_stored_compressed(answer: h11.Response) -> bool:
+    """Some servers give a `.tar.gz` a Content-Encoding, and a client checks the hash of its bytes as they came."""
+    kind = dict(answer.headers).get(b"content-type", b"").partition(b";")[0].strip().lower()
+    return answer.status_code == 206 or kind in _ARCHIVES
+
+
+class _Unzip:
+    """In pieces of a bounded size, and through every member of a gzip stream."""
+
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
+
+    def pieces(self, chunk: bytes) -> Iterator[bytes]:
+        while True:
+            if self._member.eof and chunk:
+                self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
+            yield (piece := self._member.decompress(chunk, _LARGEST_PIECE))
+            chunk = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
+            if not chunk and (self._member.eof or len(piece) < _LARGEST_PIECE):
+                return
 
 
 async def _next_chunk(far: H11Connection) -> bytes:

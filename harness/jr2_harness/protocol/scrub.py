@@ -49,15 +49,16 @@ class Scrubber:
             return [self.json(each) for each in value]
         return value
 
-    def stream(self) -> "ScrubStream":
-        return ScrubStream(self)
+    def stream(self, *, keeps_length: bool = False) -> "ScrubStream":
+        """With `keeps_length`, a find becomes as many asterisks, so that nothing after it moves."""
+        return ScrubStream(self, keeps_length)
 
     @property
     def reach(self) -> int:
         """The most characters that one secret can span."""
         return max((form.longest for form in self._forms), default=0)
 
-    def _up_to(self, text: str, border: int) -> tuple[str, str]:
+    def _up_to(self, text: str, border: int, keeps_length: bool = False) -> tuple[str, str]:
         """The scrubbed text before `border`, and the raw rest, which takes a secret that lies across."""
         # Finds that overlap become one, so that replacing a secret cannot leave part of another.
         spans: list[tuple[int, int, str]] = []
@@ -72,7 +73,7 @@ class Scrubber:
             if end > border:
                 border = min(border, start)
                 break
-            pieces += [text[done:start], mark]
+            pieces += [text[done:start], "*" * (end - start) if keeps_length else mark]
             done = end
         return "".join(pieces) + text[done:border], text[border:]
 
@@ -80,19 +81,20 @@ class Scrubber:
 class ScrubStream:
     """Scrubs a text that comes in pieces, by holding back as much as a secret could span."""
 
-    def __init__(self, scrubber: Scrubber) -> None:
+    def __init__(self, scrubber: Scrubber, keeps_length: bool) -> None:
+        self._keeps_length = keeps_length
         self._scrubber = scrubber
         self._reach = scrubber.reach
         self._held = ""
 
     def feed(self, piece: str) -> str:
         text = self._held + piece
-        safe, self._held = self._scrubber._up_to(text, max(0, len(text) - self._reach))
+        safe, self._held = self._scrubber._up_to(text, max(0, len(text) - self._reach), self._keeps_length)
         return safe
 
     def close(self) -> str:
         held, self._held = self._held, ""
-        return self._scrubber.text(held)
+        return self._scrubber._up_to(held, len(held), self._keeps_length)[0]
 
 
 def _forms(name: str, value: str) -> list[_Form]:
@@ -107,7 +109,8 @@ def _spellings(character: str) -> str:
     percent = "".join(f"%{byte:02x}" for byte in character.encode(errors="surrogateescape"))
     units = character.encode("utf-16-be", errors="surrogatepass").hex()
     escaped = "".join(rf"\\u{units[at : at + 4]}" for at in range(0, len(units), 4))
-    ways = [f"(?i:{percent}|{escaped})"]
+    # Each way opens with a plain character, which lets `re` skip ahead to where one could begin.
+    ways = [f"%(?i:{percent[1:]})", f"{escaped[:2]}(?i:{escaped[2:]})"]
     if character in _JSON_SHORT:
         ways.append(re.escape("\\" + _JSON_SHORT[character]))
     ways += {" ": [r"\+"], "\n": [r"\r\n"]}.get(character, [])

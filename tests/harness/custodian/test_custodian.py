@@ -243,6 +243,28 @@ async def test_a_held_secret_is_cut_from_an_error_and_other_answers_keep_their_b
     assert (file.headers["content-length"], file.content) == ("256", bytes(range(256)))
 
 
+@pytest.mark.parametrize("status", [200, 302])
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+async def test_a_held_secret_that_its_host_echoes_is_masked(start, start_server, status, encoding):
+    api, halves = await start_server(tls=True), [b'{"sent": "Bearer ', f'{TOKEN}"}}'.encode()]
+    body = b"".join(map(gzip.compress, halves) if encoding == "gzip" else halves)
+    headers = {"x-echo": TOKEN, "content-encoding": encoding, "content-length": str(len(body))}
+    api.pages["/echo"] = (status, headers, body)
+    custodian = await start(secrets=[Secret(name="API", hosts=[f"localhost:{api.port}"])])
+    async with custodian.agent() as agent:
+        answer = await agent.get(f"https://localhost:{api.port}/echo", headers=STAND_IN)
+    assert (answer.headers["x-echo"], answer.json()) == ("[secret:API]", {"sent": "Bearer " + "*" * len(TOKEN)})
+
+
+async def test_an_archive_that_is_served_with_an_encoding_keeps_its_bytes(start, start_server):
+    api, archive = await start_server(tls=True), gzip.compress(b"a package")
+    api.pages["/a.tar.gz"] = (200, {"content-encoding": "gzip", "content-type": "application/x-tar"}, archive)
+    custodian = await start(secrets=[Secret(name="API", hosts=[f"localhost:{api.port}"])])
+    url = f"https://localhost:{api.port}/a.tar.gz"
+    async with custodian.agent() as agent, agent.stream("GET", url, headers=STAND_IN) as answer:
+        assert b"".join([chunk async for chunk in answer.aiter_raw()]) == archive
+
+
 async def test_a_held_secret_reaches_its_host_and_no_log(start, start_server, caplog):
     caplog.set_level(logging.INFO, "jr2.custodian")
     api, other = await start_server(tls=True), await start_server(tls=True)

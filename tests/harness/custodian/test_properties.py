@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from jr2_harness.custodian.control import ControlRelay
 from jr2_harness.custodian.held import with_secrets
-from jr2_harness.custodian.key_filter import LONGEST_LINE, KeyFilter, LineTooLong
+from jr2_harness.custodian.key_filter import LONGEST_LINE, KeyFilter, LineTooLong, SecretMask
 from jr2_harness.protocol.custodian_settings import (
     CREDENTIAL_HEADERS,
     CustodianSettings,
@@ -48,6 +48,14 @@ def filtered(key, body, size, *, failed=False):
 def test_an_answer_loses_the_key_and_nothing_else_however_it_is_split(parts, size):
     expected = "".join("[secret:key]" if part in SPELLINGS else part for part in parts)
     assert filtered(KEY, "".join(parts).encode(), size) == expected.encode()
+
+
+@SEEDED
+@given(st.lists(st.sampled_from([*SPELLINGS, "\n", "\r", "\0\xff" * 300, "sk-", " "])), st.integers(1, 700))
+def test_a_file_keeps_its_length_and_every_byte_but_a_secrets_however_it_is_split(parts, size):
+    body, mask = "".join(parts).encode("latin-1"), SecretMask({"API": KEY})
+    passed = b"".join([*(mask.feed(body[at : at + size]) for at in range(0, len(body), size)), mask.close()])
+    assert passed.decode("latin-1") == "".join("*" * len(part) if part in SPELLINGS else part for part in parts)
 
 
 def test_a_word_that_stands_in_for_a_key_is_hidden_only_in_errors():
