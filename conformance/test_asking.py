@@ -25,6 +25,9 @@ def test_an_ask_sees_its_prompts_image_and_its_tools_pdf_and_is_held_to_its_type
     assert "greater than 0" in requests[2].results[1]
     last = json.dumps(requests[3].body)
     assert (last.count(SCAN["data"]), last.count(base64.b64encode(b"%PDF-order").decode())) == (1, 1)
+    brief, whole = (jr2.cli("status", run["runId"], *flags).stdout for flags in ([], ["--json"]))
+    assert json.loads(brief)["context"]["scan"] == {"type": "attachment", "name": "scan.png", "bytes": 12}
+    assert json.loads(whole)["context"]["scan"] == SCAN
     assert "It is 12." in jr2.cli("logs", run["runId"], "--conversation").stdout
 
 

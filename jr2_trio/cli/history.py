@@ -36,12 +36,12 @@ async def history(
     async with open_target(target) as client:
         steps = await client.read_list(HistoryStep, f"/runs/{await full_run_id(client, run)}/history")
     if at is not None:
-        result(_context_after(steps, at))
+        result(_context_after(steps, at), whole=json)
         return
     if steps and steps[0].step > 1:
         say(f"Steps before {steps[0].step} are no longer kept.")
     if json:
-        result(steps)
+        result(steps, whole=True)
     else:
         show("\n".join(line for step in steps for line in _lines(step)))
 

@@ -12,7 +12,7 @@ from jr2_trio.wire.runs import Started
 from .payloads import Input, read_input
 from .progress import ProgressPrinter
 from .target import ANYWHERE, Target, flags_of, open_target
-from .terminal import result, say
+from .terminal import result, say, without_data
 from .unpublished import warn_of_unpublished_code
 from .wording import short_id
 
@@ -56,7 +56,7 @@ async def run(
             again = shlex.join(["jr2", "logs", short_id(started.run_id), "-f", *flags_of(target)])
             say(f"\nThe run goes on. Follow it again with: {again}")
             raise
-    result(last)
+    result(last.model_copy(update={"context": without_data(last.context)}), whole=True)  # a pipe may want the output
     return 0 if last.status == "done" else 1
 
 

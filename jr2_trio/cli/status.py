@@ -27,7 +27,7 @@ async def status(
     tree
         Print the run's live tasks instead, with what each waits on.
     json
-        Print the Repos, or the tree, as JSON.
+        Print the Repos, or the tree, as JSON. Print a run with its attachments' data, and not only their sizes.
     """
     if tree and run is None:
         raise UsageError("--tree needs a run: jr2 status RUN --tree")
@@ -41,7 +41,7 @@ async def status(
             result(root) if json else show("\n".join(_tree_lines(root)))
             return
         detail = await client.status(run_id)
-    result(detail)
+    result(detail, whole=json)
     say("\n".join(_summary(detail, flags_of(target))))
 
 

@@ -39,11 +39,26 @@ def show(text: str) -> None:
     print(safe(text), flush=True)
 
 
-def result(value: object, *, compact: bool = False) -> None:
-    """Print a result as JSON, on stdout. Wire types are written under their wire names."""
+def result(value: object, *, compact: bool = False, whole: bool = False) -> None:
+    """Print a result as JSON, on stdout. Wire types are written under their wire names.
+
+    Unless `whole`, an attachment has its size in `bytes` in place of its `data`.
+    """
     from pydantic_core import to_jsonable_python
 
-    show(json.dumps(to_jsonable_python(value), ensure_ascii=False, indent=None if compact else 2))
+    plain = to_jsonable_python(value)
+    show(json.dumps(plain if whole else without_data(plain), ensure_ascii=False, indent=None if compact else 2))
+
+
+def without_data(value: object) -> object:
+    match value:
+        case {"type": "attachment", "name": name, "data": str(data), **rest} if not rest:
+            return {"type": "attachment", "name": name, "bytes": len(data.rstrip("=")) * 3 // 4}
+        case dict():
+            return {key: without_data(item) for key, item in value.items()}
+        case list():
+            return [without_data(item) for item in value]
+    return value
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
