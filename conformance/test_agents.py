@@ -223,6 +223,31 @@ def test_no_fault_of_a_provider_costs_the_conversation(play, line):
     assert run.requests[2].prompts == (run.requests[0].prompt, "Again.")
 
 
+TOO_LONG = Reply.error(400, "prompt is too long")
+
+
+@pytest.mark.parametrize("lines", [[Reply(stop="refusal")], [TOO_LONG, "The note was a.", TOO_LONG]])
+def test_a_prompt_that_a_model_cannot_take_is_withdrawn_and_the_conversation_goes_on(play, lines):
+    run = play(Reply.pick("note", text="The note was a."), FINISH, *lines, FINISH)
+    assert run.paused()["fault"] == ""
+    run.send("again")
+    assert "refused" in run.paused()["fault"] or "does not fit" in run.paused()["fault"]
+    run.send("again")
+    assert run.paused()["fault"] == ""
+    sent = json.dumps(run.requests[-1].body["messages"])
+    assert [sent.count(text) for text in ("The note was a.", "[Left out, since", "Again.")] == [1, 1, 1]
+
+
+def test_a_conversation_that_is_still_refused_without_its_last_results_is_begun_anew(play):
+    run = play(Reply.pick("note", text="a"), Reply(stop="refusal"), Reply(stop="refusal"), FINISH)
+    for _ in range(2):
+        assert "refused to answer" in run.paused()["fault"]
+        run.send("again")
+    assert run.paused()["fault"] == ""
+    assert "the model refused it" in json.dumps(run.requests[2].body["messages"])
+    assert run.requests[3].prompts == ("Again.",)
+
+
 def test_a_cut_stream_and_bad_arguments_cost_only_another_request(play):
     run = play(Reply(cut=True) + Reply.pick("note", text="cut"), Reply.call("mcp__jr2__note", '{"text'), FINISH)
     assert run.paused() == {"fault": "", "notes": []}

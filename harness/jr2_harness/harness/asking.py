@@ -38,6 +38,10 @@ class Rejected(Failed):
     """The provider refused a program's request for what it holds. `Asker.draft` has the refusal."""
 
 
+class Refused(Failed):
+    """The model would not answer, and will not while the conversation holds what it objects to."""
+
+
 class Overflow(Exception):
     """The request does not fit the model's context window."""
 
@@ -131,7 +135,7 @@ class Asker:
             raise ProviderFailure(Trouble.OVERFLOW, "the reply reached the end of the context window")
         if draft.stop == "refusal":
             why = f": {draft.refusal}" if draft.refusal else ""
-            raise Failed(
+            raise Refused(
                 "submission_failed",
                 f"{request.model} refused to answer{why}. Change the prompt or the model.",
             )

@@ -12,6 +12,7 @@ import os
 import time
 from collections.abc import Iterator
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -40,7 +41,7 @@ Outcome = Literal["completed", "ended", "aborted", "failed"]
 
 RESTARTED = Fault(type="harness_restarted", message="the Harness stopped while the Agent was working")
 _PAGE = 200
-_OF_HISTORY = (b'{"entry":"message"', b'{"entry":"compacted"', b'{"entry":"listed"')
+_OF_HISTORY = (b'{"entry":"message"', b'{"entry":"compacted"', b'{"entry":"withdrawn"', b'{"entry":"listed"')
 _GATHERING = 0.1
 """How long news that is only shown waits for more, so that a reader is not woken for each piece."""
 
@@ -70,6 +71,14 @@ class Compacted(HarnessWire):
     summary: str
 
 
+class Withdrawn(HarnessWire):
+    """The last `count` messages, which no model has answered, give way to `note`."""
+
+    entry: Literal["withdrawn"] = "withdrawn"
+    count: int
+    note: str
+
+
 class Listed(HarnessWire):
     """An MCP server's tools as they were first seen, which is how they stay for this conversation."""
 
@@ -86,7 +95,9 @@ class ProgramSession(HarnessWire):
     id: str
 
 
-Entry = Annotated[Opened | RecordEntry | Added | Compacted | Listed | ProgramSession, Field(discriminator="entry")]
+Entry = Annotated[
+    Opened | RecordEntry | Added | Compacted | Withdrawn | Listed | ProgramSession, Field(discriminator="entry")
+]
 
 
 @cache
@@ -105,6 +116,9 @@ class Conversation:
         self.listed: dict[str, tuple[ToolSpec, ...]] = {}
         self.session: ProgramSession | None = None
         self.steered: set[str] = set()
+        self._is_stuck = False
+        """Messages have been withdrawn, and no model has answered since."""
+        self._is_summarised = False
         self._file = file
         self._unsettled: list[str] = []
         self._starts = [0]
@@ -144,6 +158,16 @@ class Conversation:
 
     def add(self, message: Message, *, steering: tuple[str, ...] = ()) -> None:
         self.append(Added(message=message, steering=steering))
+
+    def withdraw_unanswered(self, note: str, *, with_results: bool) -> bool:
+        """Take out the latest prompt, or results. False if that was tried in vain, or would leave nothing to keep."""
+        kinds = (UserMessage, ToolMessage) if with_results else UserMessage
+        candidates = reversed(self.messages[self._is_summarised :])
+        count = len(list(takewhile(lambda message: isinstance(message, kinds), candidates)))
+        if self._is_stuck or count in (0, len(self.messages)):
+            return False
+        self.append(Withdrawn(count=count, note=note))
+        return True
 
     def stream(self, kind: StreamKind, text: str) -> None:
         self._stream.add(kind, text, len(self.records))
@@ -230,8 +254,11 @@ class Conversation:
             case Added():
                 self.messages.append(entry.message)
                 self.steered.update(entry.steering)
+                self._is_stuck &= not isinstance(entry.message, AssistantMessage)
             case Compacted():
-                self.messages = after_compaction(self.messages, entry)
+                self.messages, self._is_summarised = after_compaction(self.messages, entry), True
+            case Withdrawn():
+                self.messages, self._is_stuck = after_withdrawal(self.messages, entry), True
             case Listed():
                 self.listed[entry.server] = entry.tools
             case ProgramSession():
@@ -247,6 +274,14 @@ class Conversation:
 
 def after_compaction(messages: list[Message], cut: Compacted) -> list[Message]:
     return [UserMessage(text=cut.summary), *map(_recut, messages[cut.count :])]
+
+
+def after_withdrawal(messages: list[Message], withdrawn: Withdrawn) -> list[Message]:
+    """Each call keeps a result, as providers require."""
+    kept, gone = messages[: -withdrawn.count], messages[-withdrawn.count :]
+    calls = [message.call_id for message in gone if isinstance(message, ToolMessage)]
+    notes: list[Message] = [ToolMessage(call_id=call_id, text=withdrawn.note) for call_id in calls]
+    return [*kept, *(notes or [UserMessage(text=withdrawn.note)])]
 
 
 def _recut(message: Message) -> Message:

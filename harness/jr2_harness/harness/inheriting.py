@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from jr2_harness.protocol import briefing
 from jr2_harness.serving import ErrorReply
 
-from .conversation import Added, Compacted, Entry, Listed, after_compaction, entry_adapter
+from .conversation import Added, Compacted, Entry, Listed, Withdrawn, after_compaction, after_withdrawal, entry_adapter
 from .providers.messages import AssistantMessage, Message, ToolMessage
 
 
@@ -23,6 +23,8 @@ def inherited_file(history: bytes) -> str:
                 messages.append(entry.message)
             case Compacted():
                 messages = after_compaction(messages, entry)
+            case Withdrawn():
+                messages = after_withdrawal(messages, entry)
             case Listed():
                 entries.append(entry)
     entries += [Added(message=message) for message in _paired(messages)]

@@ -1,6 +1,7 @@
 """jr2's own way to drive a Turn: prompt the model, run its calls, and go round until it stops or a pick ends it.
 
-- The tools and the system prompt do not change, and messages are only appended, but for a compaction.
+- The tools and the system prompt do not change, and messages are only appended, but for a compaction
+  or the withdrawal of what a model could not take.
 - The calls of one answer run one at a time and in order, so a pick cannot overtake the work that it reports.
 """
 
@@ -9,7 +10,7 @@ import trio
 from jr2_harness.protocol import briefing, prices
 
 from . import compaction
-from .asking import Failed, Overflow
+from .asking import Failed, Overflow, Refused
 from .control import TurnOver
 from .providers.messages import (
     AssistantMessage,
@@ -33,6 +34,7 @@ class ModelLoop:
         self._conversation = seat.conversation
         self._report = seat.report
         self._asker = seat.asker
+        self._has_had_answer = False
 
     async def run(self) -> None:
         seat = self._seat
@@ -55,6 +57,7 @@ class ModelLoop:
             draft = await self._ask()
         if asking.cancelled_caught:
             return False
+        self._has_had_answer = True
         self._warn_of_unknown_window()
         message = draft.message(self._asker.model)
         self._report.said("thinking", well_formed(draft.thinking))
@@ -97,11 +100,20 @@ class ModelLoop:
                     raise
             return await self._ask_once()
         except Overflow as overflow:
-            raise Failed(
-                "submission_failed",
+            raise self._not_taken(
                 f"the conversation does not fit the context window of {self._asker.model} ({overflow}). "
                 "Shorten the prompt, or use a model with a larger window.",
+                why="it was too long",
             ) from None
+        except Refused as refusal:
+            raise self._not_taken(refusal.fault.message, why="the model refused it") from None
+
+    def _not_taken(self, message: str, *, why: str) -> Failed:
+        """What came last is the likely cause. With that withdrawn, the next Turn can go on with all the rest."""
+        note = briefing.WITHDRAWN.format(why)
+        if self._conversation.withdraw_unanswered(note, with_results=self._has_had_answer):
+            return Failed("provider_failed", message)
+        return Failed("submission_failed", message)
 
     async def _ask_once(self) -> Draft:
         try:

@@ -18,6 +18,7 @@ CUT_AT_THE_LIMIT = "Not run: your answer reached its length limit inside this ca
 INTERRUPTED = "The Turn was interrupted before this call gave a result. It may have run in part, or not at all."
 BEFORE_A_MESSAGE = "Not run: a message came for you first. Read it, then decide again."
 CUT_FOR_A_MESSAGE = "[Stopped here, because a message came for you. It may have run in part.]"
+WITHDRAWN = "[Left out, since the request that held it failed: {}]"
 PICK_ALONE = "Not run: a pick must be the only call in your answer. Read the other results, then pick again."
 TURN_IS_OVER = "Your Turn is over. Stop here."
 
