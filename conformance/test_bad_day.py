@@ -86,7 +86,7 @@ def test_an_agent_that_fills_the_disk_is_stopped_and_told(top, model):
         greedy = jr2.start_run("task", {"prompt": "head -c 260M /dev/zero > ~/big"})
         told = summary_of(jr2, greedy)
         assert "the machine's disk is nearly full" in told
-        assert "jr2 deleted /home/jr2/big" in told
+        assert "jr2 cut /home/jr2/big to its first" in told
         assert summary_of(jr2, jr2.start_run("task", {"prompt": "cat a.txt"})).strip() == "one"
         assert jr2.cancel(greedy).status_code == 200
 

@@ -26,6 +26,7 @@ _KILL_AT = 0.9
 _INTERVAL = 0.02
 _INTERVAL_ALONE = 0.1
 _KILLS_KEPT = 16
+_FILES_NAMED = 20
 _MACHINES_OWN_PID_NAMESPACE = 0xEFFFFFFC
 
 
@@ -85,8 +86,8 @@ class SizeGuard:
                     self.kills.append(kill := Kill(time.time(), reason, "delete what you do not need, and write less"))
                     # With no pause, so that no command starts and no Agent is told before there is room.
                     _kill_others()
-                    if deleted := self._disk.give_back():
-                        kill.advice = f"jr2 deleted {', '.join(deleted)[:1000]} to make room. Write less"
+                    if cut := self._disk.give_back():
+                        kill.advice = f"to make room, jr2 cut {_listed(cut)}. Write less"
 
     async def _watch_processes(self, limit: SizeLimits) -> NoReturn:
         threshold = int(limit.memory * _KILL_AT)
@@ -103,6 +104,12 @@ class SizeGuard:
                 self.kills.append(Kill(time.time(), reason, "use fewer workers or a larger Size"))
                 _kill_others()
             await trio.sleep(_INTERVAL if others else _INTERVAL_ALONE)
+
+
+def _listed(cut: dict[str, int]) -> str:
+    named = [f"{path} to its first {length:,} bytes" for path, length in cut.items()]
+    more = f", and {len(named) - _FILES_NAMED} more files that had just grown" if len(named) > _FILES_NAMED else ""
+    return ", ".join(named[:_FILES_NAMED]) + more
 
 
 def _other_processes() -> list[int]:
