@@ -48,10 +48,11 @@ test-cluster: $(READY)
 
 soak: $(READY) compiled
 	$(BIN)/pytest tests/soak/crash_examples.py
+	$(BIN)/python -m tests.simulation
 	$(BIN)/python -m tests.soak
 
 bench: $(READY) compiled
-	$(BIN)/python -m tests.benchmarks
+	$(BIN)/python -m tests.benchmarks $(BENCH)
 
 # Tests start hundreds of processes, and a Sandbox cannot write bytecode for the source that it mounts.
 compiled: $(RUNNABLE)

@@ -1,9 +1,7 @@
-"""What jr2 costs at a usual size and at ten times that. Each figure is a pair of seconds."""
+"""What jr2 costs at a usual size and at ten times that."""
 
-import sqlite3
 import statistics
 import time
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -26,7 +24,7 @@ async def cpu_of(work, samples=_SAMPLES):
 
 def at_both_sizes(trial, measure):
     usual, large = (trio.run(measure, size, trial.path(f"{size}.db")) for size in (trial.size // 10, trial.size))
-    return {name: [usual[name], large[name]] for name in usual}
+    return trials.both_sizes(usual, large)
 
 
 def long_run(trial):
@@ -44,7 +42,7 @@ def long_run(trial):
 
     trio.run(main)
     costs = [(later - earlier) / tenth for earlier, later in pairwise(marks)]
-    return {"step": [costs[0], costs[-1]]}
+    return trials.both_sizes({"step": costs[0]}, {"step": costs[-1]})
 
 
 def context(trial):
@@ -123,23 +121,6 @@ async def approve_one(jr2):
     assert (await run.wait()).output == "approved"
 
 
-def copy_the_run(store, copies):
-    """The one step that goes behind the API: making a million runs through it would take minutes."""
-    replaced = {"run": "run + n", "id": "printf('%08x-0000-4000-8000-%012x', n * 2654435761 % 4294967296, n)"}
-    with closing(sqlite3.connect(store)) as db:
-        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
-        for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
-            if "run" in columns and db.execute(f"SELECT 1 FROM {table}").fetchone():
-                db.executescript(
-                    f"CREATE TEMP TABLE original AS SELECT * FROM {table}; "
-                    f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {copies}) "
-                    f"INSERT INTO {table} SELECT {', '.join(replaced.get(name, name) for name in columns)} "
-                    "FROM copies CROSS JOIN original; DROP TABLE original"
-                )
-        db.executescript("PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL")  # or opening it would pay for the sync
-
-
 def ended_runs(trial):
     async def measure(size, store):
         async def lists(_):
@@ -150,7 +131,7 @@ def ended_runs(trial):
 
         async with open_orchestrator({"approval": approval.machine}, store=store) as jr2:
             await approve_one(jr2)
-        copy_the_run(store, size - 1)
+        trials.copy_the_run(store, size - 1)
         began = time.process_time()
         async with open_orchestrator({"approval": approval.machine}, store=store) as jr2:
             opening = time.process_time() - began

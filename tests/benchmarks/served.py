@@ -17,8 +17,8 @@ from pathlib import Path
 from . import trials
 
 JR2 = Path(sys.executable).with_name("jr2")
-_CONNECTIONS = 10
-_COMMAND_ROUNDS = 7
+_LISTINGS = ("/runs", "/gates", "/workflows", "/workflows/approval/runs", "/runs?status=all")
+_COMMAND_ROUNDS = 5
 _EVENTS = 20
 
 
@@ -62,23 +62,49 @@ class Server:
         return feed
 
 
-def answers(trial):
+def restarted(trial):
+    """A server that has just been started on `size` parked runs, whose ids are in parked.json."""
     server = Server(trial)
-    with ThreadPoolExecutor(_CONNECTIONS) as threads:
-        ids = [id for some in threads.map(server.park, [trial.size // _CONNECTIONS] * _CONNECTIONS) for id in some]
-    trial.path("parked.json").write_text(json.dumps(ids))
+    server.park(1)
     server.process.kill()
     server.process.wait()
+    ids = trials.copy_the_run(server.root / ".jr2" / "store.db", trial.size - 1)
+    trial.path("parked.json").write_text(json.dumps(ids))
+    return Server(trial)
 
+
+def answers(trial):
     def answer(run_id):
-        began = time.perf_counter()
         request("POST", f"/runs/{run_id}/gates/waiting/events", {"type": "approve"})
-        posts.append(time.perf_counter() - began)
         assert request("GET", f"/runs/{run_id}")["output"] == "approved"
 
-    server = Server(trial)
-    request, posts = server.connect(), []
-    return trials.answering(trial, answer, launched=server.launched) | {"post": statistics.median(posts[1:])}
+    server = restarted(trial)
+    request = server.connect()
+    return trials.answering(trial, answer, launched=server.launched, settle=lambda: request("GET", "/gates?limit=1"))
+
+
+def listings(trial):
+    """The longest that one run's status takes to come, while each listing is read in turn."""
+
+    def read_all():
+        connection = http.client.HTTPConnection("127.0.0.1", server.port)
+        for path in _LISTINGS:
+            connection.request("GET", path, headers={"authorization": f"Bearer {server.token}"})
+            answer = connection.getresponse()
+            assert answer.status == 200
+            assert answer.read()
+
+    server = restarted(trial)
+    request, waits = server.connect(), []
+    (gate,) = request("GET", "/gates?limit=1")
+    with ThreadPoolExecutor(1) as thread:
+        reading = thread.submit(read_all)
+        while not waits or not reading.done():
+            began = time.perf_counter()
+            request("GET", f"/runs/{gate['runId']}")
+            waits.append(time.perf_counter() - began)
+        reading.result()
+    return {"stall": max(waits)}
 
 
 def commands(trial):
@@ -90,11 +116,7 @@ def commands(trial):
 
     server = Server(trial)
     (run_id,) = server.park(1)
-    rounds = range(_COMMAND_ROUNDS)
-    return {
-        "help": statistics.median(timed("--help", shows="serve") for _ in rounds),
-        "status": statistics.median(timed("status", run_id, shows="waiting") for _ in rounds),
-    }
+    return {"status": statistics.median(timed("status", run_id, shows="waiting") for _ in range(_COMMAND_ROUNDS))}
 
 
 def readers(trial):
@@ -127,7 +149,7 @@ def readers(trial):
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     server = Server(trial)
     request = server.connect()
-    return {"reach": [fan_out(trial.size // 10), fan_out(trial.size)]}
+    return trials.both_sizes({"reach": fan_out(trial.size // 10)}, {"reach": fan_out(trial.size)})
 
 
 if __name__ == "__main__":

@@ -3,22 +3,25 @@
 A trial is a function of a `Trial` that returns its figures. `python -m MODULE TRIAL_AS_JSON` runs one.
 """
 
-import gc
 import json
 import os
 import socket
+import sqlite3
 import statistics
 import sys
 import time
 import traceback
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 STEPS_OF_EACH = 10
-IDLE_SECONDS = 4
 PARKED_AT_ONCE = 100
+COPIED_ID = "printf('%08x-0000-4000-8000-%012x', n * 2654435761 % 4294967296, n)"
 _ROUNDS = 5
-_ANSWERS = 1000
+_ROUNDS_SECONDS = 6
+_ANSWERS = 200
+_ANSWERS_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,6 @@ class Trial:
     folder: str
     launched: float
     """When the process was started, on the machine's monotonic clock."""
-    gc_thresholds: tuple[int, int, int]
-    """Those of `jr2 serve`, for every contender alike."""
 
     def path(self, name):
         return Path(self.folder, name)
@@ -44,7 +45,6 @@ class Trial:
 
 def run(trials):
     trial = Trial(**json.loads(sys.argv[1]))
-    gc.set_threshold(*trial.gc_thresholds)
     try:
         trial.end(trials[trial.name](trial))
     except BaseException:
@@ -64,7 +64,7 @@ def rate(trial, work, *, each=1):
     warm_up = max(trial.size // 25, 2)
     count = max(min(trial.size, int(warm_up * trial.seconds / timed(warm_up))), warm_up)
     spent = [timed(count)]
-    while len(spent) < _ROUNDS and sum(spent) + spent[-1] < trial.seconds / 2:
+    while len(spent) < _ROUNDS and sum(spent) + spent[-1] < min(trial.seconds, _ROUNDS_SECONDS):
         spent.append(timed(count))
     return {"rate": count * each / statistics.median(spent), "size": count}
 
@@ -76,42 +76,61 @@ def parking(trial, park, *, servers=()):
     before, deadline = resident_bytes(processes), time.monotonic() + trial.seconds
     while len(ids) < trial.size and (time.monotonic() < deadline or len(ids) == PARKED_AT_ONCE):
         ids += park(PARKED_AT_ONCE)
-    time.sleep(1)
-    began = cpu_seconds(processes)
-    time.sleep(IDLE_SECONDS)
-    idle = (cpu_seconds(processes) - began) / IDLE_SECONDS
     each = (resident_bytes(processes) - before) / (len(ids) - PARKED_AT_ONCE)
     trial.path("parked.json").write_text(json.dumps(ids))
-    return {"bytes": max(each, 0), "idle": idle, "size": len(ids)}
+    return {"bytes": max(each, 0), "size": len(ids)}
 
 
-def answering(trial, answer, *, launched=None):
+def answering(trial, answer, *, launched=None, settle=lambda: None):
     """The restart, then each later answer. `answer(id)` returns once that run is done, and checks its result."""
     ids = json.loads(trial.path("parked.json").read_text())
-    answer(ids[len(ids) // 2])
+    answer(ids.pop(len(ids) // 2))
     restart = time.monotonic() - (launched or trial.launched)
-    waits, deadline = [], time.monotonic() + trial.seconds
-    for run_id in ids[1 :: max(len(ids) // _ANSWERS, 10)]:
-        if run_id != ids[len(ids) // 2] and (time.monotonic() < deadline or len(waits) < 2):
+    settle()
+    waits, deadline = [], time.monotonic() + _ANSWERS_SECONDS
+    for run_id in ids[:: max(len(ids) // _ANSWERS, 10)]:
+        if time.monotonic() < deadline:
             began = time.perf_counter()
             answer(run_id)
             waits.append(time.perf_counter() - began)
-    return {"restart": restart, **spread(waits), "answers": len(waits), "size": len(ids)}
+    return {"restart": restart, "median": statistics.median(waits), "size": len(ids) + 1}
 
 
-def spread(waits):
-    p99 = statistics.quantiles(waits, n=100, method="inclusive")[98]
-    return {"median": statistics.median(waits), "p99": p99}
+def both_sizes(usual, large):
+    """The figures of a trial that is taken at a tenth of its size and at all of it."""
+    return {f"{name}.{at}": figures[name] for at, figures in (("usual", usual), ("large", large)) for name in usual}
+
+
+def copy_rows(store, marker, copies, replaced):
+    """Copy the rows of each table that has the column `marker`. In `replaced`, `n` is the copy's number.
+
+    This is the one step that goes behind an API, through which so many runs would take minutes to make.
+    """
+    with closing(sqlite3.connect(store)) as db:
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
+        for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+            if marker in columns and db.execute(f"SELECT 1 FROM {table}").fetchone():
+                db.executescript(
+                    f"CREATE TEMP TABLE original AS SELECT * FROM {table}; "
+                    f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {copies}) "
+                    f"INSERT INTO {table} SELECT {', '.join(replaced.get(name, name) for name in columns)} "
+                    "FROM copies CROSS JOIN original; DROP TABLE original"
+                )
+        db.executescript("PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL")
+    os.sync()  # or opening it would pay for that
+
+
+def copy_the_run(store, copies):
+    """In a store of jr2's that has one. Returns the ids of all."""
+    copy_rows(store, "run", copies, {"run": "run + n", "id": COPIED_ID})
+    with closing(sqlite3.connect(store)) as db:
+        return [run_id for (run_id,) in db.execute("SELECT id FROM runs ORDER BY run")]
 
 
 def resident_bytes(processes):
     pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in processes)
     return pages * os.sysconf("SC_PAGE_SIZE")
-
-
-def cpu_seconds(processes):
-    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in processes)
-    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
 
 
 def free_port():

@@ -1,5 +1,6 @@
 """LangGraph with its SQLite saver. `durability="sync"` saves each checkpoint before the next step starts."""
 
+import json
 import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -24,8 +25,8 @@ class Case(TypedDict):
     decision: str
 
 
-def saver(trial):
-    return SqliteSaver(sqlite3.connect(trial.path("langgraph.db"), check_same_thread=False))
+def saver(trial, file="langgraph.db"):
+    return SqliteSaver(sqlite3.connect(trial.path(file), check_same_thread=False))
 
 
 def counter(trial):
@@ -42,12 +43,12 @@ def counter(trial):
     return count_to
 
 
-def approval(trial):
+def approval(saver):
     """An interrupt has no timer, and a parked run is only rows on disk."""
     graph = StateGraph(Case)
     graph.add_node("waiting", lambda case: {"decision": interrupt({"title": case["title"]})})
     graph.add_edge(START, "waiting")
-    compiled = graph.compile(checkpointer=saver(trial))
+    compiled = graph.compile(checkpointer=saver)
     return lambda run_id, given: compiled.invoke(given, {"configurable": {"thread_id": run_id}}, durability="sync")
 
 
@@ -63,18 +64,25 @@ def many_runs(trial):
 
 
 def parked(trial):
-    invoke = approval(trial)
+    """It also leaves a store of the full size, made of copies of one run as jr2's is."""
+    invoke = approval(saver(trial, "measured.db"))
 
     def park(count):
         ids = [str(uuid.uuid4()) for _ in range(count)]
         assert all("__interrupt__" in invoke(run_id, {"title": "Ship it?"}) for run_id in ids)
         return ids
 
-    return trials.parking(trial, park)
+    figures, one = trials.parking(trial, park), saver(trial)
+    approval(one)(str(uuid.uuid4()), {"title": "Ship it?"})
+    one.conn.close()
+    trials.copy_rows(trial.path("langgraph.db"), "thread_id", trial.size - 1, {"thread_id": trials.COPIED_ID})
+    ids = saver(trial).conn.execute("SELECT DISTINCT thread_id FROM checkpoints").fetchall()
+    trial.path("parked.json").write_text(json.dumps([run_id for (run_id,) in ids]))
+    return figures
 
 
 def answers(trial):
-    invoke = approval(trial)
+    invoke = approval(saver(trial))
 
     def answer(run_id):
         assert invoke(run_id, Command(resume="approved")) == {"title": "Ship it?", "decision": "approved"}
