@@ -60,10 +60,6 @@ class RemoteJob:
     async def start(self, order: BaseModel) -> None:
         """Return once the start has arrived, or may have. Raises `Defect` if it did not."""
         for pause in pauses(patience=PATIENCE):
-            if self._auth is not None:
-                # Any request wakes a dead Effector, which would then refuse a start signed before its birth.
-                with suppress(httpx.TransportError):
-                    await self._http.get("/healthz", timeout=LONG_POLL)
             try:
                 answer = await self._send("POST", content=order.model_dump_json())
             except NEVER_SENT as error:
@@ -113,6 +109,9 @@ class RemoteJob:
     async def _send(self, method: str, **options: Any) -> httpx.Response:
         if self._auth is not None:
             options["auth"] = self._auth
+            # Any request waits for a dead Effector's successor, which would refuse one signed before its birth.
+            with suppress(httpx.TransportError):
+                await self._http.get("/healthz", timeout=LONG_POLL)
         return await self._http.request(method, self._path, timeout=LONG_POLL + 10, **options)
 
 

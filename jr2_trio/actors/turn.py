@@ -24,7 +24,7 @@ from jr2_harness.protocol import briefing
 from jr2_harness.protocol import turns as wire
 from jr2_trio.authoring.agents import Agent
 from jr2_trio.records import Continued
-from jr2_trio.sandbox.port import Connection, NotRunning, SandboxError, SandboxGone
+from jr2_trio.sandbox.port import REPLACED, Connection, NotRunning, SandboxError, SandboxGone
 from jr2_trio.statechart.chart import AGENT_FAULT
 
 from .attendant import Attendant
@@ -357,7 +357,10 @@ class _Turn:
         await self._again(says, "no-signal nudge" if says == "nudge" else "picks allowed again")
 
     async def _after_restart(self) -> None:
-        """A Turn that had not begun, or was only waiting for a pick's answer, has lost nothing, so it goes on."""
+        """A Turn that had not begun, or was only waiting for a pick's answer, has lost nothing, so it goes on.
+
+        So does one whose pod was replaced, since nothing that the Agent did was the cause.
+        """
         host, at = self.host, self.at
         pick = host.last_pick
         if not at.prompted:
@@ -368,6 +371,9 @@ class _Turn:
             await self._readmit("the Harness restarted")
             return
         exit = await host.services.sandboxes.harness_exit(at.sandbox)
+        if exit == REPLACED:
+            await self._readmit("its pod was replaced")
+            return
         if exit is not None and exit.reason == "OOMKilled":
             raise TurnFault("memory limit: the Harness was killed for its memory. Give the Workspace a larger Size.")
         raise HarnessRestarted(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")

@@ -79,7 +79,7 @@ async def run(host: Host, slot: WorkspaceStep | WorktreeQuestion) -> JsonValue:
             case "lease":
                 if not host.row:
                     await host.record({"sandbox": name}, on_exit=Duty(name, {"sandbox": name, "keepable": True}))
-                await sandboxes.hold_lease(name)
+                await sandboxes.hold_lease(name, lambda: _checkpoint(host, name))
             case "place":
                 await _place(host, slot)
             case "provision":
@@ -103,6 +103,12 @@ async def end(services: Services, data: Row, cause: Cause) -> None:
         await services.work.capture(data["opened_in"])
     else:
         await services.work.release(data["sandbox"], keep=cause is Cause.CANCEL_KEEP and "keepable" in data)
+
+
+async def _checkpoint(host: Host, name: str) -> bool:
+    """Whether the Worktrees were captured as fully as they ever can be."""
+    record = await host.services.work.capture(name)
+    return record is not None and not any(slot.may_pass for slot in record.worktrees.values())
 
 
 async def _answer(host: Host, slot: WorktreeQuestion) -> str | None:

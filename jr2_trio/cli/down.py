@@ -1,14 +1,21 @@
 """`jr2 down`."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
+import trio
 from cyclopts import Parameter
 
 from jr2_trio.assembly.instance import find_instance
 from jr2_trio.assembly.loading import read_config
+from jr2_trio.client import open_client
 from jr2_trio.cluster.converge.dialogue import Dialogue
 from jr2_trio.cluster.converge.down import take_down
+from jr2_trio.cluster.deployed import PATIENCE, open_deployed
 from jr2_trio.cluster.kube.api import open_context
+from jr2_trio.handles import Jr2
+from jr2_trio.wire.errors import Jr2Error
 
 from .terminal import say
 
@@ -35,6 +42,15 @@ async def down(
         The namespace; by default, the Instance's name.
     """
     name = read_config(find_instance()).name
+    namespace, confirm = namespace or name, Dialogue(say, yes).confirm
+    count_runs = partial(_count_live_runs, namespace, context)
     async with open_context(context) as kube:
-        await take_down(kube, name, namespace or name, everything=all, confirm=Dialogue(say, yes).confirm, say=say)
+        await take_down(kube, name, namespace, everything=all, count_runs=count_runs, confirm=confirm, say=say)
     say("removed")
+
+
+async def _count_live_runs(namespace: str, context: str | None) -> int | None:
+    with suppress(Jr2Error), trio.move_on_after(PATIENCE):
+        async with open_deployed(namespace, context) as found, open_client(found.url, found.token) as client:
+            return len(await Jr2(client, may_return=False).runs())
+    return None

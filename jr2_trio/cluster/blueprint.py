@@ -40,15 +40,17 @@ class Blueprint(BaseModel):
 
 def portable(config: Config) -> Config:
     """The parts that pods are made from, with the providers as this environment has them."""
-    sandbox = {"idle_timeout": seconds(config.sandbox.idle_timeout)}
-    sandbox_fields = config.sandbox.model_dump(include={"node_selector", "tolerations"})
+    sandbox = {name: seconds(getattr(config.sandbox, name)) for name in ("idle_timeout", "rest_after", "keep_for")}
+    sandbox_fields = config.sandbox.model_dump(
+        include={"node_selector", "tolerations", "runtime_class", "enforce_egress"}
+    )
     cluster = {"start_timeout": seconds(config.cluster.start_timeout)}
     return Config.model_validate(
         {
             **{name: getattr(config, name) for name in ("name", "git", "secrets", "egress", "env")},
             "providers": list(config.all_providers().values()),
             "sandbox": sandbox | sandbox_fields,
-            "cluster": cluster | config.cluster.model_dump(include={"priority_classes"}),
+            "cluster": cluster | config.cluster.model_dump(include={"priority_classes", "storage_class"}),
         }
     )
 

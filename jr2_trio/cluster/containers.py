@@ -8,7 +8,7 @@ NO_EVICTION = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
-"""Annotations that keep autoscalers away from a pod whose state lives only in it."""
+"""Annotations that keep autoscalers away from a pod that may be in the middle of work."""
 
 KIT_USER = 1000
 
@@ -55,8 +55,9 @@ def kit_container(name: str, image: str, command: Sequence[str], **fields: objec
     return stated(container | fields)
 
 
-def mount(volume: str, path: str, *, read_only: bool = False) -> Object:
-    return {"name": volume, "mountPath": path, **({"readOnly": True} if read_only else {})}
+def mount(volume: str, path: str, *, part: str | None = None, read_only: bool = False) -> Object:
+    """`part` is a folder of the volume, to mount in place of the whole."""
+    return stated({"name": volume, "mountPath": path, "subPath": part, "readOnly": read_only or None})
 
 
 def empty_volume(name: str) -> Object:

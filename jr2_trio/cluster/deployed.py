@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import trio
 
 from jr2_trio.cluster import names
-from jr2_trio.cluster.errors import ClusterUnreachable, NotDeployed
+from jr2_trio.cluster.errors import ClusterUnreachable, NotDeployed, OrchestratorAway
 from jr2_trio.cluster.images.map import read_image_map
 from jr2_trio.cluster.kube.api import Kube, open_context
 from jr2_trio.cluster.kube.channels import open_port_forward
@@ -101,7 +101,7 @@ async def orchestrator_pod(kube: Kube, namespace: str) -> str:
     for pod in await pods_of(kube, namespace, names.ORCHESTRATOR):
         if pod.ready:
             return pod.metadata.name
-    raise ClusterUnreachable(
+    raise OrchestratorAway(
         f'cannot reach the Orchestrator: no pod of it is ready in namespace "{namespace}". '
-        "If that lasts, `jr2 up` shows why."
+        "It may be restarting, so try again. If that lasts, `jr2 up` shows why."
     )

@@ -2,6 +2,7 @@
 
 ClusterError
 ├── ClusterUnreachable   no answer, or no usable kubeconfig
+│   └── OrchestratorAway the Instance is there, and its Orchestrator's pod is not ready
 ├── NotDeployed          the cluster answered, and this Instance is not on it
 └── ApiError             the API server refused one request
 """
@@ -15,6 +16,10 @@ class ClusterError(Jr2Error):
 
 class ClusterUnreachable(ClusterError):
     """The API server gave no answer."""
+
+
+class OrchestratorAway(ClusterUnreachable):
+    """The Instance is deployed, and no pod of its Orchestrator is ready."""
 
 
 class NotDeployed(ClusterError):

@@ -16,7 +16,16 @@ from jr2_harness.protocol.pod import MERGED
 from jr2_trio.authoring.config import Config
 from jr2_trio.cluster import names
 from jr2_trio.cluster.blueprint import Origins
-from jr2_trio.cluster.containers import empty_volume, health_probe, kit_container, mount, secret_volume, variables
+from jr2_trio.cluster.containers import (
+    KIT_USER,
+    empty_volume,
+    hardened,
+    health_probe,
+    kit_container,
+    mount,
+    secret_volume,
+    variables,
+)
 from jr2_trio.cluster.kube.kinds import Object
 from jr2_trio.sandbox import tokens
 from jr2_trio.sandbox.custody import custodian_settings
@@ -33,11 +42,7 @@ TRUST_MOUNT = mount("trust", TRUST_FOLDER, read_only=True)
 TRUST_VARIABLES = variables(**dict.fromkeys(("SSL_CERT_FILE", "GIT_SSL_CAINFO"), f"{TRUST_FOLDER}/{UPSTREAM_ROOTS}"))
 
 HARNESS_COMMAND = (pod.PYTHON, "-m", "jr2_harness.pod.init")
-HARNESS_MOUNTS = (
-    mount("harness-settings", pod.SETTINGS, read_only=True),
-    mount("control", pod.CONTROL),
-    mount("conversations", pod.STATE),
-)
+HARNESS_MOUNTS = (mount("harness-settings", pod.SETTINGS, read_only=True), mount("control", pod.CONTROL))
 
 _CONTROL = f"unix:{pod.CONTROL}/control.sock"
 _SCRATCH = "/scratch"
@@ -56,7 +61,9 @@ class PodSettings:
     signing_key: bytes
     sandbox: str | None
 
-    def for_harness(self, held: Sequence[str] = (), **working: object) -> dict[str, str]:
+    def for_harness(
+        self, held: Sequence[str] = (), egress: Sequence[str] | None = None, **working: object
+    ) -> dict[str, str]:
         """For the Harness and its Custodian. `working` holds the settings that only a Sandbox has."""
         control_secret = tokens.control_stand_in(self.signing_key, self.sandbox)
         harness = HarnessSettings.model_validate(
@@ -75,6 +82,7 @@ class PodSettings:
             self.config,
             sandbox=self.sandbox,
             held=held,
+            narrowed=egress,
             roots="",  # They are too large to copy for each Sandbox, and come by SSL_CERT_FILE.
             control=_CONTROL,
             control_secret=control_secret,
@@ -105,7 +113,7 @@ class PodSettings:
 
 
 def harness_volumes(settings: str, values: str) -> list[Object]:
-    """Those of the Harness and its Custodian, but for `conversations` and `trust`."""
+    """Those of the Harness and its Custodian, but for `trust` and the Harness's state."""
     return [
         secret_volume("harness-settings", settings, "harness.json"),
         secret_volume("custodian-settings", settings, "custodian.json", "token"),
@@ -115,12 +123,15 @@ def harness_volumes(settings: str, values: str) -> list[Object]:
 
 
 def custodian_container(image: str, resources: Object) -> Object:
+    """For `initContainers`. As a sidecar, it is stopped only after the Harness has drained."""
     return kit_container(
         "custodian",
         image,
         [pod.PYTHON, "-m", "jr2_harness.custodian", f"{pod.SETTINGS}/custodian.json"],
         env=TRUST_VARIABLES,
         resources=resources,
+        restartPolicy="Always",
+        securityContext=hardened(readOnlyRootFilesystem=True, runAsUser=KIT_USER, runAsGroup=pod.EGRESS_GROUP),
         readinessProbe=health_probe(names.HEALTH_PORT),
         volumeMounts=[
             mount("custodian-settings", pod.SETTINGS, read_only=True),

@@ -16,6 +16,7 @@ Duration = Annotated[str, Field(pattern=r"^[0-9]{1,9}(\.[0-9]+)?(ms|s|m|h|d)$")]
 class Phase(StrEnum):
     PENDING = "Pending"
     READY = "Ready"
+    RESTING = "Resting"
     LOST = "Lost"
     TERMINATING = "Terminating"
 
@@ -27,6 +28,16 @@ class NameRef(ObjectView):
 class MountedRepo(ObjectView):
     key: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=49)]
     url: str
+
+
+class Storage(ObjectView):
+    size: Annotated[str, Field(pattern=r"^[1-9][0-9]*([KMGT]i)?$")]
+    class_name: str | None = None
+
+
+class Fence(ObjectView):
+    image: str
+    """It has sh and nft."""
 
 
 class SandboxResourceSpec(ObjectView):
@@ -51,12 +62,21 @@ class SandboxResourceSpec(ObjectView):
     priority_class_name: str | None = None
     fs_group: int | None = None
     pod_resources: Object | None = None
+    runtime_class_name: str | None = None
+    fence: Fence | None = None
     repos: tuple[MountedRepo, ...] = ()
+    # Its life.
+    storage: Storage | None = None
+    """Its volume. Without one its files are in its pod, which is then never stopped or replaced."""
+    resting: bool = False
+    """It needs no pod, and its files are as its last checkpoint has them."""
+    rest_after: Duration | None = None
     idle_timeout: Duration | None = None
 
     @property
     def images(self) -> set[str]:
-        return {self.image, *(str(each.get("image")) for each in (*self.init_containers, *self.sidecars))}
+        others = (str(each.get("image")) for each in (*self.init_containers, *self.sidecars))
+        return {self.image, *others, *([self.fence.image] if self.fence else [])}
 
 
 class ProgramStatus(ObjectView):
@@ -85,11 +105,18 @@ class SandboxStatus(Conditions):
     pod_ref: NameRef | None = None
     service_ref: NameRef | None = None
     pod_uid: Annotated[str | None, Field(alias="podUID")] = None
+    volume_uid: Annotated[str | None, Field(alias="volumeUID")] = None
     node: str | None = None
+    """That of its last pod."""
     harness: ProgramStatus | None = None
     effector: ProgramStatus | None = None
     waiting: tuple[Waiting, ...] = ()
     repos: tuple[RepoFreshness, ...] = ()
+
+    @property
+    def has_started(self) -> bool:
+        """Whether it has a pod that has been Ready. One of its containers may be restarting."""
+        return self.phase is not Phase.LOST and self.condition("Started").holds
 
 
 class SandboxResource(Resource):

@@ -6,16 +6,17 @@ import sys
 import termios
 import tty
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
 import trio
 
-from jr2_trio.cluster.backend.record import info_of
+from jr2_trio.cluster.backend import verdicts
+from jr2_trio.cluster.backend.record import VISIT_SECONDS, info_of, visiting
 from jr2_trio.cluster.deployed import instance_secret, within_patience
 from jr2_trio.cluster.errors import ApiError, ClusterError
 from jr2_trio.cluster.kube.api import Kube, open_context
-from jr2_trio.cluster.kube.channels import Channel, execute
+from jr2_trio.cluster.kube.channels import Channel, execute, sole_error_nursery
 from jr2_trio.cluster.kube.kinds import POD, SANDBOX
 from jr2_trio.cluster.kube.views import Pod
 from jr2_trio.cluster.resources import Phase, SandboxResource
@@ -50,7 +51,8 @@ class ClusterWorkspaces:
         """The lines of all of a Sandbox's containers, in the order in which they were written."""
         shown: dict[str, str] = {}
         async with open_context(self.context) as kube:
-            await _find(kube, self.namespace(), name)
+            if (await _find(kube, self.namespace(), name)).status.phase is Phase.RESTING:
+                self.say(f"{name} rests, and its log went with its pod. `jr2 logs RUN --conversation` has the rest.")
             while True:
                 for moment, container, text in await _lines_after(kube, self.namespace(), name, shown):
                     shown[container] = moment
@@ -64,11 +66,7 @@ class ClusterWorkspaces:
             stream = (sys.stdout if channel is Channel.STDOUT else sys.stderr).buffer
             await trio.to_thread.run_sync(lambda: (stream.write(data), stream.flush()))
 
-        async with open_context(self.context) as kube:
-            status = (await _find(kube, self.namespace(), name)).status
-            if status.phase is not Phase.READY:
-                ready = status.condition("Ready")
-                raise ClusterError(f"{name} is {status.phase}, so it has no shell: {ready.message or ready.reason}")
+        async with open_context(self.context) as kube, self._visiting(kube, name):
             term = os.environ.get("TERM", "xterm")
             command = ["/opt/jr2/bin/jr2-python", "-m", "jr2_harness.pod.shell", term, *(argv or ("sh", "-c", _SHELL))]
             with ExitStack() as stack:
@@ -79,6 +77,32 @@ class ClusterWorkspaces:
                 return await execute(
                     kube, self.namespace(), name, "harness", command, write=write, stdin=_typed(), sizes=sizes
                 )
+
+    @asynccontextmanager
+    async def _visiting(self, kube: Kube, name: str) -> AsyncIterator[None]:
+        """Gives the Sandbox a pod, and keeps it from resting."""
+        namespace, said = self.namespace(), ""
+
+        async def stay() -> None:
+            while True:
+                await trio.sleep(VISIT_SECONDS / 3)
+                with suppress(ClusterError):
+                    await kube.patch(SANDBOX, namespace, name, visiting())
+
+        await _find(kube, namespace, name)
+        await kube.patch(SANDBOX, namespace, name, visiting())
+        async with sole_error_nursery() as nursery:
+            nursery.start_soon(stay)
+            while not (status := (await _find(kube, namespace, name)).status).has_started:
+                verdicts.check_admitted(status)
+                if problem := status.condition("Lost").message or verdicts.start_failure(status):
+                    raise ClusterError(f"{name} has no shell: {problem}")
+                wait = verdicts.wait_of(status)
+                if said != (said := f"waiting for the pod of {name}" + (f": {wait.message}" if wait else "")):
+                    self.say(said)
+                await trio.sleep(0.5)
+            yield
+            nursery.cancel_scope.cancel()
 
     async def collect_garbage(self, *, repo_ttl: float, dry_run: bool) -> bool:
         return await collect_garbage(self.context, repo_ttl=repo_ttl, dry_run=dry_run, say=self.say)

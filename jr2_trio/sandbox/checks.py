@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from jr2_harness.protocol.egress import overlaps
 from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.slots import EffectSlot
@@ -15,7 +16,7 @@ from .specs import binding, size_refusal, wrappers
 
 
 def workspace_refusals(charts: Mapping[str, Chart], config: Config) -> list[str]:
-    """A line for each Size that is too small, and each secret that a Workspace cannot hold."""
+    """A line for each Size that is too small, and each secret or host that a Workspace cannot have."""
     return [
         f"{options.inner.id}: {problem} ({options.origin})"
         for options in wrappers(charts.values())
@@ -58,6 +59,9 @@ def problems_of(options: WorkspaceOptions, config: Config) -> Iterator[str]:
     if problem := size_refusal(options, config):
         yield problem
     yield from push_refusals(options, {slot: repo.url for slot, repo in options.bound_repos().items()}, config)
+    for entry in options.egress or ():
+        if not any(overlaps(entry.lower(), listed) for listed in config.egress):
+            yield f'workspace(egress=) only narrows the Config\'s list. Add "{entry}" to Config(egress=[...]) too.'
     if options.secrets:
         from .custody import held_secrets  # It is slow to import, and most Workspaces hold nothing.
 

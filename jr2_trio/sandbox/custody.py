@@ -67,6 +67,7 @@ def custodian_settings(
     token_file: Path,
     values: Path,
     health: str | None = None,
+    narrowed: Sequence[str] | None = None,
 ) -> CustodianSettings:
     """`roots` is from `trusted_roots`. This reads no secret and no file."""
     models = {
@@ -91,6 +92,7 @@ def custodian_settings(
         models=models,
         proxy=proxy,
         egress=tuple(config.egress),
+        narrowed=None if narrowed is None else tuple(narrowed),
         held=bound,
         roots=roots,
         health=health,

@@ -90,6 +90,8 @@ class SandboxSpec(_Saved):
     effector_image: str | None = None
     secrets: tuple[str, ...] = ()
     """The held secrets that the wrapper lists."""
+    egress: tuple[str, ...] | None = None
+    """The list by which the wrapper narrows the Config's."""
     effector: bool = False
     """Whether any Effect of the body runs in the Sandbox's Effector."""
     effector_secrets: tuple[str, ...] = ()
@@ -140,6 +142,10 @@ class Exit:
     code: int
 
 
+REPLACED = Exit("Replaced", 0)
+"""The program did not end by itself: its pod was evicted or stopped, and another has taken over its files."""
+
+
 @dataclass(frozen=True, slots=True)
 class SandboxInfo:
     name: str
@@ -176,8 +182,11 @@ class Sandboxes(Protocol):
     async def attach(self, spec: SandboxSpec) -> Attached:
         """Make the clones and Worktrees. Raises `SandboxError`."""
 
-    async def hold_lease(self, name: str) -> NoReturn:
-        """Keep the Sandbox from being reaped, until cancelled. It may be called before `place`."""
+    async def hold_lease(self, name: str, checkpoint: Callable[[], Awaitable[bool]]) -> NoReturn:
+        """Keep the Sandbox from being reaped, until cancelled. It may be called before `place`.
+
+        A back end that cannot read a Sandbox at rest first calls `checkpoint`, which says whether it got the work.
+        """
 
     async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
         """Return once the Sandbox is gone. `on_wait` hears of an idle Sandbox that waits for room to wake."""
@@ -189,7 +198,7 @@ class Sandboxes(Protocol):
         """A Sandbox's Harness, or for None the Instance's, once it answers. Raises `SandboxError`.
 
         Stay inside the block for as long as the remote work lasts: a Sandbox that nobody has open is idle,
-        and locally its processes then end. To stop work, pass `start=False`, and take `NotRunning` or
+        and its processes then end. To stop work, pass `start=False`, and take `NotRunning` or
         `SandboxGone` to mean that there is none.
         """
 
@@ -208,7 +217,8 @@ class Sandboxes(Protocol):
         """Run `jr2_harness.scripts.capture` in the Sandbox, and pass on its output. Raises `SandboxError`.
 
         The verb `restore` runs the script of that name instead, which may write to the Worktrees.
-        Without `wake`, a Sandbox that would have to be woken raises `NotRunning`. Its files cannot have changed.
+        One that came to rest after a checkpoint may raise `NotRunning`, since its files cannot have changed.
+        Without `wake`, so may any that would have to be waited for.
         """
 
     def cache_of(self, key: str) -> Path | None:

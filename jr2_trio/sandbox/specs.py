@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from jr2_harness.protocol.egress import egress_entry
 from jr2_trio.analysis.effect_secrets import effects_of, sandbox_effector_needs
 from jr2_trio.analysis.providers import agents_of
 from jr2_trio.authoring.config import Config
@@ -89,6 +90,7 @@ def sandbox_spec(
         user_size=_user_share(options.user_size),
         effector_image=options.effector_image,
         secrets=tuple(options.secrets),
+        egress=None if options.egress is None else tuple(map(egress_entry, options.egress)),
         effector=bool(needs),
         effector_secrets=needs.secrets,
         pushes=tuple(slot for slot in plan.repos if slot in pushed or None in pushed),

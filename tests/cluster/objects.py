@@ -22,8 +22,8 @@ def about(name, **more):
     } | more
 
 
-def sandbox(status=None, **metadata):
-    spec = {"image": "image", "repos": [{"key": "code", "url": "https://host/code"}]}
+def sandbox(status=None, spec=None, **metadata):
+    spec = {"image": "image", "repos": [{"key": "code", "url": "https://host/code"}], **(spec or {})}
     return SandboxResource.model_validate(
         {"metadata": about("ws", **metadata), "spec": spec, "status": status or {"podUID": "uid-pod"}}
     )
@@ -31,7 +31,8 @@ def sandbox(status=None, **metadata):
 
 def pod(status=None, node="n1", **metadata):
     status = {"conditions": [{"type": "Ready", "status": "True"}]} if status is None else status
-    return Pod.model_validate({"metadata": about("pod", **metadata), "spec": {"nodeName": node}, "status": status})
+    spec = {"nodeName": node, "volumes": [{"name": "workspace"}]}
+    return Pod.model_validate({"metadata": about("pod", **metadata), "spec": spec, "status": status})
 
 
 def repo(*nodes):

@@ -76,6 +76,13 @@ def serve(tmp_path, monkeypatch):
         yield start
 
 
+async def test_a_request_that_is_throttled_is_made_again(serve):
+    requests = serve((429, {"message": "Too many requests"}), (200, {"items": [{}]}))
+    async with open_context(None) as kube:
+        assert await kube.items(POD) == [{}]
+    assert len(requests) == 2
+
+
 async def test_a_refused_token_is_fetched_from_the_exec_plugin_again_and_only_once(serve):
     refusal = (401, {"message": "Unauthorized"})
     requests = serve(refusal, (200, {}), refusal, refusal)

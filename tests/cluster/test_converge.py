@@ -2,12 +2,15 @@
 
 import io
 import json
+import os
 import subprocess
+import time
 
 import pytest
 
+from jr2_harness.pod import home
 from jr2_harness.pod.effector import merged
-from jr2_harness.protocol.pod import ProviderVerdict
+from jr2_harness.protocol.pod import EGRESS_GROUP, ProviderVerdict
 from jr2_trio import (
     Agent,
     Command,
@@ -33,6 +36,7 @@ from jr2_trio.cluster.converge.dialogue import Dialogue, NotConfirmed
 from jr2_trio.cluster.converge.fitness import (
     probe_dispatch_targets,
     refuse_foreign_operator,
+    refuse_missing_secrets,
     refuse_old,
     refuse_reserved,
 )
@@ -50,6 +54,7 @@ from jr2_trio.cluster.errors import ClusterError
 from jr2_trio.cluster.images.map import ImageMap
 from jr2_trio.cluster.kube.secrets import secret_values
 from jr2_trio.cluster.operator.admission import forbidden
+from jr2_trio.cluster.operator.pod import pod_for
 from jr2_trio.cluster.resources import SandboxResourceSpec
 from jr2_trio.sandbox.port import SandboxError, Size
 from jr2_trio.sandbox.specs import sandbox_spec
@@ -58,6 +63,7 @@ from tests.counting import CountingServer
 from tests.needs import need_tool
 
 from .objects import pod
+from .objects import sandbox as sandbox_resource
 
 CANARIES = {"ANTHROPIC_API_KEY": "canary-model", "HELD": "canary-held", "DEPLOY": "canary-deploy", "GIT": "canary-git"}
 CONFIG = Config(
@@ -120,11 +126,14 @@ def test_each_secret_reaches_only_the_container_that_uses_it(tmp_path):
         text = " ".join(str(values) for name, values in stored.items() if f'"{name}"' in mounted)
         return {name for name, value in CANARIES.items() if value in text}
 
-    assert {each.get("name", "harness"): canaries(each) for each in (sandbox, *sandbox["sidecars"])} == {
+    containers = (sandbox, *sandbox["initContainers"], *sandbox["sidecars"])
+    assert {each.get("name", "harness"): canaries(each) for each in containers} == {
         "harness": set(),
         "custodian": {"ANTHROPIC_API_KEY", "HELD"},
         "effector": {"DEPLOY", "GIT"},
         "user": set(),
+        "runtime": set(),
+        "preflight": set(),
     }
     assert "canary" not in json.dumps(
         [sandbox, composition.settings("app", b"key"), instance_objects(needs, "app", IMAGES)]
@@ -136,6 +145,47 @@ def test_the_operator_admits_the_fullest_sandbox_and_a_sweep_sees_all_its_images
     spec = SandboxResourceSpec.model_validate(composed(needs).resource_spec("settings"))
     assert forbidden(spec) == []
     assert spec.images == {"built", "kit", "visitor", "pusher"}
+
+
+def test_the_fence_comes_first_and_passes_only_the_custodian_and_the_effector_unless_it_is_turned_off(tmp_path):
+    def pod_of(**settings):
+        config = CONFIG.model_copy(update={"sandbox": Sandbox(**settings)})
+        spec = composed(everything(tmp_path, user="visitor", config=config)).resource_spec("settings")
+        return pod_for(sandbox_resource(spec=spec), {})["spec"]
+
+    fenced, bare = pod_of(), pod_of(enforce_egress=False, runtime_class="kata")
+    containers = {each["name"]: each["securityContext"] for each in (*fenced["initContainers"], *fenced["containers"])}
+    assert (
+        [name for name, each in containers.items() if "add" in each["capabilities"]] == [*containers][:1] == ["fence"]
+    )
+    assert [name for name, each in containers.items() if each.get("runAsGroup") == EGRESS_GROUP] == [
+        "custodian",
+        "effector",
+    ]
+    assert (bare["initContainers"], bare["runtimeClassName"]) == (fenced["initContainers"][1:], "kata")
+
+
+def test_a_missing_model_key_is_refused_before_any_cluster_is_asked(tmp_path, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    needs = needs_of(tmp_path, Agent("coder", model="anthropic/a", instructions=""))
+    refuse_missing_secrets(needs, model_keys=False)
+    with pytest.raises(LoadError, match=r"ANTHROPIC_API_KEY is not set, and anthropic/a needs it.*`jr2 up` again"):
+        refuse_missing_secrets(needs, model_keys=True)
+
+
+def test_a_home_in_the_image_is_carried_over_with_only_what_has_changed(tmp_path):
+    old, new, archive = tmp_path / "old", tmp_path / "new", tmp_path / "home.tar"
+    (old / "venv").mkdir(parents=True)
+    (old / "venv" / "python").symlink_to("/usr/bin/absent")
+    (old / "venv" / "tool").write_text("installed")
+    for since, carried in ((time.time() + 60, []), (0, ["python", "tool", "venv"])):
+        home.save(old, archive, since=since)
+        home.restore(new, archive)
+        assert sorted(name for _, folders, files in os.walk(new) for name in folders + files) == carried
+    assert (os.readlink(new / "venv" / "python"), (new / "venv" / "tool").read_text()) == (
+        "/usr/bin/absent",
+        "installed",
+    )
 
 
 def test_what_was_minted_is_kept_and_only_a_changed_value_replaces_the_pod_that_reads_it(tmp_path, monkeypatch):
@@ -165,9 +215,10 @@ def test_a_missing_secret_is_refused_by_name(tmp_path, monkeypatch):
 
 
 def test_the_runtime_is_copied_only_into_a_pod_that_has_another_image_than_the_kit(tmp_path):
-    assert "initContainers" not in composed(needs_of(tmp_path)).resource_spec("settings")
+    assert len(composed(needs_of(tmp_path)).resource_spec("settings")["initContainers"]) == 1
     built = composed(needs_of(tmp_path, image="file:images/tools")).resource_spec("settings")
     assert [(each["name"], each["image"]) for each in built["initContainers"]] == [
+        ("custodian", "kit"),
         ("runtime", "kit"),
         ("preflight", "built"),
     ]

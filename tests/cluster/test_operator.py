@@ -6,17 +6,20 @@ import pytest
 
 from jr2_trio.cluster.backend import verdicts
 from jr2_trio.cluster.errors import ApiError
+from jr2_trio.cluster.kube.views import VolumeClaim
 from jr2_trio.cluster.operator.admission import forbidden
 from jr2_trio.cluster.operator.definitions import definitions
 from jr2_trio.cluster.operator.pod import pod_for
-from jr2_trio.cluster.operator.status import judged, refused, synced
+from jr2_trio.cluster.operator.status import awaiting_end, judged, refused, synced, volume_loss
 from jr2_trio.cluster.resources import SandboxResourceSpec
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.wire.repos import Fetched, Stale
 
-from .objects import at, cache, pod, repo, sandbox
+from .objects import about, at, cache, pod, repo, sandbox
 
 FETCHED = {"code": repo(cache("Fetch", 0))}
+STORAGE = {"storage": {"size": "1Gi"}}
+HOUSED = {"podUID": "uid-pod", "volumeUID": "uid-claim", "conditions": [{"type": "Started", "status": "True"}]}
 
 
 def disrupted(reason):
@@ -36,10 +39,39 @@ def disrupted(reason):
         (pod({"phase": "Succeeded"}), "PodSucceeded"),
     ],
 )
-def test_a_sandbox_whose_pod_is_gone_or_going_is_lost_for_good(its_pod, reason):
+def test_a_pod_that_is_gone_or_going_is_let_go_and_without_a_volume_the_sandbox_is_lost_for_good(its_pod, reason):
+    kept = judged(sandbox(HOUSED, STORAGE), its_pod, FETCHED, at(1))
+    assert (kept.phase, kept.pod_uid, kept.volume_uid, kept.has_started) == ("Pending", None, "uid-claim", False)
     lost = sandbox(judged(sandbox(), its_pod, FETCHED, at(1)))
     assert verdicts.loss_of(lost).reason == reason
     assert judged(lost, pod(), FETCHED, at(2)) == lost.status
+
+
+@pytest.mark.parametrize(
+    ("claim", "reason"),
+    [
+        ({"metadata": about("claim")}, None),
+        (None, "VolumeDeleted"),
+        ({"metadata": about("another")}, "VolumeDeleted"),
+        ({"metadata": about("claim", deletionTimestamp=at(1))}, "VolumeDeleted"),
+        ({"metadata": about("claim"), "status": {"phase": "Lost"}}, "VolumeLost"),
+    ],
+)
+def test_a_sandbox_with_a_volume_is_lost_with_that(claim, reason):
+    lost = volume_loss(sandbox(HOUSED, STORAGE), claim and VolumeClaim.model_validate(claim), at(1))
+    assert (lost and verdicts.loss_of(sandbox(lost)).reason) == reason
+
+
+def test_a_volume_that_is_not_bound_and_a_pod_that_does_not_end_become_waits_only_in_time():
+    unbound = {"type": "PodScheduled", "status": "False", "message": "pod has unbound immediate PersistentVolumeClaims"}
+    pending, ending, housed = (
+        pod({"conditions": [unbound]}, node=None),
+        pod(deletionTimestamp=at(0)),
+        sandbox(HOUSED, STORAGE),
+    )
+    for second, is_wait in ((5, False), (60, True)):
+        statuses = judged(housed, pending, {}, at(second)), awaiting_end(housed, ending, at(second))
+        assert [verdicts.wait_of(status) is not None for status in statuses] == [is_wait] * 2
 
 
 @pytest.mark.parametrize(
@@ -76,7 +108,7 @@ def test_only_a_verdict_of_the_scheduler_or_the_quota_is_a_wait():
     assert wait({"type": "PodScheduled", "status": "False", "message": "0/1 nodes"}).on == "node"
     assert verdicts.wait_of(refused(sandbox(), ApiError(403, "exceeded quota: q", ""), at(1))).on == "quota"
     with pytest.raises(SandboxError, match="violates PodSecurity"):
-        verdicts.wait_of(refused(sandbox(), ApiError(403, "violates PodSecurity", ""), at(1)))
+        verdicts.check_admitted(refused(sandbox(), ApiError(403, "violates PodSecurity", ""), at(1)))
 
 
 def waiting(name, reason, message=""):

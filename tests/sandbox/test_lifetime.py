@@ -197,7 +197,7 @@ async def test_only_sandboxes_with_no_lease_are_reaped_and_rubbish_is_swept(tmp_
         (folders / rubbish / "work").mkdir(parents=True)
         os.utime(folders / rubbish, (0, 0))
     async with open_rig(tmp_path, sandbox=Sandbox(keep_for=0.2)) as sandboxes, trio.open_nursery() as nursery:
-        nursery.start_soon(sandboxes.hold_lease, "ws-held")
+        nursery.start_soon(sandboxes.hold_lease, "ws-held", None)
         for name in ("ws-held", "ws-dropped"):
             await sandboxes.place(spec_of(name, app=origin), no_wait)
         await until(lambda: os.listdir(folders) == ["ws-held"])

@@ -65,6 +65,12 @@ class Egress:
                     f"jr2: {target.entry} is not in the egress list. "
                     f'To allow it, add "{target.entry}" to Config(egress=[...]) in jr2_config.py',
                 )
+            if (narrowed := self._settings.narrowed) is not None and admitting_entry(narrowed, target) is None:
+                raise ErrorReply(
+                    403,
+                    f"jr2: {target.entry} is not in the egress list of this Workspace. "
+                    f'To allow it, add "{target.entry}" to its workspace(egress=[...])',
+                )
             upstream = await self._dialer.open(target, tls=False, entry=entry)
         except ErrorReply as refusal:
             log.info("action=refuse target=%s status=%d", target, refusal.status)

@@ -46,14 +46,6 @@ async def forward_host_port(
         await trio.serve_listeners(tunnel, [listener])
 
 
-def proxy_variables(proxy: Address) -> dict[str, str]:
-    """The environment that sends tools to the proxy at `http://host:port`, but for the Sandbox's own
-    loopback.
-    """
-    variables = {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
-    return variables | {name.lower(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
-
-
 async def _join(target: Address, watch: Watch | None, near: trio.SocketStream) -> None:
     with suppress(OSError):
         async with await connect(target) as far:

@@ -27,5 +27,5 @@ class RefusedHosts:
 def refusal_note(hosts: Sequence[str]) -> str:
     return (
         f"[jr2 refused a connection to {', '.join(hosts)}: not in the egress list. "
-        "Only a person can allow it, with Config(egress=[...]).]"
+        "Only a person can allow it, with Config(egress=[...]) and any workspace(egress=[...]).]"
     )

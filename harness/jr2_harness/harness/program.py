@@ -4,10 +4,11 @@ import contextlib
 
 import trio
 
-from jr2_harness.custodian.forwarder import forward, forward_host_port, proxy_variables
+from jr2_harness.custodian.forwarder import forward, forward_host_port
 from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.execs import mount_execs
 from jr2_harness.processes.size_guard import SizeGuard
+from jr2_harness.protocol.egress import proxy_variables
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.turns import (
     LARGEST_HISTORY,

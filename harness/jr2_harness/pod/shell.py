@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from jr2_harness.custodian.forwarder import proxy_variables
+from jr2_harness.protocol.egress import proxy_variables
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.pod import SETTINGS
 

@@ -94,6 +94,8 @@ class CustodianSettings(_Strict):
     """The egress listener's address; None for no egress at all."""
     egress: tuple[str, ...] = ()
     """Each is `host`, `*.domain`, or either with `:port`."""
+    narrowed: tuple[str, ...] | None = None
+    """The Workspace's own list, if it has one. A host must then be in both."""
     held: tuple[HeldSecret, ...] = ()
     roots: str = ""
     """PEM certificates to trust upstream, beside the system's."""

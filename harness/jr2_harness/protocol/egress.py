@@ -80,6 +80,16 @@ def _admits(entry: str, target: EgressTarget) -> bool:
     return target.host.endswith(f".{listed.host}") if entry.startswith("*.") else target.host == listed.host
 
 
+def overlaps(one: str, other: str) -> bool:
+    """Whether some host and port is admitted by both entries."""
+    return any(_admits(one, target) and _admits(other, target) for target in (*_samples(one), *_samples(other)))
+
+
+def _samples(entry: str) -> list[EgressTarget]:
+    listed = target_of(entry.replace("*", "any"), 0)
+    return [EgressTarget(listed.host, port) for port in ((listed.port,) if listed.port else _DEFAULT_PORTS)]
+
+
 def address_problem(address: str, entry: str) -> str | None:
     """Why a host that `entry` admitted may not be reached at the `address` that it resolves to, if so.
 
@@ -112,6 +122,12 @@ def is_this_machine(host: str) -> bool:
         return host == "localhost" or ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def proxy_variables(proxy: str) -> dict[str, str]:
+    """The environment that sends tools to the proxy at `http://host:port`, but for the Sandbox's own loopback."""
+    variables = {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"}
+    return variables | {name.lower(): value for name, value in variables.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
 def is_plain_path(path: str) -> bool:

@@ -14,6 +14,9 @@ VALUES = f"{PRIVATE}/values"
 CONTROL = f"{PRIVATE}/control"
 STATE = f"{PRIVATE}/state"
 
+EGRESS_GROUP = 61500
+"""The group of the programs that may open connections out of the pod."""
+
 MERGED = 100
 """The descriptor from which the Effector reads its values."""
 MODEL_LIMIT = 360

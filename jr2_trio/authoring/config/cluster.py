@@ -29,7 +29,7 @@ class Cluster(Section):
     storage: _Bytes = "1Gi"
     """The size of the Orchestrator's volume."""
     storage_class: str | None = None
-    """The class of its volumes; the cluster's default if not given."""
+    """The class of all its volumes, the Workspaces' included; the cluster's default if not given."""
     start_timeout: Period = "2m"
     """How long a Sandbox's pod may take to start once it has a node, pulling its images included."""
     variables: Sequence[Variable] = ()

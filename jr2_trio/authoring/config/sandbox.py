@@ -13,19 +13,23 @@ class Sandbox(Section):
     resources: Mapping[str, Mapping[str, str | int | float]] | None = None
     """The Size of a Workspace that states none, such as `{"limits": {"memory": "4Gi", "cpu": 2}}`."""
     idle_timeout: Period = "30m"
-    """How long a pod is kept with no Lease, and how long local programs outlive their Orchestrator."""
+    """How long a Sandbox's pod or local programs outlive their Orchestrator. Its files stay."""
 
     working: PositiveInt = 20
     """How many local Sandboxes may have processes at once. The rest wait, in order."""
     rest_after: Period = "60s"
-    """How long a local Sandbox keeps its processes with no Turn or Effect in it."""
+    """How long a Sandbox keeps its pod or processes with no Turn or Effect in it."""
     keep_for: Period = "7d"
-    """How long a local Sandbox keeps its files once no live run holds it."""
+    """How long a Sandbox keeps its files once no live run holds it."""
     read_only: Sequence[FileName] = ()
     """More folders of the host that a local Sandbox may read, such as a toolchain under home."""
 
     node_selector: Mapping[str, str] = {}
     tolerations: Sequence[Mapping[str, JsonValue]] = ()
+    runtime_class: str | None = None
+    """The RuntimeClass of Sandbox pods, such as one for Kata Containers."""
+    enforce_egress: bool = True
+    """False runs Sandbox pods with no egress fence, so that an Agent which ignores its proxy can reach any host."""
 
     @field_validator("resources", mode="before")
     @classmethod

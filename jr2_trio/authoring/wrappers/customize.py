@@ -1,6 +1,6 @@
 """`customize`: a Machine with other parts, and how Open parts get bound."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from jr2_trio.authoring.ask import Ask
@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Machine[Any, Any, Any])
 Parts = Mapping[str, Mapping[str, Any]]
 
 _BY_SLOT = {"agents": "Agent", "effects": "Effect", "actors": "child Machine"}
-_OF_WORKSPACE = ("repos", "image", "user", "resources")
+_OF_WORKSPACE = ("repos", "image", "user", "resources", "egress")
 
 
 def customize(
@@ -27,6 +27,7 @@ def customize(
     image: Any = None,
     user: Any = None,
     resources: Any = None,
+    egress: Sequence[str] | None = None,
 ) -> M:
     """A new Machine with the same states and other parts. The original stays as it is.
 
@@ -34,8 +35,8 @@ def customize(
     - `effects`: by an Effect's name, its parts: `argv`, `url`, `target`, `secret` or `timeout`. The Effect is then
       checked again.
     - `actors`: by a child Machine's id, a dict of these same keywords.
-    - `repos`, `image`, `user`, `resources`: options of the first `workspace()` on the way. Slots can be added only to a
-      map that is `OPEN`.
+    - `repos`, `image`, `user`, `resources`, `egress`: options of the first `workspace()` on the way. Slots can be added
+      only to a map that is `OPEN`.
 
     `workspace()`, `pool()` and an Open body are looked through, so you never name `body` or `worker`. A name that is
     not there is refused, with the list of those that are.
@@ -46,7 +47,7 @@ def customize(
     if not isinstance(machine, Machine):
         raise refusal(f"customize() takes a Machine; got {machine!r}.")
     by_slot = {"agents": agents, "effects": effects, "actors": actors}
-    parts = by_slot | {"repos": repos, "image": image, "user": user, "resources": resources}
+    parts = by_slot | {"repos": repos, "image": image, "user": user, "resources": resources, "egress": egress}
     changed: M = _customized(machine, {key: value for key, value in parts.items() if value is not None})
     return changed
 

@@ -109,6 +109,7 @@ def workspace(
     setup: Setup | Callable[[InputT], Setup] = (),
     resources: Resources | None = None,
     secrets: Sequence[str] = (),
+    egress: Sequence[str] | None = None,
     image: str | None = None,
     user: str | Mapping[str, object] | None = None,
     effector_image: str | None = None,
@@ -128,6 +129,7 @@ def workspace(
       of words. It may also map slots to such lists, or be a function of the input.
     - `resources`: the Size, as in `{"limits": {"memory": "4Gi"}}`.
     - `secrets`: names of the held secrets that Agents may use unseen.
+    - `egress`: hosts, which narrow the Config's list. A host must be in both, so `[]` leaves only the held secrets'.
     - `image`, `user`, `effector_image`, `work_group`: in a cluster, the Sandbox Image, a User Container, the Effector's
       image, and the group that owns `/work`. They do nothing locally.
 
@@ -171,6 +173,7 @@ def workspace(
             user_size=user_size,
             size=size,
             secrets=secrets,
+            egress=egress,
             effector_image=effector_image,
             origin=caller(),
             build=_wrapper,

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NotRequired, TypeAlias, TypedDict
 
 from pydantic import BaseModel
 
+from jr2_harness.protocol.egress import egress_entry
 from jr2_trio.authoring.machines.arguments import synchronous
 from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.origins import refusal
@@ -62,7 +63,7 @@ class Plan(BaseModel):
 class WorkspaceOptions:
     """What `Machine.wrapper` holds for a `workspace()`. `inner` is the body."""
 
-    parts: ClassVar = ("repos", "image", "user", "resources")
+    parts: ClassVar = ("repos", "image", "user", "resources", "egress")
     """What `customize` may set."""
 
     inner: Machine[Any, Any, Any]
@@ -77,6 +78,7 @@ class WorkspaceOptions:
     user_size: StatedSize
     size: StatedSize
     secrets: Sequence[str]
+    egress: Sequence[str] | None
     effector_image: str | None
     origin: str
     build: Callable[["WorkspaceOptions"], Machine[Any, Any, Any]]
@@ -123,6 +125,8 @@ class WorkspaceOptions:
             raise ValueError('secrets is a list of names, as in secrets=["NPM_TOKEN"].')
         if len(set(self.secrets)) < len(self.secrets):
             raise ValueError("secrets lists a name twice; keep one.")
+        if self.egress is not None:
+            _check_egress(self.egress)
 
     @property
     def slots(self) -> Mapping[str, Any]:
@@ -155,7 +159,7 @@ class WorkspaceOptions:
             raise Broken(str(error)) from None
 
     def rebuilt(self, inner: Machine[Any, Any, Any], **changes: Any) -> Machine[Any, Any, Any]:
-        """This wrapper around another body, with any of `repos`, `image`, `user` and `resources` changed."""
+        """This wrapper around another body, with any of its `parts` changed."""
         fields: dict[str, Any] = {"inner": inner}
         try:
             for name, value in changes.items():
@@ -167,8 +171,8 @@ class WorkspaceOptions:
 
     def _changed(self, name: str, value: Any) -> dict[str, Any]:
         match name:
-            case "image":
-                return {"image": value}
+            case "image" | "egress":
+                return {name: value}
             case "resources":
                 return {"size": stated_size(value).over(self.size)}
             case "user":
@@ -179,7 +183,7 @@ class WorkspaceOptions:
                 for slot in value.keys() - self.slots.keys():
                     raise ValueError(f"it has no Repo Slot {slot!r}. Its slots are: {', '.join(self.slots)}.")
                 return {"repos": {**self.slots, **value}}
-        raise ValueError(f"it has no part {name!r}. Its parts are: repos, image, user, resources.")
+        raise ValueError(f"it has no part {name!r}. Its parts are: {', '.join(self.parts)}.")
 
 
 def user_container(user: Any) -> tuple[str | None, StatedSize]:
@@ -192,6 +196,16 @@ def user_container(user: Any) -> tuple[str | None, StatedSize]:
     if size.disk or size.processes:
         raise ValueError("a User Container's resources has only memory and cpu.")
     return user["image"], size
+
+
+def _check_egress(egress: object) -> None:
+    if not isinstance(egress, list | tuple) or not all(isinstance(entry, str) for entry in egress):
+        raise ValueError('egress is a list of hosts, as in egress=["packages.example.com"].')
+    for entry in egress:
+        try:
+            egress_entry(entry)
+        except ValueError as error:
+            raise ValueError(f"egress has {entry!r:.100}: {error}.") from None
 
 
 def _bound(slot: str, repo: object, *, per_run: bool) -> BoundRepo:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from jr2_harness.protocol import pod
 from jr2_harness.protocol.confinement import Confinement, SizeLimits
+from jr2_harness.protocol.egress import proxy_variables
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names, programs
 from jr2_trio.cluster.backend.repos import unreachable_repo
@@ -17,9 +18,11 @@ from jr2_trio.sandbox.custody import agent_environment
 from jr2_trio.sandbox.port import SandboxError, SandboxSpec, Size
 from jr2_trio.sandbox.specs import CUSTODIAN_SHARE, base_environment, harness_share
 
-_MI = 1 << 20
+_MI, _GI = 1 << 20, 1 << 30
 _WORK_GROUP = 2000
 _HOME = "/home/jr2"
+KEPT_FOLDERS = {"work": "/work", "home": _HOME, "tmp": "/tmp", "state": pod.STATE}
+"""The folders of a Sandbox's volume, and where each is mounted."""
 _CUSTODIAN_CEILING = 160 * _MI
 _NOT_DEPLOYED = "`jr2 up` deploys only what the current Workflows use, and this run began under earlier ones"
 _COPY_RUNTIME = f"cp -RL --preserve=timestamps {pod.RUNTIME}/* /runtime"
@@ -40,6 +43,7 @@ class Composition:
         writer = programs.PodSettings(config, namespace, signing_key, spec.name)
         settings = writer.for_harness(
             spec.secrets,
+            spec.egress,
             confinement=Confinement(env=env, inherit_env=True, hidden=(pod.PRIVATE,)),
             memory=SizeLimits(
                 memory=share.memory,
@@ -62,24 +66,30 @@ class Composition:
             raise SandboxError(problem)
         repos = {repo.key: repo.url for repo in reversed(spec.repos)}
         resources = _exactly(share)
-        resources["requests"]["ephemeral-storage"] = "10Gi"  # A limit would evict the pod, and /work with it.
+        resources["requests"]["ephemeral-storage"] = "1Gi"
+        kept = [_kept("work"), _kept("tmp"), _kept("state")]
         sandbox = {
             "image": self._image,
             "command": programs.HARNESS_COMMAND,
-            **self._as_image_user(
-                self._image, [*programs.HARNESS_MOUNTS, programs.TRUST_MOUNT, mount("work", "/work")]
-            ),
+            **self._as_image_user(self._image, [*programs.HARNESS_MOUNTS, programs.TRUST_MOUNT, *kept]),
             "resources": resources,
             "podResources": _exactly(spec.size),
             "shmSize": str(max(share.memory // 4, 64 * _MI)),
-            "initContainers": self._init_containers(),
-            "sidecars": [self._custodian(), *self._effector(), *self._user()],
+            "initContainers": [self._custodian(), *self._init_containers()],
+            "sidecars": [*self._effector(), *self._user()],
             "volumes": self._volumes(settings),
             "repos": [{"key": key, "url": url} for key, url in repos.items()],
             "fsGroup": _WORK_GROUP if spec.work_group is None else spec.work_group,
             "nodeSelector": dict(config.sandbox.node_selector),
             "tolerations": [dict(each) for each in config.sandbox.tolerations],
             "priorityClassName": priority_class(config, "sandbox"),
+            "runtimeClassName": config.sandbox.runtime_class,
+            "fence": {"image": self.images.custodian} if config.sandbox.enforce_egress else None,
+            "storage": stated(
+                {"size": f"{-(-spec.size.disk // _GI) + 1}Gi", "className": config.cluster.storage_class}
+            ),
+            # jr2 cannot tell when somebody is using a User Container.
+            "restAfter": None if spec.user_image else f"{seconds(config.sandbox.rest_after):.3f}s",
             "idleTimeout": f"{seconds(config.sandbox.idle_timeout):.3f}s",
         }
         return stated(sandbox)
@@ -111,7 +121,7 @@ class Composition:
             return {
                 "securityContext": hardened(runAsUser=KIT_USER, runAsGroup=KIT_USER),
                 "env": variables(HOME=_HOME),
-                "volumeMounts": [*mounts, mount("home", _HOME)],
+                "volumeMounts": [*mounts, _kept("home")],
             }
         return {"securityContext": hardened(), "volumeMounts": mounts}
 
@@ -141,10 +151,10 @@ class Composition:
         if not self.spec.effector:
             return []
         image = self._ref(self.spec.effector_image) or self._image
-        mounts = [mount("work", "/work", read_only=True), *self._repo_mounts(), *self._runtime(image)]
+        mounts = [_kept("work", read_only=True), *self._repo_mounts(), *self._runtime(image)]
         # It takes what the Harness is not using, within the pod's limit. It must not share the Agent's home.
         resources = {"requests": {"memory": "0", "cpu": "0"}, "limits": _quantities(self.spec.size)}
-        security = self._as_image_user(image, [])["securityContext"]
+        security = self._as_image_user(image, [])["securityContext"] | {"runAsGroup": pod.EGRESS_GROUP}
         return [programs.effector_container(image, mounts, resources=resources, securityContext=security)]
 
     def _user(self) -> list[Object]:
@@ -155,7 +165,9 @@ class Composition:
             "image": image,
             "imagePullPolicy": "IfNotPresent",
             "resources": self.spec.user_size and _exactly(self.spec.user_size),
-            "volumeMounts": [mount("work", "/work"), *self._repo_mounts(), *self._runtime(image)],
+            "env": variables(**proxy_variables(programs.PROXY)),
+            "securityContext": {"capabilities": {"drop": ["NET_RAW"]}},  # A raw socket would pass the fence.
+            "volumeMounts": [_kept("work"), *self._repo_mounts(), *self._runtime(image)],
         }
         return [stated(container)]
 
@@ -166,7 +178,7 @@ class Composition:
         held = names.held_secret(self.spec.secrets)
         if held not in self.blueprint.held:
             raise SandboxError(f"no Custodian may hold {', '.join(self.spec.secrets)}. {_NOT_DEPLOYED}.")
-        volumes = [*map(empty_volume, ("work", "conversations", "home", "runtime")), programs.trust_volume()]
+        volumes = [empty_volume("runtime"), programs.trust_volume()]
         volumes += programs.harness_volumes(settings, held)
         if self.spec.effector:
             volumes += programs.effector_volumes(settings, [self._effect_secret(), *self._push_secrets()])
@@ -182,6 +194,10 @@ class Composition:
         git = self.blueprint.config.git
         entries = (git.credential_for(repo.identity) for repo in self.spec.repos if repo.slot in self.spec.pushes)
         return sorted({names.push_secret(entry.match) for entry in entries if entry} & {*self.blueprint.pushes})
+
+
+def _kept(folder: str, *, read_only: bool = False) -> Object:
+    return mount(names.WORK_VOLUME, KEPT_FOLDERS[folder], part=folder, read_only=read_only)
 
 
 def _quantities(size: Size) -> Object:

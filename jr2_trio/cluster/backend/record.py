@@ -4,6 +4,7 @@ import re
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.kube.kinds import Object
+from jr2_trio.cluster.kube.views import stamp, this_second
 from jr2_trio.cluster.resources import SandboxResource
 from jr2_trio.sandbox.port import Attached, SandboxError, SandboxInfo, SandboxSpec
 
@@ -11,6 +12,8 @@ SPEC = "jr2.dev/workspace-spec"
 ATTACHED = "jr2.dev/attached"
 SETTINGS = "jr2.dev/settings"
 """Names its settings Secret."""
+VISIT_SECONDS = 45
+"""How long a visit keeps a Sandbox from resting, unless it is renewed."""
 
 
 def metadata_of(spec: SandboxSpec, settings: str) -> Object:
@@ -18,6 +21,18 @@ def metadata_of(spec: SandboxSpec, settings: str) -> Object:
         "labels": {names.RUN_LABEL: _label(spec.run_id), names.WORKFLOW_LABEL: _label(spec.workflow)},
         "annotations": {SPEC: spec.model_dump_json(exclude_defaults=True), SETTINGS: settings},
     }
+
+
+def waking() -> Object:
+    """The patch that gives a Sandbox a pod, whether it rests or its Lease has lapsed."""
+    return {"metadata": {"annotations": {names.KEEPALIVE: stamp(this_second())}}, "spec": {"resting": None}}
+
+
+def visiting() -> Object:
+    """The patch that wakes a Sandbox for `jr2 ssh`, and keeps it awake for a while."""
+    changes = waking()
+    changes["metadata"]["annotations"][names.VISITED] = stamp(this_second())
+    return changes
 
 
 def _label(text: str) -> str:

@@ -1,15 +1,14 @@
 """The Sandbox port, over Sandbox resources."""
 
-import contextlib
 import logging
 import math
 import os
-import random
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -25,6 +24,7 @@ from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names
 from jr2_trio.cluster.backend import record, repos, verdicts
 from jr2_trio.cluster.backend.composing import Composition
+from jr2_trio.cluster.backend.lifetime import CLONE_BUDGET, Lifetimes
 from jr2_trio.cluster.backend.watch import SandboxWatch, patiently
 from jr2_trio.cluster.blueprint import Blueprint
 from jr2_trio.cluster.errors import ApiError, ClusterError
@@ -33,11 +33,12 @@ from jr2_trio.cluster.kube.access import own_namespace, pod_access
 from jr2_trio.cluster.kube.api import Kube, open_kube
 from jr2_trio.cluster.kube.kinds import CONFIG_MAP, SANDBOX, SECRET, Object
 from jr2_trio.cluster.kube.secrets import secret
-from jr2_trio.cluster.kube.views import stamp, this_second
+from jr2_trio.cluster.kube.views import stamp
 from jr2_trio.cluster.programs import PROXY
 from jr2_trio.cluster.resources import Phase, SandboxResource
 from jr2_trio.sandbox import attaching, tokens
 from jr2_trio.sandbox.port import (
+    REPLACED,
     Attached,
     Binding,
     Connection,
@@ -57,15 +58,13 @@ from jr2_trio.wire.repos import FetchAnswer, Repos
 
 log = logging.getLogger("jr2.cluster")
 
-_LEASE_SECONDS = 5 * 60
-_CLONE_BUDGET = 25 * 60
-"""Longer than a clone may take, so that git's own error is the one that is seen."""
 _ANSWER_BUDGET = 10 * 60
-"""Longer than the kubelet's longest pause before it restarts a container."""
+"""Longer than the kubelet's longest pause before it restarts a container, and than a volume takes to change nodes."""
 _ATTACH_RETRY_BUDGET = 90
 _CAPTURE_BUDGET = 5 * 60
 _FETCH_BUDGET, _OPEN_ASKS = 75, 16
 _QUOTA_PAUSE = 5
+_SWEEP_EVERY = 600
 
 
 class ClusterSandboxes:
@@ -75,10 +74,12 @@ class ClusterSandboxes:
         self._key = signing_key
         self._nursery = nursery
         self._watch = SandboxWatch(kube, namespace)
+        self._lifetimes = Lifetimes(kube, namespace, self._watch)
         self._binding = trio.CancelScope()
         self._asks = Counter[str]()
         self._wanted = Counter[tuple[str, str, Wanted]]()
         nursery.start_soon(self._watch.run, name="watch Sandboxes")
+        nursery.start_soon(self._sweep, name="sweep Sandboxes")
 
     async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
         while True:
@@ -91,6 +92,7 @@ class ClusterSandboxes:
                 await on_wait(Wait("quota", error.reason))
             await trio.sleep(_QUOTA_PAUSE)
         while not (sandbox := await self._alive(spec.name)).status.condition("Scheduled").holds:
+            verdicts.check_admitted(sandbox.status)
             if wait := verdicts.wait_of(sandbox.status):
                 await on_wait(wait)
             await self._watch.wait_changed(sandbox)
@@ -119,19 +121,7 @@ class ClusterSandboxes:
                 raise
 
     async def provision(self, name: str) -> None:
-        began, budget = trio.current_time(), seconds((await self._blueprint()).config.cluster.start_timeout)
-        while (sandbox := await self._alive(name)).status.phase is not Phase.READY:
-            if failure := verdicts.start_failure(sandbox.status):
-                raise SandboxError(f"the Sandbox {name} cannot start: {failure}")
-            if sandbox.status.condition("Ready").reason in ("RepoMissing", "RepoPending"):
-                budget = max(budget, _CLONE_BUDGET)
-            with trio.move_on_at(began + budget) as waiting:
-                await self._watch.wait_changed(sandbox)
-            if waiting.cancelled_caught:
-                raise SandboxError(
-                    f"the Sandbox {name} is not ready after {budget:g} s: {verdicts.holdup(sandbox.status)}. "
-                    "If its images are slow to pull, raise Cluster(start_timeout=)."
-                )
+        sandbox = await self._lifetimes.wait_started(name, await self._start_timeout())
         if (fresh := sandbox.status.condition("ReposFresh")).status == "False":
             log.warning("%s starts from a stale cache: %s", name, fresh.message)
 
@@ -165,20 +155,29 @@ class ClusterSandboxes:
     async def capture(
         self, name: str, verb: CaptureVerb, order: WorkOrder, ids: bytes, write: Sink, *, wake: bool = True
     ) -> None:
-        content = attaching.capture_input(order, ids)
-        try:
-            async with (
-                self.open_harness(name, start=wake) as harness,
-                harness.http.stream("POST", f"/worktrees/{verb}", content=content, timeout=_CAPTURE_BUDGET) as answer,
-            ):
-                if not answer.is_success:
-                    await answer.aread()
-                    raise SandboxError(f"the {verb} failed: {error_of(answer)}")
-                assert isinstance(answer.stream, httpx.AsyncByteStream)
-                async for piece in answer.stream:
-                    await write(piece)
-        except httpx.TransportError as error:
-            raise SandboxError(f"the Harness of {name} did not finish the {verb}: {error}") from None
+        content, is_begun = attaching.capture_input(order, ids), False
+        for pause in pauses(0.25, 5, patience=_CAPTURE_BUDGET):
+            try:
+                async with (
+                    self._open("Harness", name, works=verb == "restore", waits=wake) as harness,
+                    harness.http.stream(
+                        "POST", f"/worktrees/{verb}", content=content, timeout=_CAPTURE_BUDGET
+                    ) as answer,
+                ):
+                    is_begun = True
+                    if not answer.is_success:
+                        await answer.aread()
+                        raise SandboxError(f"the {verb} failed: {error_of(answer)}")
+                    assert isinstance(answer.stream, httpx.AsyncByteStream)
+                    async for piece in answer.stream:
+                        await write(piece)
+                    return
+            except httpx.TransportError as error:
+                cause = error
+            if is_begun or verb == "restore":
+                break
+            await trio.sleep(pause)
+        raise SandboxError(f"the Harness of {name} did not finish the {verb}: {cause}")
 
     def cache_of(self, key: str) -> Path | None:
         """The caches are on the nodes."""
@@ -186,24 +185,35 @@ class ClusterSandboxes:
 
     async def _ask_worktrees(self, name: str, verb: str, request: object) -> bytes:
         async with self.open_harness(name) as harness:
-            answer = await harness.http.post(f"/worktrees/{verb}", json=request, timeout=_CLONE_BUDGET)
+            answer = await harness.http.post(f"/worktrees/{verb}", json=request, timeout=CLONE_BUDGET)
         if not answer.is_success:
             raise SandboxError(f"the {verb} failed: {error_of(answer)}")
         return answer.content
 
-    async def hold_lease(self, name: str) -> NoReturn:
+    async def hold_lease(self, name: str, checkpoint: Callable[[], Awaitable[bool]]) -> NoReturn:
+        async def may_rest(idle: float) -> bool:
+            """Work that an earlier Orchestrator began may have no caller yet, but an outcome may also never be read."""
+            sandbox = await self._alive(name)
+            if idle < seconds(sandbox.spec.idle_timeout or "1d"):
+                for program in ("Harness", "Effector") if record.spec_of(sandbox).effector else ("Harness",):
+                    if await _is_busy(self._client(program, name)):
+                        return False
+            return await checkpoint()
+
+        await self._lifetimes.hold_lease(name, may_rest)
+
+    async def _sweep(self) -> None:
         while True:
-            pause = 5.0  # until the Sandbox exists, or the renewal succeeds
-            if sandbox := self._watch.known(name):
-                with contextlib.suppress(ClusterError):
-                    await self._annotate(name, names.KEEPALIVE, stamp(this_second()))
-                    pause = _LEASE_SECONDS
-                pause = min(pause, seconds(sandbox.spec.idle_timeout or "1d") / 3)
-            await trio.sleep(pause * random.uniform(0.8, 1.2))
+            await trio.sleep(_SWEEP_EVERY)
+            try:
+                await self._lifetimes.sweep(seconds((await self._blueprint()).config.sandbox.keep_for))
+            except (ClusterError, SandboxError) as error:
+                log.warning("Sandboxes were not swept: %s", error)
 
     async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
         while not (loss := verdicts.loss_of(sandbox := await self._watch.latest(name))):
             assert sandbox is not None
+            await on_wait(verdicts.wait_of(sandbox.status))
             await self._watch.wait_changed(sandbox)
         return loss
 
@@ -212,40 +222,82 @@ class ClusterSandboxes:
         self._watch.forget(name)
 
     def open_harness(self, name: str | None, *, start: bool = True) -> AbstractAsyncContextManager[Connection]:
-        return self._open("Harness", name, start)
+        return self._open_own("Harness", start) if name is None else self._open("Harness", name, works=start)
 
     def open_effector(self, name: str | None, *, start: bool = True) -> AbstractAsyncContextManager[Connection]:
-        return self._open("Effector", name, start)
+        return self._open_own("Effector", start) if name is None else self._open("Effector", name, works=start)
 
     @asynccontextmanager
-    async def _open(self, program: str, name: str | None, start: bool) -> AsyncIterator[Connection]:
-        """The kubelet keeps every program running, so there is nothing to start: only to wait for."""
-        is_harness = program == "Harness"
-        host = name or (names.INSTANCE_HARNESS if is_harness else names.INSTANCE_EFFECTOR)
-        address = f"http://{host}.{self._namespace}.svc:{names.HARNESS_PORT if is_harness else names.EFFECTOR_PORT}"
-        http = client_for(address, token=tokens.harness_bearer(self._key, name) if is_harness else None)
-        waits = pauses(0.1, 2, patience=_ANSWER_BUDGET)
-        if name is not None:
-            await self._alive(name)
+    async def _open_own(self, program: str, start: bool) -> AsyncIterator[Connection]:
+        """The Instance's programs are always running, so there is nothing to start: only to wait for."""
+        http, waits = self._client(program, None), pauses(0.1, 2, patience=_ANSWER_BUDGET)
         while not await _answers(http):
-            if not await self._is_deployed(is_harness, name):
-                problem = f"{name or 'the Instance'} has no {program}, since no current Workflow needs one"
+            blueprint = await self._blueprint()
+            if not (blueprint.instance_harness if program == "Harness" else blueprint.instance_effector):
+                problem = f"the Instance has no {program}, since no current Workflow needs one"
                 raise SandboxError(problem) if start else NotRunning(problem)
             if (pause := next(waits, None)) is None:
-                raise SandboxError(f"the {program} at {host} has not answered for {_ANSWER_BUDGET} s")
+                raise SandboxError(f"the Instance's {program} has not answered for {_ANSWER_BUDGET} s")
             await trio.sleep(pause)
-        yield Connection(http, key="" if is_harness else tokens.effector_key(self._key, name))
+        yield Connection(http, key="" if program == "Harness" else tokens.effector_key(self._key, None))
 
-    async def _is_deployed(self, is_harness: bool, name: str | None) -> bool:
-        if name is not None:
-            return record.spec_of(await self._alive(name)).effector or is_harness
-        blueprint = await self._blueprint()
-        return blueprint.instance_harness if is_harness else blueprint.instance_effector
+    @asynccontextmanager
+    async def _open(self, program: str, name: str, *, works: bool, waits: bool = True) -> AsyncIterator[Connection]:
+        """Only a caller that `works` wakes a Sandbox that rests. Without `waits`, its pod must be there already."""
+        http, probe = self._client(program, name), self._client(program, name)
+        reached: str | None
+
+        async def reach() -> str | None:
+            """Gives the uid of the pod that answered."""
+            sandbox = await self._alive(name)
+            if program == "Effector" and not record.spec_of(sandbox).effector:
+                problem = f"{name} has no Effector, since its Workflow needed none"
+                raise SandboxError(problem) if works else NotRunning(problem)
+            pod, retries = None, pauses()
+            while True:
+                if (sandbox.spec.resting and not works) or not (waits or sandbox.status.has_started):
+                    raise NotRunning(f"the Sandbox {name} has no pod")
+                if sandbox.spec.resting or not sandbox.status.has_started:
+                    sandbox = await self._lifetimes.wait_started(name, max(await self._start_timeout(), _ANSWER_BUDGET))
+                if await _answers(probe):
+                    return sandbox.status.pod_uid
+                if sandbox.status.pod_uid != pod:
+                    pod, retries = sandbox.status.pod_uid, pauses(0.1, 2, patience=_ANSWER_BUDGET)
+                if (pause := next(retries, None)) is None:
+                    raise SandboxError(f"the {program} of {name} has not answered for {_ANSWER_BUDGET} s")
+                await trio.sleep(pause)
+                sandbox = await self._alive(name)
+
+        async def follow_pod(request: httpx.Request) -> None:
+            """A request waits here while the pod is replaced. One that is ending is read for as long as it answers."""
+            nonlocal reached
+            status = (await self._alive(name)).status
+            if status.phase is Phase.READY and status.pod_uid == reached:
+                return
+            if status.pod_uid not in (None, reached) or not await _answers(probe):
+                reached = await reach()
+
+        async with self._lifetimes.used(name, works=works):
+            reached = await reach()
+            http.event_hooks = {"request": [follow_pod]}
+            key = "" if program == "Harness" else tokens.effector_key(self._key, name)
+            yield Connection(http, key, partial(self._lifetimes.would_rest, name))
+
+    def _client(self, program: str, name: str | None) -> httpx.AsyncClient:
+        if program == "Harness":
+            address = f"http://{name or names.INSTANCE_HARNESS}.{self._namespace}.svc:{names.HARNESS_PORT}"
+            return client_for(address, token=tokens.harness_bearer(self._key, name))
+        return client_for(f"http://{name or names.INSTANCE_EFFECTOR}.{self._namespace}.svc:{names.EFFECTOR_PORT}")
+
+    async def _start_timeout(self) -> float:
+        return seconds((await self._blueprint()).config.cluster.start_timeout)
 
     async def harness_exit(self, name: str | None) -> Exit | None:
         sandbox = await self._watch.latest(name) if name else None
         last = sandbox.status.harness.last_terminated if sandbox and sandbox.status.harness else None
-        return Exit(last.reason, last.exit_code) if last else None
+        if last is not None:
+            return Exit(last.reason, last.exit_code)
+        return REPLACED if sandbox and sandbox.spec.storage else None
 
     async def ask_fetch(self, name: str, identity: str, file: LargeFile | None = None) -> FetchAnswer:
         sandbox = await self._find(name)
@@ -342,6 +394,13 @@ async def _answers(http: httpx.AsyncClient) -> bool:
     except httpx.TransportError:
         return False
     return True
+
+
+async def _is_busy(http: httpx.AsyncClient) -> bool:
+    try:
+        return bool((await http.get("/healthz", timeout=10)).json().get("busy", True))
+    except (httpx.TransportError, ValueError):
+        return True
 
 
 def signing_key() -> bytes:

@@ -27,13 +27,16 @@ def alive(name: str, sandbox: SandboxResource | None) -> SandboxResource:
 
 
 def wait_of(status: SandboxStatus) -> Wait | None:
-    """Raises `SandboxError` if the pod was refused for any cause but quota."""
     scheduled = status.condition("Scheduled")
     if scheduled.status != "False":
         return None
-    if scheduled.reason == "PodRefused":
-        raise SandboxError(f"the cluster refuses the Sandbox's pod: {scheduled.message}")
     return Wait("quota" if scheduled.reason == "QuotaExceeded" else "node", scheduled.message)
+
+
+def check_admitted(status: SandboxStatus) -> None:
+    """Raises `SandboxError` if the pod or the volume was refused for any cause but quota."""
+    if (scheduled := status.condition("Scheduled")).reason == "PodRefused":
+        raise SandboxError(f"the cluster refuses the Sandbox's pod or volume: {scheduled.message}")
 
 
 def start_failure(status: SandboxStatus) -> str | None:

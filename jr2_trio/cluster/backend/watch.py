@@ -45,19 +45,25 @@ class SandboxWatch:
         self._namespace = namespace
         self._mirror = Mirror(kube, SANDBOX, SandboxResource, self._on_change, namespace=namespace)
         self._changed: dict[str, trio.Event] = {}
-        self._expected: dict[str, str] = {}
+        self._expected: dict[str, tuple[str, int]] = {}
         self.run = self._mirror.run
 
     def expect(self, sandbox: SandboxResource) -> None:
-        """This one now has the name, though the watch may still show an earlier one."""
-        self._expected[sandbox.metadata.name] = sandbox.metadata.uid
+        """This one now has the name and this spec, though the watch may still show an earlier state."""
+        self._expected[sandbox.metadata.name] = sandbox.metadata.uid, sandbox.metadata.generation
 
     def forget(self, name: str) -> None:
         self._expected.pop(name, None)
 
     def known(self, name: str) -> SandboxResource | None:
         sandbox = self._mirror.items.get((self._namespace, name))
-        return sandbox if sandbox and self._expected.get(name) in (None, sandbox.metadata.uid) else None
+        if sandbox is None or name not in self._expected:
+            return sandbox
+        uid, generation = self._expected[name]
+        return sandbox if sandbox.metadata.uid == uid and sandbox.metadata.generation >= generation else None
+
+    def all(self) -> list[SandboxResource]:
+        return list(self._mirror.items.values())
 
     async def latest(self, name: str) -> SandboxResource | None:
         """None if it is gone."""

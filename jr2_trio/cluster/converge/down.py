@@ -1,6 +1,6 @@
 """`jr2 down`."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import trio
 
@@ -39,10 +39,11 @@ async def take_down(
     namespace: str,
     *,
     everything: bool,
+    count_runs: Callable[[], Awaitable[int | None]],
     confirm: Callable[[str], None],
     say: Callable[[str], None],
 ) -> None:
-    """`everything` takes the operator too. `confirm` raises if the user declines."""
+    """`everything` takes the operator too. `count_runs` gives the live runs, if it can. `confirm` raises on a no."""
     context = kube.access.context
     with within_patience():
         found = await kube.get(NAMESPACE, None, namespace)
@@ -53,7 +54,12 @@ async def take_down(
         raise ClusterError(f'Namespace "{namespace}" {whose}, so it is left alone.')
 
     doomed: list[tuple[Kind, str]] = [(NAMESPACE, namespace)] if found else []
-    losses = [f'namespace "{namespace}", with all its runs and Workspaces'] if found else []
+    losses, had_caches = [], False
+    if found:
+        live, workspaces = await count_runs(), len(await kube.items(SANDBOX, namespace))
+        runs = "the Orchestrator did not say how many are live" if live is None else f"{live} live"
+        losses.append(f'namespace "{namespace}", with all its runs ({runs}) and Workspaces ({workspaces})')
+        had_caches = await kube.get(DAEMON_SET, namespace, names.CACHE_AGENT) is not None
     if everything:
         await _refuse_if_shared(kube, namespace)
         refuse_foreign_operator(await kube.get(DEPLOYMENT, names.SYSTEM_NAMESPACE, names.OPERATOR))
@@ -62,6 +68,7 @@ async def take_down(
         losses.append("the operator")
     confirm(f'Delete {", and ".join(losses)}, from context "{context}"?')
     if found:
+        say(f"deleting {losses[0]}")
         await _stop_pods(kube, namespace)
     for kind, name in doomed:
         if await kube.delete(kind, None, name):
@@ -69,6 +76,8 @@ async def take_down(
     for kind, name in doomed:
         await _wait_gone(kube, kind, name)
     await sweep_images(kube, say)
+    if had_caches:
+        say(f"The nodes keep copies of the Repos in {names.cache_folder(namespace)}. Delete that folder on each.")
 
 
 async def _refuse_if_shared(kube: Kube, namespace: str) -> None:

@@ -1,6 +1,7 @@
 """Whether this cluster, and the places that the Instance calls, will do. Each check changes nothing."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from urllib.parse import quote
@@ -10,11 +11,14 @@ import trio
 
 from jr2_trio.analysis.effect_secrets import effects_of
 from jr2_trio.cluster import names
+from jr2_trio.cluster.converge.dialogue import Dialogue
 from jr2_trio.cluster.converge.instance import STATE_CLAIM, state_claim
 from jr2_trio.cluster.converge.needs import Needs
-from jr2_trio.cluster.errors import ApiError, ClusterError
+from jr2_trio.cluster.converge.values import SecretValues, mint_tokens
+from jr2_trio.cluster.errors import ApiError, ClusterError, ClusterUnreachable
 from jr2_trio.cluster.kube.api import Kube
-from jr2_trio.cluster.kube.kinds import POD, PRIORITY_CLASS, SANDBOX, VOLUME_CLAIM, Object
+from jr2_trio.cluster.kube.kinds import POD, PRIORITY_CLASS, RUNTIME_CLASS, SANDBOX, VOLUME_CLAIM, Object
+from jr2_trio.wire.errors import LoadError
 
 OLDEST = (1, 30)
 
@@ -60,20 +64,39 @@ async def check_claim(kube: Kube, needs: Needs, namespace: str) -> None:
         ) from None
 
 
+def refuse_missing_secrets(needs: Needs, *, model_keys: bool) -> None:
+    """Before anything is built. Raises `LoadError`."""
+    providers = needs.config.all_providers()
+    keys = {providers[model.partition("/")[0]].key: model for model in needs.models if model_keys}
+    if unset := [key for key in keys if key and not os.environ.get(key, "").strip()]:
+        raise LoadError(
+            *(f"{key} is not set, and {keys[key]} needs it. Add it to .env, and run `jr2 up` again." for key in unset)
+        )
+    stored = {names.INSTANCE_SECRET: {name: value.encode() for name, value in mint_tokens().items()}}
+    SecretValues(needs, needs.config.name, stored, Dialogue(lambda line: None, yes=True)).for_programs()
+
+
 async def check_prerequisites(kube: Kube, needs: Needs) -> None:
     """What the Config says that others provide."""
     cluster = needs.config.cluster
     for group, name in cluster.priority_classes.items():
         if await kube.get(PRIORITY_CLASS, None, name) is None:
             raise ClusterError(f"Cluster.priority_classes names {name} for {group}, and there is no such class.")
+    if (runtime := needs.config.sandbox.runtime_class) and await kube.get(RUNTIME_CLASS, None, runtime) is None:
+        raise ClusterError(f"Sandbox.runtime_class names {runtime}, and this cluster has no such RuntimeClass.")
     if not cluster.manage_operator:
         try:
             await kube.kind_of(SANDBOX.new(""))
+            schemas = await kube.call("GET", f"/openapi/v3/apis/{SANDBOX.api_version}")
+        except ClusterUnreachable:
+            raise
         except ClusterError:
+            schemas = {}
+        if '"restAfter"' not in json.dumps(schemas):
             raise ClusterError(
-                "Cluster(manage_operator=False) is set, but the operator's definitions are not installed. "
-                "`jr2 build` writes them, for whoever manages it."
-            ) from None
+                "Cluster(manage_operator=False) is set, but the operator's definitions are not installed, or are "
+                "older than this jr2. `jr2 build` writes them, for whoever manages it."
+            )
 
 
 async def check_sandbox_pods(kube: Kube, namespace: str, say: Say) -> None:

@@ -1,5 +1,6 @@
 """The manifests of one Instance, but for its Secrets. No I/O."""
 
+from jr2_harness.protocol.pod import STATE
 from jr2_trio.cluster import names, programs
 from jr2_trio.cluster.blueprint import priority_class
 from jr2_trio.cluster.containers import (
@@ -153,16 +154,13 @@ def _instance_harness(needs: Needs, images: ImageMap) -> list[Object]:
         programs.HARNESS_COMMAND,
         env=programs.TRUST_VARIABLES,
         resources=sized("200m", "864Mi"),
-        volumeMounts=[*programs.HARNESS_MOUNTS, programs.TRUST_MOUNT],
+        volumeMounts=[*programs.HARNESS_MOUNTS, mount("conversations", STATE), programs.TRUST_MOUNT],
         readinessProbe=health_probe(names.HARNESS_PORT),
     )
     pod = {
         "priorityClassName": priority_class(needs.config, "sandbox"),
         "terminationGracePeriodSeconds": 120,  # for running Turns to end
-        # As a sidecar, the Custodian is stopped only after the Harness has drained.
-        "initContainers": [
-            programs.custodian_container(images.custodian, sized("50m", "160Mi")) | {"restartPolicy": "Always"}
-        ],
+        "initContainers": [programs.custodian_container(images.custodian, sized("50m", "160Mi"))],
         "containers": [harness],
         "volumes": [*programs.harness_volumes(name, names.held_secret(())), programs.trust_volume()],
     }

@@ -11,7 +11,7 @@ import trio
 from jr2_harness.protocol import pod as layout
 from jr2_harness.protocol.pod import MODEL_LIMIT, ProviderVerdict
 from jr2_trio.cluster import names, programs
-from jr2_trio.cluster.containers import KIT_USER, empty_volume, kit_container, sized
+from jr2_trio.cluster.containers import KIT_USER, kit_container, sized
 from jr2_trio.cluster.converge.diagnosis import diagnose
 from jr2_trio.cluster.converge.rollout import RolloutWatch
 from jr2_trio.cluster.converge.values import SecretValues
@@ -98,7 +98,8 @@ def _pod(name: str, image: str, models: Sequence[str]) -> Object:
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
         "securityContext": {"fsGroup": KIT_USER},
-        "containers": [check, programs.custodian_container(image, sized("10m", "64Mi", "160Mi"))],
-        "volumes": [*programs.harness_volumes(name, name), empty_volume("conversations"), programs.trust_volume(name)],
+        "initContainers": [programs.custodian_container(image, sized("10m", "64Mi", "160Mi"))],
+        "containers": [check],
+        "volumes": [*programs.harness_volumes(name, name), programs.trust_volume(name)],
     }
     return POD.new(name, metadata={"labels": {names.APP_LABEL: _NAME}}, spec=spec)

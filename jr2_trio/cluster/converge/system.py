@@ -10,11 +10,11 @@ from jr2_trio.cluster.kube.kinds import GROUP, NAMESPACE, PRIORITY_CLASS, Object
 from jr2_trio.cluster.operator.definitions import definitions
 
 _RULES = (
-    rule(GROUP, ["sandboxes"], [*READ, "delete"]),
+    rule(GROUP, ["sandboxes"], READ),
     rule(GROUP, ["repos"], READ),
     rule(GROUP, ["sandboxes/status", "repos/status"], ["patch"]),
-    rule("", ["pods"], [*READ, "create", "patch"]),
-    rule("", ["services"], [*READ, "create"]),
+    rule("", ["pods"], [*READ, "create", "patch", "delete"]),
+    rule("", ["services", "persistentvolumeclaims"], [*READ, "create"]),
 )
 
 

@@ -23,6 +23,7 @@ from jr2_trio.cluster.converge.instance import instance_objects
 from jr2_trio.cluster.converge.needs import Needs
 from jr2_trio.cluster.converge.nodes import ClusterNode, placement_warnings, platforms_of
 from jr2_trio.cluster.converge.preflight import check_providers
+from jr2_trio.cluster.converge.rehousing import Rehousing, unhoused
 from jr2_trio.cluster.converge.rollout import wait_rolled_out
 from jr2_trio.cluster.converge.system import operator_objects, priority_classes
 from jr2_trio.cluster.converge.user_manifests import user_manifests
@@ -70,6 +71,7 @@ class Up:
     async def run(self) -> None:
         kube, needs, say = self.kube, self.needs, self.dialogue.say
         needs.refuse_what_cannot_run()
+        fitness.refuse_missing_secrets(needs, model_keys=not self.skip_preflight)
         fitness.refuse_reserved(self.namespace)
         manifests = user_manifests(needs.root)
         with within_patience():
@@ -77,10 +79,13 @@ class Up:
         await fitness.check_prerequisites(kube, needs)
         operator = await kube.get(kinds.DEPLOYMENT, names.SYSTEM_NAMESPACE, names.OPERATOR)
         fitness.refuse_foreign_operator(operator)
-        await self._claim_namespace()
+        delivery = await self._delivery()
+        is_new = await self._ask_for_namespace()
         await fitness.check_claim(kube, needs, self.namespace)
-        before = await read_image_map(kube, self.namespace)
-        images = await prepare_images(needs, await self._delivery(), before)
+        before = None if is_new else await read_image_map(kube, self.namespace)
+        images = await prepare_images(needs, delivery, before)
+        if is_new:
+            await self._applier.apply_all([namespace_object(self.namespace, needs.config.name)])
         for body in manifests:
             kind = await kube.kind_of(body)
             await self._applier.apply(
@@ -88,6 +93,8 @@ class Up:
             )
         if needs.workspaces:
             await fitness.check_sandbox_pods(kube, self.namespace, say)
+            if not needs.config.sandbox.enforce_egress:
+                say("warning: enforce_egress is off, so an Agent that ignores its proxy can reach any host")
 
         values = await self._values()
         secrets = values.for_programs()
@@ -98,6 +105,8 @@ class Up:
         shared = await self._shared_objects(images)
         own = labelled([*secrets, *instance_objects(needs, self.namespace, images)], self.namespace, needs.config.name)
         objects = [*with_revision(shared, b""), *with_revision(own, values.signing_key)]
+        if await unhoused(kube, self.namespace):
+            await self._rehouse(objects, values, images)
         await self._applier.apply_all(objects)
         await self._prune(own)
         for body in objects:
@@ -113,7 +122,8 @@ class Up:
             await sweep_images(kube, say, kept_on_nodes=[*before.by_role().values()] if before else [])
         say("\n".join(["converged", *values.notes]))
 
-    async def _claim_namespace(self) -> None:
+    async def _ask_for_namespace(self) -> bool:
+        """Whether it is still to be made the Instance's."""
         name, instance = self.namespace, self.needs.config.name
         found = await self.kube.get(kinds.NAMESPACE, None, name)
         owner = instance_of(found) if found else None
@@ -123,9 +133,9 @@ class Up:
             action = "Take over the existing namespace" if found else "Create the namespace"
             caution = " `jr2 down` would delete all that is in it." if found else ""
             self.dialogue.confirm(f'{action} "{name}" in context "{self.kube.access.context}"?{caution}')
-            await self._applier.apply_all([namespace_object(name, instance)])
         elif owner != instance:
             raise ClusterError(f'Namespace "{name}" belongs to the Instance "{owner}". Name another with -n.')
+        return owner is None
 
     async def _delivery(self) -> ImageDelivery:
         config, say = self.needs.config, self.dialogue.say
@@ -134,9 +144,11 @@ class Up:
         for warning in placement_warnings(nodes, config.sandbox, sizes):
             say(f"warning: {warning}")
         platforms = sorted(set(config.cluster.platforms)) or choose_platforms(platforms_of(nodes, config.sandbox), say)
-        return ImageDelivery(
-            config.cluster.registry, kind_cluster(self.kube.access.context), platforms, say, self.force
-        )
+        kind = kind_cluster(self.kube.access.context)
+        delivery = ImageDelivery(config.cluster.registry, kind, platforms, say, self.force)
+        if config.cluster.kit_image is None:
+            delivery.require_a_way()
+        return delivery
 
     async def _values(self) -> SecretValues:
         # Created, not applied, so that of two `up`s at once, both end with the same tokens.
@@ -169,6 +181,18 @@ class Up:
         if newer := is_newer(installed, metadata.version(KIT)):
             self.dialogue.say(f"the operator is version {installed}, newer than this jr2, and is left as it is")
         return shared_objects(self.needs, images, operator=self.needs.config.cluster.manage_operator and not newer)
+
+    async def _rehouse(self, objects: Sequence[Object], values: SecretValues, images: ImageMap) -> None:
+        """Only this Kit's operator can give a moved Sandbox its pod."""
+        for body in objects:
+            if body["metadata"].get("namespace") in (None, names.SYSTEM_NAMESPACE):
+                await self._applier.apply_all([body])
+                if kinds.known_kind(body) in _WORKLOADS:
+                    await wait_rolled_out(self.kube, body, self.timeout, self.dialogue.say)
+        rehousing = Rehousing(self.kube, values, images, self.dialogue.say, self.timeout)
+        await rehousing.stop_orchestrator()
+        await self._applier.apply_all(body for body in objects if "data" in body)
+        await rehousing.move_all()
 
     async def _publish(self, values: SecretValues) -> None:
         kube, namespace = self.kube, self.namespace

@@ -57,7 +57,7 @@ class ImageDelivery:
 
     async def deliver(self, recipe: Recipe) -> str:
         """Build the image unless this machine has it, and send it to the nodes. Returns its USER."""
-        self._require_a_way()
+        self.require_a_way()
         builder, ref = await self._ready_builder(), self.ref(recipe)
         if self.force or await builder.user(ref) is None:
             self.say(f"building {ref} with {builder.tool}")
@@ -77,7 +77,7 @@ class ImageDelivery:
                 await builder.save(ref, archive)
                 await run_tool("kind", "load", "image-archive", archive, "--name", str(self.kind))
 
-    def _require_a_way(self) -> None:
+    def require_a_way(self) -> None:
         if self.registry or self.build_only:
             return
         if self.kind is None:

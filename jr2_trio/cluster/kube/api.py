@@ -8,12 +8,16 @@ from contextlib import asynccontextmanager
 import httpx
 import trio
 
+from jr2_harness.protocol.backoff import pauses
 from jr2_trio.cluster.errors import ApiError, ClusterError, ClusterUnreachable
 from jr2_trio.cluster.kube.access import Access, kubeconfig_access
 from jr2_trio.cluster.kube.kinds import Kind, Object, group_path
 
 WATCH_SECONDS = 240
 _CONCURRENT_WRITES = 16
+_THROTTLE_PATIENCE = 60
+"""How long a request is repeated while the server answers 429, which means that it did nothing."""
+_JSON_PATCH = "application/json-patch+json"
 _VERBS = {"GET": "read", "POST": "create", "PATCH": "change", "DELETE": "delete"}
 
 Query = Mapping[str, str]
@@ -75,9 +79,16 @@ class Kube:
         path = kind.path(namespace, name, subresource)
         return await self.call("PATCH", path, changes, content_type="application/merge-patch+json")
 
-    async def delete(self, kind: Kind, namespace: str | None, name: str, **preconditions: str) -> bool:
-        """Returns whether it was there."""
-        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+    async def replace(self, kind: Kind, namespace: str, name: str, fields: Object, *, subresource: str = "") -> None:
+        """Set whole fields at once, each named by its JSON pointer."""
+        steps: list[Object] = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+        await self.call("PATCH", kind.path(namespace, name, subresource), steps, content_type=_JSON_PATCH)
+
+    async def delete(
+        self, kind: Kind, namespace: str | None, name: str, *, grace: int | None = None, **preconditions: str
+    ) -> bool:
+        """Returns whether it was there. `grace` is the seconds that a pod gets to end, in place of its own."""
+        options = {"propagationPolicy": "Background", "preconditions": preconditions, "gracePeriodSeconds": grace}
         return await self._unless_absent("DELETE", kind.path(namespace, name), options) is not None
 
     async def logs(self, namespace: str, pod: str, **query: str) -> str:
@@ -115,7 +126,7 @@ class Kube:
         self,
         method: str,
         path: str,
-        body: Object | None = None,
+        body: Object | list[Object] | None = None,
         *,
         query: Query | None = None,
         content_type: str = "application/json",
@@ -157,14 +168,15 @@ class Kube:
         self,
         method: str,
         path: str,
-        body: Object | None = None,
+        body: Object | list[Object] | None = None,
         *,
         query: Query | None = None,
         content_type: str = "application/json",
         patience: float = 60,
     ) -> AsyncIterator[httpx.Response]:
         try:
-            for refused in (False, True):
+            refused, waits = False, pauses(0.5, 8, patience=_THROTTLE_PATIENCE)
+            while True:
                 async with self._http.stream(
                     method,
                     path,
@@ -178,7 +190,12 @@ class Kube:
                         yield response
                         return
                     await response.aread()
-                if response.status_code != 401:
+                if response.status_code == 401 and not refused:
+                    refused = True
+                elif response.status_code == 429 and (pause := next(waits, None)) is not None:
+                    asked = response.headers.get("retry-after", "")
+                    await trio.sleep(min(int(asked), _THROTTLE_PATIENCE) if asked.isdecimal() else pause)
+                else:
                     break
         except httpx.TransportError as error:
             raise self.unreachable(_first_cause(error)) from None

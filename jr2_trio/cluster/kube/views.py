@@ -139,6 +139,14 @@ class PodSpec(ObjectView):
     volumes: tuple[Volume, ...] = ()
 
 
+class ClaimStatus(ObjectView):
+    phase: str = "Pending"
+
+
+class VolumeClaim(Resource):
+    status: ClaimStatus = ClaimStatus()
+
+
 class Pod(Resource):
     spec: PodSpec
     status: PodStatus = PodStatus()
@@ -150,6 +158,9 @@ class Pod(Resource):
     @property
     def ended(self) -> bool:
         return self.status.phase in ("Failed", "Succeeded")
+
+    def mounts(self, volume: str) -> bool:
+        return Volume(name=volume) in self.spec.volumes
 
     @property
     def images(self) -> set[str]:

@@ -1,15 +1,18 @@
 """What a Sandbox's status should say, given its pod and its Repos. No I/O.
 
-Two verdicts are never revisited. `Lost` is final, because a new pod would have an empty /work and hide the loss.
-And once the Repos have been found usable, a later failure to fetch does not make the Sandbox unready.
+A Sandbox with a volume has one pod after another, and `podUID` is empty between them. It is `Lost` only with its
+volume. One without is `Lost` with its pod, because a new pod would have an empty /work and hide the loss.
+
+`Lost` is final. Two more verdicts hold for as long as the pod does: that it has `Started`, and that its Repos are
+usable, so that a later failure to fetch does not make the Sandbox unready.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.errors import ApiError
-from jr2_trio.cluster.kube.views import Condition, Conditions, Pod
+from jr2_trio.cluster.kube.views import Condition, Conditions, Pod, VolumeClaim
 from jr2_trio.cluster.resources import (
     NameRef,
     NodeCache,
@@ -23,6 +26,8 @@ from jr2_trio.cluster.resources import (
 )
 
 _NODE_LOSS = ("DeletionByTaintManager", "DeletionByPodGC")
+_USUAL_DELAY = timedelta(seconds=30)
+"""For a new volume to be bound, or an old pod to go. Anything longer is a wait that the run should show."""
 
 
 def _true(type: str, reason: str, message: str = "") -> Condition:
@@ -47,8 +52,37 @@ def refused(sandbox: SandboxResource, why: ApiError | str, now: datetime) -> San
     """The API server would not create the pod, or the operator would not ask it to."""
     message = why if isinstance(why, str) else why.reason
     reason = "QuotaExceeded" if isinstance(why, ApiError) and why.is_over_quota else "PodRefused"
-    conditions = [_false("Scheduled", reason, message), _false("Ready", reason, message)]
-    return SandboxStatus(conditions=dated(conditions, sandbox.status, now))
+    return _podless(sandbox, Phase.PENDING, now, _false("Scheduled", reason, message), _false("Ready", reason, message))
+
+
+def resting(sandbox: SandboxResource, now: datetime) -> SandboxStatus:
+    why = ("Idle", "nothing is using it") if sandbox.spec.resting else ("LeaseLapsed", "its Lease was not renewed")
+    return _podless(sandbox, Phase.RESTING, now, _false("Ready", *why))
+
+
+def awaiting_end(sandbox: SandboxResource, old: Pod, now: datetime) -> SandboxStatus:
+    """The next pod starts only once the last is known to have ended."""
+    message = f"its last pod, on node {old.spec.node_name}, has not ended"
+    conditions = [_false("Ready", "PodEnding", message)]
+    if old.metadata.deletion_timestamp and now > old.metadata.deletion_timestamp + _USUAL_DELAY:
+        conditions.append(_false("Scheduled", "PodEnding", f"{message}. If that node is gone for good, delete it."))
+    return _podless(sandbox, Phase.PENDING, now, *conditions)
+
+
+def _podless(sandbox: SandboxResource, phase: Phase, now: datetime, *conditions: Condition) -> SandboxStatus:
+    before = sandbox.status
+    return SandboxStatus(
+        phase=phase, volume_uid=before.volume_uid, node=before.node, conditions=dated(conditions, before, now)
+    )
+
+
+def volume_loss(sandbox: SandboxResource, claim: VolumeClaim | None, now: datetime) -> SandboxStatus | None:
+    """The status of a Sandbox whose volume is gone; `claim` is whichever now has that name."""
+    if claim is None or claim.metadata.uid != sandbox.status.volume_uid or claim.metadata.deletion_timestamp:
+        return _lost(sandbox.status, "VolumeDeleted", "its volume's claim was deleted", now)
+    if claim.status.phase == "Lost":
+        return _lost(sandbox.status, "VolumeLost", "the volume behind its claim is gone", now)
+    return None
 
 
 def judged(sandbox: SandboxResource, pod: Pod | None, repos: Mapping[str, Repo], now: datetime) -> SandboxStatus:
@@ -57,24 +91,29 @@ def judged(sandbox: SandboxResource, pod: Pod | None, repos: Mapping[str, Repo],
     if before.phase is Phase.LOST:
         return before
     if pod is None or pod.metadata.uid != before.pod_uid:
-        return _lost(before, "PodDeleted", "its pod was deleted", now)
-    if loss := _loss(pod):
-        return _lost(before, *loss, now)
+        return _after_pod(sandbox, "PodDeleted", "its pod was deleted", now)
+    if sandbox.spec.storage is not None and not pod.mounts(names.WORK_VOLUME):
+        return _after_pod(sandbox, "PodOutdated", "its files were moved onto a volume", now)
+    if end := _end(pod):
+        return _after_pod(sandbox, *end, now)
 
     name, node = sandbox.metadata.name, pod.spec.node_name
-    scheduled = _scheduled(pod)
+    scheduled = _scheduled(pod, now)
     fresh = before.condition("ReposFresh")
     if fresh.status == "Unknown":
-        fresh = _repo_check(sandbox, repos, node)
+        fresh = _repo_check(sandbox, repos, pod)
     ready = _ready(pod, scheduled, fresh)
     conditions = [scheduled, ready] if fresh.status == "Unknown" else [scheduled, ready, fresh]
+    if ready.holds or before.has_started:
+        conditions.append(_true("Started", "PodReady"))
     return SandboxStatus(
         phase=Phase.READY if ready.holds else Phase.PENDING,
         endpoint=f"http://{name}.{sandbox.metadata.namespace}.svc:{sandbox.spec.port}",
         pod_ref=NameRef(name=name),
         service_ref=NameRef(name=name),
         pod_uid=before.pod_uid,
-        node=node,
+        volume_uid=before.volume_uid,
+        node=node or before.node,
         harness=_program(pod, "harness"),
         effector=_program(pod, "effector"),
         waiting=tuple(_waiting(pod)),
@@ -83,7 +122,13 @@ def judged(sandbox: SandboxResource, pod: Pod | None, repos: Mapping[str, Repo],
     )
 
 
-def _loss(pod: Pod) -> tuple[str, str] | None:
+def _after_pod(sandbox: SandboxResource, reason: str, message: str, now: datetime) -> SandboxStatus:
+    if sandbox.spec.storage is None:
+        return _lost(sandbox.status, reason, message, now)
+    return _podless(sandbox, Phase.PENDING, now, _false("Ready", reason, message))
+
+
+def _end(pod: Pod) -> tuple[str, str] | None:
     if pod.metadata.deletion_timestamp:
         disruption = pod.status.condition("DisruptionTarget")
         reason = "NodeLost" if disruption.reason in _NODE_LOSS else "PodDeleted"
@@ -99,11 +144,12 @@ def _lost(before: SandboxStatus, reason: str, message: str, now: datetime) -> Sa
     return before.model_copy(update={"phase": Phase.LOST, "conditions": conditions})
 
 
-def _scheduled(pod: Pod) -> Condition:
+def _scheduled(pod: Pod, now: datetime) -> Condition:
     verdict = pod.status.condition("PodScheduled")
     if pod.spec.node_name:
         return _true("Scheduled", "Scheduled")
-    if verdict.status == "False":
+    is_binding = "unbound immediate" in verdict.message and now < pod.metadata.creation_timestamp + _USUAL_DELAY
+    if verdict.status == "False" and not is_binding:
         return _false("Scheduled", "Unschedulable", verdict.message)
     return Condition(type="Scheduled", status="Unknown", reason="SchedulingPending")
 
@@ -118,14 +164,14 @@ def _ready(pod: Pod, scheduled: Condition, fresh: Condition) -> Condition:
     return _true("Ready", "PodReady")
 
 
-def _repo_check(sandbox: SandboxResource, repos: Mapping[str, Repo], node: str | None) -> Condition:
+def _repo_check(sandbox: SandboxResource, repos: Mapping[str, Repo], pod: Pod) -> Condition:
     """Unknown, with the reason, until every Repo is on the node and has been fetched, or has failed to be."""
     waits: dict[str, str] = {}
-    stale = []
+    stale, node = [], pod.spec.node_name
     for mount in sandbox.spec.repos:
         repo = repos.get(mount.key)
         cache = repo.status.on(node) if repo else None
-        tried = cache is not None and _tried_since(cache, sandbox.metadata.creation_timestamp)
+        tried = cache is not None and _tried_since(cache, pod.metadata.creation_timestamp)
         if repo is None:
             waits["RepoMissing"] = f"there is no Repo {mount.key}"
         elif cache and tried and cache.attempted == "Clone" and cache.last_error:

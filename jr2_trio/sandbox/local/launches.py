@@ -85,6 +85,7 @@ class Launcher:
             view.config,
             sandbox=name,
             held=held,
+            narrowed=view.spec.egress if view.spec else None,
             roots=roots if view.config.ca_bundle else "",
             control=f"unix:{view.folder / 'run/control.sock'}",
             control_secret=tokens.control_stand_in(self._key, name),

@@ -143,7 +143,7 @@ class LocalSandboxes:
             await self._update(spec.name, attached=attached)
             return attached
 
-    async def hold_lease(self, name: str) -> NoReturn:
+    async def hold_lease(self, name: str, checkpoint: Callable[[], Awaitable[bool]]) -> NoReturn:
         self._leases[name] += 1
         self._inherited.discard(name)
         try:

@@ -20,8 +20,9 @@ import pytest
 import trio
 import trustme
 
-from jr2_harness.custodian.forwarder import forward, proxy_variables
+from jr2_harness.custodian.forwarder import forward
 from jr2_harness.custodian.program import run_custodian
+from jr2_harness.protocol.egress import proxy_variables
 from jr2_harness.serving import connect
 from jr2_harness.serving.client import client_for
 from jr2_harness.serving.connection import response_head
