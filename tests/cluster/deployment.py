@@ -14,11 +14,14 @@ from jr2_trio.cluster.kube import kinds
 from jr2_trio.cluster.kube.access import kubeconfig_access
 from jr2_trio.cluster.kube.api import open_kube
 from jr2_trio.cluster.kube.views import Pod
+from jr2_trio.cluster.resources import SandboxResource
 from tests.git_servers import https_git
+from tests.needs import ROOT
 
 SLOW = 600
 """Seconds for a verb that may build images."""
 
+RELEASE = "1c81094"
 _PASSED_ON = ("KUBECONFIG", "JR2_BUILDER")
 
 
@@ -27,6 +30,23 @@ def cluster_section(**more):
     settings = {"registry": os.environ.get("JR2_TEST_REGISTRY"), "base_image": os.environ.get("JR2_TEST_BASE_IMAGE")}
     settings |= {"start_timeout": "5m", **more}
     return f"Cluster({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
+
+
+def unpack_release(folder):
+    """Gives the PYTHONPATH under which `jr2` is the last release."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    return f"{folder}:{folder}/harness"
+
+
+def signed_in(server):
+    """The environment of a user whose own git can read that server, as `jr2 export` needs."""
+    return {
+        "GIT_SSL_CAINFO": str(server.ca_bundle),
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"credential.{server.url}.helper",
+        "GIT_CONFIG_VALUE_0": f"!f() {{ echo username=me; echo password={server.token}; }}; f",
+    }
 
 
 class Admin:
@@ -59,6 +79,36 @@ class Admin:
             with contextlib.suppress(ApiError):  # It may be gone already.
                 self.call("DELETE", path, {"gracePeriodSeconds": 1})
         eventually(lambda: all(pod.ended for pod in self.pods(namespace, deployment)), f"{deployment} to end")
+
+    def evict(self, namespace, pod):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        self.call("POST", kinds.POD.path(namespace, pod, "eviction"), eviction)
+
+    @contextlib.contextmanager
+    def drained(self, *, only=None):
+        """As `kubectl drain` of every node, or for `only` one pod. The nodes take pods again after the block."""
+
+        def cordon(value):
+            for node in self.items(kinds.NODE):
+                self.patch(kinds.NODE, None, node["metadata"]["name"], {"spec": {"unschedulable": value}})
+
+        def pods():
+            return {pod["metadata"]["uid"]: pod["metadata"] for pod in self.items(kinds.POD)}
+
+        cordon(True)
+        try:
+            evicted = {
+                uid: about
+                for uid, about in pods().items()
+                if only in (None, about["name"]) and about["name"].startswith(("ws-", "jr2-"))
+                if not about["name"].startswith(names.CACHE_AGENT)
+            }
+            for about in evicted.values():
+                self.evict(about["namespace"], about["name"])
+            eventually(lambda: evicted.keys().isdisjoint(pods()), "the evicted pods to go")
+            yield
+        finally:
+            cordon(None)
 
     def resume(self, namespace, deployment):
         self.scale(namespace, deployment, 1)
@@ -117,6 +167,35 @@ class Deployment(Orchestrator):
     def publish(self):
         self.up("--skip-provider-preflight")
 
+    def sandbox_of(self, run):
+        def found():
+            return self.admin.items(kinds.SANDBOX, self.namespace, labelSelector=f"{names.RUN_LABEL}={run}")
+
+        return SandboxResource.model_validate(eventually(found, "a Sandbox")[0])
+
+    def wait_resting(self, run):
+        def rests():
+            sandbox = self.sandbox_of(run)
+            has_pod = self.admin.get(kinds.POD, self.namespace, sandbox.metadata.name)
+            return sandbox.status.phase == "Resting" and not has_pod and sandbox
+
+        return eventually(rests, lambda: f"this to rest: {self.sandbox_of(run).status}")
+
+    @contextlib.contextmanager
+    def wanting_room(self):
+        """While some Sandbox fits on no node, idle ones rest at once."""
+        spec = {"image": "unused", "nodeSelector": {"no-such": "node"}}
+        self.admin.create(kinds.SANDBOX, self.namespace, kinds.SANDBOX.new("wanting", spec=spec))
+        try:
+            yield
+        finally:
+            self.admin.delete(kinds.SANDBOX, self.namespace, "wanting")
+
+    def owned_by_sandboxes(self):
+        owned = (kinds.SANDBOX, kinds.POD, kinds.SERVICE, kinds.SECRET, kinds.VOLUME_CLAIM)
+        found = (body["metadata"]["name"] for kind in owned for body in self.admin.items(kind, self.namespace))
+        return [name for name in found if name.startswith("ws-")]
+
     def close(self):
         super().close()
         with self.exits:
@@ -139,7 +218,7 @@ class Conformance(Deployment):
 
     def __init__(self, root, *, env=None):
         git = self._git
-        super().__init__(root, "conformance", env={**(env or {}), "GIT_TOKEN": git.token})
+        super().__init__(root, "conformance", env={**(env or {}), "GIT_TOKEN": git.token, **signed_in(git)})
         self.exits.enter_context(self._servers)
         with (self.root / "jr2_config.py").open("a") as config:
             config.write(

@@ -1,10 +1,11 @@
-"""`make test-cluster`: the conformance suite and the tests in `live/`, on the current kube context.
+"""`make test-cluster`: the conformance suite and the tests in `live/` and `lengthy/`, on the current kube context.
 
 They make and delete namespaces and the operator, so give them a cluster of their own. These variables describe it:
 
     JR2_TEST_HOST        an address of this machine that pods can reach, for the scripted model and git (required)
     JR2_TEST_REGISTRY    a registry that its nodes pull from (not needed on kind)
     JR2_TEST_BASE_IMAGE  the Kit image's base (Python's own image by default)
+    JR2_TEST_BRIEF       if not empty, `lengthy/` is left out, as it is in CI
 
 With `--prepare` this only builds the Kit image's layers, for a cluster whose network has no way out. Any other
 arguments go to pytest.
@@ -21,20 +22,26 @@ import trio
 
 from jr2_trio.cluster import names
 from jr2_trio.cluster.errors import ClusterError
-from jr2_trio.cluster.images.builder import find_builder
+from jr2_trio.cluster.images.builder import find_builder, run_tool
 from jr2_trio.cluster.images.delivery import USUAL_PLATFORM
 from jr2_trio.cluster.images.recipes import kit_recipe
 from jr2_trio.cluster.kube.api import open_context
 from jr2_trio.cluster.kube.kinds import NAMESPACE
+from tests.cluster.deployment import unpack_release
 
 _LAYERS = "localhost/jr2-test-layers:1"
 """No sweep removes a tag of this form, so the layers outlive each `jr2 down`."""
 
 
 async def prepare():
+    builder, base = await find_builder(), os.environ.get("JR2_TEST_BASE_IMAGE")
+    if not os.environ.get("JR2_TEST_BRIEF"):
+        with tempfile.TemporaryDirectory() as scratch:
+            env = os.environ | {"PYTHONPATH": unpack_release(Path(scratch))}
+            await trio.run_process([sys.executable, "-m", "tests.cluster.suite", "--prepare"], cwd=scratch, env=env)
+            await run_tool(builder.tool, "tag", _LAYERS, f"{_LAYERS}-release")
     with tempfile.TemporaryDirectory() as scratch:
-        recipe = kit_recipe(Path(scratch), os.environ.get("JR2_TEST_BASE_IMAGE"))
-        await (await find_builder()).build(recipe, _LAYERS, USUAL_PLATFORM)
+        await builder.build(kit_recipe(Path(scratch), base), _LAYERS, USUAL_PLATFORM)
 
 
 async def objection():
@@ -60,7 +67,9 @@ def main(arguments):
     env = os.environ | {"JR2_CONFORMANCE_BACK_END": "tests.cluster.deployment:Conformance"}
     pytest = [sys.executable, "-m", "pytest", "--timeout=900", "--durations=8", *arguments]
     # Apart, since a small cluster has room for one Instance at a time.
-    runs = (["conformance", "-m", "not local and not model"], ["tests/cluster/live", "-m", "cluster"])
+    runs = [["conformance", "-m", "not local and not model"], ["tests/cluster/live", "-m", "cluster"]]
+    if not os.environ.get("JR2_TEST_BRIEF"):
+        runs.append(["tests/cluster/lengthy", "-m", "cluster"])
     return max([subprocess.run([*pytest, *run], env=env).returncode for run in runs])
 
 

@@ -28,6 +28,21 @@ collect_ignore = ["instance"]
 
 SECRETS = {"API_TOKEN": "canary-held-token", "DEPLOY_TOKEN": "canary-deploy-token", "SALT": "canary-salt"}
 DEPENDENCY = {"tiny_dependency.py": "GREETING = 'hello'\n"}
+PROJECT = {
+    ".gitignore": "__pycache__/\n",
+    "calc.py": "def add(a, b):\n    return a - b\n",
+    "test_calc.py": """\
+        import unittest
+
+        from calc import add
+
+
+        class Add(unittest.TestCase):
+            def test_add(self):
+                self.assertEqual(add(2, 3), 5)
+    """,
+}
+FIX = "sed -i 's/a - b/a + b/' calc.py && git commit -qam 'Add, do not subtract'"
 WHEEL = "tiny_dependency-1-py3-none-any.whl"
 
 
@@ -88,9 +103,12 @@ def world(tmp_path_factory):
         ssh_git(repos, HOST) as ssh,
         web_server(authority) as api,
         web_server() as wheels,
+        web_server() as elsewhere,
     ):
         roots = git.ca_bundle.read_text() + authority.cert_pem.bytes().decode()
-        yield SimpleNamespace(repos=repos, model=model, git=git, ssh=ssh, api=api, wheels=wheels, roots=roots)
+        yield SimpleNamespace(
+            repos=repos, model=model, git=git, ssh=ssh, api=api, wheels=wheels, elsewhere=elsewhere, roots=roots
+        )
 
 
 def instance_files(world):
@@ -108,8 +126,9 @@ def instance_files(world):
                     Secret(name="SALT"),
                 ],
                 ca_bundle="roots.pem",
-                sandbox=Sandbox(resources={{"limits": {{"memory": "1Gi", "cpu": 1}}}}),
-                cluster={cluster_section(variables=["SSH_REPO", "API_URL"])},
+                egress=[{world.wheels.host!r}, {world.elsewhere.host!r}],
+                sandbox=Sandbox(rest_after="1h", resources={{"limits": {{"memory": "1Gi", "cpu": 1}}}}),
+                cluster={cluster_section(variables=["SSH_REPO", "API_URL", "INDEX_HOST"])},
             )
         """,
         "pyproject.toml": f"""\
@@ -121,12 +140,18 @@ def instance_files(world):
         "roots.pem": world.roots,
         "workflows/fix.py": EXAMPLES["fix"],
         "manifests/note.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: note}, data: {from: the user}}",
-        # The base has git, and this takes away its Python and the libraries that Python links.
+        # The base has git, and this takes away its Python, the libraries that Python links, and nft.
         "images/bare/Dockerfile": f"""\
             FROM {base}
             RUN command -v git || (apt-get update && apt-get install --yes git)
             RUN rm -rf /usr/bin/python* /usr/lib/python* /usr/local/bin/python* /usr/local/lib/*python* \\
-                /usr/lib/*/libpython* /usr/lib/*/libsqlite3* /usr/lib/*/libssl.so*
+                /usr/lib/*/libpython* /usr/lib/*/libsqlite3* /usr/lib/*/libssl.so* /usr/sbin/nft
+        """,
+        "images/homely/Dockerfile": f"""\
+            FROM {base}
+            RUN command -v git || (apt-get update && apt-get install --yes git)
+            RUN useradd --create-home --uid 1234 own
+            USER 1234
         """,
         "images/visitor/Dockerfile": f'FROM {base}\nCMD ["sh", "-c", "trap exit TERM; sleep 3600 & wait"]\n',
     }
@@ -144,6 +169,7 @@ def jr2(world, tmp_path_factory):
         "GIT_TOKEN": world.git.token,
         "SSH_REPO": f"{world.ssh.url}/bound.git",
         "API_URL": world.api.url,
+        "INDEX_HOST": world.wheels.host,
         "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(installed)])),
     }
     world.model.add(Reply.call("ready"))
@@ -169,11 +195,19 @@ class Bench:
 
     def sh(self, script, event="run"):
         """`<exit code>: <output>`."""
+        return self.start(script, event)()
+
+    def start(self, script, event="run"):
+        """Gives a function that waits for what `sh` would give."""
         gate = self.jr2.wait_gate(self.run)
         count = len(gate["meta"]["said"])
         assert self.jr2.send(self.run, gate["gate"], event, script=script).status_code == 200
-        done = self.jr2.wait(self.run, lambda run: run["gates"] and len(run["gates"][0]["meta"]["said"]) > count)
-        return done["gates"][0]["meta"]["said"][-1]
+
+        def said():
+            done = self.jr2.wait(self.run, lambda run: run["gates"] and len(run["gates"][0]["meta"]["said"]) > count)
+            return done["gates"][0]["meta"]["said"][-1]
+
+        return said
 
     def sandboxes(self):
         return self.jr2.admin.items(kinds.SANDBOX, "live", labelSelector=f"jr2.dev/run={self.run}")

@@ -4,6 +4,9 @@ import base64
 import json
 import os
 import pty
+import select
+import shlex
+import socket
 import subprocess
 import termios
 from pathlib import Path
@@ -11,60 +14,27 @@ from pathlib import Path
 import pytest
 
 from conformance.instances import git, write_origin
-from conformance.orchestrators import JR2, PATIENCE, eventually
+from conformance.orchestrators import HOST, JR2, PATIENCE, eventually
 from jr2_trio.cluster import names
 from jr2_trio.cluster.kube import kinds
 from jr2_trio.cluster.kube.channels import execute
-from jr2_trio.testing.model import Hold, Reply
 
 from .conftest import SECRETS
 
-PROJECT = {
-    ".gitignore": "__pycache__/\n",
-    "calc.py": "def add(a, b):\n    return a - b\n",
-    "test_calc.py": """\
-        import unittest
-
-        from calc import add
-
-
-        class Add(unittest.TestCase):
-            def test_add(self):
-                self.assertEqual(add(2, 3), 5)
-    """,
-}
-
-
-def test_a_fix_is_pushed_though_the_orchestrators_pod_is_deleted_in_the_turn(jr2, world, make_origin):
-    origin, url = make_origin(PROJECT)
-    asked_before = len(world.model.requests)
-    fix = Reply.call("bash", command="sed -i 's/a - b/a + b/' calc.py && git commit -qam 'Add, do not subtract'")
-    world.model.add(fix, finish := Hold(Reply.pick("finish", summary="It adds now.")))
-    run = jr2.start_run("fix", {"repo": url, "prompt": "Make the tests pass."})
-    eventually(lambda: jr2.wait(run, bool) and finish.reached.is_set(), "the Turn", seconds=300)
-
-    [old] = jr2.admin.pods("live", names.ORCHESTRATOR)
-    jr2.admin.delete(kinds.POD, "live", old.metadata.name)
-    eventually(lambda: not jr2.admin.get(kinds.POD, "live", old.metadata.name), "the old pod to go")
-    finish.release()
-    jr2.admin.wait_ready("live", names.ORCHESTRATOR, but=[old.metadata.uid])
-    jr2.connect()
-
-    assert jr2.send(run, jr2.wait_gate(run)["gate"], "approve").status_code == 200
-    ended = jr2.wait_ended(run)
-    assert ended["status"] == "done", ended
-    assert "a + b" in git(origin, "show", f"{ended['output']['branch']}:calc.py")
-    assert len(world.model.requests) == asked_before + 2
-    eventually(lambda: not owned_by_sandboxes(jr2), lambda: f"these to go: {owned_by_sandboxes(jr2)}")
-
-
-def owned_by_sandboxes(jr2):
-    found = (
-        body
-        for kind in (kinds.SANDBOX, kinds.POD, kinds.SERVICE, kinds.SECRET)
-        for body in jr2.admin.items(kind, "live")
-    )
-    return [name for body in found if (name := body["metadata"]["name"]).startswith("ws-")]
+CALLS = """\
+import socket
+calls = dict(
+    tcp=lambda: socket.create_connection({tcp}, 10),
+    udp=lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"out", {udp}),
+    dns=lambda: socket.gethostbyname("jr2-orchestrator.live.svc.cluster.local."),
+)
+for name, call in calls.items():
+    try:
+        call()
+        print(name, "sent")
+    except OSError:
+        print(name, "refused")
+"""
 
 
 def test_a_repo_that_cannot_be_cloned_ends_the_run_with_gits_words(jr2, world):
@@ -73,10 +43,10 @@ def test_a_repo_that_cannot_be_cloned_ends_the_run_with_gits_words(jr2, world):
     jr2.cancel(run)
     for sandbox in jr2.admin.items(kinds.SANDBOX, "live"):
         assert jr2.cli("rm", sandbox["metadata"]["name"]).returncode == 0
-    eventually(lambda: not owned_by_sandboxes(jr2), "the Sandbox to go")
+    eventually(lambda: not jr2.owned_by_sandboxes(), "the Sandbox to go")
 
 
-class TestOneSandboxFromAFullQuotaToItsLoss:
+class TestOneSandboxFromAFullQuotaOn:
     """These go in order, since each pod takes a while to start."""
 
     @pytest.fixture(scope="class")
@@ -119,6 +89,21 @@ class TestOneSandboxFromAFullQuotaToItsLoss:
 
     def test_a_command_with_a_secret_runs_in_the_effector(self, bench):
         assert bench.sh('cat README; echo "$TOKEN"', "run_with_secret") == "0: over https\n[secret:DEPLOY_TOKEN]"
+
+    def test_code_that_ignores_the_proxy_reaches_nothing_by_tcp_udp_or_dns_though_the_effector_does(self, bench):
+        with socket.create_server((HOST, 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+            udp.bind((HOST, 0))
+            script = shlex.join(["python3", "-c", CALLS.format(tcp=tcp.getsockname(), udp=udp.getsockname())])
+            assert bench.sh(script) == "0: tcp refused\nudp refused\ndns refused"
+            assert select.select([tcp, udp], [], [], 0)[0] == []
+            assert bench.sh(script, "run_with_secret") == "0: tcp sent\nudp sent\ndns sent"
+            assert select.select([tcp, udp], [], [], 0)[0] == [tcp, udp]
+
+    def test_the_proxy_admits_only_what_both_the_config_and_the_workspace_list(self, world, bench):
+        fetch = "python3 -c 'import sys, urllib.request as web; print(web.urlopen(sys.argv[1]).status)' "
+        assert bench.sh(fetch + world.wheels.url) == "0: 200"
+        assert "not in the egress list of this Workspace" in bench.sh(fetch + world.elsewhere.url)
+        assert world.elsewhere.calls == []
 
     def test_git_fetch_brings_what_the_origin_has_gained(self, bench, origin):
         git(origin, "branch", "newer", "main")
@@ -166,11 +151,6 @@ class TestOneSandboxFromAFullQuotaToItsLoss:
         eventually(lambda: bench.sandboxes()[0]["status"]["harness"]["restartCount"] == 1, "the restart to be seen")
         assert bench.sh("cat note") == "0: kept"
         assert bench.sandboxes()[0]["status"]["podUID"] == uid
-
-    def test_a_deleted_pod_is_a_lost_workspace_and_is_never_replaced(self, jr2, bench):
-        jr2.admin.delete(kinds.POD, "live", bench.name)
-        assert jr2.wait_ended(bench.run)["output"] == {"loss": "PodDeleted"}
-        eventually(lambda: not owned_by_sandboxes(jr2), "the Sandbox to go")
 
 
 def run_in(jr2, pod, container, *argv):

@@ -11,7 +11,9 @@ import trio
 from conformance.orchestrators import PATIENCE, eventually
 from jr2_trio.cluster import names
 from jr2_trio.cluster.backend.sandboxes import ClusterSandboxes
+from jr2_trio.cluster.backend.verdicts import start_failure
 from jr2_trio.cluster.errors import ApiError
+from jr2_trio.cluster.images.map import read_image_map
 from jr2_trio.cluster.kube import kinds
 from jr2_trio.cluster.kube.access import kubeconfig_access
 from jr2_trio.cluster.kube.api import open_kube
@@ -58,15 +60,28 @@ def test_a_sandbox_that_asks_for_privileges_gets_no_pod(jr2, make_sandbox):
     assert jr2.admin.get(kinds.POD, "live", "greedy") is None
 
 
-def test_a_sandbox_is_reaped_at_its_idle_timeout_unless_its_lease_is_later(jr2, make_sandbox):
+def test_a_lapsed_lease_stops_the_pod_and_keeps_the_volume_and_a_renewal_brings_a_pod(jr2, make_sandbox):
+    make_sandbox("idle", {"annotations": {names.KEEPALIVE: "not a time"}}, idleTimeout="2s", storage={"size": "1Mi"})
+    wait_reason(jr2, "idle", "Ready", "LeaseLapsed")
+    eventually(lambda: not jr2.admin.get(kinds.POD, "live", "idle"), "its pod to go")
+    assert jr2.admin.items(kinds.VOLUME_CLAIM, "live", labelSelector=f"{names.SANDBOX_LABEL}=idle")
     later = stamp(this_second().replace(year=this_second().year + 4))
-    make_sandbox("leased", {"annotations": {names.KEEPALIVE: later}}, idleTimeout="1s")
-    make_sandbox("idle", {"annotations": {names.KEEPALIVE: "not a time"}}, idleTimeout="2s")
-    eventually(lambda: not jr2.admin.get(kinds.SANDBOX, "live", "idle"), "the idle one to go")
-    assert jr2.admin.get(kinds.SANDBOX, "live", "leased")
+    jr2.admin.patch(kinds.SANDBOX, "live", "idle", {"metadata": {"annotations": {names.KEEPALIVE: later}}})
+    eventually(lambda: jr2.admin.get(kinds.POD, "live", "idle"), "another pod")
 
 
-def test_a_pod_deleted_while_the_operator_is_away_is_lost_and_not_made_again(jr2, make_sandbox):
+def test_a_pod_whose_fence_cannot_be_put_up_runs_nothing_and_says_why(jr2, make_sandbox):
+    bare = jr2.admin.portal.call(read_image_map, jr2.admin.kube, "live").sandbox["bare"]
+    make_sandbox("unfenced", image=bare, nodeSelector={}, fence={"image": bare})
+
+    def failure():
+        return start_failure(SandboxResource.model_validate(jr2.admin.get(kinds.SANDBOX, "live", "unfenced")).status)
+
+    said = eventually(failure, "the fence to fail")
+    assert ("nft: not found" in said, "Sandbox(enforce_egress=False)" in said) == (True, True), said
+
+
+def test_a_pod_with_no_volume_that_is_deleted_while_the_operator_is_away_is_lost_and_not_made_again(jr2, make_sandbox):
     make_sandbox("orphan")
     wait_reason(jr2, "orphan", "Scheduled", "Unschedulable")
     jr2.admin.stop(names.SYSTEM_NAMESPACE, names.OPERATOR)
@@ -122,8 +137,11 @@ async def test_a_broken_watch_is_no_loss_and_misses_none(jr2, make_sandbox, nurs
         server_name=access.server_name or wire.server.host,
     )
 
+    async def ignore(wait):
+        pass
+
     async def watch():
-        losses.append(await sandboxes.wait_lost("watched", None))
+        losses.append(await sandboxes.wait_lost("watched", ignore))
         watching.cancel_scope.cancel()
 
     with trio.fail_after(PATIENCE):

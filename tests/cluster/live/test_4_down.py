@@ -61,6 +61,8 @@ def test_down_asks_first_and_with_all_leaves_nothing_of_ours(jr2):
 
     done = jr2.slow_cli("down", "--all", stdin="y\n")
     assert done.returncode == 0, done.stderr
+    assert "runs (0 live) and Workspaces (0)" in done.stderr
+    assert "The nodes keep copies of the Repos in /var/lib/jr2/live/repos" in done.stderr
     eventually(lambda: not ours(jr2.admin), lambda: f"these to go: {ours(jr2.admin)}")
     assert built_images() == set()
     again = jr2.cli("down", "--yes")
