@@ -19,7 +19,8 @@ from jr2_trio.assembly.archive import pack
 from .reference import check_answer, check_frame
 
 JR2 = [sys.executable, "-m", "jr2_trio.cli.main"]
-PATIENCE = 90
+PATIENCE = 240 if "JR2_TEST_HOST" in os.environ else 90
+"""Seconds. On a cluster, a wait may span the start of several pods."""
 HOST = os.environ.get("JR2_TEST_HOST", "127.0.0.1")
 """Where the tests' own servers listen, so that the Orchestrator and its Sandboxes can reach them."""
 

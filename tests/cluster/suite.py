@@ -3,6 +3,7 @@
 They make and delete namespaces and the operator, so give them a cluster of their own. These variables describe it:
 
     JR2_TEST_HOST        an address of this machine that pods can reach, for the scripted model and git (required)
+    JR2_TEST_HOST_V6     the same in IPv6; a link-local one needs its %interface (without it, one test skips)
     JR2_TEST_REGISTRY    a registry that its nodes pull from (not needed on kind)
     JR2_TEST_BASE_IMAGE  the Kit image's base (Python's own image by default)
     JR2_TEST_BRIEF       if not empty, `lengthy/` is left out, as it is in CI

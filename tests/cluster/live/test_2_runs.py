@@ -99,6 +99,18 @@ class TestOneSandboxFromAFullQuotaOn:
             assert bench.sh(script, "run_with_secret") == "0: tcp sent\nudp sent\ndns sent"
             assert select.select([tcp, udp], [], [], 0)[0] == [tcp, udp]
 
+    @pytest.mark.skipif("JR2_TEST_HOST_V6" not in os.environ, reason="needs JR2_TEST_HOST_V6")
+    def test_nor_does_it_reach_anything_by_ipv6(self, bench):
+        *_, address = socket.getaddrinfo(os.environ["JR2_TEST_HOST_V6"], 0, socket.AF_INET6)[0]
+        with socket.create_server(address, family=socket.AF_INET6) as tcp:
+            host, port, _, scope = tcp.getsockname()
+            target = (f"{host}%eth0" if scope else host, port)
+            script = shlex.join(["python3", "-c", f"import socket; socket.create_connection({target}, 10)"])
+            assert bench.sh(script, "run_with_secret") == "0:"
+            tcp.accept()[0].close()
+            assert bench.sh(script).startswith("1: ")
+            assert select.select([tcp], [], [], 0)[0] == []
+
     def test_the_proxy_admits_only_what_both_the_config_and_the_workspace_list(self, world, bench):
         fetch = "python3 -c 'import sys, urllib.request as web; print(web.urlopen(sys.argv[1]).status)' "
         assert bench.sh(fetch + world.wheels.url) == "0: 200"
