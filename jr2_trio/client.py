@@ -16,8 +16,11 @@ from pydantic import BaseModel, ValidationError
 from jr2_trio.handles import Jr2
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
+from jr2_trio.wire.callers import AuditEntry, AuditFilter, MintedToken, WhoAmI
 from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError, Unavailable
+from jr2_trio.wire.fleet import CancelledMany, CancelMany, UsageFilter, UsageTotal
 from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.labels import label_pairs
 from jr2_trio.wire.requests import Cancelled
 from jr2_trio.wire.runs import OpenGate, Resolved, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, Started
 from jr2_trio.wire.steering import AgentSlot, Steer, SteeringReceipt
@@ -33,7 +36,7 @@ _REFUSALS = {refusal.status: refusal for refusal in RequestError.__subclasses__(
 
 @asynccontextmanager
 async def connect(url: str, token: str) -> AsyncIterator[Jr2]:
-    """The Orchestrator at `url`, opened by its Instance token. A wait outlasts its restart."""
+    """The Orchestrator at `url`, opened by its Instance token or a Caller's. A wait outlasts its restart."""
     async with open_client(url, token) as client:
         yield Jr2(client, may_return=True)
 
@@ -77,21 +80,43 @@ class Client:
             raise self._not_an_orchestrator("its answer is not a list")
         return [self._as(model, each) for each in found]
 
-    async def start(self, workflow: str, input: dict[str, Json], /, *, key: str | None) -> Started:
-        path = f"/workflows/{segment(workflow)}/runs"
-        return self._as(Started, await self.request("POST", path, json=input, headers=_keyed(key)))
+    async def start(
+        self, workflow: str, input: dict[str, Json], /, *, key: str | None, labels: dict[str, str]
+    ) -> Started:
+        path, query = f"/workflows/{segment(workflow)}/runs", {"label": label_pairs(labels)}
+        return self._as(Started, await self.request("POST", path, params=query, json=input, headers=_keyed(key)))
 
     async def status(self, run_id: str, /) -> RunDetail:
         return await self.read(RunDetail, f"/runs/{segment(run_id)}")
 
     async def runs(self, which: RunFilter, /) -> list[RunStatus]:
-        query = {"status": "all", **which.model_dump(mode="json", exclude_none=True)}
+        query = {"status": "all", **_query(which, "labels"), "label": label_pairs(which.labels)}
         return await self.read_list(RunStatus, "/runs", params=query)
 
-    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None) -> list[OpenGate]:
-        query = {"workflow": workflow, "meta": json.dumps(meta) if meta else None}
+    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None, attention: bool) -> list[OpenGate]:
+        query = {"workflow": workflow, "meta": json.dumps(meta) if meta else None, "attention": attention or None}
         given = {name: value for name, value in query.items() if value is not None}
         return await self.read_list(OpenGate, "/gates", params=given)
+
+    async def cancel_runs(self, which: CancelMany, /) -> CancelledMany:
+        body = which.model_dump(mode="json")
+        return self._as(CancelledMany, await self.request("POST", "/runs/cancel", json=body, timeout=_FOR_GIT))
+
+    async def usage(self, which: UsageFilter, /) -> list[UsageTotal]:
+        return await self.read_list(UsageTotal, "/usage", params={**_query(which), "by": ",".join(which.by)})
+
+    async def audit(self, which: AuditFilter, /) -> list[AuditEntry]:
+        return await self.read_list(AuditEntry, "/audit", params=_query(which))
+
+    async def whoami(self) -> WhoAmI:
+        return await self.read(WhoAmI, "/whoami")
+
+    async def mint_token(self, name: str, /, *, rotate: bool) -> str:
+        answer = await self.request("PUT" if rotate else "POST", f"/callers/{segment(name)}/token")
+        return self._as(MintedToken, answer).token
+
+    async def revoke_token(self, name: str, /) -> None:
+        await self.request("DELETE", f"/callers/{segment(name)}/token")
 
     async def resolve(self, prefix: str, /) -> Resolved:
         return await self.read(Resolved, "/runs/resolve", params={"prefix": prefix})
@@ -203,6 +228,10 @@ class Client:
 def segment(name: str) -> str:
     """A name as one segment of a path. Dots are encoded too, so that `..` stays a name."""
     return quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
+def _query(which: BaseModel, *left_out: str) -> dict[str, Json]:
+    return which.model_dump(mode="json", exclude_none=True, exclude=set(left_out))
 
 
 def _keyed(key: str | None) -> Mapping[str, str]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import datetime
 from pathlib import Path
@@ -22,8 +22,11 @@ from jr2_trio import exporting
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_model, read_object
+from jr2_trio.wire.callers import Act, AuditEntry, AuditFilter, WhoAmI
 from jr2_trio.wire.errors import BadRequest, Conflict, TooLarge, Unavailable
+from jr2_trio.wire.fleet import CancelledMany, CancelMany, UsageFilter, UsageKey, UsageTotal
 from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.labels import checked_labels
 from jr2_trio.wire.runs import (
     GateView,
     OpenGate,
@@ -39,6 +42,7 @@ from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Exported, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 Payload = BaseModel | Mapping[str, object]
+Labels = Mapping[str, str | int]
 
 _LONGEST_PAUSE = 2
 
@@ -46,10 +50,18 @@ _LONGEST_PAUSE = 2
 class Calls(Protocol):
     """What an Orchestrator answers, in process or over HTTP."""
 
-    async def start(self, workflow: str, input: dict[str, Json], /, *, key: str | None) -> Started: ...
+    async def start(
+        self, workflow: str, input: dict[str, Json], /, *, key: str | None, labels: dict[str, str]
+    ) -> Started: ...
     async def status(self, run_id: str, /) -> RunDetail: ...
     async def runs(self, which: RunFilter, /) -> list[RunStatus]: ...
-    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None) -> list[OpenGate]: ...
+    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None, attention: bool) -> list[OpenGate]: ...
+    async def cancel_runs(self, which: CancelMany, /) -> CancelledMany: ...
+    async def usage(self, which: UsageFilter, /) -> list[UsageTotal]: ...
+    async def audit(self, which: AuditFilter, /) -> list[AuditEntry]: ...
+    async def whoami(self) -> WhoAmI: ...
+    async def mint_token(self, name: str, /, *, rotate: bool) -> str: ...
+    async def revoke_token(self, name: str, /) -> None: ...
     async def send(
         self, run_id: str, gate: str, body: dict[str, Json], /, *, key: str | None, opening: int | None
     ) -> None: ...
@@ -70,9 +82,13 @@ class Jr2:
         self._calls = calls
         self._may_return = may_return
 
-    async def start(self, workflow: str, input: Payload | None = None, *, key: str | None = None) -> Run:
+    async def start(
+        self, workflow: str, input: Payload | None = None, *, key: str | None = None, labels: Labels | None = None
+    ) -> Run:
         """Start a run, and return once it is saved. A repeat with the same `key` gives the same run."""
-        started = await self._calls.start(workflow, _as_json(input or {}, "the input"), key=read_key(key))
+        started = await self._calls.start(
+            workflow, _as_json(input or {}, "the input"), key=read_key(key), labels=checked_labels(labels or {})
+        )
         if started.unread and self._may_return:  # In process, the Orchestrator's own warning is this program's.
             logging.getLogger("jr2.client").warning(
                 "%s has no input %s", workflow, ", ".join(map(repr, started.unread))
@@ -88,14 +104,21 @@ class Jr2:
         *,
         workflow: str | None = None,
         status: Status | None = "active",
+        labels: Labels | None = None,
+        caller: str | None = None,
+        state: str | None = None,
         since: datetime | None = None,
         limit: int | None = None,
     ) -> list[RunStatus]:
-        """Runs, newest first. `status=None` lists those of every status; `since` bounds when they started."""
+        """Runs, newest first. `status=None` lists those of every status; `since` bounds when they started.
+
+        A run must have each of the `labels`, have been started by `caller`, and have a Machine in `state`.
+        """
         found: list[RunStatus] = []
         while limit is None or len(found) != limit:
             size = limits.RUNS_PER_PAGE if limit is None else min(limit - len(found), limits.RUNS_PER_PAGE)
-            which = {"workflow": workflow, "status": status, "since": since, "limit": size}
+            which: dict[str, object] = {"workflow": workflow, "status": status, "since": since, "limit": size}
+            which |= {"labels": checked_labels(labels or {}), "caller": caller, "state": state}
             before = found[-1].run_id if found else None
             page = await self._calls.runs(read_model(RunFilter, {**which, "before": before}, "the filter"))
             found += page
@@ -103,9 +126,82 @@ class Jr2:
                 break
         return found
 
-    async def gates(self, *, workflow: str | None = None, meta: Mapping[str, object] | None = None) -> list[OpenGate]:
-        """The open Gates of all runs; with `meta`, those whose own has each of its items."""
-        return await self._calls.gates(workflow=workflow, meta=_as_json(meta, "meta") if meta else None)
+    async def gates(
+        self, *, workflow: str | None = None, meta: Mapping[str, object] | None = None, attention: bool = False
+    ) -> list[OpenGate]:
+        """The open Gates of all runs; with `meta`, those whose own has each of its items.
+
+        `attention` leaves out those that are quiet, and those that take no answer from this Caller.
+        """
+        wanted = _as_json(meta, "meta") if meta else None
+        return await self._calls.gates(workflow=workflow, meta=wanted, attention=attention)
+
+    async def cancel_runs(
+        self,
+        *,
+        workflow: str | None = None,
+        labels: Labels | None = None,
+        caller: str | None = None,
+        state: str | None = None,
+        since: datetime | None = None,
+        run_ids: Sequence[str] | None = None,
+        all: bool = False,
+        keep: bool = False,
+        dry_run: bool = False,
+    ) -> list[str]:
+        """Cancel the active runs that match every filter, and return their ids. With no filter it needs `all`.
+
+        `dry_run` only finds them. Give what it found as `run_ids`, and no run that started since is cancelled.
+        """
+        which = {"workflow": workflow, "labels": checked_labels(labels or {}), "caller": caller, "state": state}
+        how = {"since": since, "runIds": run_ids, "all": all, "keep": keep, "dryRun": dry_run}
+        return (await self._calls.cancel_runs(read_model(CancelMany, {**which, **how}, "the filter"))).run_ids
+
+    async def usage(
+        self,
+        *,
+        by: Sequence[UsageKey] = ("workflow",),
+        since: datetime | None = None,
+        until: datetime | None = None,
+        workflow: str | None = None,
+    ) -> list[UsageTotal]:
+        """What model requests have used, in swept runs too: one total for each value of the keys in `by`."""
+        which = {"by": by, "since": since, "until": until, "workflow": workflow}
+        return await self._calls.usage(read_model(UsageFilter, which, "the filter"))
+
+    async def audit(
+        self,
+        *,
+        run: str | None = None,
+        workflow: str | None = None,
+        caller: str | None = None,
+        action: Act | None = None,
+        since: datetime | None = None,
+        after: int = 0,
+        limit: int | None = None,
+    ) -> list[AuditEntry]:
+        """Who did what, oldest first. `run` is an id or its start, and `after` the `number` of the last entry read."""
+        which = {"run": run, "workflow": workflow, "caller": caller, "action": action, "since": since}
+        found: list[AuditEntry] = []
+        while limit is None or len(found) != limit:
+            size = limits.AUDIT_PER_PAGE if limit is None else min(limit - len(found), limits.AUDIT_PER_PAGE)
+            page = {"after": found[-1].number if found else after, "limit": size}
+            found += (entries := await self._calls.audit(read_model(AuditFilter, {**which, **page}, "the filter")))
+            if len(entries) < size:
+                break
+        return found
+
+    async def whoami(self) -> WhoAmI:
+        """The Caller that this is, and its scopes. In process, it is the Instance token."""
+        return await self._calls.whoami()
+
+    async def mint_token(self, caller: str, *, rotate: bool = False) -> str:
+        """Make the token of one of the Config's Callers. It is never shown again. `rotate` replaces one at once."""
+        return await self._calls.mint_token(caller, rotate=rotate)
+
+    async def revoke_token(self, caller: str) -> None:
+        """End a Caller's token at once, and close its feeds."""
+        await self._calls.revoke_token(caller)
 
     async def resume_all(self, *, dry_run: bool = False) -> ResumedAll:
         """Let go all that a restored backup holds: its runs, schedules, notices and clean-up."""

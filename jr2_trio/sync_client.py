@@ -118,6 +118,12 @@ class SyncJr2(_Blocking):
         run = _giving_a_run(Jr2.run)
         runs = _like(Jr2.runs)
         gates = _like(Jr2.gates)
+        cancel_runs = _like(Jr2.cancel_runs)
+        usage = _like(Jr2.usage)
+        audit = _like(Jr2.audit)
+        whoami = _like(Jr2.whoami)
+        mint_token = _like(Jr2.mint_token)
+        revoke_token = _like(Jr2.revoke_token)
 
 
 class SyncRun(_Blocking):

@@ -119,7 +119,7 @@ def _check_against_config(checked: Checked, kept: Collection[str] | None) -> Non
     _refuse(secret_refusals(charts.values(), config))
     checked.warnings += secret_warnings(charts.values(), config)
     _refuse(operations_refusals(charts, config))
-    checked.warnings += operations_warnings(config)
+    checked.warnings += operations_warnings(charts, config)
     _refuse(workspace_refusals(charts, config))
     checked.warnings += workspace_warnings(charts, config)
     checked.warnings += dict.fromkeys(line for chart in charts.values() for line in missing_workspace_warnings(chart))

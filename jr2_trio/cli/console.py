@@ -5,17 +5,18 @@ import webbrowser
 import trio
 
 from jr2_trio.client import Client, open_client, segment
-from jr2_trio.wire.errors import Jr2Error
+from jr2_trio.wire import limits
+from jr2_trio.wire.errors import Forbidden, Jr2Error, NotFound
 from jr2_trio.wire.requests import Health
 
-from .target import ANYWHERE, Target, find_orchestrator, flags_of, full_run_id
+from .target import ANYWHERE, Target, find_orchestrator, full_run_id
 from .terminal import say, show
 
 
 async def console(
     run: str | None = None, /, *, no_browser: bool = False, token: bool = False, target: Target = ANYWHERE
 ) -> None:
-    """Open the Console in a browser, and print its address.
+    """Open the Console in a browser, unlocked by a link that works once.
 
     For an Orchestrator in a cluster, this forwards a local port until you press Ctrl-C.
 
@@ -24,9 +25,9 @@ async def console(
     run
         Open it at this run: its id, or at least the first 4 characters.
     no_browser
-        Only print the address.
+        Only print the link.
     token
-        Only print the Instance token, to paste into the page.
+        Only print your token, to paste into the page.
     """
     async with find_orchestrator(target) as found:
         if token:
@@ -36,12 +37,13 @@ async def console(
             return
         async with open_client(found.url, found.token) as client:
             address = await _address(client, run)
-        show(address)
-        # The token stays out of the address, which other users can read in the browser's arguments.
-        command = " ".join(["jr2 console --token", *flags_of(target)])
-        say(f"To start runs and answer Gates, paste in what `{command}` prints.")
-        if not no_browser and not await trio.to_thread.run_sync(webbrowser.open, address, abandon_on_cancel=True):
-            say("No browser was found; open that address in one.")
+            link = await _unlocked(client, address) if found.token else address
+        if no_browser or not await trio.to_thread.run_sync(webbrowser.open, link, abandon_on_cancel=True):
+            show(link)
+            once = f" It unlocks the page once, within {limits.LINK_SECONDS // 60} minutes." if link != address else ""
+            say(f"Open that address in a browser.{once}")
+        else:
+            show(address)
         if found.namespace is not None:
             say(f"Forwarding to {found.how}. Press Ctrl-C to stop.")
             await trio.sleep_forever()
@@ -53,3 +55,13 @@ async def _address(client: Client, run: str | None) -> str:
         return f"{client.url}/"
     status = await client.status(await full_run_id(client, run))
     return f"{client.url}/workflows/{segment(status.workflow)}?run={status.run_id}"
+
+
+async def _unlocked(client: Client, address: str) -> str:
+    """The token itself stays out of the address, which other users can read in the browser's arguments."""
+    try:
+        made = await client.request("POST", "/console/links")
+    except (Forbidden, NotFound):  # a token that expires makes no link, and an older Orchestrator has none
+        say("The page will ask you to log in, or for what `jr2 console --token` prints.")
+        return address
+    return f"{address}#link={made['code']}"

@@ -65,7 +65,7 @@ def _lines(step: HistoryStep) -> Iterator[str]:
     where = f"{step.actor}: " if step.actor else ""
     sender = f" from {step.sender.party} {step.sender.id}" if step.sender else ""
     move = f"{', '.join(step.left)} -> {', '.join(step.entered)}" if step.left or step.entered else ""
-    what = one_line(f"{where}{step.event}{sender}")
+    what = one_line(f"{where}{step.event}{sender}" + (f" by {step.caller}" if step.caller else ""))
     yield f"{step.step:>4}  {step.at.astimezone():%Y-%m-%d %H:%M:%S}  {what}  {one_line(move)}".rstrip()
     for data in (step.payload, step.outcome):
         if data not in (None, {}):

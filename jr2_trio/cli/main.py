@@ -39,6 +39,7 @@ VERBS = {
     "Runs": (
         ("run", "run:run", "Start a run and follow it to its end."),
         ("runs", "runs:runs", "List runs."),
+        ("gates", "fleet:gates", "List the Gates that wait for you."),
         ("status", "status:status", "Show one run, or the Instance's Repos."),
         ("logs", "logs:logs", "Show what a run is doing, or what its Agents said."),
         ("console", "console:console", "Open the Console in a browser."),
@@ -48,6 +49,13 @@ VERBS = {
         ("send", "send:send", "Answer a Gate, or cancel a run."),
         ("steer", "steer:steer", "Tell a run's Agent something, or stop its Turn."),
         ("resume", "resume:resume", "Continue a stopped run, or move one to the current code."),
+        ("cancel", "fleet:cancel", "Cancel runs, by id or by filter."),
+    ),
+    "Team": (
+        ("whoami", "callers:whoami", "Show which Caller you are, and your scopes."),
+        ("caller", "callers:app", "Make, replace and end the tokens of Callers."),
+        ("audit", "callers:audit", "List who did what."),
+        ("usage", "fleet:usage", "Add up what model requests have used."),
     ),
     "Workspaces": (
         ("ls", "workspaces:ls", "List Workspaces."),

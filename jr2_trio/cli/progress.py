@@ -16,6 +16,7 @@ from .terminal import say
 from .wording import activity_of, ending_of, gate_lines, place_of, refused_lines, usage_of
 
 _READ_AHEAD = 1000
+_POLL_SECONDS = 1
 
 
 class ProgressPrinter:
@@ -63,6 +64,17 @@ class ProgressPrinter:
             raise Unavailable(f"run {self._run_id} is saved, but {(last and last.reason) or 'it is not running'}")
         self._tell_ending(last)
         return last
+
+    async def poll(self) -> RunStatus:
+        """As `follow`, for a Caller who may not read the run's feed, and so sees only its states."""
+        while True:
+            with suppress(Unavailable):
+                run = await self._client.status(self._run_id)
+                self._tell(Frame("status", run.model_dump(mode="json")))
+                if run.status != "active":
+                    self._say(f"ended {run.status}")
+                    return run
+            await trio.sleep(_POLL_SECONDS)
 
     async def _read_feed(self, send: trio.MemorySendChannel[Frame]) -> None:
         frames = Frames(self._client, self._run_id, 0, may_return=True)

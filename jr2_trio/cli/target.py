@@ -55,7 +55,7 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
     root = enclosing_instance()
     named = target.context or target.namespace
     if not named and root and (address := live_address(root)):
-        yield Found(address.url, address.token, f"{address.url} (local)")
+        yield Found(address.url, _callers_token() or address.token, f"{address.url} (local)")
         return
     if not named and root and not _has_kubeconfig():
         raise Jr2Error(_NOT_RUNNING)
@@ -81,7 +81,13 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
                 raise
             raise Jr2Error(f"{_NOT_RUNNING}\n  (Kubernetes was tried too: {error})") from None
         how = f"context {deployed.context}, namespace {namespace}"
-        yield Found(deployed.url, deployed.token, how, namespace)
+        yield Found(deployed.url, _callers_token() or deployed.token, how, namespace)
+
+
+def _callers_token() -> str | None:
+    """Whoever has set one means to act as that Caller, even where the Instance token is at hand."""
+    token = os.environ.get("JR2_TOKEN", "").strip()
+    return token if token.startswith("jr2c_") or (token.startswith("eyJ") and token.count(".") == 2) else None
 
 
 def _has_kubeconfig() -> bool:
@@ -95,9 +101,10 @@ async def open_target(target: Target) -> AsyncIterator[Client]:
         say(f"orchestrator: {found.how}")
         try:
             yield client
-        except Unauthorized:
+        except Unauthorized as refusal:
             cause = "does not know this token" if found.token else "needs a token"
-            raise Unauthorized(f"{found.url} {cause}; set JR2_TOKEN to its Instance token") from None
+            why = "" if str(refusal) == "unauthorized" else f" ({refusal})"
+            raise Unauthorized(f"{found.url} {cause}{why}; set JR2_TOKEN to its Instance token or a Caller's") from None
 
 
 def flags_of(target: Target) -> list[str]:

@@ -5,13 +5,16 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from jr2_trio.wire.base import Json
+from jr2_trio.wire.callers import INSTANCE
 from jr2_trio.wire.frames import Frame
+from jr2_trio.wire.labels import label_pairs
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunStatus, Usage
 from jr2_trio.wire.work import Unpublished
 
 from .terminal import one_line
 
 _CHILDREN_SHOWN = 6
+_ANSWERS_SHOWN = 5
 _PLACEHOLDERS: dict[str, Json] = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 
 
@@ -32,6 +35,17 @@ def refused_lines(run: RunStatus) -> Iterator[str]:
     if run.refused_hosts:
         hosts = one_line(", ".join(run.refused_hosts), 1000)
         yield f"an Agent was refused {hosts}. To allow a host, add it to the Config's `egress`."
+
+
+def caller_lines(run: RunStatus) -> Iterator[str]:
+    """Who started it, who last answered it and who cancelled it. Nothing, if all that was the Instance token."""
+    acts = [("started", run.started_by)]
+    acts += [(f"{each.type} sent to {each.gate}", each.answered_by) for each in (run.answers or ())[-_ANSWERS_SHOWN:]]
+    acts.append(("cancelled", run.cancelled_by))
+    if any(caller not in (None, INSTANCE) for _, caller in acts):
+        yield from (one_line(f"{what} by {caller}", 400) for what, caller in acts if caller)
+    if run.labels:
+        yield one_line(f"labels: {' '.join(label_pairs(run.labels))}", 1000)
 
 
 def place_of(machine: RunStatus | RunChild) -> str:
@@ -107,6 +121,9 @@ def gate_lines(run_id: str, gate: GateView, flags: Sequence[str]) -> Iterator[st
     )
     for name, value in (gate.meta or {}).items():
         yield f"  {one_line(name)}: {brief(value, 400)}"
+    if gate.refusal:
+        yield f"  You cannot answer it: {one_line(gate.refusal, 400)}."
+        return
     for event in gate.accepts:
         if event.name in gate.accepts_now:
             words = [

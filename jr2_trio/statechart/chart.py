@@ -45,6 +45,16 @@ class GatePolicy:
     not_starter: bool = False
     quiet: bool = False
 
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.by or self.not_starter)
+
+    @property
+    def who(self) -> str:
+        """In words. The Instance token is never refused."""
+        named = " or ".join(self.by) or "any Caller with the scope"
+        return f"{named}{', but never the starter of the run' * self.not_starter}, and from the Instance token"
+
 
 @dataclass(frozen=True, slots=True)
 class EventType:

@@ -18,6 +18,8 @@ from jr2_trio.embed import Embedded
 from jr2_trio.runtime.host import ActorHost, Point
 from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire.base import Json
+from jr2_trio.wire.callers import AuditEntry, AuditFilter, WhoAmI
+from jr2_trio.wire.fleet import CancelledMany, CancelMany, UsageFilter, UsageTotal
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import OpenGate, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, Started
 from jr2_trio.wire.steering import Steer, SteeringReceipt
@@ -98,11 +100,13 @@ class Lives:
                 if not life.crashed:
                     return answer
 
-    async def start(self, workflow: str, input: dict[str, Json], /, *, key: str | None) -> Started:
+    async def start(
+        self, workflow: str, input: dict[str, Json], /, *, key: str | None, labels: dict[str, str]
+    ) -> Started:
         key = key or str(uuid.uuid4())
 
         async def start(orchestrator: Orchestrator) -> Started:
-            started = await orchestrator.start(workflow, input, key=key)
+            started = await orchestrator.start(workflow, input, key=key, labels=labels)
             self._witness.started.add(started.run_id)
             return started
 
@@ -153,8 +157,33 @@ class Lives:
     async def runs(self, which: RunFilter, /) -> list[RunStatus]:
         return await self.ask(lambda orchestrator: orchestrator.runs(which))
 
-    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None) -> list[OpenGate]:
-        return await self.ask(lambda orchestrator: orchestrator.gates(workflow=workflow, meta=meta))
+    async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None, attention: bool) -> list[OpenGate]:
+        return await self.ask(
+            lambda orchestrator: orchestrator.gates(workflow=workflow, meta=meta, attention=attention)
+        )
+
+    async def cancel_runs(self, which: CancelMany, /) -> CancelledMany:
+        found = await self.ask(
+            lambda orchestrator: orchestrator.cancel_runs(which.model_copy(update={"dry_run": True}))
+        )
+        for run_id in () if which.dry_run else found.run_ids:  # one by one, so that a crash loses none from the answer
+            await self.cancel(run_id, keep=which.keep)
+        return CancelledMany(run_ids=found.run_ids, dry_run=which.dry_run)
+
+    async def usage(self, which: UsageFilter, /) -> list[UsageTotal]:
+        return await self.ask(lambda orchestrator: orchestrator.usage(which))
+
+    async def audit(self, which: AuditFilter, /) -> list[AuditEntry]:
+        return await self.ask(lambda orchestrator: orchestrator.audit(which))
+
+    async def whoami(self) -> WhoAmI:
+        return await self.ask(lambda orchestrator: orchestrator.whoami())
+
+    async def mint_token(self, name: str, /, *, rotate: bool) -> str:
+        return await self.ask(lambda orchestrator: orchestrator.mint_token(name, rotate=rotate))
+
+    async def revoke_token(self, name: str, /) -> None:
+        await self.ask(lambda orchestrator: orchestrator.revoke_token(name))
 
     @asynccontextmanager
     async def watch_run(self, run_id: str, /, *, after: int | None) -> AsyncIterator[AsyncIterator[Frame]]:

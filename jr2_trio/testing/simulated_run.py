@@ -37,8 +37,9 @@ class Tracked:
 class SimulatedRun:
     snapshot: Snapshot
 
-    def __init__(self, chart: Chart, input: JsonValue) -> None:
-        self.moment = Moment(RUN_ID, INSTANCE_ID, _BEGINNING)
+    def __init__(self, chart: Chart, input: JsonValue, started_by: str) -> None:
+        self.moment = Moment(RUN_ID, INSTANCE_ID, _BEGINNING, started_by=started_by)
+        self.labels: dict[str, str | None] = {}
         self.root = Tracked()
         self.emitted: list[Event] = []
         self.steered: list[tuple[str, str]] = []
@@ -102,6 +103,7 @@ class SimulatedRun:
             if macrostep.answers:
                 self.answer = macrostep.answers[-1][1]
             self.steered += [(order.agent, order.text) for order in macrostep.steers]
+            self.labels.update(macrostep.labels)
             if macrostep.emits:
                 self.emitted += [parsed(kind, payload) for kind, payload in macrostep.emits]
         if self._children:

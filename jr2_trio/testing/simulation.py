@@ -1,7 +1,7 @@
 """`simulate`: run a Machine step by step, with no I/O, no model and no real clock."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
@@ -22,6 +22,7 @@ from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import PARTIES, Party
 from jr2_trio.statechart.signals import Deliver, Done, Failure, Fault, Path, Settle
 from jr2_trio.statechart.snapshot import Actor, Invocation
+from jr2_trio.wire.callers import INSTANCE, Identity, caller_id, why_not_answer
 from jr2_trio.wire.errors import LoadError
 
 from .simulated_run import INSTANCE_ID, SimulatedRun, Tracked
@@ -32,7 +33,7 @@ Runnable = Slot | Machine[Any, Any, Any] | str
 _HANDLES = WorkspaceHandles(repos={"app": "/work/app/jr2-simulated"}, branch="jr2/simulated")
 
 
-def simulate(machine: Machine[C, Any, Any], input: object = None) -> "Simulation[C]":
+def simulate(machine: Machine[C, Any, Any], input: object = None, *, started_by: str = INSTANCE.id) -> "Simulation[C]":
     """Start a run of the Machine. Raises `LoadError` or `BadRequest` as an Orchestrator would.
 
     A `workspace()` is ready at once, and a body that is simulated alone gets made-up handles.
@@ -42,7 +43,7 @@ def simulate(machine: Machine[C, Any, Any], input: object = None) -> "Simulation
     handles = machine.context_model.model_fields.get("workspace") if machine.context_model else None
     if handles and handles.annotation is WorkspaceHandles:
         fields.setdefault("workspace", as_json(_HANDLES))
-    run = SimulatedRun(chart, fields)
+    run = SimulatedRun(chart, fields, caller_id(started_by))
     return Simulation(run, (), run.root)
 
 
@@ -129,6 +130,11 @@ class Simulation(Generic[C]):
         return self._run.answer
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Those that actions have put on the run."""
+        return {key: value for key, value in self._run.labels.items() if value is not None}
+
+    @property
     def gates(self) -> dict[str, dict[str, Any]]:
         """The `meta` of each open Gate, by its id."""
         gates = (party for party in self._parties() if party.invocation.invoke.kind is InvokeKind.GATE)
@@ -164,11 +170,14 @@ class Simulation(Generic[C]):
 
     # What happens to it
 
-    def send(self, event: Event, *, by: Agent | str | None = None) -> bool:
+    def send(
+        self, event: Event, *, by: Agent | str | None = None, caller: str = INSTANCE.id, groups: Sequence[str] = ()
+    ) -> bool:
         """Send an event, and return whether it moved anything.
 
         It goes through the open Gate or the Agent that may send it, and `by` says which, as a Gate's id or an
         Agent. If none may, it goes with no sender to this Machine, or to its body if it is a `workspace()`.
+        A Gate takes it from `caller`, who is in `groups`, or refuses it as its own `by=` says.
         """
         data = payload_of(event, "send")
         name, actor = event.type, self._tracked.actor
@@ -181,7 +190,8 @@ class Simulation(Generic[C]):
             turns = [party.path for party in parties if party.invocation.invoke.kind is InvokeKind.TURN]
             return self._run.take(Deliver(_only(turns or [self._path], name), name, data))
         if senders := [party for party in parties if name in party.names]:
-            events = ((party, party.event(name, data)) for party in senders if _may_send(party))
+            who, starter = _identity(caller, groups), _identity(self._run.moment.started_by or INSTANCE.id)
+            events = ((party, _event(party, name, data, who)) for party in senders if _may_send(party, who, starter))
             moving = [sent for party, sent in events if party.would_move(sent, self._run.moment)]
             if len(moving) > 1:
                 _only([sent.path for sent in moving], name)
@@ -268,8 +278,21 @@ def _name_of(party: Party) -> str:
     return party.gate if party.invocation.invoke.kind is InvokeKind.GATE else party.invocation.invoke.src
 
 
-def _may_send(party: Party) -> bool:
-    return party.invocation.invoke.kind is InvokeKind.GATE or party.at_rest()
+def _identity(caller: str, groups: Sequence[str] = ()) -> Identity:
+    via, _, name = caller_id(caller).partition("/")
+    return Identity(via=via, name=name, groups=tuple(groups))
+
+
+def _may_send(party: Party, who: Identity = INSTANCE, starter: Identity = INSTANCE) -> bool:
+    invoke = party.invocation.invoke
+    if invoke.kind is not InvokeKind.GATE:
+        return party.at_rest()
+    return why_not_answer(who, by=invoke.policy.by, starter=starter if invoke.policy.not_starter else None) is None
+
+
+def _event(party: Party, name: str, data: Mapping[str, Any], who: Identity) -> Deliver:
+    is_gate = party.invocation.invoke.kind is InvokeKind.GATE
+    return party.event(name, data, who.id, who.groups or ()) if is_gate else party.event(name, data)
 
 
 def _only(paths: list[Path], what: str) -> Path:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from jr2_trio.analysis.findings import Finding, refuse, warn
 from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.wrappers.open_body import OpenBody
-from jr2_trio.statechart.chart import Chart
+from jr2_trio.statechart.chart import Chart, InvokeKind
+from jr2_trio.statechart.parties import seat_of
 
 from .search import can_start
 from .verdicts import DOOR_WORK, judge, verdicts
@@ -46,6 +47,20 @@ def assurances(chart: Chart) -> Iterator[str]:
             if verdict.kind == "proved":
                 how = f"over {verdict.positions:,} configurations" if verdict.positions else "from its routes"
                 yield f"proved of {member.id}, {how}: {verdict.rule}"
+                yield from (f"  {line}" for line in _who_delivers(member, verdict.rule.event))
+
+
+def _who_delivers(chart: Chart, event: str) -> Iterator[str]:
+    """If any Gate that takes the event is narrowed, who may answer each: a rule is as strict as the widest."""
+    gates = [
+        (member, invoke)
+        for member in chart.family()
+        for invoke in member.invokes()
+        if invoke.kind is InvokeKind.GATE and event in (invoke.accepts or seat_of(member, invoke).names)
+    ]
+    if any(invoke.policy.is_narrow for _, invoke in gates):
+        for member, invoke in gates:
+            yield f'the Gate of "{invoke.state.id}" in {member.id} takes {event} from {invoke.policy.who}'
 
 
 def door_faults(chart: Chart) -> Iterator[str]:

@@ -125,6 +125,10 @@ class Issuer(Section):
     def read_secret(self) -> str | None:
         return self.client_secret and secret_in(f"Issuer {self.name}", self.client_secret)
 
+    def variables(self) -> dict[str, str]:
+        """What the Orchestrator's environment needs. Raises a `LoadError` that never shows it."""
+        return {self.client_secret: self.read_secret() or ""} if self.client_secret else {}
+
 
 class Notify(Section):
     """A receiver of notices: that a Gate has opened, or that a run has ended badly."""

@@ -77,7 +77,7 @@ async def _play(screen: Screen, project: DemoProject, cast: _Cast, flags: list[s
 
     screen.step("The task Workflow gives it to an Agent" + ("" if flags else ", in a Sandbox"))
     async with open_served(project.instance, flags, env) as first:
-        run_id = (await first.client.start("task", dict(INPUT), key=None)).run_id
+        run_id = (await first.client.start("task", dict(INPUT), key=None, labels={})).run_id
         screen.note(f"`jr2 serve` is process {first.process.pid}. It has started run {short_id(run_id)}.")
         narrator = Narrator(screen, run_id, with_notes=not cast.is_scripted)
         async with trio.open_nursery() as waiting:

@@ -14,7 +14,7 @@ from functools import cached_property
 from jr2_harness.protocol.certificates import new_authority
 from jr2_harness.protocol.custodian_settings import CustodianValues, KeyPair
 from jr2_trio.analysis.effect_secrets import function_secrets
-from jr2_trio.authoring.config import GitCredential
+from jr2_trio.authoring.config import GitCredential, Issuer, Notify
 from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.repo_urls import scheme_of
 from jr2_trio.cluster import names
@@ -99,6 +99,8 @@ class SecretValues:
         config, named = self.needs.config, function_secrets(self.needs.charts.values())
         listed = {name: os.environ[name] for name in config.cluster.variables if name in os.environ}
         listed |= {hook.secret: hook.read() for hook in config.webhooks}
+        for variables in (*map(Issuer.variables, config.issuers), *map(Notify.variables, config.notify)):
+            listed |= variables
         return listed | {each.variable: each.read() for each in config.secrets if each.name in named}
 
     def for_git(self) -> list[Object]:
