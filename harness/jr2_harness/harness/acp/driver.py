@@ -14,6 +14,7 @@ import hmac
 import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import trio
@@ -97,6 +98,7 @@ class ProgramDriver:
             level=seat.definition.thinking_level,
             context_window=seat.provider.context_window,
             state=state_folder(seat),
+            cwd=Path(seat.cwd or "/"),
         )
         self._setup = setup_for(self._program, hookup)
         prompt = seat.add_prompt()

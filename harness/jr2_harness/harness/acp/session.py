@@ -167,7 +167,8 @@ class AcpSession:
     def _session_params(self, can: _Capabilities) -> JsonObject:
         over_http = bool((can.mcp_capabilities or {}).get("http"))
         servers = [] if self._setup.has_servers else self._hookup.acp_servers(over_http=over_http)
-        params: JsonObject = {"cwd": self._seat.cwd, "mcpServers": servers, "_meta": self._setup.session_meta}
+        cwd = self._setup.cwd or self._seat.cwd
+        params: JsonObject = {"cwd": cwd, "mcpServers": servers, "_meta": self._setup.session_meta}
         if can.has("systemPrompt"):
             params["systemPrompt"] = {"mode": "append", "content": [_text(self._seat.system_prompt())]}
             self.has_instructions = True

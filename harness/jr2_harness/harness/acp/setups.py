@@ -1,10 +1,11 @@
 """How each kind of program is set up: it asks only the relay, hides no pick, and waits for one as long as it takes.
 
-Its own reading of the project's instructions and settings is turned off where there is a switch. jr2 gives it those
-of the base commit, which no Agent can have changed.
+Its own reading of the project's instructions and settings is turned off. jr2 gives it the instructions of the base
+commit, which no Agent can have changed.
 """
 
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ class Hookup:
     context_window: int | None
     """As the Provider states it."""
     state: Path
+    cwd: Path
 
     def server_url(self, name: str) -> str:
         return f"{self.url}/mcp/{name}"
@@ -65,6 +67,8 @@ class ProgramSetup:
     session_meta: JsonObject = field(default_factory=dict)
     has_servers: bool = False
     """Its files name the MCP servers, so the session need not."""
+    cwd: str | None = None
+    """How the session is to spell its working directory."""
 
 
 def setup_for(program: AgentProgram, hookup: Hookup) -> ProgramSetup:
@@ -146,6 +150,11 @@ def _codex(hookup: Hookup) -> ProgramSetup:
             f"mcp_servers.{name}.tool_timeout_sec": _A_YEAR,
             f"mcp_servers.{name}.omit_tools_from": ["deferred", "code_mode"],
         }
+    # In a folder that it trusts, Codex obeys `.codex/`, where one Agent could leave commands and orders for the next.
+    # The adapter trusts the session's folder as it is spelt, and Codex looks up the plain path.
+    plain = Path(os.path.normpath(hookup.cwd))
+    for folder in (plain, *plain.parents, plain.resolve(), *plain.resolve().parents):
+        config[f"projects.{json.dumps(str(folder), ensure_ascii=False)}.trust_level"] = "untrusted"
     # JSON's strings, numbers, booleans and lists are TOML's too.
     toml = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in config.items())
     env = {
@@ -154,4 +163,4 @@ def _codex(hookup: Hookup) -> ProgramSetup:
         "NO_BROWSER": "1",
         _TOKEN: hookup.token,
     }
-    return ProgramSetup(env, {"config.toml": toml}, has_servers=True)
+    return ProgramSetup(env, {"config.toml": toml}, has_servers=True, cwd=f"{plain}/.")
