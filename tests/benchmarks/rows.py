@@ -29,7 +29,24 @@ PURE_STEP = {
     "pure_step": [Row("Events", "pure_step", "pure_step", "rate", per_second, 10_000, (RELEASE, *STATECHARTS))],
 }
 
-TABLES = {"Durable work": ENGINE, "The pure step": PURE_STEP}
+_diffs = partial(Row, module="reviews", trial="diffs", size=50_000)
+_sends = partial(Row, module="reviews", trial="sends", size=20_000)
+
+REVIEWS = {
+    "diff": [
+        _diffs("A checkpoint of {size} files, unchanged", figure="unchanged"),
+        _diffs("A diff of one line just edited, with its checkpoint", figure="edited"),
+        _diffs("`git diff` of the same", figure="git"),
+        _diffs("Ours over git's", figure="ratio", show="{:.1f}".format),
+    ],
+    "webhook": [
+        _sends("A webhook's `send` among {size} open Gates", figure="many"),
+        _sends("The same, among a hundredth of them", figure="few"),
+        _sends("One that is kept, among {size}", figure="kept.many"),
+    ],
+}
+
+TABLES = {"Durable work": ENGINE, "Reviews and webhooks": REVIEWS, "The pure step": PURE_STEP}
 
 
 def _growth(module, trial, size, **lines):
