@@ -312,10 +312,11 @@ def test_a_backup_of_a_busy_orchestrator_restores_its_runs_under_their_own_code(
     shutil.copytree(tmp_path / "copy", other / ".jr2")
     with contextlib.closing(Local(other)) as restored:
         restored.start()
+        assert restored.cli("resume", run).returncode == 0
         assert restored.send(run, "waiting", "approve").is_success
         notes = restored.status(run)["output"]["notes"]
         assert notes == acknowledged[: max(len(notes), at_least)]
-        assert len(restored.http.get(f"/runs/{run}/history").json()) == len(notes) + 2
+        assert len(restored.http.get(f"/runs/{run}/history").json()) == len(notes) + 3
         assert "metrics=True" in restored.http.get("/metrics").json()["error"]
         restored.kill()  # its last writes are in the log beside the store, and nowhere else
         assert restored.cli("backup", str(tmp_path / "second")).returncode == 0
