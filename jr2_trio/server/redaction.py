@@ -39,6 +39,7 @@ def detail_for(grant: Grant, run: RunDetail) -> RunDetail:
         ended_at=run.ended_at,
         queued=run.queued,
         started_by=run.started_by,
+        answers=run.answers if answers else None,
         gates=run.gates if answers else [],
     )
 

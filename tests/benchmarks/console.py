@@ -46,18 +46,24 @@ def measure(jr2, browser, runs):
         print(f"{what}: {time.perf_counter() - began:.2f} s, {cpu * 1000:.0f} ms of the page's CPU", flush=True)
 
     def enter_token():
-        page.fill("#token", jr2.token)
+        page.get_by_role("button", name="Log in").click()
+        page.get_by_label("Token").fill(jr2.token)
         page.keyboard.press("Enter")
+
+    def find(run):
+        page.get_by_label("Find a run").fill(run[:8])
 
     def approve_a_tenth():
         post_all(jr2, [(f"/runs/{run}/gates/waiting/events", {"type": "approve"}) for run in runs[::10]])
 
     total, left = len(runs), len(runs) - len(runs[::10])
     timed("load and count", lambda: page.goto("/workflows/review"), f".badge:has-text('{total:,}')")
-    timed("open the inbox", enter_token, ".card")
+    timed("log in", enter_token, "a.row.run small + small")
+    timed("open the inbox", lambda: page.click(".screens a:has-text('Attention')"), ".inbox li")
+    timed("go back", page.go_back, f".badge:has-text('{total:,}')")
     timed(f"{total - left:,} runs end", approve_a_tenth, f".badge:has-text('{left:,}')")
-    timed("find a run", lambda: page.fill("#run-search", runs[1][:8]), "#run-count:text-is('1')")
-    timed("open it", lambda: page.keyboard.press("Enter"), "#run .card")
+    timed("find a run", lambda: find(runs[1]), ".count.found:text-is('1')")
+    timed("open it", lambda: page.keyboard.press("Enter"), ".card")
     tools.send("HeapProfiler.collectGarbage")
     print(f"{metric('JSHeapUsedSize') / 1e6:.0f} MB of heap, {page.locator('*').count()} elements")
 

@@ -12,9 +12,11 @@ _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 
 
 @contextlib.contextmanager
-def open_orchestrator(folder, model):
-    """Its repositories are those under `folder`."""
+def open_orchestrator(folder, model, config=""):
+    """Its repositories are those under `folder`. `config` is Python that gives more of the Config's `fields`."""
     root = write_shared_instance(folder / "instance", model_url=model.url, repos_url=str(folder))
+    path = root / "jr2_config.py"
+    path.write_text(f"fields = {{}}\n{config}\n" + path.read_text().replace("Config(", "Config(**fields,"))
     files = [*(ROOT / "tests/console/workflows").glob("*.py"), ROOT / "examples/basics/workflows/fix.py"]
     write_files(root / "workflows", {path.name: path for path in files})
     with contextlib.closing(Local(root, env={"ANTHROPIC_API_KEY": MODEL_KEY})) as orchestrator:

@@ -1,6 +1,6 @@
-// Requests to the Orchestrator, and the token that they carry.
+// Requests to the Orchestrator.
 
-const STORED = "jr2-token";
+import { state } from "./state.js";
 
 /** The Orchestrator said no or, with status 0, said nothing. */
 export class Refusal extends Error {
@@ -9,48 +9,23 @@ export class Refusal extends Error {
     this.status = status;
     this.details = details;
   }
-}
 
-/** `state` is `none`, `checking`, `live` or `invalid`. It fires `change`. */
-class Session extends EventTarget {
-  token = sessionStorage.getItem(STORED) ?? "";
-  state = "none";
-
-  get isLive() {
-    return this.state === "live";
-  }
-
-  async use(token) {
-    this.token = token;
-    if (!token) return this.#become("none");
-    if (!/^[ -~]+$/.test(token)) return this.#become("invalid");
-    this.#become("checking");
-    try {
-      await get("/runs?limit=1");
-      if (this.token === token) this.#become("live");
-    } catch (error) {
-      if (error.status === 403) this.refused(token);
-      else setTimeout(() => this.token === token && this.state === "checking" && this.use(token), 2000);
-    }
-  }
-
-  refused(token) {
-    if (token && token === this.token) this.#become("invalid");
-  }
-
-  #become(state) {
-    this.state = state;
-    if (state === "invalid") this.token = "";
-    if (this.token) sessionStorage.setItem(STORED, this.token);
-    else sessionStorage.removeItem(STORED);
-    this.dispatchEvent(new Event("change"));
+  get mayPass() {
+    return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
 
-export const session = new Session();
+/** Fires `refused` when the Orchestrator does not know the token that the page has. */
+export const tokenEvents = new EventTarget();
 
 /** A tag for paths: in route`/runs/${id}`, each value is encoded. */
 export const route = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+/** `?a=1&b=2`, without the fields that are undefined or null. A list gives its field once for each item. */
+export function query(fields) {
+  const pairs = Object.entries(fields).flatMap(([name, values]) => [values ?? []].flat().map((each) => [name, each]));
+  return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
+}
 
 /** Where the browser can, a whole number too large for a double keeps its digits. */
 export function parseJson(text) {
@@ -58,7 +33,7 @@ export function parseJson(text) {
   return JSON.parse(text, (_, value, { source }) => (/^-?\d{16,}$/.test(source) ? JSON.rawJSON(source) : value));
 }
 
-const noAnswer = () => new Refusal(0, { error: "The Orchestrator did not answer. Try again." });
+const noAnswer = () => new Refusal(0, { error: "The Orchestrator did not answer." });
 
 export function refusalOf(status, text) {
   try {
@@ -69,47 +44,38 @@ export function refusalOf(status, text) {
 }
 
 /** A successful Response, or else a Refusal. */
-export async function request(path, { headers, ...options } = {}) {
-  const { token } = session;
+export async function request(path, { headers, token = state.session.token, ...options } = {}) {
   headers = { accept: "application/json", ...(token && { authorization: `Bearer ${token}` }), ...headers };
   const response = await fetch(path, { headers, cache: "no-store", ...options }).catch(() => null);
   if (!response) throw noAnswer();
   if (response.ok) return response;
-  if (response.status === 401) session.refused(token);
+  if (response.status === 401 && token && token === state.session.token) tokenEvents.dispatchEvent(new Event("refused"));
   throw refusalOf(response.status, await response.text().catch(() => ""));
 }
 
-async function json(path, options) {
+export async function get(path, options) {
   const response = await request(path, options);
   const text = await response.text().catch(() => null);
   if (text === null) throw noAnswer();
   return parseJson(text);
 }
 
-export const get = (path, signal) => json(path, { signal });
+export const randomText = () => crypto.getRandomValues(new Uint32Array(8)).reduce((all, each) => all + each.toString(16).padStart(8, "0"), "");
 
-/** For what is read again anyway: null if it cannot be read now. */
-export const tryGet = (path, signal) => get(path, signal).catch(ignoreRefusal);
+/** By path and body, the idempotency keys of the requests that got no answer. */
+const unanswered = new Map();
 
-export function ignoreRefusal(error) {
-  if (error instanceof Refusal) return null;
-  throw error;
-}
-
-/** Returns a function that posts a body. Sent again after a lost answer, the same body has the same key. */
-export function poster(path) {
-  let unanswered;
-  return async (value) => {
-    const body = JSON.stringify(value);
-    if (unanswered?.body !== body) unanswered = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    const headers = { "content-type": "application/json", "idempotency-key": unanswered.key };
-    try {
-      const answer = await json(path, { method: "POST", body, headers });
-      unanswered = undefined;
-      return answer;
-    } catch (error) {
-      if (error.status) unanswered = undefined;
-      throw error;
-    }
-  };
+/** `body` is JSON text, or a value. Sent again after a lost answer, it does nothing twice. */
+export async function post(path, body, options) {
+  if (typeof body !== "string") body = JSON.stringify(body);
+  const asked = `${path} ${body}`;
+  const key = unanswered.get(asked) ?? randomText();
+  unanswered.delete(asked);
+  const headers = { "content-type": "application/json", "idempotency-key": key };
+  try {
+    return await get(path, { method: "POST", body, headers, ...options });
+  } catch (error) {
+    if (error.mayPass) unanswered.set(asked, key);
+    throw error;
+  }
 }

@@ -1,125 +1,91 @@
-// The diagram in the middle of the page. The server lays it out; here it is folded, selected from and lit.
+// The diagram in the middle of the page. The server lays it out; here it is folded, searched from and lit.
 
-import { refusalOf, route, tryGet } from "./api.js";
-import { byId, el, fill } from "./dom.js";
+import { get, query, refusalOf, route } from "./api.js";
+import { h } from "./dom.js";
 import { Lights } from "./lights.js";
-import { paced } from "./pace.js";
+import { liveRuns } from "./live.js";
+import { loading } from "./reading.js";
+import { source, state } from "./state.js";
 import { Viewport } from "./viewport.js";
+import { counted } from "./words.js";
+import { hasOlderCode, tally } from "./workflows.js";
 
-export class Diagram {
-  #canvas = byId("canvas");
-  #viewport = new Viewport(this.#canvas);
-  #onChange;
-  #source = {};
-  #folded = new Set();
-  /** What is on the canvas: `{text, picture, lights}`, or null. */
-  #drawn = null;
-  #selected = null;
+/** A Workflow's Machine with its runs counted or, given a `run`, the Machine that it has with its states lit. */
+export function diagramView(workflow, run) {
+  const own = source(`canvas ${workflow}`, (signal) => ({ folded: new Set(), signal }));
+  const asked = { run: run?.runId, folded: [...own.folded].join(",") };
+  const version = JSON.stringify([asked, run?.chartHashes, run?.assembly, tally().assembly]);
+  const { value, problem } = loading(`diagram ${workflow}`, (signal, last) => load(workflow, asked, signal, last), { version, pause: 0, every: 30_000 });
+  const isCurrent = value && value.run === run?.runId;
+  const census = isCurrent && !run ? value.lights.census(liveRuns(workflow).active) : null;
+  const queued = tally().count("queued", workflow);
+  const notices = [
+    run && hasOlderCode(run) && "This run has older code than a new run would, and is drawn with its own Machine.",
+    census?.elsewhere > 0 && `${counted(census.elsewhere, "live run")} with older code, in states that this Machine lacks, cannot be counted in it.`,
+    !run && queued > 0 && `Queued, and in no state yet: ${counted(queued, "run")}.`,
+    ...(value?.notices ?? []),
+  ].filter(Boolean);
 
-  /** `onChange` is called when there is a new picture to light, or another state is selected. */
-  constructor({ onChange }) {
-    this.#onChange = onChange;
-    byId("zoom-in").onclick = this.#viewport.zoomIn;
-    byId("zoom-out").onclick = this.#viewport.zoomOut;
-    byId("zoom-fit").onclick = () => this.#viewport.fit();
-    this.#canvas.onclick = ({ target }) => this.#press(target);
-    this.#canvas.addEventListener("keydown", (key) => {
-      if (key.key === "Escape") this.select(null);
-      if (key.key === "Enter" || key.key === " ") this.#press(key.target);
-    });
-  }
-
-  /** Draw a Workflow's Machine, or the one that its `run` has. `charts` changes when that run binds a Chart. */
-  show(source) {
-    if (JSON.stringify(source) === JSON.stringify(this.#source)) return;
-    if (source.workflow !== this.#source.workflow) {
-      this.#folded.clear();
-      fill(byId("notices"));
-      this.say("Drawing…");
-    }
-    this.#source = source;
-    this.reload();
-  }
-
-  say(text) {
-    this.#drawn = this.#selected = null;
-    fill(this.#canvas, el("p.empty", text));
-  }
-
-  reload = paced(async () => {
-    const source = this.#source;
-    const { workflow, run } = source;
-    if (!workflow) return;
-    const query = route`?folded=${[...this.#folded].join(",")}` + (run ? route`&run=${run}` : "");
-    const [answer, doc] = await Promise.all([
-      fetchPicture(route`/console/diagram/${workflow}` + query),
-      tryGet(run ? route`/workflows/${workflow}/runs/${run}/machine` : route`/workflows/${workflow}/machine`),
-    ]);
-    if (source !== this.#source) return;
-    if (doc) fill(byId("notices"), noticesOf(doc).map((notice) => el("li", notice)));
-    if (answer.status === 200) return this.#draw(answer);
-    const refusal = refusalOf(answer.status, answer.responseText);
-    if (refusal.status) this.say(refusal.message);
-  }, 0);
-
-  #draw({ responseText: text, responseXML }) {
-    if (text === this.#drawn?.text) return;
-    const picture = document.adoptNode(responseXML.documentElement);
+  const after = (frame) => {
+    own.viewport ??= new Viewport(frame, own.signal);
     const focused = document.activeElement?.dataset.fold;
-    for (const handle of picture.querySelectorAll(".fold")) {
-      const name = handle.parentNode.querySelector(".title").textContent;
-      Object.assign(handle, { role: "button", tabIndex: 0, ariaLabel: `Fold ${name}` });
-      handle.ariaPressed = this.#folded.has(handle.dataset.fold);
-    }
-    this.#drawn = { text, picture, lights: new Lights(picture) };
-    this.#viewport.show(picture);
-    if (focused) picture.querySelector(`[data-fold="${focused}"]`)?.focus();
-    this.select(null);
-  }
-
-  #press(target) {
+    own.viewport.show(value?.picture);
+    if (focused) frame.querySelector(`[data-fold="${CSS.escape(focused)}"]`)?.focus();
+    if (census) value.lights.showCounts(census.counts);
+    else value?.lights.showRun(isCurrent && run);
+    value?.lights.select(state.search.text);
+  };
+  const press = (target) => {
     const id = target.closest(".fold")?.dataset.fold;
-    if (id) {
-      if (!this.#folded.delete(id)) this.#folded.add(id);
-      return this.reload();
-    }
-    const box = target.closest("[data-key], [data-src]");
-    this.select(box === this.#selected ? null : box);
-  }
+    if (id) return own.folded.delete(id) || own.folded.add(id);
+    const name = value?.lights.nameOf(target.closest("[data-key], [data-src]"));
+    if (name) state.search.text = state.search.text === name ? "" : name;
+  };
+  const canvas = h("div.canvas", {
+    isForeign: true,
+    tabindex: 0,
+    role: "group",
+    "aria-label": "Diagram. Arrow keys pan, plus and minus zoom, 0 fits.",
+    "data-run": run?.status,
+    after,
+    onclick: ({ target }) => press(target),
+    onkeydown: ({ key, target }) => (key === "Escape" ? (state.search.text = "") : ["Enter", " "].includes(key) && press(target)),
+  });
+  const zoom = (label, text, act) => h("button", { "aria-label": label, onclick: () => own.viewport[act]() }, text);
+  return [
+    h("div.stage", { key: workflow }, canvas, !value && h("p.empty", problem?.message ?? "Drawing…")),
+    notices.length > 0 && h("ul.notices", { tabindex: 0, "aria-label": "Notices" }, notices.map((notice) => h("li", notice))),
+    h(
+      "div.bar.under",
+      h("ul.legend", { "aria-label": "Legend" }, h("li.agent", "Agent"), h("li.gate", "Gate"), h("li.effect", "Effect")),
+      h("div.zoom", zoom("Zoom out", "−", "zoomOut"), zoom(null, "Fit", "fit"), zoom("Zoom in", "+", "zoomIn")),
+    ),
+  ];
+}
 
-  select(box) {
-    this.#selected?.classList.remove("selected");
-    this.#selected = box;
-    box?.classList.add("selected");
-    this.#onChange();
+async function load(workflow, { run, folded }, signal, last) {
+  const [{ responseText: text, responseXML }, doc] = await Promise.all([
+    fetchPicture(route`/console/diagram/${workflow}` + query({ run, folded })),
+    get(run ? route`/workflows/${workflow}/runs/${run}/machine` : route`/workflows/${workflow}/machine`, { signal }),
+  ]);
+  const about = { run, notices: noticesOf(doc) };
+  if (text === last?.text) return { ...last, ...about };
+  const picture = document.adoptNode(responseXML.documentElement);
+  for (const handle of picture.querySelectorAll(".fold")) {
+    const name = handle.parentNode.querySelector(".title").textContent;
+    Object.assign(handle, { role: "button", tabIndex: 0, ariaLabel: `Fold ${name}` });
+    handle.ariaPressed = folded.split(",").includes(handle.dataset.fold);
   }
-
-  get selectedName() {
-    return this.#selected?.querySelector(".title").firstChild.data;
-  }
-
-  /** Whether a run is in the selected state. With none selected, every run is. */
-  selects(run) {
-    return !this.#selected || this.#drawn.lights.boxesOf(run).includes(this.#selected);
-  }
-
-  lightRun(run) {
-    this.#canvas.dataset.run = run?.status ?? "";
-    this.#drawn?.lights.showRun(run);
-  }
-
-  lightCounts(runs) {
-    this.#canvas.dataset.run = "";
-    this.#drawn?.lights.showCounts(runs);
-  }
+  return { text, picture, lights: new Lights(picture), ...about };
 }
 
 /** XMLHttpRequest parses the SVG itself. The page's policy lets no script parse a string as markup. */
 function fetchPicture(path) {
-  return new Promise((resolve) => {
+  return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
-    request.onloadend = () => resolve(request);
+    request.onloadend = () => (request.responseXML ? resolve(request) : reject(refusalOf(request.status, request.responseText)));
     request.open("GET", path);
+    if (state.session.token) request.setRequestHeader("authorization", `Bearer ${state.session.token}`);
     request.send();
   });
 }

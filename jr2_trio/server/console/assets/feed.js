@@ -1,7 +1,7 @@
 // Reading a feed of Server-Sent Events. The browser's EventSource cannot send a token, and gives up after an error.
 
 import { parseJson, request } from "./api.js";
-import { sleep } from "./pace.js";
+import { sleep } from "./reading.js";
 
 const RETRY_MS = 1000;
 const SILENCE_MS = 45_000; // three pings

@@ -1,95 +1,107 @@
-// A form made from a JSON Schema. The server checks the values; this only gives each its type.
+// Forms, which are the only way in which the page changes anything.
+//
+// A press is deliberate. The second click of a double click is none, and a button takes none for a moment after it has
+// appeared, moved, come alive or been pressed, since that press was aimed at whatever was there before.
 
-import { parseJson, Refusal } from "./api.js";
-import { el, fill } from "./dom.js";
+import { Refusal } from "./api.js";
+import { h, remembered } from "./dom.js";
+import { draftOf, keepDraft } from "./drafts.js";
+import { fieldsView, fieldView } from "./fields.js";
+import { fieldAt, jsonOf, shapeOf } from "./schema.js";
+import { changed, drawNow, state } from "./state.js";
 
-class Unreadable extends Error {}
+const SETTLING_MS = 500;
+const ANY_OBJECT = { description: 'A JSON object, such as {"name": 1}.', default: {} };
 
-/** `send(value)` gets the fields that are not empty. What it refuses is shown in the form, and the text stays. */
-export function schemaForm(schema, label, send) {
-  const fields = schema?.properties ? fieldsOf(schema) : objectBox();
-  const button = el("button", label);
-  const problem = el("p.problem", { role: "alert" });
-  const form = el("form", fields.nodes, button, problem);
-  let isSending = false;
+const hasSecret = remembered((schema) => JSON.stringify(schema).includes('"format":"password"'));
 
-  form.onkeydown = (key) => key.key === "Enter" && (key.ctrlKey || key.metaKey) ? form.requestSubmit() : undefined;
-  form.onsubmit = async (submit) => {
-    submit.preventDefault();
-    if (isSending) return;
-    button.ariaDisabled = isSending = true; // `disabled` would drop the focus
-    fill(problem);
+/**
+ * `key` names the form, and `draftKey` its draft if that is to outlast it. Each of `buttons` is
+ * `{label, send(jsonText), look, blocked}`, where `blocked` says why it cannot be pressed. A `closed` form only shows
+ * what was typed or sent. `amend(draft)` gives the draft to send, and `sent` is shown once that has been taken.
+ */
+export function formView({ key, draftKey = key, schema, buttons, hint, closed = false, amend = (draft) => draft, sent }) {
+  schema ??= ANY_OBJECT;
+  const shape = shapeOf(schema, schema);
+  const sending = state.sendings.get(key) ?? {};
+  const draft = (closed && sending.sent) || draftOf(draftKey);
+  const set = (next) => keepDraft(draftKey, next, { isSecret: hasSecret(schema) });
+  const problems = (sending.problems ?? []).map(({ path, problem }) => [JSON.stringify(fieldAt(shape, draft, path)), problem]);
+  const problemsAt = (path) => [...new Set(problems.filter(([at]) => at === JSON.stringify(path)).map(([, problem]) => problem))];
+  const form = { id: encodeURIComponent(key), isLocked: closed || Boolean(sending.isBusy), problemsAt };
+  const isLive = (button) => !form.isLocked && !button.blocked;
+  const isSettled = !(state.settling.get(key) > performance.now());
+
+  async function submit(element, button) {
+    if (!isLive(button) || !element.reportValidity()) return; // a date that is half typed has no value
+    const [given, problems] = [amend(draftOf(draftKey)), []];
+    const body = jsonOf(shape, given, { problems, isRequired: shape.kind === "object" }) ?? "{}";
+    if (!problems.length && body[0] !== "{") problems.push({ path: [], problem: "This must be a JSON object." });
+    state.sendings.set(key, { isBusy: true });
     try {
-      await send(fields.read());
-      form.reset();
+      if (problems.length) throw new Refusal(400, { error: "Nothing was sent.", fields: problems });
+      await button.send(body);
+      set(undefined);
+      state.sendings.set(key, { sent: given ?? {} });
     } catch (error) {
-      if (!(error instanceof Refusal || error instanceof Unreadable)) throw error;
-      const report = [error.details?.report ?? []].flat();
-      fill(problem, [error.message, ...report.map((line) => line.message ?? line)].join("\n"));
-    } finally {
-      button.ariaDisabled = isSending = false;
+      state.sendings.set(key, refused(error));
     }
-  };
-  return form;
-}
-
-function objectBox() {
-  const input = el("textarea.code", { placeholder: "{}", rows: 4, spellcheck: false });
-  const read = () => {
-    const value = readJson("The input", input.value.trim() || "{}");
-    if (value?.constructor !== Object) throw new Unreadable('The input must be a JSON object, such as {"name": 1}.');
-    return value;
-  };
-  return { nodes: [el("label", el("span", "Input, as a JSON object"), input)], read };
-}
-
-function fieldsOf(schema) {
-  const fields = Object.entries(schema.properties).map(([name, property]) => {
-    const shape = resolved(property, schema);
-    const { input, parse } = control(name, shape);
-    input.name = `field-${name}`; // a bare name could shadow a property of the form
-    input.required = schema.required?.includes(name) ?? false;
-    const node = el("label", el(input.required ? "span.required" : "span", name), input);
-    if (shape.description) node.append(el("small", shape.description));
-    return { name, node, input, parse };
-  });
-  const given = () => fields.filter(({ input }) => input.value !== "");
-  return {
-    nodes: fields.map(({ node }) => node),
-    read: () => Object.fromEntries(given().map(({ name, input, parse }) => [name, parse(input.value)])),
-  };
-}
-
-/** A property's schema, through one `$ref`, and without the `null` of an optional. */
-function resolved(property, root) {
-  const kinds = property.anyOf?.filter((each) => each.type !== "null");
-  const shape = { ...(kinds?.length === 1 && kinds[0]), ...property };
-  return { ...root.$defs?.[shape.$ref?.replace("#/$defs/", "")], ...shape };
-}
-
-function control(name, shape) {
-  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const placeholder = text(shape.default ?? "");
-  const choices = shape.enum ?? ("const" in shape ? [shape.const] : shape.type === "boolean" && [true, false]);
-  if (choices) {
-    const options = choices.map((choice, index) => el("option", { value: index }, text(choice)));
-    const unset = el("option", { value: "" }, placeholder && `(${placeholder})`);
-    return { input: el("select", unset, options), parse: (index) => choices[index] };
+    settle(key);
+    drawNow();
+    element.querySelector("[aria-invalid]")?.focus();
   }
-  if (shape.type === "string") return { input: el("textarea", { placeholder, rows: 1 }), parse: String };
-  if (shape.type === "integer" || shape.type === "number") {
-    const input = el("input", { type: "number", step: shape.type === "integer" ? 1 : "any", placeholder });
-    return { input, parse: (digits) => (/^-?[1-9]\d*$/.test(digits) ? parseJson(digits) : Number(digits)) };
-  }
-  const hint = placeholder || (shape.type === "array" ? "a JSON list" : "JSON");
-  const input = el("textarea.code", { placeholder: hint, rows: 1, spellcheck: false });
-  return { input, parse: (json) => readJson(name, json) };
+
+  const buttonView = (button) => {
+    const onclick = ({ detail, target }) => detail < 2 && isSettled && submit(target.form, button);
+    const props = { type: "button", "data-form": key, "data-live": isLive(button), "aria-disabled": !isLive(button) || !isSettled, onclick };
+    return h(`button.send.${button.look ?? "primary"}`, props, button.label);
+  };
+  const onkeydown = (press) => {
+    if (press.key === "Enter" && (press.ctrlKey || press.metaKey) && !press.repeat) submit(press.currentTarget, buttons[0]);
+  };
+  const isPlain = shape.kind !== "object";
+  const unplaced = isPlain ? [] : problemsAt([]);
+  return h(
+    "form",
+    { key, onkeydown, onsubmit: (event) => event.preventDefault() },
+    isPlain ? fieldView(form, { label: "input", shape, path: [], draft, set }) : fieldsView(form, shape, draft, [], set),
+    h("div.buttons", buttons.map(buttonView), h("small", (!closed && buttons[0].blocked) || hint)),
+    h("p.problem", { role: "alert" }, [sending.refusal, ...unplaced].filter(Boolean).join("\n")),
+    h("p.sent", { role: "status" }, sending.sent && !closed && sent),
+  );
 }
 
-function readJson(name, text) {
-  try {
-    return parseJson(text);
-  } catch (error) {
-    throw new Unreadable(`${name} is not JSON: ${error.message}`);
-  }
+function refused(error) {
+  if (!(error instanceof Refusal)) throw error;
+  const { fields, report = [] } = error.details;
+  if (fields?.length) return { problems: fields, refusal: "Nothing was done. Mend what is marked." };
+  const again = error.status === 0 ? " Send it again: it will not be done twice." : "";
+  return { refusal: [error.message + again, ...[report].flat().map((line) => line.message ?? line)].join("\n") };
 }
+
+function settle(key) {
+  state.settling.set(key, performance.now() + SETTLING_MS);
+  setTimeout(() => {
+    if (!(state.settling.get(key) > performance.now())) state.settling.delete(key);
+    changed();
+  }, SETTLING_MS + 1);
+}
+
+/** Call `draw`, and again if that has moved a button, so that it is shown as settling. */
+export function guardingButtons(draw) {
+  const looks = () => {
+    const look = (button) => {
+      const { x, y } = button.getBoundingClientRect();
+      return `${Math.round(x)} ${Math.round(y)} ${"live" in button.dataset}`;
+    };
+    return new Map([...document.querySelectorAll("button.send")].map((button) => [button, look(button)]));
+  };
+  const before = looks();
+  draw();
+  const moved = [...looks()].filter(([button, look]) => before.get(button) !== look);
+  for (const [button] of moved) settle(button.dataset.form);
+  if (moved.length) draw();
+}
+
+/** JSON text with more fields put before its own. */
+export const withFields = (fields, body) => `${JSON.stringify(fields).slice(0, -1)}${body === "{}" ? "" : ","}${body.slice(1)}`;

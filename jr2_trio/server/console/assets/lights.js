@@ -1,5 +1,6 @@
 // Showing on a diagram where runs are. Its groups nest as the states do, so a run's `value` is a way through them.
 
+import { remembered } from "./dom.js";
 import { statesOf } from "./words.js";
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -8,29 +9,52 @@ export class Lights {
   #root;
   #lit = new Set();
   #badges = new Map();
+  #states;
+  #selected = null;
 
   constructor(picture) {
     this.#root = indexOf(picture.querySelector(".root"));
+    this.#states = [...picture.querySelectorAll("[data-key]")];
   }
 
-  /** The boxes that a run is in. One comes several times if several of its child Machines are there. */
-  boxesOf(run) {
-    const found = [];
+  /** The `boxes` that a run is in, one for each of its Machines that is there, and whether some state is not drawn. */
+  #placeOf = remembered((run) => {
+    const found = { boxes: [], isElsewhere: false };
     visit(this.#root, run.value, run.children, found);
     return found;
+  });
+
+  /** How many of these runs are in each box, and how many are `elsewhere`. */
+  census = remembered((runs) => {
+    const places = runs.map(this.#placeOf);
+    const counts = tally(places.flatMap(({ boxes }) => (boxes.length > 1 ? [...new Set(boxes)] : boxes)));
+    return { counts, elsewhere: places.filter(({ isElsewhere }) => isElsewhere).length };
+  });
+
+  /** A state's name within its Machine, such as `open.escalated`. */
+  nameOf(box) {
+    if (!box?.dataset.key) return null;
+    return [this.nameOf(box.parentNode), box.dataset.key].filter(Boolean).join(".");
+  }
+
+  /** Outline the states that a search names. */
+  select(name) {
+    if (name === this.#selected) return;
+    this.#selected = name;
+    for (const box of this.#states) box.classList.toggle("selected", this.nameOf(box) === name);
   }
 
   /** Light up one run's states. */
   showRun(run) {
-    const counts = tally(run ? this.boxesOf(run) : []);
+    const counts = tally(run ? this.#placeOf(run).boxes : []);
     this.#light(new Set(counts.keys()));
     this.#count(new Map([...counts].filter(([box, count]) => count > 1 || box.closest(".spawned"))));
   }
 
-  /** Show in each state how many of these runs are in it. */
-  showCounts(runs) {
+  /** Show a census's counts. */
+  showCounts(counts) {
     this.#light(new Set());
-    this.#count(tally(runs.flatMap((run) => [...new Set(this.boxesOf(run))])));
+    this.#count(counts);
   }
 
   #light(boxes) {
@@ -64,14 +88,15 @@ function visit({ states, machines }, value, children, found) {
   for (const machine of machines) {
     for (const live of children) {
       if (live.src !== machine.src || (machine.child ?? live.id) !== live.id) continue;
-      found.push(machine.box);
+      found.boxes.push(machine.box);
       visit(machine, live.value, live.children, found);
     }
   }
   for (const [key, below] of Object.entries(statesOf(value))) {
     const state = states.get(key);
-    if (!state) continue; // the run holds older code than is drawn
-    found.push(state.box);
+    found.isElsewhere ||= !state && states.size > 0; // a folded Machine has none
+    if (!state) continue;
+    found.boxes.push(state.box);
     visit(state, below, children, found);
   }
 }

@@ -2,27 +2,41 @@
 
 import { route } from "./api.js";
 import { follow } from "./feed.js";
+import { changed, source } from "./state.js";
 
 const ENDED_KEPT = 20;
 const ACTIVITY_KEPT = 200;
 
-export class LiveRuns {
+export const liveRuns = (workflow) => source(`live ${workflow}`, (signal) => new LiveRuns(workflow, signal));
+
+class LiveRuns {
   /** RunObservations by id, oldest first: every live run, and the few that ended last. */
   all = new Map();
   activity = [];
-  isKnown = false;
+  /** Grows whenever a run does anything. It is 0 until the first frame. */
+  version = 0;
+  connection = "";
   #ended = new Set();
+  #active = null;
+  #notes = 0;
 
-  constructor(workflow, { signal, onChange, onState }) {
+  constructor(workflow, signal) {
     const onFrame = (event, data) => {
       this.#take(event, data);
-      onChange(event);
+      this.version += 1;
+      this.#active = null;
+      changed();
+    };
+    const onState = (connection) => {
+      this.connection = connection;
+      changed();
     };
     follow(route`/workflows/${workflow}/events`, { signal, onFrame, onState });
   }
 
+  /** The same array, until there is a frame. */
   get active() {
-    return [...this.all.values()].filter((run) => run.status === "active");
+    return (this.#active ??= [...this.all.values()].filter((run) => run.status === "active"));
   }
 
   #take(event, data) {
@@ -37,7 +51,6 @@ export class LiveRuns {
     const ended = [...this.#ended].map((id) => [id, this.all.get(id)]);
     this.all = new Map(ended);
     for (const run of runs) this.#update(run);
-    this.isKnown = true;
   }
 
   #update(run) {
@@ -52,6 +65,6 @@ export class LiveRuns {
   }
 
   #note(runId, text) {
-    if (this.activity.push({ at: Date.now(), runId, text }) > ACTIVITY_KEPT) this.activity.shift();
+    if (this.activity.push({ number: ++this.#notes, at: Date.now(), runId, text }) > ACTIVITY_KEPT) this.activity.shift();
   }
 }

@@ -1,110 +1,122 @@
-// The list of a Workflow's runs: the live ones from its feed or, with a token, those of one status from the store.
+// The list of runs. The Orchestrator searches all that it keeps; without the scope to read, the live ones are searched here.
 
-import { route, session, tryGet } from "./api.js";
-import { byId, el, fill, keyedList, showStatus } from "./dom.js";
-import { paced } from "./pace.js";
-import { currentPlace, go, linkTo } from "./place.js";
-import { moment, placeOf, shortId } from "./words.js";
+import { get, query } from "./api.js";
+import { h } from "./dom.js";
+import { liveRuns } from "./live.js";
+import { go, linkTo } from "./place.js";
+import { loading } from "./reading.js";
+import { may } from "./session.js";
+import { source, state } from "./state.js";
+import { problemView, selectView, statusView } from "./widgets.js";
+import { callerName, leavesOf, moment, placeOf, shortId, standingOf } from "./words.js";
+import { hasOlderCode, tally } from "./workflows.js";
 
 const PAGE = 50;
-const ID_PREFIX = /^[0-9a-f-]{4,36}$/;
+const ID_PREFIX = /^[0-9a-f][0-9a-f-]{3,35}$/;
+const STATUSES = [["active", "live"], ...["all", "done", "failed", "error", "cancelled", "drifted", "lost"].map((each) => [each, each])];
 
-export class RunList {
-  #search = byId("run-search");
-  #status = byId("run-status");
-  #show = keyedList(byId("runs"), ({ runId }) => runId, row);
-  #diagram;
-  #live;
-  #limit = PAGE;
-  /** `{runs, hasMore}` once the store has answered for the present filter. */
-  #stored = null;
-  /** Runs of any Workflow and status whose ids start with the searched text. */
-  #found = [];
-
-  constructor(diagram) {
-    this.#diagram = diagram;
-    this.#status.onchange = () => this.reset();
-    this.#search.oninput = () => {
-      this.draw();
-      this.#findById();
-    };
-    this.#search.onkeydown = ({ key }) => {
-      const first = byId("runs").querySelector("a");
-      if (key === "Enter" && first) go(first.href);
-    };
-    byId("state-filter").onclick = () => diagram.select(null);
-    byId("more-runs").onclick = () => {
-      this.#limit += PAGE;
-      this.draw();
-      if (this.#stored?.hasMore) this.#readPage();
-    };
-  }
-
-  /** Start again from the first page, of these LiveRuns if they are given. */
-  reset(live = this.#live) {
-    this.#live = live;
-    this.#status.hidden = !session.isLive;
-    if (!session.isLive) this.#status.value = "";
-    [this.#limit, this.#stored, this.#found] = [PAGE, null, []];
-    this.draw();
-    if (this.#status.value) this.#readPage();
-  }
-
-  async #readPage() {
-    const filter = () => route`/runs?workflow=${currentPlace().workflow}&status=${this.#status.value}&limit=${PAGE}`;
-    const [asked, earlier] = [filter(), this.#stored];
-    const page = await tryGet(asked + (earlier ? route`&before=${earlier.runs.at(-1).runId}` : ""));
-    if (!page || asked !== filter() || earlier !== this.#stored) return;
-    this.#stored = { runs: [...(earlier?.runs ?? []), ...page], hasMore: page.length === PAGE };
-    this.draw();
-  }
-
-  #findById = paced(async () => {
-    const prefix = this.#text;
-    const matches = session.isLive && ID_PREFIX.test(prefix) && (await tryGet(route`/runs/resolve?prefix=${prefix}`));
-    const runs = await Promise.all((matches?.runIds ?? []).map((id) => tryGet(route`/runs/${id}`)));
-    this.#found = runs.filter(Boolean);
-    this.draw();
-  }, 200);
-
-  get #text() {
-    return this.#search.value.trim().toLowerCase();
-  }
-
-  #matching() {
-    const text = this.#text;
-    const current = (run) => ({ ...run, ...this.#live?.all.get(run.runId) });
-    const listed = this.#status.value
-      ? (this.#stored?.runs ?? []).map(current)
-      : [...(this.#live?.all.values() ?? [])].reverse();
-    const hasText = (run) => run.runId.startsWith(text) || placeOf(run).toLowerCase().includes(text);
-    const runs = listed.filter((run) => hasText(run) && this.#diagram.selects(run));
-    const others = this.#found.filter(({ runId }) => text && runId.startsWith(text));
-    return [...runs, ...others.filter(({ runId }) => !runs.some((run) => run.runId === runId))];
-  }
-
-  draw() {
-    const runs = this.#matching();
-    const hasMore = this.#stored?.hasMore ?? false;
-    const state = this.#diagram.selectedName;
-    this.#show(runs.slice(0, this.#limit));
-    fill(byId("run-count"), runs.length > 0 && runs.length.toLocaleString() + (hasMore ? "+" : ""));
-    fill(byId("state-filter"), `in ${state} ×`);
-    byId("state-filter").hidden = !state;
-    byId("more-runs").hidden = runs.length <= this.#limit && !hasMore;
-    byId("no-runs").hidden = runs.length > 0 || !(this.#status.value ? this.#stored : this.#live?.isKnown);
-    fill(byId("no-runs"), this.#text || state || this.#status.value ? "No run matches." : "No run is live.");
-  }
+/** `ticket=12` is a label and `by:ana` a Caller. The rest is a state or the start of an id. */
+function termsOf(text) {
+  const words = text.match(/(?:[^\s"]|"[^"]*"?)+/g)?.map((word) => word.replaceAll('"', "")) ?? [];
+  const isCaller = (word) => word.startsWith("by:");
+  return {
+    label: words.filter((word) => !isCaller(word) && word.includes("=")),
+    caller: words.find(isCaller)?.slice(3) || undefined,
+    word: words.filter((word) => !isCaller(word) && !word.includes("=")).join(" ") || undefined,
+  };
 }
 
-function row({ workflow, runId }) {
-  const link = el("a.row.run", { href: linkTo(workflow, runId) });
-  return {
-    node: el("li", link),
-    update(run) {
-      link.ariaCurrent = currentPlace().run === runId ? "page" : null;
-      link.title = run.startedAt ? `${workflow}, started ${moment(run.startedAt)}` : "";
-      fill(link, el("span.id", shortId(runId)), showStatus(el("span.status"), run.status), el("small", placeOf(run)));
-    },
-  };
+/** Up to one more run than `limit`, newest first. An id finds its run whatever else is chosen. */
+async function search({ word, ...filter }, limit, signal) {
+  const ask = (fields) => get(`/runs${query({ ...fields, limit: PAGE + 1 })}`, { signal });
+  const runs = ID_PREFIX.test(word ?? "") ? await ask({ prefix: word, status: "all" }) : [];
+  for (let before, page; runs.length <= limit && (!page || page.length > PAGE); before = page.at(-1)?.runId) {
+    page = await ask({ ...filter, state: word, before });
+    runs.push(...page.filter(({ runId }) => !runs.some((run) => run.runId === runId)));
+  }
+  return runs;
+}
+
+function isIn(run, name) {
+  return leavesOf(run.value).some((leaf) => `.${leaf}.`.includes(`.${name}.`)) || run.children.some((child) => isIn(child, name));
+}
+
+export function runsView(workflow) {
+  const { text, status, isEverywhere } = state.search;
+  const [live, canRead] = [liveRuns(workflow), may("read", workflow)];
+  const filter = { ...termsOf(text), status, workflow: isEverywhere ? undefined : workflow };
+  const key = `runs ${JSON.stringify(filter)}`;
+  const list = source(`shown ${key}`, () => ({ limit: PAGE, runs: [] }));
+  const pointer = source("pointer on runs", () => ({ isOver: false }));
+
+  let found;
+  if (canRead) {
+    const options = { every: 3000, pause: 1000, version: `${live.version} ${list.limit}` };
+    found = loading(key, (signal) => search(filter, list.limit, signal), options);
+  } else {
+    const { word } = filter;
+    const matching = word ? live.active.filter((run) => run.runId.startsWith(word) || isIn(run, word)) : live.active;
+    found = { value: live.version ? matching.slice(-list.limit - 1).reverse() : undefined };
+  }
+
+  // Under the pointer, rows keep their places, and any more are added below.
+  const wanted = new Map((found.value ?? []).slice(0, list.limit).map((run) => [run.runId, run]));
+  const isHeld = pointer.isOver && list.runs.length > 0 && !list.isGrowing;
+  const held = (run) => wanted.get(run.runId) ?? { ...run, ...live.all.get(run.runId), isGone: true };
+  list.runs = isHeld ? list.runs.map(held) : [...wanted.values()];
+  list.isGrowing &&= found.value?.length === list.isGrowing;
+  const unseen = wanted.size - list.runs.filter((run) => !run.isGone).length;
+
+  const hasMore = found.value?.length > list.limit;
+  const isPlain = !text.trim() && (!canRead || (status === "active" && !isEverywhere));
+  const total = isPlain && hasMore ? (live.active.length + (canRead ? tally().count("queued", workflow) : 0)).toLocaleString() : `${wanted.size}${hasMore ? "+" : ""}`;
+  const showMore = () => Object.assign(list, { limit: list.limit + PAGE, isGrowing: found.value.length });
+  const point = (isOver) => (event) => (pointer.isOver = isOver && event.pointerType === "mouse");
+  return [
+    h("h2", "Runs ", wanted.size > 0 && h("span.count.found", total), unseen > 0 && h("span.unseen", ` ${unseen} new`)),
+    filtersView(canRead, list.runs[0]),
+    h(
+      "div.scrolls",
+      { onpointerenter: point(true), onpointerleave: point(false) },
+      h("ul.runs", { "aria-label": "Runs" }, list.runs.map((run) => rowView(run, workflow))),
+      found.value?.length === 0 && !list.runs.length && h("p.empty", isPlain ? "No run is live." : `No ${canRead && status !== "active" ? "" : "live "}run matches.`),
+      hasMore && h("button.more", { onclick: showMore }, "Show more"),
+    ),
+    problemView(found.problem?.message),
+  ];
+}
+
+function filtersView(canRead, first) {
+  const { search } = state;
+  const input = h("input", {
+    type: "search",
+    "aria-label": "Find a run",
+    placeholder: canRead ? "Id, state, label=value, by:name" : "Id or state of a live run",
+    value: search.text,
+    oninput: ({ target }) => (search.text = target.value),
+    onkeydown: ({ key }) => key === "Enter" && first && go(linkTo({ workflow: first.workflow, run: first.runId })),
+  });
+  const everywhere = { type: "checkbox", checked: search.isEverywhere, onchange: ({ target }) => (search.isEverywhere = target.checked) };
+  return h(
+    "div.filters",
+    input,
+    canRead && selectView({ "aria-label": "Which runs" }, STATUSES, search.status, (status) => (search.status = status)),
+    canRead && h("label.mark", h("input", everywhere), "All Workflows"),
+  );
+}
+
+function rowView(run, selected) {
+  const { runId, workflow, startedAt, startedBy, labels = {}, isGone } = run;
+  const about = [workflow !== selected && workflow, hasOlderCode(run) && "older code", placeOf(run)];
+  const whose = [startedAt && moment(startedAt), startedBy && callerName(startedBy), ...Object.entries(labels).map((pair) => pair.join("="))];
+  const line = (parts) => h("small", { title: parts.filter(Boolean).join(" · ") }, parts.filter(Boolean).join(" · "));
+  const link = h(
+    "a.row.run",
+    { href: linkTo({ workflow, run: runId }), "aria-current": state.place.run === runId ? "page" : null },
+    h("span.id", shortId(runId)),
+    isGone ? statusView("gone", "no longer matches") : statusView(standingOf(run)),
+    line(about),
+    startedAt && line(whose),
+  );
+  return h("li", { key: runId }, link);
 }

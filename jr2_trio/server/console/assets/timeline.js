@@ -1,57 +1,47 @@
-// The Timeline tab, newest first: a run's steps from its history, and its Effects from its feed.
+// The Timeline, oldest first: a run's steps from its history, its Effects from its feed, and its checkpoints.
 
-import { route, tryGet } from "./api.js";
-import { el, fill, followingEnd, keyedList, showStatus } from "./dom.js";
-import { paced } from "./pace.js";
-import { valueView } from "./values.js";
-import { clock } from "./words.js";
+import { followEnd, h } from "./dom.js";
+import { forkDialog } from "./fork.js";
+import { may } from "./session.js";
+import { source } from "./state.js";
+import { hasContent, printedView, proseView, valueView } from "./values.js";
+import { checkpointsOf, runFeed, stepsOf } from "./watch.js";
+import { folding, openDialog, statusView, timeView, whenRead } from "./widgets.js";
+import { callerName } from "./words.js";
 
 const PAGE = 100;
-const OUTPUT_KEPT = 100_000;
 const SUCCESSES = ["pushed", "returned", "started"];
-const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+const MOMENTS = {
+  "turn-start": (about) => `before ${about}'s Turn`,
+  "turn-end": (about) => `after ${about}'s Turn`,
+  gate: (about) => `at the Gate ${about}`,
+  "workspace-end": () => "as the Workspace ended",
+  cancel: () => "before the cancel",
+};
 
-export class Timeline {
-  #steps = [];
-  #effects = new Map();
-  #limit = PAGE;
+export function timelineView(run) {
+  const feed = runFeed(run.runId);
+  const checkpoints = new Map(checkpointsOf(run).value?.map((each) => [each.step, each])); // a step's last
+  const list = (steps) => {
+    const rows = (entry) => (entry.step ? [stepView(run, entry), checkpoints.has(entry.step) && checkpointView(run, checkpoints.get(entry.step))] : [effectView(entry)]);
+    const isPruned = feed.hasGap || steps[0]?.step > 1;
+    return [
+      isPruned && h("p.warning", "The journal no longer holds this run's earliest steps and output."),
+      run.queued && h("p.empty", "This run is queued, and has taken no step."),
+      latestView("ol.timeline", `timeline ${run.runId}`, merged(steps, [...feed.effects.values()]), rows),
+    ];
+  };
+  return h("div.panel", { tabindex: 0, after: followEnd }, whenRead(stepsOf(run), list));
+}
 
-  constructor(panel, runId, signal) {
-    const list = el("ol.timeline");
-    const more = el("button.more", { hidden: true }, "Show earlier");
-    const pruned = el("p.hint", { hidden: true }, "The journal no longer holds the steps before these.");
-    const show = keyedList(list, (entry) => entry, (entry) => (entry.step ? stepRow(entry) : effectRow(entry)));
-    const draw = () => {
-      if (panel.hidden) return;
-      const entries = merged(this.#steps, [...this.#effects.values()]);
-      show(entries.slice(-this.#limit).reverse());
-      more.hidden = entries.length <= this.#limit;
-      pruned.hidden = !more.hidden || !(this.#steps[0]?.step > 1);
-    };
-    const readSteps = async () => {
-      const after = this.#steps.at(-1)?.step ?? 0;
-      const steps = panel.hidden ? null : await tryGet(route`/runs/${runId}/history?after=${after}`, signal);
-      this.#steps = this.#steps.concat(steps ?? []);
-      draw();
-    };
-    this.draw = paced(draw, 100, signal);
-    this.refresh = paced(readSteps, 500, signal);
-    more.onclick = () => {
-      this.#limit += PAGE;
-      draw();
-    };
-    panel.replaceChildren(list, more, pruned);
-    panel.addEventListener("shown", this.refresh, { signal });
-  }
-
-  takeEffect({ effect: id, slot, stage, text = "", output }) {
-    if (!this.#effects.has(id)) this.#effects.set(id, { slot, stage: "running", about: "", printed: "" });
-    const effect = this.#effects.get(id);
-    if (stage === "started") effect.about = text;
-    else if (stage === "output") effect.printed = (effect.printed + text).slice(-OUTPUT_KEPT);
-    else Object.assign(effect, { stage, output, note: text });
-    this.draw();
-  }
+/** The end of a long list, and a button for more. `rows(item)` gives an array of keyed views. */
+export function latestView(selector, key, items, rows) {
+  const shown = source(`latest ${key}`, () => ({ limit: PAGE }));
+  const earlier = items.length - shown.limit;
+  return [
+    earlier > 0 && h("button.more", { onclick: () => (shown.limit += PAGE) }, `Show earlier (${earlier.toLocaleString()})`),
+    h(selector, items.slice(-shown.limit).flatMap(rows)),
+  ];
 }
 
 /**
@@ -80,37 +70,53 @@ function merged(steps, effects) {
 
 const sameJson = (one, other) => JSON.stringify(one ?? null) === JSON.stringify(other ?? null);
 
-function stepRow({ at, event, actor, sender, entered, payload, outcome, context }) {
-  const line = [
-    el("span.name", event),
-    entered.length > 0 && el("span.entered", `→ ${entered.at(-1)}`),
-    el("small", [sender && `by ${sender.id}`, actor && `in ${actor}`].filter(Boolean).join(" ")),
-    el("time", clock(at)),
-  ];
-  const parts = Object.entries({ Payload: payload, Outcome: outcome, Context: context }).filter(
-    ([, value]) => value !== undefined && JSON.stringify(value) !== "{}",
+/** What went wrong, if this step tells of an Agent's fault, a defect or an Effect that failed. */
+export function faultOf({ event, payload, outcome }) {
+  const [status, words] = event.startsWith("done.") && outcome?.outcome ? verdictOf(outcome) : [];
+  if (status === "failed") return [words, outcome.reason ?? outcome.tail?.slice(-1000)].filter(Boolean).join("\n");
+  const fault = event === "agent.fault" || event === "workspace.lost" ? payload?.reason : event === "jr2.error" ? payload : event.startsWith("error.") && outcome;
+  return typeof fault === "string" && fault;
+}
+
+export function stepView(run, step) {
+  const { at, event, actor, sender, caller, entered, payload, outcome, context } = step;
+  const leaves = entered.filter((name) => !entered.some((other) => other.startsWith(`${name}.`)));
+  const who = caller ? callerName(caller) : sender?.id;
+  const line = h(
+    "span.line",
+    h("span.name", event),
+    leaves.length > 0 && h("span.entered", `→ ${[...new Set(leaves)].join(", ")}`),
+    h("small", [who && `by ${who}`, actor && `in ${actor}`].filter(Boolean).join(" ")),
+    timeView(at),
   );
-  const details = parts.flatMap(([name, value]) => [el("h4", name), valueView(value)]);
-  const content = parts.length ? el("details", el("summary.line", line), details) : el("div.line", line);
-  return { node: el("li", { className: sender?.party ?? "" }, content) };
+  const parts = Object.entries({ Payload: payload, Outcome: outcome, Context: context }).filter(([, value]) => hasContent(value));
+  const details = () => parts.map(([name, value]) => [h("p.part", name), valueView(value)]);
+  const fault = !event.startsWith("done.") && faultOf(step);
+  return h(
+    "li",
+    { key: step.step, "data-party": sender?.party },
+    parts.length ? folding(".step", `step ${run.runId} ${step.step}`, line, details) : line,
+    fault && h("div.problem", proseView(fault)),
+  );
 }
 
-function effectRow({ slot }) {
-  const [status, about, printed] = [el("span.status"), el("small"), el("pre.printed", { tabIndex: 0 })];
-  return {
-    node: el("li.effect", el("div.line", el("span.name", slot), about, status), printed),
-    update(effect) {
-      showStatus(status, ...verdictOf(effect));
-      fill(about, effect.note || (effect.about !== slot && effect.about));
-      printed.hidden = !effect.printed;
-      followingEnd(printed, () => fill(printed, effect.printed.replace(TERMINAL_CODES, "")));
-    },
-  };
+function checkpointView(run, { step, reason, about }) {
+  const when = MOMENTS[reason]?.(about) ?? reason;
+  const fork = { "aria-label": `Fork ${when}, at step ${step}`, onclick: () => openDialog(() => forkDialog(run, step, when)) };
+  return h("li.checkpoint", { key: `checkpoint ${step}` }, h("span.line", h("small", `Checkpoint ${when}`), may("start", run.workflow) && h("button.small", fork, "Fork…")));
 }
 
-/** The run status whose colour an Effect has, and its outcome in a word or two. */
-function verdictOf({ stage, output }) {
-  if (stage !== "settled") return [stage === "running" ? "active" : "cancelled", stage];
+function effectView({ id, slot, stage, about, note, printed, output }) {
+  const verdict = stage === "settled" ? verdictOf(output) : [stage === "running" ? "active" : "cancelled", stage];
+  // The feed may lack some output, but an outcome always has the end of it.
+  const tail = output?.tail ?? "";
+  const text = printed.trimEnd().endsWith(tail.trimEnd().slice(-200)) ? printed : `${printed && `${printed}\n[the end of the output]\n`}${tail}`;
+  const line = h("span.line", h("span.name", slot), h("small", note || (about !== slot && about)), statusView(...verdict));
+  return h("li.effect", { key: id }, line, text && printedView(text));
+}
+
+/** The run status whose colour an Effect's outcome has, and that outcome in a word or two. */
+export function verdictOf(output) {
   const { outcome = "returned", code, status } = output ?? {};
   const verdict = (isOk, words) => [isOk ? "done" : "failed", words];
   if (outcome === "exited") return verdict(code === 0, `exit ${code}`);

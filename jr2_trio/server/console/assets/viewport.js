@@ -14,7 +14,7 @@ export class Viewport {
   #pointers = new Map();
   #travelled = 0;
 
-  constructor(frame) {
+  constructor(frame, signal) {
     this.#frame = frame;
     new ResizeObserver(() => this.#isFitted && this.fit()).observe(frame);
     frame.addEventListener("wheel", (wheel) => this.#onWheel(wheel), { passive: false });
@@ -24,22 +24,24 @@ export class Viewport {
       this.#travelled = 0;
       this.#pointers.set(pointer.pointerId, this.#pointOf(pointer));
     };
-    addEventListener("pointermove", (pointer) => this.#onMove(pointer));
+    addEventListener("pointermove", (pointer) => this.#onMove(pointer), { signal });
     for (const end of ["pointerup", "pointercancel"]) {
-      addEventListener(end, (pointer) => this.#pointers.delete(pointer.pointerId));
+      addEventListener(end, (pointer) => this.#pointers.delete(pointer.pointerId), { signal });
     }
     // The click that ends a drag is not a click on a state.
     frame.addEventListener("click", (click) => this.#travelled > DRAG_PIXELS && click.stopPropagation(), true);
   }
 
   show(picture) {
+    if (picture === this.#picture) return;
     this.#picture = picture;
-    this.#frame.replaceChildren(picture);
-    this.fit();
+    this.#frame.replaceChildren(picture ?? "");
+    if (this.#isFitted) this.fit();
+    else this.#set(this.#view);
   }
 
   fit() {
-    if (!this.#picture?.isConnected) return;
+    if (!this.#picture?.isConnected || !this.#frame.clientWidth) return;
     const { width, height } = this.#picture.viewBox.baseVal;
     const { clientWidth, clientHeight } = this.#frame;
     const scale = Math.min((clientWidth - 2 * MARGIN) / width, (clientHeight - 2 * MARGIN) / height, LARGEST_FITTED);

@@ -1,70 +1,107 @@
-// Keeping the Run, Timeline and Agents tabs current for one run. It takes the Instance token.
+// The sources of one run: its status, its feed, its steps and its conversations. They need the scope to read it.
 
-import { get, ignoreRefusal, route, tryGet } from "./api.js";
-import { openConversation } from "./conversation.js";
-import { byId } from "./dom.js";
+import { route } from "./api.js";
 import { follow } from "./feed.js";
-import { paced, poll } from "./pace.js";
-import { openRunPanel } from "./run.js";
-import { Timeline } from "./timeline.js";
+import { growing, reading } from "./reading.js";
+import { changed, source } from "./state.js";
 
-export class RunWatch {
-  /** The latest RunDetail, once there is one. */
-  detail = null;
-  #runId;
+const OUTPUT_KEPT = 100_000;
+
+export const agentId = ({ machine, agent }) => `${machine ?? "root"}/${agent}`;
+
+export const runFeed = (runId) => source(`feed ${runId}`, (signal) => new RunFeed(runId, signal));
+
+/** A Reading of the RunDetail. Spend has no frame, and an ended run has no feed to say that it was resumed. */
+export function watchRun(runId) {
+  const feed = runFeed(runId);
+  const run = reading(route`/runs/${runId}`, { every: 2000, version: feed.version, pause: 150 });
+  if (run.value && !run.value.partial) feed.follow(run.value.status === "active");
+  return run;
+}
+
+function pace(run) {
+  const version = `${runFeed(run.runId).version} ${run.status} ${run.endedAt}`;
+  return { version, every: run.status === "active" ? 2000 : undefined };
+}
+
+export const stepsOf = (run) => growing(route`/runs/${run.runId}/history`, "step", pace(run));
+
+export const checkpointsOf = (run) => reading(route`/runs/${run.runId}/checkpoints`, pace(run));
+
+export const contextOf = (run, machine) => reading(route`/console/runs/${run.runId}/context?machine=${machine}`, pace(run));
+
+export const agentsOf = (run) => reading(route`/runs/${run.runId}/agents`, pace(run));
+
+export function entriesOf(run) {
+  const { version, every } = pace(run);
+  return growing(route`/runs/${run.runId}/conversation`, "number", { every, version: `${version} ${runFeed(run.runId).pieces}` });
+}
+
+class RunFeed {
+  /** By id, oldest first. */
+  effects = new Map();
+  /** By Agent: the `{type, text}` that it is writing, or that its command is printing. No stream is saved. */
+  streams = new Map();
+  /** Grow with each frame that tells of a step, and with each piece that an Agent finishes. */
+  version = 0;
+  pieces = 0;
+  /** Whether the journal has dropped frames. */
+  hasGap = false;
+  connection = "";
+  #path;
   #signal;
   #isFollowing = false;
-  #lastFrame = "0";
-  #timeline;
-  #readConversation;
+  #after = "0";
+  #hasEnded = false;
 
-  constructor(runId, { signal, onChange, onSent }) {
-    [this.#runId, this.#signal] = [runId, signal];
-    const panel = openRunPanel(byId("run"), runId, { onSent });
-    this.#timeline = new Timeline(byId("timeline"), runId, signal);
-    this.#readConversation = openConversation(byId("agents"), runId, signal);
+  constructor(runId, signal) {
+    [this.#path, this.#signal] = [route`/runs/${runId}/events`, signal];
+  }
 
-    const read = async () => {
-      try {
-        this.detail = await get(route`/runs/${runId}`, signal);
-      } catch (error) {
-        if (error.status === 404) panel.showProblem(error.message);
-        return ignoreRefusal(error);
-      }
-      panel.showRun(this.detail);
-      onChange();
-      if (this.#isActive || this.#lastFrame === "0") this.#follow();
-      this.#timeline.refresh();
-      this.#readConversation();
-      if (!this.#isActive) panel.showTasks(null);
-      else if (!byId("run").hidden) panel.showTasks(await tryGet(route`/runs/${runId}/tree`, signal));
+  /** Read the feed from its first frame until the run ends, and from there again if it is resumed. */
+  async follow(isActive) {
+    if (this.#isFollowing || (this.#hasEnded && !isActive)) return;
+    [this.#isFollowing, this.#hasEnded] = [true, false];
+    const onState = (connection) => {
+      this.connection = connection;
+      this.streams.clear();
+      changed();
     };
-    this.refresh = paced(read, 200, signal);
-
-    // Timers count down, and Agents talk and spend, with no frame to say so.
-    poll(() => (this.#isActive || !this.detail) && this.refresh(), 2000, signal);
-    byId("run").addEventListener("shown", this.refresh, { signal });
-    signal.addEventListener("abort", () => ["run", "timeline", "agents"].forEach((id) => byId(id).replaceChildren()));
-  }
-
-  get #isActive() {
-    return this.detail?.status === "active";
-  }
-
-  /** Read the run's feed from its first frame until it ends, and from there again if it is resumed. */
-  async #follow() {
-    if (this.#isFollowing) return;
-    this.#isFollowing = true;
-    let hasEnded = false;
     const onFrame = (event, data) => {
-      if (event === "effect") this.#timeline.takeEffect(data);
-      if (event !== "status") return;
-      hasEnded = data.status !== "active";
-      if (hasEnded && !this.#isActive) return;
-      this.refresh();
+      this.#take(event, data);
+      changed();
     };
-    const options = { signal: this.#signal, after: this.#lastFrame, onFrame, isOver: () => hasEnded };
-    this.#lastFrame = await follow(route`/runs/${this.#runId}/events`, options);
+    this.#after = await follow(this.#path, { signal: this.#signal, after: this.#after, onFrame, onState, isOver: () => this.#hasEnded });
     this.#isFollowing = false;
   }
+
+  #take(event, data) {
+    if (event === "stream") return this.#takeStream(data);
+    if (event === "effect") this.#takeEffect(data);
+    if (event === "gap") this.hasGap = true;
+    if (event === "status") this.#hasEnded = data.status !== "active";
+    if (data.stage !== "output") this.version += 1;
+  }
+
+  #takeEffect({ effect: id, slot, stage, text = "", output }) {
+    if (!this.effects.has(id)) this.effects.set(id, { id, slot, stage: "running", about: "", printed: "" });
+    const effect = this.effects.get(id);
+    if (stage === "started") effect.about = text;
+    else if (stage === "output") effect.printed = lastPart(effect.printed + text);
+    else Object.assign(effect, { stage, output, note: text });
+  }
+
+  #takeStream({ type, text = "", skipped, ...whose }) {
+    const before = this.streams.get(agentId(whose));
+    if (type === "end" || type === "call") {
+      this.pieces += 1;
+      if (before) before.isOver = true;
+      return;
+    }
+    const start = before?.type === type && !before.isOver ? before.text : "";
+    const hole = skipped ? "\n[some of this came too fast to show]\n" : "";
+    this.streams.set(agentId(whose), { type, text: lastPart(start + hole + text) });
+  }
 }
+
+const lastPart = (text) => (text.length > OUTPUT_KEPT ? `[earlier output is not shown]\n${text.slice(-OUTPUT_KEPT)}` : text);

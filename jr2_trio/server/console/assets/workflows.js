@@ -1,57 +1,44 @@
 // The list of Workflows, with how many runs and open Gates each has.
 
-import { tryGet } from "./api.js";
-import { byId, el, fill, keyedList } from "./dom.js";
-import { paced, poll } from "./pace.js";
-import { currentPlace, go, linkTo } from "./place.js";
+import { h, once } from "./dom.js";
+import { liveRuns } from "./live.js";
+import { linkTo } from "./place.js";
+import { reading } from "./reading.js";
+import { state } from "./state.js";
+import { countView } from "./widgets.js";
 import { counted } from "./words.js";
 
-export class WorkflowList {
-  #listings = [];
-  #tally = { runs: {}, gates: {} };
-  #show = keyedList(byId("workflows"), ({ name }) => name, row);
-
-  recount = paced(async () => {
-    this.#tally = (await tryGet("/console/tally")) ?? this.#tally;
-    this.draw();
-  }, 1000);
-
-  /** `onEmpty` is called if there is no Workflow to select. */
-  constructor({ onEmpty }) {
-    const read = async () => {
-      const listings = await tryGet("/workflows");
-      if (!listings) return;
-      this.#listings = listings;
-      this.draw();
-      this.recount();
-      if (currentPlace().workflow) return;
-      if (listings.length) go(linkTo(listings[0].name), { replace: true });
-      else onEmpty();
-    };
-    poll(read, 10_000);
-  }
-
-  draw() {
-    const [runs, gates] = [this.#tally.runs, this.#tally.gates].map((counts) => new Map(Object.entries(counts)));
-    this.#show(this.#listings.map((each) => ({ ...each, runs: runs.get(each.name), gates: gates.get(each.name) })));
-    const open = [...gates.values()].reduce((sum, count) => sum + count, 0);
-    fill(byId("gate-count"), open > 0 && open.toLocaleString());
-  }
+/** `count(kind, workflow)` of `runs`, `queued` or `gates`, over all Workflows if none is named; and the `assembly`. */
+export function tally() {
+  const { workflow, view } = state.place;
+  const version = workflow && !view ? liveRuns(workflow).version : 0;
+  const { value, problem } = reading("/console/tally", { every: 3000, version, pause: 1000 });
+  const count = (kind, name) => Object.entries(value?.[kind] ?? {}).reduce((sum, [each, number]) => sum + (!name || each === name ? number : 0), 0);
+  return { count, assembly: value?.assembly, problem };
 }
 
-function row({ name }) {
-  const link = el("a.row", { href: linkTo(name) });
-  const count = (classes, number, noun) =>
-    number > 0 && el(classes, { title: counted(number, noun) }, number.toLocaleString());
-  return {
-    node: el("li", link),
-    update({ runs, gates, unrunnable }) {
-      const isSelected = currentPlace().workflow === name;
-      if (isSelected && !link.ariaCurrent) queueMicrotask(() => link.scrollIntoView({ block: "nearest" }));
-      link.ariaCurrent = isSelected ? "page" : null;
-      link.title = unrunnable ?? "";
-      const label = el(unrunnable ? "s.name" : "span.name", name);
-      fill(link, label, count("span.count.gate", gates, "open Gate"), count("span.count", runs, "live run"));
-    },
+export const listings = () => reading("/workflows", { every: 10_000, version: tally().assembly });
+
+/** Whether a run that can still move has other code than a new one would. */
+export function hasOlderCode({ status, assembly }) {
+  const current = tally().assembly;
+  return Boolean(assembly && current) && assembly !== current && ["active", "error", "drifted"].includes(status);
+}
+
+export function workflowsView() {
+  const { count } = tally();
+  const row = ({ name, unrunnable }) => {
+    const isSelected = state.place.workflow === name;
+    const after = isSelected && once((link) => link.scrollIntoView({ block: "nearest" }));
+    const [gates, runs, queued] = ["gates", "runs", "queued"].map((kind) => count(kind, name));
+    const link = h(
+      "a.row",
+      { href: linkTo({ workflow: name }), "aria-current": isSelected ? "page" : null, title: unrunnable, after },
+      h(unrunnable ? "s.name" : "span.name", name),
+      countView("gate", gates, counted(gates, "open Gate")),
+      countView("runs", runs + queued, counted(runs, "live run") + (queued ? `, and ${queued} queued` : "")),
+    );
+    return h("li", { key: name }, link);
   };
+  return [h("h2", "Workflows"), h("ul.workflows", listings().value?.map(row))];
 }
