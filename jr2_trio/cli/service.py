@@ -60,22 +60,28 @@ class Service:
         # What a boot makes is there to stay, so the collector is kept from walking it, both now and later.
         gc.disable()
         runtime = open_published(self._state, self._open_sandboxes, instance=self._root)
-        async with runtime as (orchestrator, publisher), trio.open_nursery() as reloading:
+        async with runtime as (orchestrator, publisher), trio.open_nursery() as serving:
             if self._local is not None:
                 self._local.attach(orchestrator)
             context = ServerContext(orchestrator, tokens, publisher, os.environ.get("JR2_IMAGE_HASH"))
             await http.start(partial(serve, context, SERVED, self._listener, until=self._drained.wait))
-            gc.freeze()
-            gc.enable()
+            serving.start_soon(self._end_boot, orchestrator)
             if reload and self._root:
-                reloading.start_soon(publish_changes, self._root, publisher)
+                serving.start_soon(publish_changes, self._root, publisher)
             address = Address(self._url, tokens.instance or "", str(self._state))
             self._announce(orchestrator, publisher)
             self._is_serving = True
             with record_address(self._root, address) if self._root else nullcontext():
                 await self._asked_to_stop.wait()
-            reloading.cancel_scope.cancel()
+            serving.cancel_scope.cancel()
             orchestrator.close_feeds()
+
+    async def _end_boot(self, orchestrator: Orchestrator) -> None:
+        if not orchestrator.is_restored:
+            await orchestrator.wait_restored()
+            say(f"Every run is restored: {orchestrator.census().live.total()} live")
+        gc.freeze()
+        gc.enable()
 
     async def _obey(self, signals: AsyncIterator[int], process: trio.CancelScope) -> None:
         await anext(signals)
@@ -127,4 +133,6 @@ class Service:
         }
         if any(counts.values()):
             say("Runs: " + ", ".join(f"{count} {what}" for what, count in counts.items() if count))
+        if not orchestrator.is_restored:
+            say("More runs are parked. Each is restored when it is asked for, or else in the next moments.")
         say(f"serving on {self._url}")

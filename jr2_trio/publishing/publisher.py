@@ -284,6 +284,7 @@ class Publisher:
                 log.warning("this Assembly's publish is not in the audit, since %s", error)
 
     async def _collect_forever(self) -> NoReturn:
+        await self._orchestrator.wait_restored()  # it reads a row of every run, which the first requests would wait for
         while True:
             async with self._changing:
                 await self._collect()

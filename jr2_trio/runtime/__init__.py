@@ -24,6 +24,7 @@ A run's life
     Its row says          It has a task     It moves on by
     --------------------  ----------------  -----------------------------------------------------------------
     active, queued        no                `Admit`, when a run limit has room; `Cancel`
+    active, in a backlog  no                any request, or its turn in the restore that goes on after a boot
     active, live          yes               events, outcomes and timers, until one ends it; `Cancel`; `Resume`
     active, stalled       no                a publish that brings its code back; `Cancel`
     error                 while it stops    `Resume`, which first takes the events that were kept
@@ -43,6 +44,7 @@ Each imports only from rows below its own. Code outside this package uses `lifet
     lifetime                        opening and closing
     orchestrator, reading, agents   the facade
     keyring, outbox                 Callers' tokens; notices that wait to be sent
+    event_router                    sends by `meta`, with `gate_index` and `kept_events`
     housekeeping                    the sweep
     checkpoints                     capturing Worktrees; diffs and exports
     runs, queue, restoring          which runs are hosted; places under limits; fitting a stored run to code

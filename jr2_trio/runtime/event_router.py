@@ -75,6 +75,7 @@ class EventRouter:
 
         A run whose Gate finds fault with the event does not keep it from the others, but its refusal is raised.
         """
+        await self._runs.wait_restored()
         if key in self.kept:
             return Routed([], True)
         answered, refusal, message = [], None, m.SendByMeta(meta, body, key, self.kept, caller=caller)

@@ -22,7 +22,7 @@ from jr2_trio.wire.frames import Frame
 
 from .core.commit import Commit
 from .core.state import RunState
-from .views import live_status
+from .views import live_status, observation
 
 _PAUSE_SECONDS_EACH = 0.0001  # about ten times what one Machine adds to a status
 _OPEN_FIELDS = {"emit": ("type",), "retry": ("child", "attempt")}
@@ -142,7 +142,7 @@ class FeedPublisher:
         if own := self._of_run.get(row.id):
             _give(own, [Frame("status", live_status(state).model_dump(mode="json"), state.progress.frames)])
         if (observers := self._of_workflow.get(row.workflow)) and not row.is_queued:
-            status = Frame("status", live_status(state, with_context=False).observed().model_dump(mode="json"))
+            status = Frame("status", observation(state))
             _give(observers, [status] if state.is_live else [status, Frame("gone", {"runId": row.id})])
         if state.root and state.root.children:
             machines = sum(1 for _ in state.root.walk())

@@ -37,7 +37,7 @@ async def free_conversations(runs: RunRegistry) -> None:
     except StoreError as error:
         log.warning("no conversation was freed, since %s", error)
         return
-    if not runs.stalled and runs.hold.lifted.is_set():
+    if runs.is_restored and not runs.stalled and runs.hold.lifted.is_set():
         states = [*(run.state for run in (*hosted, *runs.hosted.values())), *map(state_of, stopped)]
         await free_all_but(
             runs.env.services.sandboxes, sorted({iid for each in states for iid in _conversations(each)})

@@ -63,7 +63,7 @@ class Orchestrator(RunReader):
     """Get one from `open_runtime`."""
 
     restored: Restored
-    """What the latest restore did."""
+    """What the latest restore did, but for the runs that a boot left for later."""
 
     def __init__(
         self,
@@ -112,7 +112,7 @@ class Orchestrator(RunReader):
     async def open(self, *, raise_on_drift: bool) -> None:
         await self.keyring.load()
         await self.events.kept.load()
-        self.restored = await self._runs.restore_all(raise_on_drift=raise_on_drift)
+        self.restored = await self._runs.begin_restoring(raise_on_drift=raise_on_drift)
         if self.clock.can_jump:
             self._nursery.start_soon(self.clock.watch, self._rearm, name="jr2 clock")
         if self.clock.is_virtual:  # it would leap from one round to the next for ever
@@ -342,6 +342,8 @@ class Orchestrator(RunReader):
         return held
 
     async def _resume(self, run_id: str, upgrade: bool, dry_run: bool, caller: Identity) -> ResumeReport:
+        if self.config.run_limits:
+            await self.wait_restored()
         with trio.move_on_after(_RESUME_PATIENCE):
             while True:
                 self._runs.refuse_if_stopping()
@@ -460,8 +462,9 @@ class Orchestrator(RunReader):
     @asynccontextmanager
     async def watch_workflow(self, name: str) -> AsyncIterator[trio.MemoryReceiveChannel[Frame]]:
         """Open-band frames: every live run, then each change."""
+        await self.wait_restored()
         with self._feeds.reader_of_workflow(name) as reader:
-            reader.open_with([Frame("runs", [each.model_dump(mode="json") for each in self._observations(name)])])
+            reader.open_with([Frame("runs", await self.observations(name))])
             yield reader.frames
 
 

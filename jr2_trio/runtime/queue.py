@@ -1,7 +1,8 @@
 """Limits on live runs, and the runs that wait under them.
 
 - A queued run is saved as `active`, with its input kept in `pending`. It has no Machines and no task.
-- Places are never saved. They are counted from the runs that there are, so a kill cannot leak one.
+- Places are never saved. They are counted from the runs that there are, so a kill cannot leak one. Until a boot has
+  restored them all, none is given out.
 - A run keeps its places until its own task ends, which is after its tasks are joined and its remote work is stopped.
 - A place that is freed is given at once to the first waiting run that it makes room for. A run therefore waits only
   while it has no room, and a new run that does have room can start without passing anybody.
@@ -60,9 +61,11 @@ class RunQueue:
         self.lengths: Counter[str] = Counter()
         """How many runs of each Workflow wait."""
 
-    def restore(self, stalled: Iterable[RunState], queued: Iterable[RunState]) -> None:
+    def keep_places(self, stalled: Iterable[RunState]) -> None:
         """A run that could not be restored keeps its places, since a publish may bring it back."""
-        self._unrestored = {state.row.id: _ticket_of(state) for state in stalled}
+        self._unrestored |= {state.row.id: _ticket_of(state) for state in stalled}
+
+    def restore(self, queued: Iterable[RunState]) -> None:
         self._waiting = {state.row.id: _ticket_of(state) for state in queued}
         self.lengths.update(ticket.workflow for ticket in self._waiting.values())
 
@@ -87,7 +90,7 @@ class RunQueue:
     def enter(self, run_id: str, workflow: str, keys: Mapping[str, str]) -> bool:
         """Give a new run its places and return True, or put it at the end of the queue."""
         ticket = self._with_lanes(_Ticket(workflow, keys))
-        if self._has_room(ticket):
+        if not ticket.lanes or (self._may_admit() and self._has_room(ticket)):
             self._place(run_id, ticket)
             return True
         if self.lengths[workflow] >= limits.QUEUED_RUNS:

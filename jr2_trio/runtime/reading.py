@@ -13,6 +13,7 @@ from jr2_trio.statechart.parties import Party
 from jr2_trio.store.database import Store
 from jr2_trio.wire import limits
 from jr2_trio.wire.agents import ConversationEntry
+from jr2_trio.wire.base import Json
 from jr2_trio.wire.callers import (
     INSTANCE,
     AuditEntry,
@@ -29,7 +30,6 @@ from jr2_trio.wire.runs import (
     Resolved,
     RunDetail,
     RunFilter,
-    RunObservation,
     RunStatus,
     TaskNode,
 )
@@ -39,6 +39,7 @@ from .clock import Clock
 from .core import gates, journal
 from .core.attribution import refusal_of
 from .core.state import RunState
+from .pacing import paced_map, pacer
 from .restore_hold import REASON
 from .run import Run
 from .runs import RunRegistry
@@ -46,7 +47,7 @@ from .telemetry.observer import Census
 from .workflows import Catalog, Workflow
 
 _CONVERSATION_PAGE = 1000
-_VIEWS_AT_ONCE = 200
+_VIEWS_AT_ONCE = 50
 
 
 class RunReader:
@@ -80,7 +81,8 @@ class RunReader:
         return await self._runs.stored(run_id)
 
     async def stalled(self) -> list[tuple[StoredRun, str]]:
-        """The runs that are active but could not be restored, as they are at the call, each with the reason."""
+        """The runs that are active but could not be restored, each with the reason."""
+        await self.wait_restored()
         reasons = dict(self._runs.stalled)
         return [(each, reasons[each.row.id]) for each in await self._store.runs(list(reasons))] if reasons else []
 
@@ -140,15 +142,24 @@ class RunReader:
             ]
         return statuses
 
-    def _live(self, workflow: str | None) -> list[Run]:
-        hosted = self._runs.hosted.values()
-        return [run for run in hosted if run.state.is_live and workflow in (None, run.state.row.workflow)]
+    @property
+    def is_restored(self) -> bool:
+        return self._runs.is_restored
 
-    async def observations(self, workflow: str) -> list[RunObservation]:
-        return self._observations(workflow)
+    async def wait_restored(self) -> None:
+        """Return once the runs that the boot left for later have been restored."""
+        await self._runs.wait_restored()
 
-    def _observations(self, workflow: str) -> list[RunObservation]:
-        return [views.live_status(run.state, with_context=False).observed() for run in self._live(workflow)]
+    async def _live(self, workflow: str | None) -> list[RunState]:
+        """Oldest first. After the restore, there is no checkpoint before they are taken."""
+        await self.wait_restored()
+        states = (run.state for run in self._runs.hosted.values())
+        live = [state for state in states if state.is_live and workflow in (None, state.row.workflow)]
+        return sorted(live, key=lambda state: state.row.run)
+
+    async def observations(self, workflow: str) -> list[Json]:
+        """Each a `RunObservation` in wire form."""
+        return await paced_map(views.observation, await self._live(workflow))
 
     async def gates(
         self,
@@ -164,9 +175,8 @@ class RunReader:
 
         With `attention`, only those that wait for this Caller.
         """
-        found = []
-        for count, run in enumerate(self._live(workflow), 1):
-            state = run.state
+        found, pace = [], pacer()
+        for state in await self._live(workflow):
             for gate in state.gates() if covers(within, state.row.workflow) else ():
                 if gates.has_meta(gate, meta or {}) and (not attention or _waits_for(caller, gate, state)):
                     view = views.gate_view(gate, state, self.clock.now(), caller)
@@ -180,21 +190,21 @@ class RunReader:
                     )
                     if len(found) == limit:
                         return found
-            if count % _VIEWS_AT_ONCE == 0:
-                await trio.lowlevel.checkpoint()
+            await pace()
         return found
 
     def census(self) -> Census:
         live = Counter(dict.fromkeys(self.workflows, 0))
-        live.update(run.state.row.workflow for run in self._live(None))
+        live.update(run.state.row.workflow for run in self._runs.hosted.values() if run.state.is_live)
         return Census(live, self._runs.queue.lengths.copy(), len(self._runs.stalled), self._store.failure is None)
 
-    def count_gates(self, within: WorkflowNames, caller: Identity) -> Counter[str]:
+    async def count_gates(self, within: WorkflowNames, caller: Identity) -> Counter[str]:
         """How many wait for this Caller, for each Workflow that has a live run."""
-        counts = Counter[str]()
-        for run in self._live(None):
-            if covers(within, name := run.state.row.workflow):
-                counts[name] += sum(_waits_for(caller, gate, run.state) for gate in run.state.gates())
+        counts, pace = Counter[str](), pacer()
+        for state in await self._live(None):
+            if covers(within, name := state.row.workflow):
+                counts[name] += sum(_waits_for(caller, gate, state) for gate in state.gates())
+            await pace()
         return counts
 
     async def resolve(self, prefix: str, *, within: WorkflowNames = "all") -> Resolved:

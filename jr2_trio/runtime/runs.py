@@ -1,4 +1,9 @@
-"""Which runs are hosted: finding one, giving it a task, restoring, admitting from the queue, and draining."""
+"""Which runs are hosted: finding one, giving it a task, restoring, admitting from the queue, and draining.
+
+A boot restores the runs that have work under way, and a first page of the rest. Those that are left only wait for an
+event or a timer. They are the *backlog*: `find` restores one that is asked for, and a task restores the others behind
+the requests. Whatever must see every live run calls `wait_restored` first.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +12,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol
 
 import trio
@@ -33,6 +39,8 @@ log = logging.getLogger("jr2.runs")
 GRACE_SECONDS = 20
 _DUTY_GRACE_SECONDS = 5
 _MOST_LISTED = 20
+RESTORED_AT_BOOT = 200
+RESTORED_AT_ONCE = 25
 
 
 class Subscriber(Protocol):
@@ -69,11 +77,17 @@ class RunRegistry:
         """Each run that has a task: it is live, is stopping, or is being asked something."""
         self.stalled: dict[str, str] = {}
         """Why each run that is active in the store could not be restored."""
+        self.is_restored = False
+        """Whether the backlog is empty."""
+        self._met: set[str] = set()
+        """Until then, the runs that have left it, so that no stale read brings one back."""
+        self._backlog_ended = trio.Event()
+        self._warnings_left = _MOST_LISTED
         self.hold = RestoreHold(store)
         self.on_restore: Callable[[RunState], None] = lambda state: None
         self.queue = RunQueue(
             lambda run_id, called: self._start_soon(self._admit, run_id, called, name="jr2 queue"),
-            lambda: not env.is_stopping and catalog.current() is not None,
+            lambda: self.is_restored and not env.is_stopping and catalog.current() is not None,
             self.hold.runs,
         )
         self.subscribers, self._before_save = list(subscribers), before_save
@@ -92,8 +106,12 @@ class RunRegistry:
         while run_id not in self.hosted:
             with self._noticing_changes(run_id) as changes:
                 stored = await self.stored(run_id)
-            if run_id not in self.hosted and not changes:
+            if run_id in self.hosted or changes:
+                continue
+            if not self._is_in_backlog(stored):
                 return stored
+            self.refuse_if_stopping()
+            self._restore([stored])
         return self.hosted[run_id]
 
     async def stored(self, run_id: str) -> StoredRun:
@@ -105,6 +123,8 @@ class RunRegistry:
     def host(self, state: RunState) -> Run:
         """A run that is not live loses its task again unless it is given a message before the next checkpoint."""
         run = self.hosted[state.row.id] = Run(state, self.env, self.store, self)
+        if not self.is_restored:
+            self._met.add(state.row.id)
         self._start_soon(run.main, name=state.row.id)
         return run
 
@@ -170,16 +190,52 @@ class RunRegistry:
 
     # Restoring
 
-    async def restore_all(self, *, raise_on_drift: bool) -> Restored:
+    async def begin_restoring(self, *, raise_on_drift: bool) -> Restored:
+        """To raise on drift, or to hold a restored store, it takes all runs at once and leaves no backlog."""
         await self.hold.load()
-        unfinished, queued = await self.store.unfinished_runs(), await self.store.queued_runs()
-        restored = self._restore(unfinished, raise_on_drift=raise_on_drift)
-        stalled = (stored for stored in unfinished if stored.row.id in self.stalled)
-        self.queue.restore(map(state_of, stalled), map(state_of, queued))
-        self.follow_limits()
+        is_whole = raise_on_drift or not self.hold.lifted.is_set()
+        first, more = await self.store.unfinished_runs(None if is_whole else RESTORED_AT_BOOT)
+        self.queue.restore(map(state_of, await self.store.queued_runs()))
+        restored = self._restore(first, raise_on_drift=raise_on_drift)
+        if more:
+            self._start_soon(self._restore_backlog, more, name="jr2 restore")
+            self.follow_limits()
+        else:
+            self._end_backlog()
         return restored
 
+    async def _restore_backlog(self, numbers: range) -> None:
+        while numbers and not self.env.is_stopping:
+            try:
+                page = await self.store.live_runs(numbers, RESTORED_AT_ONCE)
+            except StoreError as error:
+                log.warning("some runs are not restored yet, since %s", error)
+                await trio.sleep(RETRY_SECONDS)
+                continue
+            if not self.env.is_stopping:
+                self._restore(list(filter(self._is_in_backlog, page)))
+                numbers = range(page[-1].row.run + 1 if page else numbers.stop, numbers.stop)
+        if not numbers:
+            self._end_backlog()
+
+    def _is_in_backlog(self, stored: StoredRun) -> bool:
+        row = stored.row
+        return not self.is_restored and row.status == "active" and not row.is_queued and row.id not in self._met
+
+    def _end_backlog(self) -> None:
+        self.is_restored = True
+        self._met.clear()
+        self._backlog_ended.set()
+        self.follow_limits()
+
+    async def wait_restored(self) -> None:
+        if not self.is_restored:
+            await self._backlog_ended.wait()
+        if not self.is_restored:
+            raise Unavailable(STOPPING)
+
     async def restore_stalled(self) -> Restored:
+        self._warnings_left = _MOST_LISTED
         waiting = await self.store.runs(list(self.stalled.keys() - self.hold.runs))
         return self._restore(
             [each for each in waiting if each.row.id in self.stalled and each.row.id not in self.hosted]
@@ -220,7 +276,12 @@ class RunRegistry:
                 run.report(first)
             self.on_restore(state)
         self.stalled |= restored.stalled
-        for run_id, reason in list((restored.drifted | restored.stalled).items())[:_MOST_LISTED]:
+        if not self.is_restored:
+            stalled = [stored for stored in unfinished if stored.row.id in self.stalled]
+            self._met.update(stored.row.id for stored in stalled)
+            self.queue.keep_places(map(state_of, stalled))
+        for run_id, reason in islice((restored.drifted | restored.stalled).items(), self._warnings_left):
+            self._warnings_left -= 1
             log.warning("run %s was not restored: %s", run_id, reason)
         return restored
 
@@ -258,6 +319,7 @@ class RunRegistry:
     def refuse_more(self) -> None:
         self.env.is_stopping = True
         self.queue.close()
+        self._backlog_ended.set()
 
     async def drain(self) -> None:
         """Give the `@effect`s that are being called time to end, and save all that is in hand."""

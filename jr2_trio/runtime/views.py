@@ -11,7 +11,7 @@ from jr2_trio.records import StoredRun
 from jr2_trio.statechart.parties import Party
 from jr2_trio.statechart.signals import Path
 from jr2_trio.statechart.snapshot import Actor
-from jr2_trio.wire.base import instant
+from jr2_trio.wire.base import Json, instant
 from jr2_trio.wire.callers import INSTANCE, Identity
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
 
@@ -29,6 +29,10 @@ def live_status(state: RunState, *, with_context: bool = True) -> RunStatus:
     bindings = (actor.binding for _, actor in root.walk() if actor.binding) if root.children else ()
     context = from_json(root.context) if with_context else None
     return _status(state, root.active.value, context, _children(root), bindings)
+
+
+def observation(state: RunState) -> Json:
+    return live_status(state, with_context=False).observed().model_dump(mode="json")
 
 
 def stored_status(stored: StoredRun, stalled: str | None = None) -> RunStatus:

@@ -12,6 +12,7 @@ from quart_trio import QuartTrio
 from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
+from jr2_trio.runtime.pacing import paced_map
 from jr2_trio.wire.errors import Jr2Error, RequestError, StoreError
 
 from .access import admit
@@ -52,7 +53,7 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
             grant, credential = await admit(context, route.band, current.headers.get("authorization", ""), path)
             call = Call(context, route, current, cast(Any, current.scope)["jr2.exchange"], grant, credential)
             call.exchange.wait_lapsed = call.wait_lapsed
-            return _response(await route.handler(call, *path.values()))
+            return await _response(await route.handler(call, *path.values()))
         except RequestError as refusal:
             return _json(refusal.status, {"error": str(refusal), **refusal.details})
         except StoreError as error:
@@ -67,20 +68,26 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
     return view
 
 
-def _response(answer: object) -> Response:
+async def _response(answer: object) -> Response:
     if isinstance(answer, Response):
         return answer
     status, value = answer if isinstance(answer, tuple) else (200, answer)
+    if isinstance(value, list):
+        return _json_text(status, b"[%s]" % b",".join(await paced_map(to_json, value)))
     return TrioResponse(b"", status) if value is None else _json(status, value)
 
 
 def _json(status: int, value: object) -> Response:
+    return _json_text(status, to_json(value))
+
+
+def _json_text(status: int, text: bytes) -> Response:
     headers = {
         "x-content-type-options": "nosniff",
         "cache-control": "no-store",
         **_HEADERS_OF.get(status, {}),
     }
-    return TrioResponse(to_json(value), status, headers, content_type="application/json")
+    return TrioResponse(text, status, headers, content_type="application/json")
 
 
 async def _no_route(error: HTTPException) -> Response:

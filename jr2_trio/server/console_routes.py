@@ -52,11 +52,12 @@ async def read_diagram(call: Call, name: str) -> Response:
 
 @_open.add("GET /console/tally", answers={200: Tally})
 async def read_tally(call: Call) -> Tally:
+    await call.orchestrator.wait_restored()
     grant, census = call.grant, call.orchestrator.census()
     runs, queued = (
         {name: n for name, n in each.items() if n and grant.knows_of(name)} for each in (census.live, census.queued)
     )
-    gates = call.orchestrator.count_gates(
+    gates = await call.orchestrator.count_gates(
         "all" if grant is ANYBODY else grant.within("answer"), grant.identity or INSTANCE
     )
     return Tally(runs=runs, queued=queued, gates=gates)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import pydantic
 
+from jr2_trio.runtime.pacing import paced_map
 from jr2_trio.wire import limits
 from jr2_trio.wire.agents import ConversationEntry
 from jr2_trio.wire.base import Instant, Json
@@ -94,7 +95,7 @@ async def list_runs(call: Call) -> list[RunStatus]:
     if query.get("status") == "all":
         query["status"] = None
     found = await call.orchestrator.runs(read_model(RunFilter, query, "the query"), within=call.within)
-    return [status_for(call.grant, each) for each in found]
+    return await paced_map(partial(status_for, call.grant), found)
 
 
 @routes.add(

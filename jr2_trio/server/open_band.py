@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 
+from jr2_trio.wire.base import Json
 from jr2_trio.wire.errors import Conflict, NotFound, TooMany, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.requests import Health, Ready
@@ -38,11 +39,11 @@ async def readiness(call: Call) -> Ready:
 
 
 @routes.add("GET /workflows/{name}/runs", answers={200: list[RunObservation]})
-async def observe_runs(call: Call, name: str) -> list[RunObservation]:
+async def observe_runs(call: Call, name: str) -> list[Json]:
     """The live runs of a Workflow, without their data. An unknown Workflow has none."""
     view = await _view(call, name)
-    runs = [each.model_dump(mode="json") for each in await call.orchestrator.observations(name)]
-    return list(map(RunObservation.model_validate, view(Frame("runs", runs)).data))
+    runs: list[Json] = view(Frame("runs", await call.orchestrator.observations(name))).data
+    return runs
 
 
 @routes.add(

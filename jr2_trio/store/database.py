@@ -65,6 +65,7 @@ class Store:
     runs = _read(reads.by_ids)
     run_started_with = _read(reads.by_start_key)
     unfinished_runs = _read(reads.unfinished)
+    live_runs = _read(reads.live)
     queued_runs = _read(reads.queued)
     resumable_runs = _read(reads.resumable)
     expired_runs = _read(reads.expired)

@@ -19,7 +19,7 @@ def live_runs(store: Path) -> list[StoredRun]:
             db.backup(scratch)
             migrate(db := scratch, str(store))
         db.execute("BEGIN")
-        return [run for run in reads.unfinished(db) if run.row.status == "active"]
+        return [run for run in reads.unfinished(db)[0] if run.row.status == "active"]
 
 
 def copy_store(store: Path, copy: Path) -> None:

@@ -11,6 +11,7 @@ from jr2_trio.records import Cause, CheckpointRow, DueDuty, Duty, Intent, Progre
 from .writes import json_columns
 
 _RUN_COLUMNS = ", ".join(f"CAST({name} AS BLOB)" if name in json_columns(RunRow) else name for name in RunRow._fields)
+_LIVE = "status = 'active' AND pending IS NULL"
 _CHOSEN = "run IN (SELECT value FROM json_each(?))"
 
 
@@ -18,10 +19,22 @@ def last_run(db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT coalesce(max(run), 0) FROM runs").fetchone()[0])
 
 
-def unfinished(db: sqlite3.Connection) -> list[StoredRun]:
-    """The runs that are live, or that have duties left."""
-    live = "run IN (SELECT run FROM runs WHERE status = 'active' UNION SELECT run FROM duties)"
-    return _load(db, f"{live} AND (pending IS NULL OR status != 'active') ORDER BY run", ())
+def unfinished(db: sqlite3.Connection, most_idle: int | None = None) -> tuple[list[StoredRun], range]:
+    """The runs that have intents or duties and the oldest of the other live ones; then where the rest are."""
+    end, query = last_run(db) + 1, f"SELECT run FROM runs WHERE {_LIVE} ORDER BY run LIMIT 1 OFFSET ?"
+    found = None if most_idle is None else db.execute(query, (most_idle,)).fetchone()
+    rest = range(found[0] if found else end, end)
+    chosen = (
+        f"SELECT run FROM runs WHERE {_LIVE} AND run < ? UNION SELECT run FROM duties UNION "
+        "SELECT run FROM ledger INDEXED BY ledger_open CROSS JOIN runs USING (run) "
+        "WHERE state = 'intent' AND status = 'active'"
+    )
+    return _load(db, f"run IN ({chosen}) AND (pending IS NULL OR status != 'active') ORDER BY run", (rest.start,)), rest
+
+
+def live(db: sqlite3.Connection, numbers: range, limit: int) -> list[StoredRun]:
+    """The oldest among those."""
+    return _load(db, f"{_LIVE} AND run >= ? AND run < ? ORDER BY run LIMIT ?", (numbers.start, numbers.stop, limit))
 
 
 def queued(db: sqlite3.Connection) -> list[StoredRun]:

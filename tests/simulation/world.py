@@ -13,6 +13,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import trio
 import trio.testing
@@ -20,6 +21,7 @@ from pydantic_core import from_json
 
 from jr2_trio import Config, RequestError
 from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.runtime import runs as registry
 from jr2_trio.runtime.checkpoints import Checkpoints
 from jr2_trio.runtime.clock import WATCH_SECONDS, Clock
 from jr2_trio.runtime.orchestrator import Orchestrator
@@ -81,8 +83,8 @@ class World:
                     jr2 = Orchestrator(
                         store, self.catalog, None, Checkpoints(None, NOWHERE), nursery, self.clock, (), {}, probe
                     )
-                    await jr2.open(raise_on_drift=True)
-                    assert not jr2.restored.stalled, f"a saved run cannot be restored: {jr2.restored.stalled}"
+                    with patch.multiple(registry, RESTORED_AT_BOOT=self.random.choice([0, 1, 200])):
+                        await jr2.open(raise_on_drift=False)
                     is_graceful = await work(jr2, nursery)
                     if is_graceful:
                         await jr2.drain()
@@ -173,6 +175,8 @@ class World:
 
     async def check(self, jr2):
         runs = {run.run_id: run for run in await jr2.runs(RunFilter(status=None))}
+        unrestored = [*await jr2.stalled(), *(run.reason for run in runs.values() if run.status == "drifted")]
+        assert not unrestored, f"a saved run cannot be restored: {unrestored}"
         shown = {}
         for run_id in runs:
             (run,) = self.db.execute("SELECT run FROM runs WHERE id = ?", (run_id,)).fetchone()
