@@ -254,8 +254,8 @@ class Orchestrator(RunReader):
             await self._work.before_answer(run, [party], is_named=opening is not None)
         found = await self._runs.find(run_id)
         if run_id in self._runs.stalled:
-            refusal = Conflict if run_id in self._runs.hold.runs else Unavailable
-            raise refusal(f"run {run_id} takes no event, since {self._runs.stalled[run_id]}")
+            why = f"run {run_id} takes no event, since {self._runs.stalled[run_id]}"
+            raise Conflict(why, acceptsNow=[]) if run_id in self._runs.hold.runs else Unavailable(why)
         if isinstance(found, Run):
             await found.ask(message)
         elif key is None or not gates.is_repeat(state_of(found).memory, message):

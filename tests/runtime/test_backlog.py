@@ -29,7 +29,7 @@ def backlog(monkeypatch, read=Store.live_runs):
 
 
 @pytest.fixture
-def boot(tmp_path, autojump_clock):
+def boot(tmp_path):
     def opened(machine=None, **options):
         workflows = {"w": machine or notebook()}
         return open_orchestrator(workflows, store=tmp_path / "runs.db", on_drift="hold", **options)
@@ -42,7 +42,7 @@ async def park(opening, count):
         return [(await jr2.start("w")).id for _ in range(count)]
 
 
-async def test_a_run_that_is_answered_before_its_turn_is_not_brought_back_by_the_restore(boot, backlog):
+async def test_a_run_that_is_answered_before_its_turn_is_not_brought_back_by_the_restore(boot, backlog, autojump_clock):
     ids = await park(boot(), 5)
     async with boot() as jr2:
         await wait_all_tasks_blocked()
@@ -57,7 +57,7 @@ async def test_a_run_that_is_answered_before_its_turn_is_not_brought_back_by_the
         assert [gate.run_id for gate in await jr2.gates()] == ids[2:]
 
 
-async def test_a_timer_that_came_due_fires_with_no_request(boot, backlog):
+async def test_a_timer_that_came_due_fires_with_no_request(boot, backlog, autojump_clock):
     machine = Machine("reminder")
     machine.state("waiting").after(60, to=machine.final("done"))
     await park(boot(machine), 3)
@@ -68,7 +68,7 @@ async def test_a_timer_that_came_due_fires_with_no_request(boot, backlog):
         assert len(await jr2.runs(status="done")) == 3
 
 
-async def test_a_run_with_work_under_way_does_not_wait_behind_the_parked(boot, backlog):
+async def test_a_run_with_work_under_way_does_not_wait_behind_the_parked(boot, backlog, autojump_clock):
     calls = []
 
     @effect(idempotent=True)
@@ -88,7 +88,7 @@ async def test_a_run_with_work_under_way_does_not_wait_behind_the_parked(boot, b
         assert calls == ["work", "work"]
 
 
-async def test_a_limit_counts_the_runs_that_are_not_restored_yet(boot, backlog):
+async def test_a_limit_counts_the_runs_that_are_not_restored_yet(boot, backlog, autojump_clock):
     config = Config(name="limited", run_limits=[RunLimit(workflow="w", live=3)])
     await park(boot(config=config), 2)
     async with boot(config=config) as jr2:
@@ -98,7 +98,7 @@ async def test_a_limit_counts_the_runs_that_are_not_restored_yet(boot, backlog):
         assert [bool((await run.status()).queued) for run in late] == [False, True]
 
 
-async def test_a_run_that_no_longer_fits_drifts_when_it_is_reached(boot, backlog):
+async def test_a_run_that_no_longer_fits_drifts_when_it_is_reached(boot, backlog, autojump_clock):
     await park(boot(), 3)
     changed = Machine("notebook")
     changed.state("other")
@@ -108,7 +108,7 @@ async def test_a_run_that_no_longer_fits_drifts_when_it_is_reached(boot, backlog
         assert len(await jr2.runs(status="drifted")) == 3
 
 
-async def test_a_stop_before_the_restore_ends_refuses_whoever_waits_for_it(boot, backlog):
+async def test_a_stop_before_the_restore_ends_refuses_whoever_waits_for_it(boot, backlog, autojump_clock):
     async def list_gates():
         with pytest.raises(Unavailable, match="stopping"):
             await jr2.gates()

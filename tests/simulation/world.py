@@ -13,6 +13,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import trio
@@ -29,6 +30,7 @@ from jr2_trio.runtime.workflows import FixedCatalog, workflow_of
 from jr2_trio.store.database import Store
 from jr2_trio.store.reserve import Reserve
 from jr2_trio.store.schema import migrate
+from jr2_trio.store.tally import Tally
 from jr2_trio.wire.errors import Conflict, NotFound, StoreError, Unavailable
 from jr2_trio.wire.runs import RunFilter
 
@@ -45,8 +47,8 @@ class Crash(BaseException):
 
 
 class World:
-    def __init__(self, seed, db):
-        self.random, self.db = random.Random(seed), db
+    def __init__(self, seed, db, tally):
+        self.random, self.db, self.tally = random.Random(seed), db, tally
         workflows = {"main": workflow_of("main", compiled(random_machine(self.random))), "errand": ERRAND}
         self.catalog = FixedCatalog(workflows, lambda: CONFIG)
         self.offset = 1e9
@@ -75,7 +77,7 @@ class World:
                 scope.cancel()
                 raise Crash
 
-        store = Store(NOWHERE, self.db, self.db, Reserve(NOWHERE), inline=True)
+        store = Store(NOWHERE, self.db, self.db, Reserve(NOWHERE), self.tally, inline=True)
         try:
             with scope:
                 async with trio.open_nursery() as nursery:
@@ -232,9 +234,13 @@ def simulate(seed):
     """
     logging.disable()
     try:
-        with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        with (
+            closing(sqlite3.connect(":memory:", isolation_level=None)) as db,
+            TemporaryDirectory() as folder,
+            closing(Tally(Path(folder, "store"))) as tally,
+        ):
             migrate(db, "memory")
-            world = World(seed, db)
+            world = World(seed, db, tally)
             trio.run(world.play, clock=trio.testing.MockClock(autojump_threshold=0))
     except BaseException as error:
         error.add_note(f"Replay it with: python -m tests.simulation --seed {seed} --crashes 1")
