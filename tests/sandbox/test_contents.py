@@ -173,9 +173,24 @@ async def test_the_lfs_server_is_the_bases_and_never_the_agents(tmp_path, server
         assert other.passwords == []
 
 
+ADD = """
+git clone -q vendor/lib/deep /tmp/up; git -C /tmp/up -c user.name=A -c user.email=a commit -q --allow-empty -m Up
+git -c protocol.file.allow=always -c url./tmp/up.insteadOf=https://git.example/up submodule -q add https://git.example/up
+"""
+
+
+async def test_a_submodule_that_was_added_at_a_published_commit_is_pushed_as_a_link(tmp_path, server):
+    seen, pushed = await run(tmp_path, server, ADD + "git commit -qm Add; git -C up rev-parse HEAD")
+    assert pushed["outcome"] == "pushed", pushed
+    assert git(tmp_path / "acme/app.git", "rev-parse", "fix:up") == seen.strip()
+
+
 @pytest.mark.parametrize(
     ("script", "words"),
     [
+        (ADD + "git -C up -c user.name=A -c user.email=a commit --allow-empty -m Own", "on no branch of its server"),
+        (ADD + "git commit -qm Add; git submodule deinit up; touch b", "up is not checked out"),
+        (ADD + "git config -f .gitmodules submodule.up.url /tmp/up", "only a link"),
         ("git init inner; git -C inner -c user.name=A -c user.email=a commit --allow-empty -m A", "only a link"),
         ("echo a > a.bin", "a.bin is an LFS pointer"),
     ],

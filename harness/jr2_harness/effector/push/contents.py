@@ -50,25 +50,27 @@ class ContentsPush:
         links = [change for change in changes if change.mode == _GITLINK]
         for path in dict.fromkeys(link.path for link in links):
             entry = await repository.git("--literal-pathspecs", "ls-tree", commit, "--", path)
-            if entry.startswith(_GITLINK):
-                is_new = any(link.is_new_link for link in links if link.path == path)
-                await self._publish_link(posixpath.join(member.path, path), entry.split()[2], is_new=is_new)
+            if not entry.startswith(_GITLINK):
+                continue
+            whole_path, linked = posixpath.join(member.path, path), entry.split()[2]
+            if inner := next((each for each in self.order.members if each.path == whole_path), None):
+                await self._publish_submodule(inner, linked)
+            elif not any(link.is_new_link for link in links if link.path == path):
+                await self._check_link(whole_path, linked, is_new=False)
+            elif not await self._is_in_a_cache(linked):
+                if path not in await _declared_paths(repository, commit):
+                    raise ContentsRefused(
+                        f"{whole_path} is a repository inside the Worktree, and the commit holds only a link to it, so "
+                        "its files would not be published. Commit them as plain files, or use `git submodule add URL`"
+                    )
+                await self._check_link(whole_path, linked, is_new=True)
         files = {change.id: change.path for change in changes if change.mode.startswith("100")}
         if large := await _large_files(repository, member, files):
             await self._upload(repository, member, large)
 
     # Submodules
 
-    async def _publish_link(self, path: str, commit: str, *, is_new: bool) -> None:
-        member = next((each for each in self.order.members if each.path == path), None)
-        if member is None:
-            # A link that was only changed, in a submodule that is not checked out, names somebody else's commit.
-            if is_new and not await self._is_in_a_cache(commit):
-                raise ContentsRefused(
-                    f"{path} is a repository inside the Worktree, and the commit holds only a link to it, so its files "
-                    "would not be published. Commit them as plain files. A new submodule is for a person to add"
-                )
-            return
+    async def _publish_submodule(self, member: Member, commit: str) -> None:
         async with self.vault.scratch() as folder, self.vault.scratch() as private:
             repository = Repository(folder)
             try:
@@ -79,7 +81,33 @@ class ContentsPush:
                     await self._publish(repository, member, commit, None)
                     await self._push(repository, self._destination(member.url, private), commit)
             except GitFailed as error:
-                raise ContentsRefused(f"the submodule {path} cannot be pushed to {member.url}: {error}") from None
+                raise ContentsRefused(
+                    f"the submodule {member.path} cannot be pushed to {member.url}: {error}"
+                ) from None
+
+    async def _check_link(self, path: str, commit: str, *, is_new: bool) -> None:
+        """Nothing is pushed to a submodule that the Workspace did not begin with, so its server must have the commit.
+
+        As in `git push --recurse-submodules=check`, its clone's remote-tracking branches say whether it does.
+        """
+        async with self.vault.scratch() as folder:
+            repository = Repository(folder)
+            await repository.create(self.vault.settings.repos / self.order.cache)
+            try:
+                clone = posixpath.join(self.order.worktree, path)
+                await repository.import_history(self.vault, clone, commit, "refs/remotes/*:refs/remotes/*")
+            except GitFailed:
+                if not is_new:  # A link that was only changed, and is not checked out, names somebody else's commit.
+                    return
+                raise ContentsRefused(
+                    f"the new submodule {path} is not checked out at {commit[:12]}, so it is not known whether its "
+                    "server has that commit. Run `git submodule update --init` for it"
+                ) from None
+            if await repository.unpublished(commit, "--remotes"):
+                raise ContentsRefused(
+                    f"the submodule {path} links to {commit[:12]}, which is on no branch of its server, and jr2 pushes "
+                    "only to the submodules that the Workspace began with. Link to a commit that is published"
+                )
 
     async def _is_in_a_cache(self, commit: str) -> bool:
         """It is, for a submodule that was moved."""
@@ -155,6 +183,15 @@ def _changes(raw: str) -> Iterator[_Change]:
     for head, path in zip(fields[:-1:2], fields[1::2], strict=True):
         words, parents = head.lstrip(":").split(), head.count(":")
         yield _Change(path, words[parents], words[2 * parents + 1], _GITLINK not in words[:parents])
+
+
+async def _declared_paths(repository: Repository, commit: str) -> set[str]:
+    """Of the submodules for which `.gitmodules` has a url that works outside the Sandbox."""
+    listing = await repository.run("git", "config", "--null", "--list", f"--blob={commit}:.gitmodules")
+    entries = listing.stdout.decode(errors="surrogateescape").split("\0")
+    settings = {key: value for key, _, value in (entry.partition("\n") for entry in entries)}
+    urls = {path: settings.get(f"{key[:-4]}url") for key, path in settings.items() if key.endswith(".path")}
+    return {path for path, url in urls.items() if url and not url.startswith(("/", "./", "file:", "ext::"))}
 
 
 async def _large_files(repository: Repository, member: Member, blobs: dict[str, str]) -> dict[LargeFile, str]:

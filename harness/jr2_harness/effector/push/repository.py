@@ -29,11 +29,11 @@ class Repository:
         with open(self.folder / "config", "a") as config:  # noqa: ASYNC230
             config.write("[http]\nfollowRedirects = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n")
 
-    async def import_history(self, vault: Vault, worktree: str, revision: str) -> str:
-        """Copy a commit and its ancestors, checking each object. Returns its id."""
+    async def import_history(self, vault: Vault, worktree: str, revision: str, *refspecs: str) -> str:
+        """Copy a commit and its ancestors, and any `refspecs`, checking each object. Returns the commit's id."""
         await Checkout(vault, self.folder).git(
             *("-c", "fetch.fsckObjects=true", "fetch", "--quiet", "--no-tags", "--no-recurse-submodules"),
-            *("--upload-pack=git -c 'safe.directory=*' upload-pack", "--", worktree, revision),
+            *("--upload-pack=git -c 'safe.directory=*' upload-pack", "--", worktree, revision, *refspecs),
         )
         return await self.git("rev-parse", "--verify", "FETCH_HEAD^{commit}")
 
