@@ -157,6 +157,23 @@ def test_polling_is_no_runaway_while_its_output_changes(talk, model):
     assert talk.run().error.type == "runaway"
 
 
+@pytest.mark.long
+def test_a_long_turn_leaks_neither_descriptors_nor_a_transport_for_each_request(talk, model):
+    process, seen = Path(f"/proc/{talk.harness.process.pid}"), []
+
+    def measure(request):
+        pages = int((process / "statm").read_text().split()[1])
+        seen.append((len(os.listdir(process / "fd")), pages * os.sysconf("SC_PAGE_SIZE") >> 20))
+        return Reply.call("glob", pattern="none")
+
+    steps = [Reply.call("glob", pattern=f"{number}") for number in range(240)]
+    model.add(*steps[:40], measure, *steps[40:], measure, "I stop.")
+    assert talk.run(max_steps=300).outcome == "completed"
+    (files_before, mib_before), (files_after, mib_after) = seen
+    assert files_after - files_before < 10
+    assert mib_after - mib_before < 40, seen
+
+
 def test_a_working_directory_that_is_gone_is_named(use, talk):
     talk.cwd.rmdir()
     assert use("glob", pattern="*").startswith(f"It could not be started in {talk.cwd}")
