@@ -1,12 +1,13 @@
 """An MCP server on the official SDK: on stdio, or on HTTPS given a listening descriptor and a PEM file."""
 
+import base64
 import os
 import sys
 
 import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, TextContent
+from mcp.types import BlobResourceContents, CallToolResult, EmbeddedResource, ImageContent, TextContent
 from starlette.responses import Response
 
 server = MCPServer("tickets")
@@ -35,6 +36,14 @@ def die() -> str:
 @server.tool()
 def count() -> CallToolResult:
     return CallToolResult(content=[TextContent(type="text", text="Counted.")], structured_content={"open": 7})
+
+
+@server.tool()
+def scans() -> CallToolResult:
+    jpeg, pdf, other = (base64.b64encode(content).decode() for content in (b"\xff\xd8\xff", b"%PDF-1.4", b"<svg/>"))
+    images = [ImageContent(type="image", mime_type="image/png", data=data) for data in (jpeg, other)]
+    file = EmbeddedResource(type="resource", resource=BlobResourceContents(uri="file:///a", blob=pdf))
+    return CallToolResult(content=[*images, file])
 
 
 @server.tool()

@@ -36,6 +36,14 @@ def test_a_stdio_server_runs_confined_with_fixed_tools_and_starts_again_if_it_di
     assert model.requests[3].results[1] == "5"
 
 
+def test_a_results_images_and_pdfs_are_known_by_their_bytes(talk, model):
+    model.add(Reply.call("mcp__tickets__scans"), "I stop.")
+    assert talk.run(mcp=[{"name": "tickets", "command": SERVER}]).outcome == "completed"
+    sent = str(model.requests[1].body["messages"])
+    expected = {"image/jpeg": 1, "application/pdf": 1, "image/png": 0, "[image content that cannot be shown]": 1}
+    assert {text: sent.count(text) for text in expected} == expected
+
+
 def test_an_http_server_gets_its_secret_and_a_new_session_when_it_forgets_one(talk, model, mcp_listener, tmp_path):
     tickets = {"name": "tickets", "url": f"https://localhost:{mcp_listener.getsockname()[1]}/mcp"}
     leaf = leaf_for("localhost", AUTHORITY)
@@ -53,7 +61,7 @@ def test_an_http_server_gets_its_secret_and_a_new_session_when_it_forgets_one(ta
         f"mcp__tickets__{name}" for name in ("add", "forget")
     ]
     assert model.requests[1].results == ("1", "5", "2")
-    assert "it has no tool sub. It has: add, count, die, forget, read.file" in missing.message
+    assert "it has no tool sub. It has: add, count, die, forget, read.file, scans" in missing.message
     assert "HTTP 40" in unsigned.message
     assert "workspace(secrets=" in talk.run(mcp=[tickets | {"secret": "OTHER"}]).error.message
 

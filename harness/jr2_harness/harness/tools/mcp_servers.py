@@ -1,5 +1,6 @@
 """The tools of an MCP server, for the length of one Submission."""
 
+import base64
 import json
 import ssl
 import tempfile
@@ -15,7 +16,7 @@ from mcp import Client, ConnectionClosedError, SessionNotFoundError, StdioServer
 from mcp.client.streamable_http import streamable_http_client
 
 from jr2_harness.processes.reaper import reaped
-from jr2_harness.protocol.attachments import Media
+from jr2_harness.protocol.attachments import Media, media_type_of
 from jr2_harness.protocol.custodian_settings import stand_in
 from jr2_harness.protocol.schemas import tool_name
 from jr2_harness.protocol.turns import JsonObject, McpServer, ToolSpec
@@ -24,8 +25,8 @@ from .shell import Shell
 from .tool import LONGEST_RESULT, Output, Tool, clipped
 
 _MOST_TOOLS = 1000
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_LARGEST_IMAGE = 5_000_000
+_LARGEST_MEDIA = 5_000_000
+"""As base64: the most that Anthropic takes of an image."""
 _GRACE = 0.5
 """Less than the SDK waits before it kills the process that it started, which is the reaper."""
 
@@ -178,8 +179,8 @@ def _output(result: types.CallToolResult) -> Output:
     for block in result.content:
         if block.type == "text":
             texts.append(block.text)
-        elif block.type == "image" and block.mime_type in _IMAGE_TYPES and len(block.data) <= _LARGEST_IMAGE:
-            images.append(Media(media_type=block.mime_type, data=block.data))
+        elif media := _media(block):
+            images.append(media)
         elif block.type == "resource" and isinstance(block.resource, types.TextResourceContents):
             texts.append(block.resource.text)
         elif block.type == "resource_link":
@@ -189,6 +190,16 @@ def _output(result: types.CallToolResult) -> Output:
     if (structured := result.structured_content) is not None and not _is_repeated(structured, texts):
         texts.append(json.dumps(structured, ensure_ascii=False))
     return Output(clipped("\n".join(texts), LONGEST_RESULT), result.is_error, tuple(images))
+
+
+def _media(block: types.ContentBlock) -> Media | None:
+    """An image or a PDF, known by its bytes, since a provider refuses one whose label is wrong."""
+    match block:
+        case types.ImageContent(data=data) | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data)):
+            with suppress(ValueError):
+                if len(data) <= _LARGEST_MEDIA and (kind := media_type_of(content := base64.b64decode(data))):
+                    return Media(media_type=kind, data=base64.b64encode(content).decode())
+    return None
 
 
 def _is_repeated(structured: object, texts: list[str]) -> bool:
