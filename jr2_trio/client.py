@@ -19,6 +19,7 @@ from jr2_trio.wire.base import Json
 from jr2_trio.wire.callers import AuditEntry, AuditFilter, MintedToken, WhoAmI
 from jr2_trio.wire.errors import Jr2Error, NoAnswer, RequestError, Unavailable
 from jr2_trio.wire.fleet import CancelledMany, CancelMany, UsageFilter, UsageTotal
+from jr2_trio.wire.forks import Fork, ForkReport
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.labels import label_pairs
 from jr2_trio.wire.requests import Cancelled
@@ -157,6 +158,10 @@ class Client:
                     raise self._not_an_orchestrator("its answer is not an export")
                 async for piece in response.aiter_bytes():
                     into.write(piece)
+
+    async def fork(self, run_id: str, order: Fork, /, *, key: str | None) -> ForkReport:
+        path, body = f"/runs/{segment(run_id)}/forks", order.model_dump(mode="json")
+        return self._as(ForkReport, await self.request("POST", path, json=body, headers=_keyed(key)))
 
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
         body = {"upgrade": upgrade, "dryRun": dry_run}

@@ -25,6 +25,7 @@ from jr2_trio.wire.bodies import read_key, read_model, read_object
 from jr2_trio.wire.callers import Act, AuditEntry, AuditFilter, WhoAmI
 from jr2_trio.wire.errors import BadRequest, Conflict, TooLarge, Unavailable
 from jr2_trio.wire.fleet import CancelledMany, CancelMany, UsageFilter, UsageKey, UsageTotal
+from jr2_trio.wire.forks import Fork, ForkReport
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.labels import checked_labels
 from jr2_trio.wire.runs import (
@@ -70,6 +71,7 @@ class Calls(Protocol):
     async def diff(self, run_id: str, choice: DiffChoice, /) -> WorktreeDiff: ...
     async def worktrees(self, run_id: str, choice: WorktreeChoice, /) -> list[WorktreeRefs]: ...
     async def write_export(self, run_id: str, choice: WorktreeChoice, into: IO[bytes], /) -> None: ...
+    async def fork(self, run_id: str, order: Fork, /, *, key: str | None) -> ForkReport: ...
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport: ...
     async def resume_all(self, *, dry_run: bool) -> ResumedAll: ...
     def watch_run(self, run_id: str, /, *, after: int | None) -> AbstractAsyncContextManager[AsyncIterator[Frame]]: ...
@@ -264,6 +266,7 @@ class Run:
         workspace: str | None = None,
         slot: str | None = None,
         at: int | None = None,
+        against: Run | str | None = None,
         since: str | None = None,
         commit: str | None = None,
         path: str | None = None,
@@ -271,8 +274,10 @@ class Run:
         """What a push of one Worktree would send, and leave behind: now, or as of the step `at`.
 
         `since` starts it at a commit, `commit` shows only that one, and `path` shows one file with a higher limit.
+        With `against`, it goes from that run's work to this one's, committed or not.
         """
         asked = {"workspace": workspace, "slot": slot, "at": at, "since": since, "commit": commit, "path": path}
+        asked["against"] = against.id if isinstance(against, Run) else against
         return await self._calls.diff(self.id, read_model(DiffChoice, asked, "the diff that was asked for"))
 
     async def export(
@@ -296,6 +301,44 @@ class Run:
     async def resume(self, *, upgrade: bool = False, dry_run: bool = False) -> ResumeReport:
         """Continue an `error`, `drifted` or held run from its last save; `upgrade` moves it to current code."""
         return await self._calls.resume(self.id, upgrade=upgrade, dry_run=dry_run)
+
+    async def fork(
+        self,
+        *,
+        at: int | None = None,
+        say: str | None = None,
+        model: str | None = None,
+        agent: str | None = None,
+        context: Mapping[str, object] | None = None,
+        machine: str | None = None,
+        upgrade: bool = False,
+        retell: bool = False,
+        same_branch: bool = False,
+        acknowledge: Sequence[str] = (),
+        key: str | None = None,
+    ) -> Run:
+        """Start a new run from the checkpoint at the step `at`, or from the last. This one is left as it is.
+
+        - `say`, `model`: a note for the Agent, and the model to use from here on. `agent` names the one they are for.
+        - `context`: fields to set in the Machine at the path `machine`, by default the outermost that is no wrapper.
+        - `upgrade`: take the current code, by the rules of `resume`.
+        - `retell`: let an Agent's program, which cannot rewind, start anew from a written account of its session.
+        - `same_branch`: keep this run's branches. It must not be active.
+        - `acknowledge`: the slots of the Effects that may run again, which `plan_fork` lists.
+        - `key`: a repeat with the same one gives the same fork.
+
+        A `Conflict` has in its `details` the `effects` to acknowledge, or the `nearest` step that can be forked.
+        """
+        asked = {"at": at, "say": say, "model": model, "agent": agent, "context": context or {}, "machine": machine}
+        more = {"upgrade": upgrade, "retell": retell, "same_branch": same_branch, "acknowledge": acknowledge}
+        report = await self._calls.fork(self.id, _fork_order({**asked, **more}), key=read_key(key))
+        assert report.run_id is not None
+        return Run(self._calls, report.run_id, may_return=self._may_return)
+
+    async def plan_fork(self, *, at: int | None = None, upgrade: bool = False, retell: bool = False) -> ForkReport:
+        """The step that `fork` would start from, and the Effects that it might run again. Nothing is changed."""
+        asked = {"at": at, "upgrade": upgrade, "retell": retell, "dry_run": True}
+        return await self._calls.fork(self.id, _fork_order(asked), key=None)
 
     def watch(self, *, after: int | None = None) -> AbstractAsyncContextManager[Frames]:
         """The run's frames until it ends: from its present status, or from the frame with the id `after`."""
@@ -382,6 +425,10 @@ class Frames:
         watch = self._calls.watch_run(self._run_id, after=self._after)
         self._frames = await self._open.enter_async_context(watch)
         return self._frames
+
+
+def _fork_order(asked: Mapping[str, object]) -> Fork:
+    return read_model(Fork, _as_json(asked, "the fork"), "the fork")
 
 
 def _as_json(payload: Payload, what: str) -> dict[str, Json]:

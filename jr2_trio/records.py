@@ -111,6 +111,19 @@ class ConversationRow(NamedTuple):
     entry: bytes
 
 
+class HistoryRow(NamedTuple):
+    """What a Turn added to a conversation, as the model saw it. `text` is lines of JSON that only a Harness reads."""
+
+    run: int
+    conversation: str
+    turn: int
+    """Its serial, or 0 for what a fork inherited."""
+    checkpoint: int
+    """The number of the first that came after it."""
+    from_start: bool
+    text: bytes
+
+
 class CheckpointRow(NamedTuple):
     """Where a run was. Unless it `is_whole`, `machines` and `memos` have only what changed since the row before."""
 
@@ -193,6 +206,7 @@ Row = (
     | MemoRow
     | JournalRow
     | ConversationRow
+    | HistoryRow
     | CheckpointRow
     | MarkRow
     | LabelRow
@@ -264,6 +278,14 @@ class Intent(NamedTuple):
         return self.kind not in ("agent", "workspace")
 
 
+class HistoryPart(NamedTuple):
+    """More of a conversation, for a fork to go on from. With `from_start`, it replaces all before it."""
+
+    conversation: str
+    from_start: bool
+    text: bytes
+
+
 @dataclass(frozen=True, slots=True)
 class Transcript:
     """What a Turn read from its Harness: conversation entries, and the usage that they add."""
@@ -273,6 +295,7 @@ class Transcript:
     used: Sequence[Used] = ()
     """Each model request."""
     refused_hosts: Sequence[str] = ()
+    history: HistoryPart | None = None
 
 
 @dataclass(frozen=True, slots=True)

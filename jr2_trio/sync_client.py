@@ -137,6 +137,8 @@ class SyncRun(_Blocking):
         cancel = _like(Run.cancel)
         diff = _like(Run.diff)
         export = _like(Run.export)
+        fork = _giving_a_run(Run.fork)
+        plan_fork = _like(Run.plan_fork)
         resume = _like(Run.resume)
         wait = _like(Run.wait)
         wait_gate = _like(Run.wait_gate)

@@ -50,7 +50,7 @@ async def run(host: Host, slot: Dispatch[Any]) -> JsonValue:
     if "run" not in host.row:
         show(host, slot.name, "started", slot.workflow)
         host.waits_on(f"a start of {slot.workflow}")
-        by = DispatchedBy(run=host.run_id, slot=slot.name, effect=host.id, depth=host.depth + 1)
+        by = DispatchedBy(run=host.run_id, slot=slot.name, effect=host.key, depth=host.depth + 1)
         started = await callee.start(by)
         if not isinstance(started, Started):
             return started.wire()

@@ -79,7 +79,7 @@ async def _look(
 def _current(host: Host, attempt: int, secrets: Mapping[str, str]) -> CurrentEffect:
     bundle = host.services.config().ca_bundle
     ca_bundle = located(bundle, Path()) if bundle else None
-    return CurrentEffect(host.id, host.run_id, attempt, host.services.deps, secrets, ca_bundle)
+    return CurrentEffect(host.key, host.run_id, attempt, host.services.deps, secrets, ca_bundle)
 
 
 async def _attempt(

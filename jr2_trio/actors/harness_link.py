@@ -31,6 +31,9 @@ class Link:
         answer = await self._insist("POST", self._path, content=admission.model_dump_json())
         return wire.Admitted.model_validate_json(answer).offset
 
+    async def inherit(self, history: bytes) -> None:
+        await self._insist("PUT", self._path, content=history)
+
     async def page(self, offset: int, *, wait: float, streamed: int | None = None) -> wire.Page:
         query = {"offset": offset, "wait": wait, **({} if streamed is None else {"streamed": streamed})}
         return wire.Page.model_validate_json(await self._insist("GET", self._path, params=query))

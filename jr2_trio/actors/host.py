@@ -28,12 +28,14 @@ from jr2_trio.statechart.signals import Usage
 
 if TYPE_CHECKING:
     from jr2_trio.authoring.config import Config
-    from jr2_trio.sandbox.port import Sandboxes
+    from jr2_trio.sandbox.port import Attached, Sandboxes
     from jr2_trio.sandbox.work.records import WorkspaceRecord
     from jr2_trio.statechart.parties import Party
     from jr2_trio.wire.agents import AgentDeliveryReceipt
     from jr2_trio.wire.runs import Dispatched, DispatchedBy, RunStatus, Started
     from jr2_trio.wire.steering import SteeringMessage
+
+    from .forks import Inheritance, Lineage
 
 Row = Mapping[str, Any]
 """A JSON object."""
@@ -90,6 +92,12 @@ class KeptWork(Protocol):
     async def make_way(self, run_id: str, sandbox: str) -> None:
         """Before a Workspace is made under a name that the run may have used. Raises `SandboxError`."""
 
+    async def inherit(self, run_id: str, sandbox: str, attached: Attached | None) -> None:
+        """Give a fork's new Worktrees their files, and let what waits for them go on. Raises `SandboxError`."""
+
+    async def inherited_history(self, run_id: str, conversation: str) -> bytes | None:
+        """What a fork has of that conversation from its original, until a Harness has taken it up."""
+
 
 @dataclass(frozen=True, slots=True)
 class Services:
@@ -113,6 +121,20 @@ class Host(Protocol):
     @property
     def id(self) -> str:
         """A UUID: the same after a restart, new when the state is entered again."""
+
+    @property
+    def key(self) -> str:
+        """Its idempotency key: its id, or the original's if a fork is calling it again."""
+
+    @property
+    def serial(self) -> int: ...
+    @property
+    def lineage(self) -> Lineage | None:
+        """None unless the run is a fork."""
+
+    @property
+    def inheritance(self) -> Inheritance | None:
+        """For a Lease in a fork, the Workspace that it has yet to make."""
 
     @property
     def run_id(self) -> str: ...

@@ -93,6 +93,8 @@ def _order(host: Host, slot: Push, branch: _Branch) -> PushOrder:
     entry = host.services.config().git.credential_for(binding.identity)
     work, sandbox = host.services.work, branch.workspace.sandbox
     known = record.slots[branch.slot] if (record := work.record_of(host.run_id, sandbox)) else None
+    # The Repo may have all of a fork's commits already, on its original's branch.
+    is_forked_work = bool(host.lineage and known and known.state.tip != branch.workspace.bases.get(branch.slot))
     return PushOrder(
         url=binding.url,
         credential=entry.match if entry else binding.identity,
@@ -102,7 +104,7 @@ def _order(host: Host, slot: Push, branch: _Branch) -> PushOrder:
         sha=host.input.get("sha"),
         approved=(work.approved(host.run_id, sandbox) or {}).get(branch.slot),
         had=(*known.pushed, *known.state.had) if known else (),
-        even_if_empty=slot.pin,
+        even_if_empty=slot.pin or is_forked_work,
         force=slot.force,
         sign=slot.sign,
         squash=host.input.get("message"),

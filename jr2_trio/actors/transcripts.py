@@ -13,10 +13,12 @@ from jr2_harness.protocol import turns as wire
 from jr2_harness.protocol.scrub import Scrubber
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.secrets import SHORTEST
-from jr2_trio.records import JsonObject, Transcript
+from jr2_trio.records import HistoryPart, JsonObject, Transcript
 from jr2_trio.statechart.signals import Usage
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
+
+from .forks import conversation_name
 
 _OWN_SECRETS = ("JR2_INSTANCE_TOKEN", "JR2_PUBLISH_TOKEN")
 _LONGEST_CALL = 2000
@@ -33,12 +35,27 @@ class Transcriber:
         self._withheld: tuple[str, str] = ("text", "")
         """The kind and the text of a stream's end that may be the start of a secret."""
 
-    def transcript(self, records: Sequence[wire.Record]) -> Transcript:
+    def transcript(self, records: Sequence[wire.Record], iid: str) -> Transcript:
         requests = [record for record in records if isinstance(record, wire.Used)]
         entries = ((record, self._entry(record)) for record in records)
         said = [{"at": instant(record.at), **self._whose, **entry} for record, entry in entries if entry]
         refused = [record.host for record in records if isinstance(record, wire.HostRefused)]
-        return Transcript(said, _usage(requests), requests, refused)
+        return Transcript(said, _usage(requests), requests, refused, self._history(records, iid))
+
+    def _history(self, records: Sequence[wire.Record], iid: str) -> HistoryPart | None:
+        parts = [record.history for record in records if record.history is not None]
+        if not parts:
+            return None
+        lines = "".join(part.text for part in parts).split("\n")
+        text = "\n".join(map(self._scrubbed_line, lines))
+        return HistoryPart(conversation_name(iid), parts[0].from_start, text.encode())
+
+    def _scrubbed_line(self, line: str) -> str:
+        """Each string is scrubbed apart, or a find that began inside an escape could break the JSON."""
+        if not self._secrets or not line:
+            return line
+        entry = json.loads(line)
+        return line if (clean := self._scrubber.json(entry)) == entry else json.dumps(clean)
 
     def frames(self, page: wire.Page, offset: int, submission: str) -> Iterator[JsonObject]:
         """The `stream` frames for the part of a page from `offset` on, in the order in which things happened."""

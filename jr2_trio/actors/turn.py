@@ -29,6 +29,7 @@ from jr2_trio.statechart.chart import AGENT_FAULT
 
 from .attendant import Attendant
 from .conversations import base_iid, turns_key
+from .forks import conversation_name, moved_notice
 from .harness_link import HarnessRefused, Link, NoConversation
 from .host import Cause, Defect, Duty, Row, Services, Transcript, TurnHost
 from .parking import LOOK_EVERY, GateWait
@@ -86,7 +87,7 @@ async def end(services: Services, data: Row, cause: Cause) -> Transcript:
     records, _ = await _abort(services, data)
     if data["sandbox"] is not None:
         await services.work.capture(data["sandbox"], ending=True)
-    return Transcriber(services.config(), data.get("machine"), data["agent"]).transcript(records)
+    return Transcriber(services.config(), data.get("machine"), data["agent"]).transcript(records, data["iid"])
 
 
 async def _abort(services: Services, data: Row) -> tuple[list[wire.Record], int]:
@@ -137,6 +138,10 @@ class _Turn:
             at.kept = continued.iid is not None
             if host.is_taken(at.iid):
                 raise Defect(f"two live Turns of {agent.name} continue one conversation. Give one its own Agent.")
+        if host.lineage is not None and (conversation := host.lineage.turns.get(host.serial)):
+            at.iid, at.says, at.kept, at.prompted = f"{host.run_id}/{conversation}", "resume", True, True
+            if at.base is None and sandbox is not None and workspace is not None:
+                at.notices = [moved_notice(workspace.branch)]
         return at
 
     async def play(self) -> None:
@@ -169,6 +174,10 @@ class _Turn:
         await host.wait_duties(self._duty_key)
         try:
             if at.submission == 0 and at.offset is None:
+                if host.lineage is not None and host.serial in host.lineage.turns:
+                    moved = at.notices
+                    await self._wait_answer()
+                    at.notices = moved if at.notices is moved else [*moved, *at.notices]
                 await host.services.work.begin_turn(host.run_id, at.sandbox, self.agent.name)
             definition = self._definition()
             while True:
@@ -185,12 +194,15 @@ class _Turn:
 
     def _definition(self) -> wire.Definition:
         agent = self.agent
+        model = (lineage := self.host.lineage) and lineage.model_for(self.host.path, agent.name)
         try:
-            definition = agent.definition(model=self.input.get("model"), thinking_level=self.input.get("thinkingLevel"))
+            definition = agent.definition(
+                model=model or self.input.get("model"), thinking_level=self.input.get("thinkingLevel")
+            )
         except ValueError as error:
             raise TurnFault(str(error)) from None
-        for model in (definition.model, *definition.fallback):
-            self.limits.check_price(model)
+        for each in (definition.model, *definition.fallback):
+            self.limits.check_price(each)
         return definition
 
     # One Submission
@@ -240,6 +252,11 @@ class _Turn:
         try:
             at.offset = await link.admit(admission)
         except NoConversation:
+            host, name = self.host, conversation_name(at.iid)
+            if host.lineage and (history := await host.services.work.inherited_history(host.run_id, name)) is not None:
+                await link.inherit(history)
+                at.offset = await link.admit(admission)
+                return
             if at.says != "prompt" or not at.kept:
                 raise
             at.kept, at.notices = False, [_conversation_new("the Harness no longer has it"), *at.notices]
@@ -306,11 +323,12 @@ class _Turn:
                     at.tokens, at.usd = at.tokens + record.usage.tokens, at.usd + (record.usage.usd or 0)
                 case wire.SubmissionEnded():
                     at.settled = record
-        host.note(at.model_dump(mode="json"), on_exit=self._duty(), transcript=self.transcriber.transcript(records))
+        transcript = self.transcriber.transcript(records, at.iid)
+        host.note(at.model_dump(mode="json"), on_exit=self._duty(), transcript=transcript)
 
     def _note_begun(self) -> None:
         host, base = self.host, self.at.base
-        if base is not None and self.at.says == "prompt":
+        if base is not None and (self.at.says == "prompt" or self.at.submission == 0):
             host.move_conversation(base, Continued(host.conversation(base)[0].epoch, self.at.iid), [])
 
     # Between Submissions

@@ -1,12 +1,15 @@
 """The steps of a Workspace's life, and how other actors find the Workspace that they are in.
 
 The Lease lasts as long as the wrapper, and its duty captures and deletes the Sandbox however the wrapper ends. A
-Workspace that takes the same name again waits for that deletion, and so starts clean.
+Workspace that takes the same name again waits for that deletion, and so starts clean. In a fork, the Lease also
+does again the steps that the wrapper was already past.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from pathlib import PurePosixPath
 
 import trio
 from pydantic import JsonValue
@@ -20,15 +23,15 @@ from jr2_trio.authoring.wrappers.workspace import (
     WorkspaceStep,
     WorktreeQuestion,
 )
-from jr2_trio.authoring.wrappers.workspace_options import Plan
 from jr2_trio.sandbox.checks import problems_of
-from jr2_trio.sandbox.port import Binding, SandboxError, SandboxSpec, Wait
+from jr2_trio.sandbox.port import Attached, Binding, SandboxError, SandboxSpec, Wait
 from jr2_trio.sandbox.pushing import push_refusals, pushes_of
 from jr2_trio.sandbox.specs import binding, check_fence, sandbox_name, sandbox_spec
 from jr2_trio.statechart.chart import WORKSPACE_LOST
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import RunWaiting
 
+from .forks import stem_of
 from .host import Cause, Defect, Duty, Host, Row, Services
 from .rehearsal import rehearse
 from .setup import set_up
@@ -79,13 +82,13 @@ async def run(host: Host, slot: WorkspaceStep | WorktreeQuestion) -> JsonValue:
             case "lease":
                 if not host.row:
                     await host.record({"sandbox": name}, on_exit=Duty(name, {"sandbox": name, "keepable": True}))
-                await sandboxes.hold_lease(name, lambda: _checkpoint(host, name))
+                await _hold_lease(host, slot, name)
             case "place":
                 await _place(host, slot)
             case "provision":
                 await sandboxes.provision(name)
             case "attach":
-                return await _attach(host, slot)
+                return _attachment(_spec(host, slot), await _attach(host, slot))
             case "setup":
                 await set_up(host, Duty(name, {"sandbox": name, "keepable": True}))
             case "watch":
@@ -122,16 +125,57 @@ async def _answer(host: Host, slot: WorktreeQuestion) -> str | None:
     return record.tips().get(name) if isinstance(slot, FindCommit) else record.left_behind(name)
 
 
+async def _hold_lease(host: Host, slot: WorkspaceStep, name: str) -> None:
+    hold = partial(host.services.sandboxes.hold_lease, name, lambda: _checkpoint(host, name))
+    if host.inheritance is None:
+        await hold()
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(hold, name=f"lease {name}")
+            await _inherit(host, slot, name, host.inheritance.state)
+    except* SandboxError as errors:
+        raise Defect(str(errors.exceptions[0])) from None
+
+
+async def _inherit(host: Host, slot: WorkspaceStep, name: str, state: str) -> None:
+    """Each step is safe to repeat. The set-up runs before the files come, as it did in the original."""
+    sandboxes, duty = host.services.sandboxes, Duty(name, {"sandbox": name, "keepable": True})
+    await host.record({**host.row, "sandbox": name})  # so that no way is made for it, which would drop its record
+    await _place(host, slot)
+    await host.record(host.row, on_exit=duty)
+    attached = None
+    if state != "provisioning":
+        await sandboxes.provision(name)
+    if state in ("setting_up", "running"):
+        attached = await _attach(host, slot)
+    if state == "running" and not host.row.get("set_up"):
+        await set_up(host, duty)
+        await host.record({"sandbox": name, "set_up": True})
+    await host.services.work.inherit(host.run_id, name, attached)
+    host.waits_on(f"Sandbox {name}: lease")
+
+
 def _spec(host: Host, slot: WorkspaceStep) -> SandboxSpec:
-    return sandbox_spec(
+    context: WorkspaceContext = next(host.machines()).context
+    spec = sandbox_spec(
         slot.options,
-        Plan.model_validate(host.input),
+        context.plan,
         host.services.config(),
         run_id=host.run_id,
         workflow=host.workflow,
         path=host.path,
         route=tuple(machine.chart.id for machine in host.machines())[::-1],
     )
+    if host.lineage is None:
+        return spec
+    if (old := context.attachment) is not None:
+        # The conversation knows the Worktrees by their paths, which are named after the first run's branch.
+        folder = PurePosixPath(next(iter(old.handles.repos.values()), "")).name
+        return spec.model_copy(update={"branch": old.handles.branch, "forked_branch": folder, "bases": old.bases})
+    if context.plan.branch is None:
+        return spec
+    branches = {"branch": host.lineage.branch_for(spec.branch), "forked_branch": stem_of(spec.branch)}
+    return spec.model_copy(update=branches)
 
 
 async def _place(host: Host, slot: WorkspaceStep) -> None:
@@ -171,12 +215,16 @@ async def _report(host: Host, wait: Wait | None) -> None:
         await host.record(row)
 
 
-async def _attach(host: Host, slot: WorkspaceStep) -> JsonValue:
+async def _attach(host: Host, slot: WorkspaceStep) -> Attached:
     spec = _spec(host, slot)
     attached = await host.services.sandboxes.attach(spec)
     for push in pushes_of(slot.options):
         if push.name not in host.services.swaps:
             await rehearse(host, push, spec, attached)
+    return attached
+
+
+def _attachment(spec: SandboxSpec, attached: Attached) -> JsonValue:
     handles = WorkspaceHandles(repos=attached.repos, branch=spec.branch, review=attached.review)
     return AttachedSandbox(sandbox=spec.name, handles=handles, bases=attached.bases).model_dump(mode="json")
 

@@ -8,10 +8,20 @@ from cyclopts import Parameter, validators
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Jr2Error
 from jr2_trio.wire.runs import HistoryStep
+from jr2_trio.wire.work import CheckpointView
 
 from .target import ANYWHERE, Target, full_run_id, open_target
 from .terminal import one_line, result, say, show
 from .wording import brief
+
+_MOMENTS = {
+    "turn-start": "{} begins a Turn",
+    "turn-end": "{} has ended a Turn",
+    "gate": "the Gate {} opens",
+    "workspace-end": "a Workspace ends",
+    "cancel": "the run is cancelled",
+    "fork": "the run is forked from {:.8}",
+}
 
 
 async def history(
@@ -24,6 +34,8 @@ async def history(
 ) -> None:
     """Show each step that a run took: its time, event, sender and payload, and the states left and entered.
 
+    A `*` marks each checkpoint, from which `jr2 fork --at STEP` can start a new run.
+
     Parameters
     ----------
     run
@@ -34,7 +46,9 @@ async def history(
         Print instead, as JSON, the context after this step, of the Machine that took it.
     """
     async with open_target(target) as client:
-        steps = await client.read_list(HistoryStep, f"/runs/{await full_run_id(client, run)}/history")
+        path = f"/runs/{await full_run_id(client, run)}"
+        steps = await client.read_list(HistoryStep, f"{path}/history")
+        checkpoints = {each.step: each for each in await client.read_list(CheckpointView, f"{path}/checkpoints")}
     if at is not None:
         result(_context_after(steps, at), whole=json)
         return
@@ -43,7 +57,7 @@ async def history(
     if json:
         result(steps, whole=True)
     else:
-        show("\n".join(line for step in steps for line in _lines(step)))
+        show("\n".join(line for step in steps for line in _lines(step, checkpoints.get(step.step))))
 
 
 def _context_after(steps: Sequence[HistoryStep], number: int) -> object:
@@ -61,7 +75,7 @@ def _context_after(steps: Sequence[HistoryStep], number: int) -> object:
     raise Jr2Error(f"the journal holds no context for step {number}; `jr2 status` shows the present one")
 
 
-def _lines(step: HistoryStep) -> Iterator[str]:
+def _lines(step: HistoryStep, checkpoint: CheckpointView | None) -> Iterator[str]:
     where = f"{step.actor}: " if step.actor else ""
     sender = f" from {step.sender.party} {step.sender.id}" if step.sender else ""
     move = f"{', '.join(step.left)} -> {', '.join(step.entered)}" if step.left or step.entered else ""
@@ -70,3 +84,5 @@ def _lines(step: HistoryStep) -> Iterator[str]:
     for data in (step.payload, step.outcome):
         if data not in (None, {}):
             yield f"      {brief(data)}"
+    if checkpoint is not None:
+        yield f"    * checkpoint: {one_line(_MOMENTS[checkpoint.reason].format(checkpoint.about))}"

@@ -44,11 +44,12 @@ VERBS = {
         ("logs", "logs:logs", "Show what a run is doing, or what its Agents said."),
         ("console", "console:console", "Open the Console in a browser."),
         ("history", "history:history", "Show each step that a run took."),
-        ("diff", "work:diff", "Show what a run's push would send."),
+        ("diff", "work:diff", "Show what a run's push would send, or compare runs."),
         ("export", "work:export", "Make a git clone of a run's work."),
         ("send", "send:send", "Answer a Gate, or cancel a run."),
         ("steer", "steer:steer", "Tell a run's Agent something, or stop its Turn."),
         ("resume", "resume:resume", "Continue a stopped run, or move one to the current code."),
+        ("fork", "fork:fork", "Start a new run from a checkpoint of another."),
         ("cancel", "fleet:cancel", "Cancel runs, by id or by filter."),
     ),
     "Team": (

@@ -18,7 +18,7 @@ from .terminal import UsageError
 Input = Annotated[str | None, Parameter(help="A JSON object, `@FILE` to read one, or `@-` for stdin.")]
 
 
-def read_input(given: str | None) -> dict[str, Json]:
+def read_input(given: str | None, *, flag: str = "--input") -> dict[str, Json]:
     if given is None:
         return {}
     enough = limits.JSON_BODY_BYTES + 1
@@ -27,11 +27,11 @@ def read_input(given: str | None) -> dict[str, Json]:
     elif given.startswith("@"):
         name, data = given[1:], read_bytes(Path(given[1:]).expanduser(), enough)
     else:
-        name, data = "--input", os.fsencode(given)
+        name, data = flag, os.fsencode(given)
     if len(data) >= enough:
         raise TooLarge(f"{name} is larger than the limit of {limits.JSON_BODY_BYTES:,} bytes")
     try:
         return read_object(decode_text(data, name).encode(), name)
     except BadRequest as error:
-        is_file = name == "--input" and os.path.isfile(given)
+        is_file = name == flag and os.path.isfile(given)
         raise UsageError(f"{error}. To read that file, write @{given}" if is_file else str(error)) from None

@@ -9,7 +9,7 @@ from jr2_trio.wire.runs import RunDetail, TaskNode
 
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
 from .terminal import UsageError, one_line, result, say, show, table
-from .wording import caller_lines, ending_of, gate_lines, place_of, refused_lines, unpublished_lines, usage_of
+from .wording import caller_lines, ending_of, gate_lines, place_of, refused_lines, short_id, unpublished_lines, usage_of
 
 
 async def status(
@@ -49,6 +49,10 @@ def _summary(run: RunDetail, flags: Sequence[str]) -> Iterator[str]:
     if place := place_of(run):
         yield f"state {place}"
     yield from caller_lines(run)
+    if run.forked_from:
+        yield f"forked from run {short_id(run.forked_from.run)} at step {run.forked_from.step}"
+    for fork in run.forks or ():
+        yield f"forked at step {fork.step} as run {short_id(fork.run)}"
     if run.usage and run.usage.requests:
         yield usage_of(run.usage)
     for wait in run.waiting:

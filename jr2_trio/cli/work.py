@@ -10,11 +10,12 @@ from jr2_trio.client import Client
 from jr2_trio.handles import Run
 from jr2_trio.wire.bodies import read_model
 from jr2_trio.wire.errors import NotFound
+from jr2_trio.wire.runs import Usage
 from jr2_trio.wire.work import CommitView, DiffChoice, FileChange, WorktreeDiff
 
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
-from .terminal import result, say, show
-from .wording import gate_lines
+from .terminal import result, say, show, table
+from .wording import gate_lines, place_of, short_id
 
 Step = Annotated[int | None, Parameter(validator=validators.Number(gte=1))]
 _REMARKS = {"history": "only in the history", "added": "new", "deleted": "deleted"}
@@ -23,7 +24,7 @@ _REMARKS = {"history": "only in the history", "added": "new", "deleted": "delete
 async def diff(
     run: str,
     /,
-    *,
+    *others: str,
     stat: bool = False,
     json: bool = False,
     path: str | None = None,
@@ -42,6 +43,9 @@ async def diff(
     ----------
     run
         The run's id, or at least its first 4 characters.
+    others
+        Runs to compare with it, such as its forks. A table of them all comes first, then how each one's work differs
+        from its own, committed or not.
     stat
         Leave out the patches.
     json
@@ -63,6 +67,10 @@ async def diff(
     choice = read_model(DiffChoice, asked, "the command line")
     async with open_target(target) as client:
         run_id = await full_run_id(client, run)
+        if others:
+            ids = [run_id, *[await full_run_id(client, other) for other in others]]
+            await _compare(client, ids, choice, as_json=json, with_patches=not stat)
+            return
         diffs = await read_diffs(client, run_id, choice)
         gates = (await client.status(run_id)).gates
     if json:
@@ -75,6 +83,25 @@ async def diff(
             say("\n".join(gate_lines(run_id, gate, flags_of(target))))
         elif shown:
             say("The Gate opened again while this was read. Read the diff once more.")
+
+
+async def _compare(client: Client, ids: list[str], choice: DiffChoice, *, as_json: bool, with_patches: bool) -> None:
+    first, *others = ids
+    diffs = {other: await read_diffs(client, other, choice.model_copy(update={"against": first})) for other in others}
+    if as_json:
+        result([each for found in diffs.values() for each in found])
+        return
+    rows = [("RUN", "FORKED FROM", "STATUS", "STATE", "REQUESTS", "COST")]
+    for run in [await client.status(run_id) for run_id in ids]:
+        link, usage = run.forked_from, run.usage or Usage()
+        source = f"{short_id(link.run)} at {link.step}" if link else "-"
+        cost = f"${usage.cost:.4f}" + " + unknown" * bool(usage.unpriced)
+        rows.append((short_id(run.run_id), source, run.status, place_of(run), str(usage.requests), cost))
+    show(table(rows))
+    for other, found in diffs.items():
+        for each in found:
+            lines = diff_lines(each, with_patches=with_patches)
+            show("\n".join([f"\nFrom {short_id(first)} to {short_id(other)}, {next(lines)}", *lines]))
 
 
 async def read_diffs(client: Client, run_id: str, choice: DiffChoice) -> list[WorktreeDiff]:

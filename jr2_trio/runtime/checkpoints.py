@@ -13,6 +13,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Literal, TypeVar
 from weakref import WeakValueDictionary
@@ -23,11 +24,13 @@ from jr2_trio.actors.conversations import turns_key
 from jr2_trio.records import StoredRun
 from jr2_trio.sandbox.git_cache import CacheGitFailed
 from jr2_trio.sandbox.names import commands_key
-from jr2_trio.sandbox.port import NotRunning, SandboxError, Sandboxes, SandboxGone
+from jr2_trio.sandbox.port import Attached, NotRunning, SandboxError, Sandboxes, SandboxGone
 from jr2_trio.sandbox.work.capturing import Capture, first_record
+from jr2_trio.sandbox.work.comparing import compare
 from jr2_trio.sandbox.work.objects import FOLDER, ObjectStore
 from jr2_trio.sandbox.work.packing import write_export
 from jr2_trio.sandbox.work.records import WorkspaceRecord
+from jr2_trio.sandbox.work.restoring import restore
 from jr2_trio.sandbox.work.review import review
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.parties import Party
@@ -57,7 +60,7 @@ class Checkpoints:
     runs: RunRegistry
 
     def __init__(self, sandboxes: Sandboxes, state: Path) -> None:
-        self._sandboxes, self._folder = sandboxes, state.resolve() / FOLDER
+        self._sandboxes, self.folder = sandboxes, state.resolve() / FOLDER
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
         self._reading = trio.CapacityLimiter(_READS_AT_ONCE)
 
@@ -129,6 +132,15 @@ class Checkpoints:
             )
         await self._report(run_id, m.WorkspaceReplaced(sandbox))
 
+    async def inherit(self, run_id: str, sandbox: str, attached: Attached | None) -> None:
+        if attached is not None and (record := self.record_of(run_id, sandbox)) is not None:
+            await restore(self._sandboxes, attached, record, self.folder / run_id)
+        await self._report(run_id, m.WorkspaceInherited(sandbox))
+
+    async def inherited_history(self, run_id: str, conversation: str) -> bytes | None:
+        found = await self.runs.store.history(self.runs.hosted[run_id].state.row.run, conversation)
+        return found[0] if found is not None and found[1] else None
+
     @asynccontextmanager
     async def _capturing(
         self, sandbox: str, *, waits: bool, wake: bool
@@ -147,8 +159,12 @@ class Checkpoints:
                 yield None
                 return
             spec, attached = attachment
-            known = (await self._state(spec.run_id)).memory.workspaces.get(sandbox) or first_record(spec)
-            yield Capture(self._sandboxes, spec, attached, self._folder / spec.run_id, wake), known, serial
+            memory = (await self._state(spec.run_id)).memory
+            if sandbox in memory.inherited:  # Its record has the work, and its Worktrees do not yet.
+                yield None
+                return
+            known = memory.workspaces.get(sandbox) or first_record(spec)
+            yield Capture(self._sandboxes, spec, attached, self.folder / spec.run_id, wake), known, serial
 
     async def _update(self, capture: Capture, record: WorkspaceRecord) -> WorkspaceRecord | None:
         """None if the Sandbox has gone. What was read while it was being deleted from outside is not its work."""
@@ -214,6 +230,8 @@ class Checkpoints:
 
     async def diff(self, run_id: str, choice: DiffChoice) -> WorktreeDiff:
         record, slot = await self._the_one(run_id, choice)
+        if choice.against is not None:
+            return await self._compare(choice.against, run_id, record, slot, choice)
         state, open_for = await self._state(run_id), {}
         if choice.at is None and record.phase == "live" and record.slots[slot].failure is None:
             for gate in openings.parties_in(state.root, record.path, run_id, InvokeKind.GATE):
@@ -222,6 +240,19 @@ class Checkpoints:
                     open_for[gate.gate] = bound.opening
         diff = await self._read(lambda: review(self._store(run_id, record, slot), record, slot, choice))
         return diff.model_copy(update={"openings": open_for})
+
+    async def _compare(
+        self, other: str, run_id: str, record: WorkspaceRecord, slot: str, choice: DiffChoice
+    ) -> WorktreeDiff:
+        if choice.since or choice.commit:
+            raise BadRequest("`against` compares all of two runs' work, so it takes no `since` or `commit`.")
+        theirs, _ = await self._the_one(other, WorktreeChoice(workspace=record.name, slot=slot))
+        if theirs.slots[slot].key != record.slots[slot].key:
+            raise Conflict(f"the two runs have different Repos in the slot {slot}, so their work cannot be compared.")
+        lender = self._store(other, theirs, slot)
+        await self._read(lender.create)
+        store = replace(self._store(run_id, record, slot), others=(lender.folder,))
+        return await self._read(lambda: compare(store, (theirs, slot), (record, slot), choice.path))
 
     async def write_export(self, run_id: str, choice: WorktreeChoice, into: IO[bytes]) -> None:
         outer, _, inner = (choice.slot or "").partition("/")
@@ -246,7 +277,7 @@ class Checkpoints:
 
     def _store(self, run_id: str, record: WorkspaceRecord, slot: str) -> ObjectStore:
         kept = record.worktrees[slot]
-        return ObjectStore(self._folder / run_id / kept.key, kept.state.format, self._sandboxes.cache_of(kept.key))
+        return ObjectStore(self.folder / run_id / kept.key, kept.state.format, self._sandboxes.cache_of(kept.key))
 
     async def _read(self, work: Callable[[], T]) -> T:
         try:
@@ -296,5 +327,5 @@ class Checkpoints:
 
     async def forget(self, run_ids: Sequence[str]) -> None:
         with suppress(FileNotFoundError):
-            for run_id in set(os.listdir(self._folder)).intersection(run_ids):
-                await trio.to_thread.run_sync(shutil.rmtree, self._folder / run_id, True)
+            for run_id in set(os.listdir(self.folder)).intersection(run_ids):
+                await trio.to_thread.run_sync(shutil.rmtree, self.folder / run_id, True)

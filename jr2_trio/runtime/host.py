@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from pydantic_core import from_json
 
 from jr2_trio.actors import swapped
+from jr2_trio.actors.forks import Inheritance, Lineage
 from jr2_trio.actors.host import Defect, MachineView, Services
 from jr2_trio.actors.kinds import actor_module
 from jr2_trio.records import Continued, Duty, Intent, JsonObject, Transcript
@@ -100,6 +101,10 @@ class ActorHost:
     async def act(self) -> None:
         """Run the actor, and report how it ended."""
         run, slot, intent = self._run, self.slot, self._intent
+        if run.state.memory.inherited and self._lacks_workspace():
+            self.pause("its Workspace to be made")
+            while self._lacks_workspace():
+                await run.wait_change()
         if self._is_paused:
             await self.go_on()
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -118,6 +123,13 @@ class ActorHost:
             probe("after-call", self.run_id, self)
         ending = m.ActorEnded(self.path, intent.serial, intent.kind, intent.slot, intent.began, result)
         run.report(ending if self._turn is None else m.ToolEnded(ending, self._turn, str(intent.call), slot))
+
+    def _lacks_workspace(self) -> bool:
+        state = self._run.state
+        return any(
+            self.path[: len(path)] == path and lease != self._intent.serial and party_at(state.root, path, lease)
+            for path, lease, _ in state.memory.inherited.values()
+        )
 
     @property
     def is_calling(self) -> bool:
@@ -162,6 +174,22 @@ class ActorHost:
     def depth(self) -> int:
         by = self._run.state.row.dispatched_by
         return int(from_json(by)["depth"]) if by else 0
+
+    @property
+    def lineage(self) -> Lineage | None:
+        return self._run.state.memory.fork
+
+    @property
+    def inheritance(self) -> Inheritance | None:
+        return next((each for each in self._run.state.memory.inherited.values() if each.lease == self.serial), None)
+
+    @property
+    def serial(self) -> int:
+        return self._intent.serial
+
+    @property
+    def key(self) -> str:
+        return self.lineage.keys.get(self.serial, self.id) if self.lineage else self.id
 
     @property
     def services(self) -> Services:

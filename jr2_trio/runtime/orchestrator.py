@@ -21,6 +21,7 @@ from jr2_trio.wire import limits
 from jr2_trio.wire.callers import DISPATCH, EVERY_SCOPE, INSTANCE, Act, Identity, WhoAmI, WorkflowNames
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, RequestError, StoreError, Unavailable
 from jr2_trio.wire.fleet import CancelledMany, CancelMany
+from jr2_trio.wire.forks import Fork, ForkReport
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.labels import checked_labels
 from jr2_trio.wire.runs import (
@@ -42,6 +43,7 @@ from .core.advance import advance
 from .core.state import RunState, state_of
 from .event_router import EventRouter
 from .feeds import FeedPublisher
+from .forks import Forks
 from .host import Environment, Probe
 from .housekeeping import keep_house, sweep
 from .keyring import Keyring
@@ -87,6 +89,7 @@ class Orchestrator(RunReader):
         subscribers = (self._telemetry, self._feeds, self.outbox)
         self._runs = RunRegistry(store, catalog, env, nursery, subscribers, self.outbox.add_to)
         self._work, work.runs = work, self._runs
+        self._forks = Forks(self._runs, work)
         self.agents = Agents(self._runs)
         self.events = EventRouter(self._runs, work)
         self.unheld = self._runs.hold.lifted
@@ -112,6 +115,7 @@ class Orchestrator(RunReader):
     async def open(self, *, raise_on_drift: bool) -> None:
         await self.keyring.load()
         await self.events.kept.load()
+        await self._forks.open()
         self.restored = await self._runs.begin_restoring(raise_on_drift=raise_on_drift)
         if self.clock.can_jump:
             self._nursery.start_soon(self.clock.watch, self._rearm, name="jr2 clock")
@@ -236,6 +240,12 @@ class Orchestrator(RunReader):
         if unread:
             log.warning("run %s: %s has no input %s", run_id, name, ", ".join(map(repr, unread)))
         return Started(run_id=run_id, instance_id=instance_id, unread=unread or None)
+
+    async def fork(
+        self, run_id: str, order: Fork, *, key: str | None = None, caller: Identity = INSTANCE
+    ) -> ForkReport:
+        key = key if key is None else f"{_keys_of(caller)}fork:{_checked(key)}"
+        return await self._forks.fork(run_id, order, key, caller)
 
     async def send(
         self,

@@ -74,7 +74,10 @@ def _notices(commit: Commit, config: Config) -> Iterator[Notice]:
     if commit.row_changed and row.status in _BAD_ENDS and row.ended_at == commit.draft.moment.now:
         reason = from_json(row.output)["reason"] if row.status == "failed" and row.output else row.problem
         yield Notice(type="run.failed", timestamp=at, data=about(reason=reason and reason[: limits.FAULT_LENGTH]))
-    for path, child in commit.commands.start if row.status == "active" else ():
+    started = commit.commands.start
+    if commit.draft.is_taken_up:
+        started = [(gate.path, gate.invocation) for gate in commit.state.gates()]
+    for path, child in started if row.status == "active" else ():
         if isinstance(child, Invocation) and child.invoke.kind is InvokeKind.GATE and not child.invoke.policy.quiet:
             meta = (child.input or {}).get("meta")
             meta = meta if len(to_json(meta)) <= limits.NOTICE_META_BYTES else None

@@ -39,6 +39,7 @@ from .clock import Clock
 from .core import gates, journal
 from .core.attribution import refusal_of
 from .core.state import RunState
+from .forks import Forks
 from .pacing import paced_map, pacer
 from .restore_hold import REASON
 from .run import Run
@@ -55,6 +56,7 @@ class RunReader:
     clock: Clock
     _store: Store
     _runs: RunRegistry
+    _forks: Forks
 
     @property
     def workflows(self) -> Mapping[str, Workflow]:
@@ -91,12 +93,13 @@ class RunReader:
         return run.state.row.workflow if run else await self._store.workflow_of(run_id)
 
     async def status(self, run_id: str, *, caller: Identity = INSTANCE) -> RunDetail:
+        forks = await self._forks.of(run_id)
         found = await self._readable(run_id)
         gate_views, stopping = [], None
         if isinstance(found, Run):
             now, stopping = self.clock.now(), found.tree.stopping or None
             gate_views = [views.gate_view(gate, found.state, now, caller) for gate in found.state.gates()]
-        return RunDetail.model_construct(**self._view(found).__dict__, gates=gate_views, stopping=stopping)
+        return RunDetail.model_construct(**self._view(found).__dict__, gates=gate_views, stopping=stopping, forks=forks)
 
     async def wait_ended(self, run_id: str) -> RunStatus:
         """Return once the run is anything but active, and its tasks have been joined."""

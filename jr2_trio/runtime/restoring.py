@@ -82,17 +82,17 @@ def resumption(
     if state.snapshot is not None:
         stored = StoredRun(row, state.progress, dict(saved.save(state.snapshot)), memos=stored.memos)
     try:
-        code = (_current(catalog, row.workflow) if upgrade else catalog.held(row.assembly, row.workflow)).code
+        code = (current_workflow(catalog, row.workflow) if upgrade else catalog.held(row.assembly, row.workflow)).code
         snapshot = fit(stored, code.chart, now).snapshot if stored.machines else None
     except (DriftError, Misfit, ValueError, ImportError) as error:
         hint = "" if upgrade else " To try the current code, resume it with upgrade."
         raise Conflict(f"run {row.id} cannot go on, and was not changed: {error}{hint}") from None
     if snapshot is None and row.pending is None:
         raise Conflict(f"run {row.id} never took its first step, so there is nothing to resume. Start a new run.")
-    return Resume(stored.progress, code, snapshot, upgrade, _changes(stored, snapshot), caller=caller)
+    return Resume(stored.progress, code, snapshot, upgrade, changes_of(stored, snapshot), caller=caller)
 
 
-def _current(catalog: Catalog, name: str) -> Workflow:
+def current_workflow(catalog: Catalog, name: str) -> Workflow:
     # A run of a named Chart has the Chart's text, so it needs only the wrapper.
     workflow = (catalog.current() or {}).get(name.partition("/")[0])
     if workflow is None:
@@ -100,7 +100,7 @@ def _current(catalog: Catalog, name: str) -> Workflow:
     return workflow
 
 
-def _changes(stored: StoredRun, snapshot: Snapshot | None) -> list[str]:
+def changes_of(stored: StoredRun, snapshot: Snapshot | None) -> list[str]:
     changes = []
     for path, actor in snapshot.root.walk() if snapshot else ():
         old, name = from_json(stored.machines[path][0]), "/".join(path) or actor.chart.id

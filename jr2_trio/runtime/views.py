@@ -13,6 +13,7 @@ from jr2_trio.statechart.signals import Path
 from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire.base import Json, instant
 from jr2_trio.wire.callers import INSTANCE, Identity
+from jr2_trio.wire.forks import ForkLink
 from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
 
 from .core import steering
@@ -105,6 +106,7 @@ def _status(
         chart_hashes=hashes or None,
         dispatched_by=from_json(row.dispatched_by) if row.dispatched_by else None,
         dispatched=dispatched or None,
+        forked_from=ForkLink(run=memory.fork.run, step=memory.fork.step) if memory.fork else None,
         labels=dict(memory.labels) or None,
         started_by=memory.started_by,
         cancelled_by=memory.cancelled_by,

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 import trio
 from quart import Request
 
+from jr2_trio.runtime.runs import no_such_run
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key, read_object
-from jr2_trio.wire.callers import Identity, WorkflowNames
+from jr2_trio.wire.callers import Identity, Scope, WorkflowNames
 from jr2_trio.wire.errors import BadRequest, Forbidden, TooLarge, TooMany, Unauthorized, Unavailable
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.labels import read_labels
@@ -88,6 +89,14 @@ class Call:
     def within(self) -> WorkflowNames:
         """The Workflows for which the Caller has this route's scope."""
         return self.grant.within(*self.route.band.scopes)
+
+    async def require(self, run_id: str, scope: Scope) -> None:
+        """For a scope besides the route's, or a run besides the path's. It refuses as `access.admit` does."""
+        workflow = await self.orchestrator.workflow_of(run_id)
+        if workflow is None or not self.grant.allows(workflow):
+            raise no_such_run(run_id)
+        if not self.grant.allows(workflow, scope):
+            raise Forbidden(f"{self.grant.holder} lacks the scope {scope} for {workflow!r:.200}.")
 
     def refuse_if_temporary(self) -> None:
         """So that a credential which expires cannot be changed for one that lasts longer."""

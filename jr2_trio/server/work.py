@@ -29,6 +29,7 @@ _WORKTREE = [
     "GET /runs/{runId}/diff",
     query=[
         *_WORKTREE,
+        Field("against", "Another run's id: what differs from that run's work, committed or not."),
         Field("since", "Only what changed after this commit, such as one of a Gate's `previous.commits`."),
         Field("commit", "Only what this commit changed."),
         Field("path", f"Only this file, up to {limits.ONE_PATCH_BYTES // limits.MIB} MiB of patch."),
@@ -38,7 +39,10 @@ _WORKTREE = [
 )
 async def read_diff(call: Call, run_id: str) -> WorktreeDiff:
     """What a push of one Worktree would send, and leave behind. If the run has several, the query must name one."""
-    return await call.orchestrator.diff(run_id, read_model(DiffChoice, call.query(), "the query"))
+    choice = read_model(DiffChoice, call.query(), "the query")
+    if choice.against is not None:
+        await call.require(choice.against, "read")
+    return await call.orchestrator.diff(run_id, choice)
 
 
 @routes.add("GET /runs/{runId}/worktrees", query=_WORKTREE, answers={200: list[WorktreeRefs]}, refusals=[NotFound])

@@ -17,7 +17,7 @@ import trio
 from jr2_trio.records import Delete, Write
 from jr2_trio.wire.errors import StoreError, Unavailable
 
-from . import reads, search
+from . import fork_reads, reads, search
 from .failures import explain
 from .reserve import Reserve
 from .schema import migrate
@@ -82,6 +82,11 @@ class Store:
     conversation = _read(reads.conversation)
     checkpoints = _read(reads.checkpoints)
     checkpoint_rows = _read(reads.checkpoint_rows)
+    fork_links = _read(fork_reads.links)
+    effects_since = _read(fork_reads.effects_since)
+    entries_up_to = _read(fork_reads.entries)
+    conversations_of_turns = _read(fork_reads.conversations_of_turns)
+    history = _read(fork_reads.history)
     mark = _read(reads.mark)
     marks = _read(reads.marks)
     first_mark = _read(reads.first_mark)

@@ -122,6 +122,17 @@ MIGRATIONS = (
         PRIMARY KEY (run, number)
     ) WITHOUT ROWID;
 
+    CREATE TABLE histories (
+        run INTEGER NOT NULL,
+        conversation TEXT NOT NULL,
+        turn INTEGER NOT NULL,
+        checkpoint INTEGER NOT NULL,
+        from_start INTEGER NOT NULL,
+        text TEXT NOT NULL
+    );
+    CREATE INDEX histories_by_conversation ON histories (run, conversation);
+    CREATE INDEX memos_of_forks ON memos (run) WHERE key = 'fork';
+
     CREATE TABLE labels (
         run INTEGER NOT NULL,
         key TEXT NOT NULL,

@@ -12,6 +12,7 @@ from jr2_trio.records import (
     ConversationRow,
     Delete,
     DutyRow,
+    HistoryRow,
     JournalRow,
     LabelRow,
     LedgerRow,
@@ -37,6 +38,7 @@ RUN_TABLES: dict[Table, str] = {
     MemoRow: "memos",
     JournalRow: "journal",
     ConversationRow: "conversations",
+    HistoryRow: "histories",
     CheckpointRow: "checkpoints",
     LabelRow: "labels",
 }

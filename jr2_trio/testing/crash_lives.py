@@ -20,6 +20,7 @@ from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.callers import AuditEntry, AuditFilter, WhoAmI
 from jr2_trio.wire.fleet import CancelledMany, CancelMany, UsageFilter, UsageTotal
+from jr2_trio.wire.forks import Fork, ForkReport
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.runs import OpenGate, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, Started
 from jr2_trio.wire.steering import Steer, SteeringReceipt
@@ -144,6 +145,12 @@ class Lives:
             await orchestrator.write_export(run_id, choice, into)
 
         await self.ask(write)
+
+    async def fork(self, run_id: str, order: Fork, /, *, key: str | None) -> ForkReport:
+        key = key or str(uuid.uuid4())
+        report = await self.ask(lambda orchestrator: orchestrator.fork(run_id, order, key=key))
+        self._witness.started.update(filter(None, [report.run_id]))
+        return report
 
     async def resume(self, run_id: str, /, *, upgrade: bool, dry_run: bool) -> ResumeReport:
         return await self.ask(lambda orchestrator: orchestrator.resume(run_id, upgrade=upgrade, dry_run=dry_run))

@@ -7,6 +7,7 @@ from pydantic import Field
 from . import limits
 from .base import Instant, Json, Maybe, Wire
 from .callers import Answer, CallerId, Identity
+from .forks import ForkLink
 from .steering import SteeringMessage
 from .work import Unpublished
 
@@ -132,6 +133,7 @@ class RunStatus(Wire):
     chart_hashes: Maybe[list[str]] = None
     dispatched_by: Maybe[DispatchedBy] = None
     dispatched: Maybe[list[Dispatched]] = None
+    forked_from: Maybe[ForkLink] = None
     steering: Maybe[list[SteeringMessage]] = None
     refused_hosts: Maybe[list[str]] = None
     unpublished: Maybe[list[Unpublished]] = None
@@ -224,6 +226,7 @@ class RunDetail(RunStatus):
     partial: Maybe[Literal[True]] = None
     gates: list[GateView]
     stopping: Maybe[list[str]] = None
+    forks: Maybe[list[ForkLink]] = None
 
 
 class Started(Wire):

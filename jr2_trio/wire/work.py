@@ -88,8 +88,12 @@ class WorktreeChoice(Wire):
 
 
 class DiffChoice(WorktreeChoice):
-    """`since` starts the diff at an earlier commit, `commit` shows one commit, and `path` shows one file whole."""
+    """`since` starts the diff at an earlier commit, `commit` shows one commit, and `path` shows one file whole.
 
+    `against` is another run's id. The diff then goes from that run's latest work to this one's, committed or not.
+    """
+
+    against: str | None = Field(default=None, max_length=100)
     since: _CommitPrefix | None = None
     commit: _CommitPrefix | None = None
     path: str | None = None
@@ -153,6 +157,6 @@ class CheckpointView(Wire):
     step: int
     said: int
     at: Instant
-    reason: Literal["turn-start", "turn-end", "gate", "workspace-end"]
+    reason: Literal["turn-start", "turn-end", "gate", "workspace-end", "cancel", "fork"]
     about: str
-    """The Agent, the Gate or the Workspace."""
+    """The Agent, the Gate or the Workspace; for a fork's start, its original."""

@@ -1,6 +1,7 @@
 """The states of `pull_request`, with the test playing the forge. `tests/forge` has the forges themselves."""
 
 import pytest
+import trio
 
 from jr2_trio import AgentFault, Delivery, LoadError
 from jr2_trio.analysis.checks import check_chart
@@ -23,6 +24,7 @@ from jr2_trio.machines.pull_request import (
 )
 from jr2_trio.machines.pull_request.events import Ended, Hindered, Mergeable, NeedsWork
 from jr2_trio.machines.pull_request.forge_effects import Assignment, MergeAnswer
+from jr2_trio.machines.pull_request.survey import Following, survey
 from jr2_trio.outcomes import Diverged, Exited, Pushed, Raised, Rejected
 from jr2_trio.testing import simulate
 from jr2_trio.wire.errors import BadRequest
@@ -218,6 +220,26 @@ def test_a_merge_that_came_before_the_last_push_is_not_passed_over():
     come_back(run)
     publish(run, PULL.model_copy(update={"state": "closed", "merged": True, "head": "b" * 40}))
     assert "was merged without the last push" in meta(run)["reason"]
+
+
+def test_a_fork_leaves_its_originals_pull_request_alone_and_opens_its_own():
+    run = publish(start())
+    body = run._run.snapshot.root.children["body"]
+    body.context = body.context.replace(b'"branch":"jr2/', b'"branch":"forked/')
+    come_back(run)
+    run.send(Finish(summary="Done."))
+    run.send(Approve())
+    run.settle("publish", Pushed(published=SHA, source=SHA, new_commits=0))
+    assert run.input_of("announce")["number"] is None
+
+    run.settle("announce", PULL)
+    known = Following.model_validate({**run.input_of("look"), "branch": "again/x"})
+    body = run._run.snapshot.root.children["body"]
+    body.context = body.context.replace(b'"branch":"forked/', b'"branch":"again/')
+    run.settle("look", trio.run(survey, None, known))
+    assert "open a pull request of its own" in meta(run)["reason"]
+    run.send(TryAgain())
+    assert state(run) == "review"
 
 
 def test_a_webhook_wakes_the_runs_of_its_repository():

@@ -16,7 +16,7 @@ from jr2_trio.outcomes import FunctionOutcome, Outcome, Raised
 
 from .events import Ended, Hindered, Mergeable, NeedsWork
 from .marks import comment_once, key_in, marked
-from .survey import Following, attributed, is_for_coder, survey
+from .survey import Branched, Following, attributed, is_for_coder, survey
 
 T = TypeVar("T")
 
@@ -41,9 +41,8 @@ class Assignment(BaseModel):
     issue_number: int | None
 
 
-class Announcement(BaseModel):
+class Announcement(Branched):
     repo: str
-    branch: str
     assignment: Assignment
     number: int | None
     """Of the pull request, once it is known."""
@@ -97,6 +96,8 @@ class ForgeEffects:
 
     async def _announce(self, what: Announcement) -> Pull:
         """Open the pull request; or, if there is one, say on it what has changed."""
+        if what.left_by_fork:
+            raise ForgeError(what.left_by_fork)
         task, run = what.assignment, current_effect().run_id
         key = f"{run}/{what.turn}"
         async with self._forge.open_repo(what.repo) as repo:

@@ -96,6 +96,7 @@ class Change(Work):
     send_backs: int = 0
     rounds: int = 0
     """How often the forge has sent the work back since a person last said to go on."""
+    pushed_to: str | None = None
     number: int | None = None
     url: str | None = None
     seen: list[str] = Field(default_factory=list)
@@ -174,6 +175,11 @@ def pull_request(
     done = body.final("done", output=_output)
     body.on(WorkspaceLost, to=body.failure("lost", reason="the Workspace was lost"))
     effects = ForgeEffects(forge, merge or "merge")
+
+    def is_unpushed_fork(change: Change, event: object) -> bool:
+        return change.pushed_to not in (None, change.workspace.branch)
+
+    stuck.on(TryAgain, to=review if approve else pushing, when=is_unpushed_fork, do=_forget_trouble)
 
     def or_stuck(call: Invocation[Change, Any, Any], step: State[Change], name: str) -> None:
         call.on_outcome(to=stuck, do=lambda change, outcome: _stick(change, name, reason_of(outcome)))
@@ -365,7 +371,7 @@ def _out_of_rounds(change: Change) -> str:
 
 def _is_empty(change: Change, pushed: Pushed) -> bool:
     """A push that is sent again after a crash has no new commits either, but it finds the branch."""
-    return pushed.new_commits == 0 and pushed.previous is None
+    return bool(pushed.unchanged) and pushed.previous is None
 
 
 def _missed_the_merge(change: Change, pull: Pull) -> bool:
@@ -399,6 +405,9 @@ def _keep_emptiness(change: Change, pushed: Pushed) -> None:
 
 
 def _keep_push(change: Change, pushed: Pushed) -> None:
+    if change.pushed_to not in (None, change.workspace.branch):  # a fork opens a pull request of its own
+        change.number, change.url, change.seen = None, None, []
+    change.pushed_to = change.workspace.branch
     change.commit, change.reason, change.merge_base = pushed.published, None, None
     change.feedback, change.send_backs, change.check_failures = [], 0, 0
 

@@ -30,12 +30,27 @@ class MergeTerms(BaseModel):
     """None stands for at least one, of any name."""
 
 
-class Following(BaseModel):
+class Branched(BaseModel):
+    branch: str
+    pushed_to: str | None = None
+    """The branch of the last push. In a fork, that may be its original's."""
+
+    @property
+    def left_by_fork(self) -> str | None:
+        """Why the pull request that it knows of is not its own, if it is not."""
+        if self.pushed_to in (None, self.branch):
+            return None
+        return (
+            f"This run is a fork, and what was pushed to {self.pushed_to} is its original's. "
+            f"Try again to push {self.branch}, and open a pull request of its own."
+        )
+
+
+class Following(Branched):
     """What a run knows of its pull request."""
 
     repo: str
     number: int
-    branch: str
     commit: str
     """The last that was approved and pushed."""
     seen: list[str]
@@ -46,6 +61,8 @@ class Following(BaseModel):
 
 
 async def survey(repo: HostedRepo, known: Following) -> NeedsWork | Mergeable | Ended | Hindered | None:
+    if known.left_by_fork:
+        return Hindered(reason=known.left_by_fork)
     # The tip is read first, so that a branch that was deleted by its merge is not taken for one deleted by hand.
     tip = await repo.tip(known.branch)
     pull = await repo.pull(known.number)

@@ -87,7 +87,7 @@ def _recorded(draft: Draft, message: m.Recorded) -> None:
         draft.status_changed |= message.row.get("waiting") != (intent.row or {}).get("waiting")
         draft.ledger[message.serial] = intent._replace(row=message.row, duty=message.duty or intent.duty)
     if message.transcript is not None:
-        draft.add_transcript(message.transcript)
+        draft.add_transcript(message.transcript, message.serial)
 
 
 def _remembered(draft: Draft, message: m.Remembered) -> None:
@@ -122,7 +122,7 @@ def _duty_done(draft: Draft, message: m.DutyDone) -> None:
     if (duty := draft.base.duties.get(message.serial)) is not None and duty.kind == "agent":
         _checkpointed(draft, m.Checkpointed("turn-end", duty.data["agent"]))
     if isinstance(message.result, Transcript):
-        draft.add_transcript(message.result)
+        draft.add_transcript(message.result, message.serial)
     elif message.result is not None and draft.root is not None:
         draft.show(*message.result)
     elif message.result is not None:
@@ -154,12 +154,21 @@ def _set_aside(draft: Draft, message: m.SetAside) -> None:
 
 def _start(draft: Draft, message: m.Start) -> None:
     draft.is_new = True
-    how = {"dispatched": True} if draft.row.dispatched_by else {}
-    attribution.record_start(draft, message.caller, message.labels, "start", **how)
+    if (fork := message.fork) is not None:
+        assert fork.memory.fork is not None
+        draft.memory, draft.writes = fork.memory, [row._replace(run=draft.row.run) for row in fork.rows]
+        source = {"run": fork.memory.fork.run, "step": fork.memory.fork.step}
+        attribution.record_start(draft, message.caller, message.labels, "fork", **source)
+        draft.note("jr2.fork", source, caller=message.caller)
+    else:
+        how = {"dispatched": True} if draft.row.dispatched_by else {}
+        attribution.record_start(draft, message.caller, message.labels, "start", **how)
     if message.limit_keys:
         draft.memory = draft.memory._replace(limit_keys=message.limit_keys)
     if draft.row.is_queued:
         draft.note("jr2.queued", caller=message.caller)
+    elif fork is not None:
+        draft.take_up(message.code.chart, fork.first_step)
     else:
         draft.begin(message.code.chart, message.input)
 
@@ -189,6 +198,8 @@ def _cancel(draft: Draft, message: m.Cancel) -> None:
         draft.note("jr2.cancel", caller=message.caller)
         draft.memory = draft.memory._replace(cancelled_by=message.caller)
         attribution.record(draft, message.caller, "cancel")
+        if draft.snapshot is not None or draft.row.pending is None:  # or it never took a step
+            _checkpointed(draft, m.Checkpointed("cancel", ""))
         draft.end("cancelled", Cause.CANCEL_KEEP if message.keep else Cause.CANCEL)
 
 
@@ -225,6 +236,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], object]] = {
     m.Checkpointed: _checkpointed,
     m.Captured: openings.captured,
     m.WorkspaceReplaced: openings.workspace_replaced,
+    m.WorkspaceInherited: openings.workspace_inherited,
     m.IntentMissing: _intent_missing,
     m.IntentsWithdrawn: _intents_withdrawn,
     m.Refitted: _refitted,

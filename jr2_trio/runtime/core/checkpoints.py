@@ -20,6 +20,7 @@ from .state import LastCheckpoint, Memory, memory_writes, read_memory
 
 _MOST_CHANGED = 1000
 _NOTHING = Memory()
+_KEPT = ("usage", "continued", "notices", "workspaces", "approvals", "holds", "steering", "labels", "kept_taken")
 
 
 class Checkpoint(NamedTuple):
@@ -29,7 +30,7 @@ class Checkpoint(NamedTuple):
     machines: Mapping[Path, tuple[bytes, bytes]]
     """The place and the context of each, as `statechart.saved.restore` takes them with `row.serial`."""
     memory: Memory
-    """Its `usage`, `continued`, `notices` and `workspaces`."""
+    """Only the fields in `_KEPT`."""
 
 
 def write(draft: Draft, writes: list[Write]) -> LastCheckpoint | None:
@@ -50,11 +51,11 @@ def _write_one(
         writes.append(Delete(CheckpointRow, (run, last.whole - 1), up_to=True))
         last = None
     machines = None
-    if snapshot is not None:
+    if snapshot is not None and draft.row.status != "cancelled":
         root = snapshot.root
         found = root.walk() if last is None else [(path, root.find(path)) for path in last.changed]
         machines = to_json([(path, actor and (place_of(actor), actor.context)) for path, actor in found])
-    memory = Memory(usage=now.usage, continued=now.continued, notices=now.notices, workspaces=now.workspaces)
+    memory = Memory(**{name: getattr(now, name) for name in _KEPT})
     changes = memory_writes(run, _NOTHING if last is None else last.memory, memory)
     memos = to_json([(each.key, each.value) if isinstance(each, MemoRow) else (each.key[1], None) for each in changes])  # type: ignore[union-attr]
     progress = draft.base.progress

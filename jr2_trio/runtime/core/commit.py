@@ -62,7 +62,7 @@ def close(draft: Draft, replies: list[Any], *, starts_work: bool) -> Commit:
     if draft.ended_by is not None:
         for intent in list(draft.intents()):
             draft.abort(intent.serial, draft.ended_by)
-        if draft.memory.holds:
+        if draft.memory.holds and draft.row.status != "cancelled":  # a fork may take those up
             draft.memory = draft.memory._replace(holds={})
     if draft.memory.steering and (draft.ended_by or (draft.touched and draft.root)):
         draft.memory = steering.drop_orphans(draft.memory, draft.root)

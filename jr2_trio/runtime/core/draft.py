@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 from pydantic_core import from_json, to_json
 
 from jr2_trio.authoring.origins import raised_at
-from jr2_trio.records import Cause, DueDuty, Intent, JsonObject, Transcript, Write
+from jr2_trio.outcomes import Unknown
+from jr2_trio.records import Cause, DueDuty, HistoryRow, Intent, JsonObject, Transcript, Write
+from jr2_trio.statechart import saved
 from jr2_trio.statechart.chart import Chart, Sender
 from jr2_trio.statechart.macrostep import PastLimit
 from jr2_trio.statechart.signals import Defective, Deliver, Done, Failure, Fault, Path, Settle, Signal, Usage
@@ -45,6 +47,8 @@ class Draft:
     is_new = False
     restarts = False
     """The snapshot was read afresh, so every task starts anew."""
+    is_taken_up = False
+    """This is a fork's first step, so each of its Gates is news."""
     status_changed = False
     ended_by: Cause | None = None
     fault: Fault | None = None
@@ -95,6 +99,26 @@ class Draft:
             self._absorb(self._labelled(start(chart, input, self.moment)))
         except Defective as defective:
             self.fail(defective.fault, ["start", input])
+
+    def take_up(self, chart: Chart, first: JsonObject) -> None:
+        """A fork's first step. Its timers have stood still since the checkpoint."""
+        machines = {tuple(path): (place.encode(), context.encode()) for path, place, context in first["machines"]}
+        try:
+            snapshot = saved.restore(chart, machines, first["serial"], self.moment)
+        except saved.Misfit as error:  # the code changed while it was queued
+            self.end("drifted", None, problem=f"{self.row.workflow}: {error}")
+            self._keep_for_resume(["fork", first])
+            return
+        now = self.moment.now
+        for path, actor in snapshot.root.walk():
+            actor.timers = {n: replace(it, deadline=it.deadline - first["at"] + now) for n, it in actor.timers.items()}
+            actor.invocations = {n: replace(it, opened_at=it.opened_at and now) for n, it in actor.invocations.items()}
+            self.touched.add(path)
+        self.snapshot, self.before, self.restarts, self.is_taken_up = snapshot, snapshot.root, True, True
+        unknown = Done(Unknown(reason="it was in flight at the moment that this run was forked from").wire())
+        for path, serial in first["unknown"]:
+            self.step(Settle(tuple(path), serial, unknown))
+        self.checkpoints = [*self.checkpoints, ("fork", self.memory.fork.run if self.memory.fork else "")]
 
     def step(self, signal: Signal, *, may_refuse: bool = False, picker: int | None = None) -> bool:
         """False if the signal moved nothing because it came too late, or because it showed a defect.
@@ -157,7 +181,11 @@ class Draft:
     def show(self, name: str, data: JsonObject) -> None:
         self.frames.append((name, data if name == "emit" else {"kind": name, **data}))
 
-    def add_transcript(self, transcript: Transcript) -> None:
+    def add_transcript(self, transcript: Transcript, turn: int) -> None:
+        if (part := transcript.history) is not None:
+            checkpoint = self.base.progress.checkpoints + 1
+            row = HistoryRow(self.row.run, part.conversation, turn, checkpoint, part.from_start, part.text)
+            self.writes = [*self.writes, row]
         self.memory, entries = steering.hear(self.memory, transcript.entries)
         self.entries = [*self.entries, *entries]
         if transcript.refused_hosts:
@@ -201,6 +229,8 @@ class Draft:
         for kept in pending:
             if kept[0] == "start":
                 self.begin(code.chart, kept[1])
+            elif kept[0] == "fork":
+                self.take_up(code.chart, kept[1])
             else:
                 self.step(_signal(kept))
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
 
-from jr2_trio.records import Continued, Duty, JsonObject, ProgressRow, RunRow, Transcript
+from jr2_trio.records import Continued, ConversationRow, Duty, HistoryRow, JsonObject, ProgressRow, RunRow, Transcript
 from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.signals import Done, Fault, Path
 from jr2_trio.statechart.snapshot import Snapshot
@@ -19,7 +19,7 @@ from jr2_trio.wire.callers import INSTANCE, Identity
 from jr2_trio.wire.runs import Dispatched, ResumeReport, Status
 from jr2_trio.wire.steering import Steer, SteeringReceipt
 
-from .state import Code
+from .state import Code, Memory
 
 Reply = TypeVar("Reply")
 
@@ -159,6 +159,13 @@ class WorkspaceReplaced:
 
 
 @dataclass(frozen=True, slots=True)
+class WorkspaceInherited:
+    """A fork's Workspace has been made, and has its original's files."""
+
+    sandbox: str
+
+
+@dataclass(frozen=True, slots=True)
 class IntentMissing:
     """The snapshot has an invocation that was entered during a shutdown, so the ledger does not."""
 
@@ -212,6 +219,16 @@ class Request(Generic[Reply]):
     caller: Identity = field(default=INSTANCE, kw_only=True)
 
 
+class Inherited(NamedTuple):
+    """What a fork starts with, in the place of an input."""
+
+    first_step: JsonObject
+    memory: Memory
+    rows: Sequence[ConversationRow | HistoryRow]
+    """Their `run` is yet to be set."""
+    entries: int
+
+
 @dataclass(frozen=True, slots=True)
 class Start(Request[None]):
     """A new run's first message. If its row says that it is queued, it takes no step yet."""
@@ -220,6 +237,7 @@ class Start(Request[None]):
     input: JsonObject
     limit_keys: dict[str, str]
     labels: dict[str, str] = field(default_factory=dict)
+    fork: Inherited | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -307,6 +325,7 @@ Report = (
     | Checkpointed
     | Captured
     | WorkspaceReplaced
+    | WorkspaceInherited
     | IntentMissing
     | IntentsWithdrawn
     | Refitted

@@ -145,7 +145,11 @@ def follow(draft: Draft, commands: Commands) -> None:
         if child.invoke.kind is InvokeKind.TURN and draft.memory.approvals and (actor := root.find(path)):
             note_agent_at_work(draft, Party(path, actor, child))
         elif child.invoke.kind is InvokeKind.GATE:
-            if (sandbox := sandbox_around(root, path, draft.row.id)) is not None:
+            sandbox = sandbox_around(root, path, draft.row.id)
+            inherited = draft.memory.workspaces.get(sandbox) if sandbox and sandbox in draft.memory.inherited else None
+            if inherited is not None and (actor := root.find(path)):  # There is no Sandbox to read yet.
+                _bind(draft, Party(path, actor, child), inherited.tips())
+            elif sandbox is not None:
                 duty = DueDuty(child.serial, "workspace", f"opening/{sandbox}", {"opened_in": sandbox}, Cause.EXIT)
                 draft.duties = {**draft.duties, child.serial: duty}
             elif not draft.checkpoints:
@@ -180,7 +184,8 @@ def captured(draft: Draft, message: m.Captured) -> None:
         is_news = list(record.unpublished()) != list(before.unpublished() if before else ())
         draft.status_changed |= is_news and draft.root is not None
     if record.phase != "live":
-        _set_approval(draft, sandbox, None)
+        if draft.row.status != "cancelled":  # a fork must know that its Push was held to one
+            _set_approval(draft, sandbox, None)
     elif (approval := memory.approvals.get(sandbox)) is not None:
         turns = parties_in(draft.root, record.path, draft.row.id, InvokeKind.TURN)
         moves = () if any(_writes(turn.invocation) for turn in turns) else message.own_moves
@@ -212,8 +217,13 @@ def _bind(draft: Draft, gate: Party, tips: Commits) -> None:
     draft.checkpoints = [*draft.checkpoints, ("gate", gate.gate)]
 
 
+def workspace_inherited(draft: Draft, message: m.WorkspaceInherited | m.WorkspaceReplaced) -> None:
+    draft.memory = draft.memory._replace(inherited=without(draft.memory.inherited, message.sandbox.__eq__))
+
+
 def workspace_replaced(draft: Draft, message: m.WorkspaceReplaced) -> None:
     """Its record stays under another name, if that is the only way to its work."""
+    workspace_inherited(draft, message)
     records = dict(draft.memory.workspaces)
     if (old := records.pop(message.sandbox, None)) is not None:
         if any(old.unpublished()):

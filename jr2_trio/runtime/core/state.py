@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_type_hints
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from jr2_trio.actors.forks import Inheritance, Lineage
 from jr2_trio.records import Continued, Delete, DueDuty, Intent, MemoRow, ProgressRow, RunRow, StoredRun, Write
 from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.chart import Chart, InvokeKind
@@ -141,6 +142,9 @@ class Memory(NamedTuple):
     answers: Mapping[int, Answer] = {}
     """The latest that its Gates took, numbered in their order."""
     labels: Mapping[str, str] = {}
+    fork: Lineage | None = None
+    inherited: Mapping[str, Inheritance] = {}
+    """The Workspaces that a fork has yet to make, by their Sandboxes' names."""
     notes: Mapping[str, Json] = {}
     """What actors keep for themselves, which the run never reads."""
 

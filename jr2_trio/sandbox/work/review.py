@@ -83,7 +83,7 @@ def _of_submodule(store: ObjectStore, path: str, record: SlotRecord, choice: Dif
     left = _left_behind(store, state, only) if state.stored == "all" else LeftBehind()
 
     def moved(files: Sequence[FileChange]) -> list[FileChange]:
-        return [_below(prefix, file) for file in files]
+        return [below(prefix, file) for file in files]
 
     views = [each.view.model_copy(update={"paths": [prefix + name for name in each.view.paths]}) for each in commits]
     branches = [
@@ -93,7 +93,7 @@ def _of_submodule(store: ObjectStore, path: str, record: SlotRecord, choice: Dif
     return _Submodule(views, moved(_with_large_files(store, state, sent)), left, record.problem)
 
 
-def _below(prefix: str, file: FileChange) -> FileChange:
+def below(prefix: str, file: FileChange) -> FileChange:
     head, hunks, rest = file.patch.partition("\n@@")
     for side, name in (("a", file.old_path or file.path), ("b", file.path)):
         head = head.replace(f" {side}/{name}", f" {side}/{prefix}{name}")
@@ -166,6 +166,10 @@ def _left_behind(store: ObjectStore, state: WorktreeState, only: str | None) -> 
         branches.append(SideBranch(name=name, commit=other.tip, commits=[each.view for each in commits], files=files))
     files = changed_files(store, state.head, state.files, only=only) if state.files else []
     return LeftBehind(files=files, branches=branches)
+
+
+def commit_views(store: ObjectStore, among: CommitRange | None) -> list[CommitView]:
+    return [commit.view for commit in _commits(store, among)] if among else []
 
 
 def _commits(store: ObjectStore, among: CommitRange) -> list[_Commit]:
