@@ -1,6 +1,7 @@
 """Capturing a Worktree, then reviewing and exporting it from that copy alone."""
 
 import os
+import random
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -221,6 +222,32 @@ async def test_branches_stashes_and_files_are_set_apart_and_come_back_in_a_clone
     assert ((clone / "trap/HEAD").exists(), len(notes)) == (False, 1)
     with pytest.raises(Jr2Error, match="exists already"):
         await bench.export(with_cache=with_cache)
+
+
+async def test_uncommitted_files_are_stored_as_git_add_would_store_them(bench):
+    bench.commit("Attributes", {".gitattributes": "* text=auto\n"})
+    chance = random.Random(1)
+    names = ["a.txt", "crlf.txt", "src", "src/deep", "src/deep/b.py", "a.txt/in", ' "odd\\\n\tü ', os.fsdecode(b"\xff")]
+    for turn in range(8):
+        for path in (bench.worktree / name for name in chance.sample(names, 3)):
+            for old in (*reversed(path.relative_to(bench.worktree).parents[:-1]), path):
+                if (old := bench.worktree / old).is_symlink() or old.is_file():
+                    old.unlink()
+            shutil.rmtree(path, ignore_errors=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if (kind := chance.randrange(4)) == 0:
+                path.symlink_to("nowhere")
+            elif kind < 3:
+                path.write_bytes(b"round %d\r\n" % turn)
+                path.chmod(0o755 if kind == 1 else 0o644)
+        await bench.diff()
+        git(bench.worktree, "-c", "core.safecrlf=false", "add", "--all")
+        state = bench.record.slots["app"].state
+        assert (state.files or git(bench.worktree, "rev-parse", "HEAD^{tree}")) == git(bench.worktree, "write-tree")
+        git(
+            bench.worktree,
+            *(["commit", "-q", "--allow-empty", "-m", "More"] if turn % 4 == 3 else ["reset", "--quiet"]),
+        )
 
 
 @pytest.mark.parametrize("files", [None])

@@ -66,6 +66,7 @@ multiPackIndex = false
 safecrlf = false
 protectNTFS = false
 compression = 1
+fsync = none
 excludesFile = {excludes}
 [extensions]
 objectFormat = {format}
@@ -112,6 +113,8 @@ class Worktree:
 
     def __init__(self, request: CaptureRequest, slot: CaptureSlot, scratch: Path, repository: Path) -> None:
         self.request, self.slot, self.scratch, self.repository = request, slot, scratch, repository
+        self._committed: dict[bytes, bytes] = {}
+        """The index entry of each changed path that the checked-out commit has."""
         named_after = request.get("forked_branch") or request["branch"]
         self.folder = Path(request["work"], slot["slot"], named_after.replace("/", "-"))
         self.clone = self.folder.with_name("default") / ".git"
@@ -231,12 +234,16 @@ class Worktree:
         if head:
             (self.repository / "HEAD").write_text(f"{head}\n")
         self._bring_index_to(head)
-        options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
+        options = ("--porcelain=v2", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
         changed: dict[bytes, os.stat_result | None] = {}
         for entry in self._on_files(head).output("status", *options).split(b"\0")[:-1]:
-            for path in self._files_at(entry[3:]):
+            name, how = entry[2:], b"??"
+            if not entry.startswith(b"?"):
+                _, how, _, mode, _, _, blob, _, name = entry.split(b" ", 8)
+                self._committed[name] = b"%s %s\t%s\0" % (mode, blob, name)
+            for path in self._files_at(name):
                 try:
-                    changed[path] = None if entry[1:2] == b"D" else os.lstat(self.folder / os.fsdecode(path))
+                    changed[path] = None if how.endswith(b"D") else os.lstat(self.folder / os.fsdecode(path))
                 except FileNotFoundError:
                     changed[path] = None
         return self._without_large_files(changed, head) if head and (self.clone / "lfs").is_dir() else changed
@@ -267,12 +274,25 @@ class Worktree:
             yield from self._files_at(path + name)
 
     def _tree_of(self, changed: dict[bytes, os.stat_result | None], head: str | None) -> str:
-        shutil.copy2(self.scratch / f"index-{head}", self.scratch / "draft")
-        git = self._on_files(head).but(GIT_INDEX_FILE=self.scratch / "draft")
-        for options, is_deleted in ((["--force-remove"], True), (["--add", "--remove", "--replace"], False)):
-            if paths := b"".join(path + b"\0" for path, stat in changed.items() if (stat is None) == is_deleted):
-                git.output("update-index", *options, "-z", "--stdin", stdin=paths)
-        return git.lines("write-tree")[0]
+        """An index of only these paths stores them as `git add` would, so the cost does not grow with the Repo."""
+        git = self._on_files(head).but(GIT_INDEX_FILE=self.repository / "changed")
+        present = [path for path, stat in changed.items() if stat]
+        if committed := b"".join(self._committed.get(path, b"") for path in present):  # They decide line endings.
+            git.output("update-index", "-z", "--index-info", stdin=committed)
+        paths = b"".join(path + b"\0" for path in present)
+        git.output("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=paths)
+        entries = (entry.partition(b"\t") for entry in git.output("ls-files", "-z", "--stage").split(b"\0")[:-1])
+        stored = {path: about.rpartition(b" ")[0] for about, _, path in entries}
+        script = [
+            b"commit refs/files",
+            b"committer <> 0 +0000",
+            b"data 0",
+            *([b"from " + head.encode()] if head else []),
+        ]
+        script += [b"D " + _quoted(path) for path in changed if path not in stored and path in self._committed]
+        script += [b"M %s %s" % (about, _quoted(path)) for path, about in stored.items()]
+        self.git.output("fast-import", "--quiet", stdin=b"\n".join([*script, b""]))
+        return self.git.lines("rev-parse", "refs/files^{tree}")[0]
 
     # Git LFS. No filter runs here, so git sees a large file as a change to its pointer.
 
@@ -421,6 +441,10 @@ class Worktree:
         argv = ["git", "pack-objects", "--quiet", "--stdout", "--window=0", "--threads=1"]
         if subprocess.run(argv, env=_ENV | self.git.env, input=sys.stdin.buffer.read()).returncode:
             raise CaptureFailed("its objects cannot be read")
+
+
+def _quoted(path: bytes) -> bytes:
+    return b'"%s"' % path.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
 
 
 def _sha256(file: Path) -> str:
