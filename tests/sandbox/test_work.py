@@ -94,6 +94,7 @@ def by_path(files):
 
 
 async def test_an_untouched_worktree_stores_next_to_nothing_and_an_unchanged_one_nothing(bench):
+    bench.write("src/__pycache__/b.cpython-311.pyc", "left by running it")
     diff = await bench.diff()
     assert (diff.commits, diff.files, diff.uncommitted, list(bench.record.unpublished())) == ([], [], "", [])
     assert bench.stored_bytes() == 0

@@ -96,6 +96,9 @@ def _attach_slot(slot: SlotRequest, worktree: Path, branch: str, forked: str | N
         settings |= _AUTHOR
     for key, value in settings.items():
         _git(clone, "config", key, value)
+    # A Repo may leave this to each person's own ignore file. Then running its tests would look like unsaved work.
+    (clone / ".git/info").mkdir(exist_ok=True)
+    (clone / ".git/info/exclude").write_text("__pycache__/\n")
     marker.with_suffix(".new").write_text(base)
     marker.with_suffix(".new").rename(marker)
     return base
