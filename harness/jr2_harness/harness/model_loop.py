@@ -5,6 +5,8 @@
 - The calls of one answer run one at a time and in order, so a pick cannot overtake the work that it reports.
 """
 
+from collections.abc import Sequence
+
 import trio
 
 from jr2_harness.protocol import briefing, prices
@@ -58,6 +60,7 @@ class ModelLoop:
         if asking.cancelled_caught:
             return False
         self._has_had_answer = True
+        self._seat.inbox.unanswered.clear()
         self._warn_of_unknown_window()
         message = draft.message(self._asker.model)
         self._report.said("thinking", well_formed(draft.thinking))
@@ -104,14 +107,20 @@ class ModelLoop:
                 f"the conversation does not fit the context window of {self._asker.model} ({overflow}). "
                 "Shorten the prompt, or use a model with a larger window.",
                 why="it was too long",
+                kept=self._seat.inbox.unanswered,
             ) from None
         except Refused as refusal:
             raise self._not_taken(refusal.fault.message, why="the model refused it") from None
 
-    def _not_taken(self, message: str, *, why: str) -> Failed:
-        """What came last is the likely cause. With that withdrawn, the next Turn can go on with all the rest."""
+    def _not_taken(self, message: str, *, why: str, kept: Sequence[str] = ()) -> Failed:
+        """What came last is the likely cause. With that withdrawn, the next Turn can go on with all the rest.
+
+        `kept` is the steering that went with it, if no model has read that.
+        """
         note = briefing.WITHDRAWN.format(why)
         if self._conversation.withdraw_unanswered(note, with_results=self._has_had_answer):
+            for text in kept:
+                self._conversation.add(UserMessage(text=text))
             return Failed("provider_failed", message)
         return Failed("submission_failed", message)
 

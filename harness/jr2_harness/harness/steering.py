@@ -21,6 +21,8 @@ class Inbox:
     def __init__(self, conversation: Conversation, report: Reporter) -> None:
         self.is_urgent = False
         """A waiting message asks that the model hear it now."""
+        self.unanswered: list[str] = []
+        """The texts that were delivered since the model last answered."""
         self._conversation = conversation
         self._report = report
         self._waiting: dict[str, str] = {}
@@ -57,6 +59,7 @@ class Inbox:
 
     def deliver(self, message: UserMessage, *, prompt: str | None = None) -> None:
         """Add a message that holds all that is `waiting`, after the `prompt` if it holds one."""
+        self.unanswered += self.waiting
         ids, self._waiting, self.is_urgent = tuple(self._waiting), {}, False
         self._conversation.add(message, steering=ids)
         if prompt is not None:

@@ -28,6 +28,16 @@ def test_a_message_is_heard_before_the_next_request_even_if_the_model_had_stoppe
     assert [record.id for record in talk.of("steered")] == ["m1"]
 
 
+def test_a_message_outlives_a_prompt_that_is_withdrawn_for_its_length(talk, model):
+    too_long = Reply.error(400, "prompt is too long")
+    model.add("I stop.", too_long, "A summary.", too_long, "I stop.")
+    talk.run()
+    talk.seat.steering.append(NOTE)
+    assert talk.run("Far too much.").error.type == "provider_failed"
+    talk.run()
+    assert (times_heard(model.requests[-1]), "Far too much." in str(model.requests[-1].body)) == (1, False)
+
+
 def test_a_message_that_is_listed_again_after_a_kill_is_acknowledged_and_not_repeated(tmp_path, beside, model):
     with Harness(tmp_path, *beside) as harness:
         talk = Talk(harness)
