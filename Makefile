@@ -9,6 +9,8 @@ GITEA := 1.25.5
 GITHUB_OPENAPI := 24.0.0
 AXE_CORE := 4.14.1
 AXE := .cache/axe/.axe-$(AXE_CORE)
+OIDC_PROVIDER := 9.16.1
+OIDC := .cache/oidc/.oidc-$(OIDC_PROVIDER)
 FORGES := .cache/forge/.gitea-$(GITEA) .cache/forge/.github-$(GITHUB_OPENAPI)
 # With no bytecode kept, each pytest that a test starts would compile its plugins again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,7 +23,7 @@ demo: compiled
 test: $(READY) compiled
 	$(PYTEST) -m "not long and not forge and not programs and not cluster and not model"
 
-test-long: $(READY) compiled $(AXE)
+test-long: $(READY) compiled $(AXE) $(OIDC)
 	$(PYTEST) -m long
 
 test-forge: $(READY) compiled $(FORGES)
@@ -69,6 +71,10 @@ compiled: $(RUNNABLE)
 
 $(AXE):
 	npm install --silent --prefix .cache/axe --no-package-lock --ignore-scripts axe-core@$(AXE_CORE)
+	@touch $@
+
+$(OIDC):
+	npm install --silent --prefix .cache/oidc --no-package-lock --ignore-scripts oidc-provider@$(OIDC_PROVIDER)
 	@touch $@
 
 $(RUNNABLE): pyproject.toml constraints.txt

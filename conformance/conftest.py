@@ -11,6 +11,11 @@ from tests.needs import EXAMPLES
 from .instances import MODEL_KEY, write_files, write_instance, write_origin, write_shared_instance
 from .orchestrators import HOST, Local, back_end
 
+TEAM = (
+    'open_routes=True, callers=[Caller(name="ci", start=["advise"]), '
+    'Caller(name="lead", read="all", answer="all", cancel="all")]'
+)
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("local") and not back_end().is_local:
@@ -36,7 +41,7 @@ def repos(tmp_path_factory):
 def jr2(tmp_path_factory, model, repos):
     """One Orchestrator for all tests, on the Instance in `instance/`. Leave it running and unchanged."""
     root = tmp_path_factory.mktemp("shared") / "instance"
-    write_shared_instance(root, model_url=model.url, repos_url=back_end().repo_url(repos))
+    write_shared_instance(root, model_url=model.url, repos_url=back_end().repo_url(repos), more=TEAM)
     write_files(root / "workflows", {f"{name}.py": EXAMPLES[name] for name in ("fix", "triage")})
     with contextlib.closing(back_end()(root, env={"ANTHROPIC_API_KEY": MODEL_KEY})) as orchestrator:
         orchestrator.start()

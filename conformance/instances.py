@@ -24,11 +24,11 @@ def write_instance(root, files):
     return write_files(root, {"jr2_config.py": config, **files})
 
 
-def write_shared_instance(root, *, model_url, repos_url):
+def write_shared_instance(root, *, model_url, repos_url, more=""):
     """The Instance in `instance/`, with a config that points at the tests' own model and repositories."""
     shutil.copytree(TEMPLATE, root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     config = f"""\
-        from jr2_trio import Config, Git, GitCredential, Provider
+        from jr2_trio import Caller, Config, Git, GitCredential, Provider
 
         config = Config(
             name="conformance",
@@ -41,6 +41,7 @@ def write_shared_instance(root, *, model_url, repos_url):
                     key="ANTHROPIC_API_KEY",
                 )
             ],
+            {more}
         )
     """
     return write_files(root, {"jr2_config.py": config})

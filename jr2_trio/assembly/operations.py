@@ -67,7 +67,7 @@ def _strangers(charts: Mapping[str, Chart], config: Config) -> Iterator[str]:
             for name in invoke.policy.by:
                 if name not in groups and caller_id(name) not in known and not name.startswith(people):
                     yield (
-                        f'{member.id}: the Gate of "{invoke.state.id}" takes answers from {name!r}, which is no '
+                        f"The Gate of {invoke.state.id} takes answers from {name!r}, which is no "
                         f"Caller, group or webhook of the Config ({invoke.origin})."
                     )
 

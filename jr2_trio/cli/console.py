@@ -4,12 +4,12 @@ import webbrowser
 
 import trio
 
-from jr2_trio.client import Client, open_client, segment
+from jr2_trio.client import Client, segment
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Forbidden, Jr2Error, NotFound
 from jr2_trio.wire.requests import Health
 
-from .target import ANYWHERE, Target, find_orchestrator, full_run_id
+from .target import ANYWHERE, Target, find_orchestrator, full_run_id, open_found
 from .terminal import say, show
 
 
@@ -35,7 +35,7 @@ async def console(
                 raise Jr2Error(f"the token of {found.url} is not known here; ask whoever runs it")
             show(found.token)
             return
-        async with open_client(found.url, found.token) as client:
+        async with open_found(found) as client:
             address = await _address(client, run)
             link = await _unlocked(client, address) if found.token else address
         if no_browser or not await trio.to_thread.run_sync(webbrowser.open, link, abandon_on_cancel=True):

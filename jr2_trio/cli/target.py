@@ -97,8 +97,14 @@ def _has_kubeconfig() -> bool:
 @asynccontextmanager
 async def open_target(target: Target) -> AsyncIterator[Client]:
     """A client of the Orchestrator that the flags mean. Says on stderr which that is."""
-    async with find_orchestrator(target) as found, open_client(found.url, found.token) as client:
+    async with find_orchestrator(target) as found, open_found(found) as client:
         say(f"orchestrator: {found.how}")
+        yield client
+
+
+@asynccontextmanager
+async def open_found(found: Found) -> AsyncIterator[Client]:
+    async with open_client(found.url, found.token) as client:
         try:
             yield client
         except Unauthorized as refusal:

@@ -14,12 +14,11 @@ from pydantic_core import to_json
 from jr2_trio.authoring.config import Config
 from jr2_trio.records import AuditRow, Delete, MarkRow, Write
 from jr2_trio.store.database import Store
+from jr2_trio.store.tally import SESSION, TOKEN
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.callers import INSTANCE, METRICS, CallerListing
 from jr2_trio.wire.errors import Conflict, NotFound
-
-_TOKEN, _SESSION = "token", "session"
 
 
 class _Minted(NamedTuple):
@@ -49,8 +48,8 @@ class Keyring:
         """Set, and replaced, whenever a token may open less than it did."""
 
     async def load(self) -> None:
-        self._sessions = {key: Session(*kept) for key, kept in (await self._store.marks(_SESSION)).items()}
-        self._follow({name: _Minted(*kept) for name, kept in (await self._store.marks(_TOKEN)).items()})
+        self._sessions = {key: Session(*kept) for key, kept in (await self._store.marks(SESSION)).items()}
+        self._follow({name: _Minted(*kept) for name, kept in (await self._store.marks(TOKEN)).items()})
 
     def announce_change(self) -> None:
         self.changed.set()
@@ -90,7 +89,7 @@ class Keyring:
     async def open_session(self, digest: str) -> str:
         now, token = self._now(), f"jr2s_{secrets.token_urlsafe(32)}"
         session = Session(digest, now + limits.SESSION_SECONDS)
-        await self._store.save([MarkRow(_SESSION, digest_of(token), session.expires, to_json(session))])
+        await self._store.save([MarkRow(SESSION, digest_of(token), session.expires, to_json(session))])
         self._sessions = {key: each for key, each in self._sessions.items() if each.expires > now}
         self._sessions[digest_of(token)] = session
         return token
@@ -100,7 +99,7 @@ class Keyring:
         return [*(caller.name for caller in config.callers), *([METRICS.name] if config.metrics else [])]
 
     async def _keep(self, name: str, minted: _Minted | None, action: Literal["mint", "rotate", "revoke"]) -> None:
-        mark: Write = MarkRow(_TOKEN, name, None, to_json(minted)) if minted else Delete(MarkRow, (_TOKEN, name))
+        mark: Write = MarkRow(TOKEN, name, None, to_json(minted)) if minted else Delete(MarkRow, (TOKEN, name))
         entry = AuditRow(self._now(), action, to_json(INSTANCE), detail=to_json({"name": name}))
         with trio.CancelScope(shield=True):  # disk and memory must agree, though the caller goes
             await self._store.save([mark, entry])

@@ -18,11 +18,17 @@ from . import reads
 
 log = logging.getLogger("jr2.store")
 
+TOKEN, SESSION = "token", "session"
+"""The kinds of the marks that hold the digests of Callers' tokens, and of the Console's sessions."""
+
 _MARK = ("store", "transactions")
 
 
 def hold_everything(db: sqlite3.Connection) -> None:
-    """What its runs are about to do may have been done already, so a person must say that they are to go on."""
+    """What its runs are about to do may have been done already, so a person must say that they are to go on.
+
+    Its Callers' tokens are ended, since one of them may have been revoked in the time that it knows nothing of.
+    """
     with db:
         db.execute("BEGIN IMMEDIATE")
         db.execute(
@@ -31,6 +37,7 @@ def hold_everything(db: sqlite3.Connection) -> None:
             (HELD,),
         )
         db.execute("REPLACE INTO marks VALUES (?, ?, NULL, 'true')", RESTORED)
+        db.execute("DELETE FROM marks WHERE kind IN (?, ?)", (TOKEN, SESSION))
 
 
 class Tally:

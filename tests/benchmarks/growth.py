@@ -140,6 +140,32 @@ def ended_runs(trial):
     return at_both_sizes(trial, measure)
 
 
+def labels(trial):
+    """Each run has a ticket of its own, and all have one team."""
+
+    async def measure(size, store):
+        def search(expected, **which):
+            async def once(_):
+                assert len(await jr2.runs(**{"status": None, "limit": 20, **which})) == expected
+
+            return once
+
+        async with open_orchestrator({"approval": approval.machine}, store=store) as jr2:
+            run = await jr2.start("approval", labels={"ticket": 0, "team": "web"})
+            await run.send("waiting", approval.Approve())
+        ticket = "iif(key = 'ticket', n, value)"
+        trials.copy_rows(store, "run", size - 1, {"run": "run + n", "id": trials.COPIED_ID, "value": ticket})
+        searches = {
+            "rare": search(1, labels={"team": "web", "ticket": size // 2}),
+            "common": search(20, labels={"team": "web"}),
+            "live": search(0, labels={"team": "web"}, status="active"),
+        }
+        async with open_orchestrator({"approval": approval.machine}, store=store) as jr2:
+            return {name: await cpu_of(once) for name, once in searches.items()}
+
+    return at_both_sizes(trial, measure)
+
+
 def busy_neighbour(trial):
     """The wall time of a whole short run, beside one run whose children all step without a pause."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from jr2_trio.analysis.findings import Finding, refuse, warn
 from jr2_trio.authoring.machines.machine import Machine
 from jr2_trio.authoring.wrappers.open_body import OpenBody
-from jr2_trio.statechart.chart import Chart, InvokeKind
+from jr2_trio.statechart.chart import Chart, GatePolicy, InvokeKind
 from jr2_trio.statechart.parties import seat_of
 
 from .search import can_start
@@ -53,14 +53,17 @@ def assurances(chart: Chart) -> Iterator[str]:
 def _who_delivers(chart: Chart, event: str) -> Iterator[str]:
     """If any Gate that takes the event is narrowed, who may answer each: a rule is as strict as the widest."""
     gates = [
-        (member, invoke)
+        invoke
         for member in chart.family()
         for invoke in member.invokes()
         if invoke.kind is InvokeKind.GATE and event in (invoke.accepts or seat_of(member, invoke).names)
     ]
-    if any(invoke.policy.is_narrow for _, invoke in gates):
-        for member, invoke in gates:
-            yield f'the Gate of "{invoke.state.id}" in {member.id} takes {event} from {invoke.policy.who}'
+    if any(invoke.policy.is_narrow for invoke in gates):
+        for invoke in gates:
+            yield f"the Gate of {invoke.state.id} takes {event} from {invoke.policy.who}"
+        for member in chart.family():
+            if isinstance(member.source, OpenBody):
+                yield f"a Chart in {member.id} may have Gates of its own, which take it from {GatePolicy().who}"
 
 
 def door_faults(chart: Chart) -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 import inspect
 import re
+from collections.abc import Sequence
 from typing import TypeVar
 
 from jr2_trio.authoring.origins import caller, refusal
 from jr2_trio.authoring.slots import ServiceSlot, Slot
-from jr2_trio.statechart.chart import ANY_EVENT, RouteKind, Rule
+from jr2_trio.statechart.chart import ANY_EVENT, GatePolicy, RouteKind, Rule
 
 from .drafts import PAYLOADS
 from .events import Event
@@ -57,3 +58,11 @@ def rule_of(slot: Slot | str, after: type[Event]) -> Rule:
     if name == ANY_EVENT or "." in name or after.__event_audience__ == "agent":
         raise refusal(f"require: no Gate can deliver {after.__name__}. Give after= an event that a person sends.")
     return Rule(slot if isinstance(slot, str) else slot.name, name, caller())
+
+
+def gate_policy(*, by: Sequence[str] | None, not_starter: bool, quiet: bool) -> GatePolicy:
+    if by is not None and not (isinstance(by, list | tuple) and by and all(isinstance(n, str) and n for n in by)):
+        raise refusal(f'by takes a list of one or more Callers or groups, such as by=["leads"]; got {by!r:.100}.')
+    if not isinstance(not_starter, bool) or not isinstance(quiet, bool):
+        raise refusal("not_starter and quiet take True or False. To decide in each run, guard on event.sender.")
+    return GatePolicy(tuple(by or ()), not_starter, quiet)

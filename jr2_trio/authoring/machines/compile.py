@@ -192,7 +192,8 @@ class _Compiler:
 
     def invoke(self, state: Node, draft: InvokeDraft, id: str) -> Invoke:
         slot = draft.slot and self.machine._replaced.get(draft.src, draft.slot)
-        invoke = Invoke(state, id, draft.src, draft.kind, slot, policy=draft.policy, origin=draft.origin)
+        policy = self.machine._policies.get(draft, draft.policy)
+        invoke = Invoke(state, id, draft.src, draft.kind, slot, policy=policy, origin=draft.origin)
         if draft.looks_every is not None:
             invoke.slot = looking = Looking(slot, draft.looks_every)
             invoke.input, invoke.decode = _input(draft.input, looking.encode_input), looking.found

@@ -1,7 +1,7 @@
 """A Machine: the root state, with the types of its context, input and output."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, Self
 
 from pydantic import BaseModel
@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import Slot
-from jr2_trio.statechart.chart import Chart, InvokeKind, NodeKind, Rule
+from jr2_trio.statechart.chart import Chart, GatePolicy, InvokeKind, NodeKind, Rule
 
 from .arguments import actor_id, rule_of, synchronous
 from .context import unsaveable_fields
@@ -80,6 +80,7 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
         self._migrations: dict[int, Callable[[dict[str, Any]], object]] = {}
         self._rules: tuple[Rule, ...] = ()
         self._replaced: Mapping[str, Any] = {}
+        self._policies: Mapping[InvokeDraft, GatePolicy] = {}
         self._chart: Chart | None = None
 
     def spawns(
@@ -101,7 +102,9 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
         The rule covers this Machine and all below it. It is proved when the Machine is loaded, and enforced at
         each step. `slot` is an Effect, an Agent or an Open body, or the name of one.
         """
-        if not self._replaced or self._chart is not None:  # what `customize` returns may gain rules of its own
+        if (
+            not (self._replaced or self._policies) or self._chart is not None
+        ):  # what `customize` returns may gain rules of its own
             self._draft.check_unfrozen()
         self._rules = tuple(dict.fromkeys((*self._rules, rule_of(slot, after))))
 
@@ -124,12 +127,20 @@ class Machine(State[C], Generic[C, InputT, OutputT]):
         invokes = [invoke for state in self._draft.walk() for invoke in state.invokes] + self._spawns
         return {i.src: self._replaced.get(i.src, i.slot) for i in invokes if i.slot is not None}
 
-    def _with_slots(self, slots: Mapping[str, Any]) -> Self:
-        """The same states, running other slots under these names. Both Machines are frozen."""
+    def _gates(self) -> Iterator[tuple[str, InvokeDraft, GatePolicy]]:
+        """Each Gate, after the keys of its state."""
+        for state in self._draft.walk():
+            for invoke in state.invokes:
+                if invoke.kind is InvokeKind.GATE:
+                    yield state.keys or "gate", invoke, self._policies.get(invoke, invoke.policy)
+
+    def _with_parts(self, slots: Mapping[str, Any], policies: Mapping[InvokeDraft, GatePolicy]) -> Self:
+        """The same states, with other slots under these names and other policies. Both Machines are frozen."""
         for state in self._draft.walk():
             state.frozen = True
         other = copy.copy(self)
         other._replaced, other._chart = {**self._replaced, **slots}, None
+        other._policies = {**self._policies, **policies}
         return other
 
 

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 from jr2_trio.authoring.durations import Duration, seconds
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.slots import EffectSlot, Slot
-from jr2_trio.statechart.chart import GatePolicy, InvokeKind, NodeKind, RouteKind
+from jr2_trio.statechart.chart import InvokeKind, NodeKind, RouteKind
 from jr2_trio.statechart.scope import acting
 from jr2_trio.statechart.signals import Failure, Fault
 
-from .arguments import actor_id, event_class, handler
+from .arguments import actor_id, event_class, gate_policy, handler
 from .drafts import InvokeDraft, RouteDraft, StateDraft
 from .events import Event, FromEvent
 from .keep import keeping
@@ -352,18 +352,12 @@ class State(Generic[C]):
         `not_starter` refuses whoever started the run. Neither binds the Instance token. A `quiet` Gate waits for a
         system: it sends no notice, and is left out of what needs attention.
         """
-        if by is not None and not (isinstance(by, list | tuple) and by and all(isinstance(n, str) and n for n in by)):
-            raise refusal(f'by takes a list of one or more Callers or groups, such as by=["leads"]; got {by!r:.100}.')
-        if not isinstance(not_starter, bool) or not isinstance(quiet, bool):
-            raise refusal("not_starter and quiet take True or False. To decide in each run, guard on event.sender.")
+        policy = gate_policy(by=by, not_starter=not_starter, quiet=quiet)
         if isinstance(accepts, type):
             raise refusal(f"accepts takes a list: accepts=[{accepts.__name__}].")
         if not isinstance(look, Look | None):
             raise refusal(f"look takes Look(read, ...); got {look!r}.")
-        arguments, policy = (
-            _arguments(gate=id, meta=meta, accepts=accepts),
-            GatePolicy(tuple(by or ()), not_starter, quiet),
-        )
+        arguments = _arguments(gate=id, meta=meta, accepts=accepts)
         self._run(InvokeDraft(InvokeKind.GATE, "gate", arguments=arguments, policy=policy))
         if look is not None:
             read = look.read

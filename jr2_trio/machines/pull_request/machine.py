@@ -228,6 +228,7 @@ def pull_request(
         meta=lambda change: {"repo": change.task.repo_name, "waits_for": _waits_for(terms), **_shown(change)},
         accepts=[Wake, TryAgain, GiveUp],
         look=Look(effects.look, input=known, every=poll_every, wake=Wake),
+        quiet=True,
     )
     following.on(NeedsWork, to=syncing, when=has_rounds, do=_keep_news)
     following.on(NeedsWork, to=stuck, do=lambda change, news: _stick(change, "following", _out_of_rounds(change)))
