@@ -60,6 +60,20 @@ def test_a_double_click_answers_a_gate_that_reopens_once_and_leaves_the_focus_wh
     assert jr2.status(run)["context"] == {"approvals": 1}
 
 
+def test_a_slow_double_click_sends_an_event_that_leaves_its_gate_open_once(visit, jr2):
+    run = jr2.start_run("review")
+    for text in ("kept", "withdrawn"):
+        jr2.send(run, "waiting", "comment", text=text)
+    page = visit(f"/workflows/review?run={run}")
+    press(page, "withdraw")
+    expect(page.get_by_text("Sent withdraw.")).to_be_visible()
+    expect(button(page, "withdraw")).to_be_enabled()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    press(page, "approve")
+    assert jr2.wait_ended(run)["output"] == {"notes": ["kept"]}
+
+
 def test_a_button_that_has_just_moved_takes_no_press(visit, jr2):
     run = jr2.start_run("review")
     page = visit(f"/workflows/review?run={run}")

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from conformance.instances import write_files
+from jr2_trio.assembly.instance import stage
 
 from .pages import expect_lit, expect_status, field, inspect, press, state
 
@@ -104,7 +105,7 @@ def test_queued_runs_are_listed_and_say_what_they_wait_for(visit, jr2):
 def test_a_run_with_older_code_is_marked_counted_and_drawn_with_its_own_machine(visit, jr2):
     def save(name):
         write_files(jr2.root, {"workflows/changing.py": CHANGING.format(name=name)})
-        jr2.publish()
+        jr2.put_assembly(stage(jr2.root)).raise_for_status()
 
     save("old")
     run = jr2.start_run("changing")

@@ -1,6 +1,7 @@
 """One run: why it stopped, its Machines and Agents, and forking it."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
@@ -72,9 +73,11 @@ def test_a_log_marks_the_hole_that_a_kill_leaves_and_opens_at_its_failure(visit,
 
     page.reload()
     expect(log).to_contain_text("it broke")
-    text = log.text_content()
-    numbers = [int(each) for each in re.findall(r"line (\d+)\n", text)]
-    assert numbers == list(range(1, len(numbers) + 1)) or re.search(r"\n\[.*output.*\]\n", text), text
+    pieces = re.split(r"\[.*output.*\]\n", log.text_content())
+    print("MARKS", re.findall(r"(?s).{20}\[[^\n]*\].{20}", log.text_content()))
+    for piece in pieces:
+        numbers = [int(each) for each in re.findall(r"line (\d+)\n", piece)]
+        assert all(after == before + 1 for before, after in pairwise(numbers)), piece
     assert log.evaluate("log => log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 2")
     expect(open_tab(page, "Run").locator(".cause")).to_contain_text("it broke")
 

@@ -10,6 +10,7 @@ import { latestView } from "./timeline.js";
 import { hasContent, printedView, proseView, valueView } from "./values.js";
 import { agentId, agentsOf, entriesOf, runFeed } from "./watch.js";
 import { folding, selectView, statusView, timeView, whenRead } from "./widgets.js";
+import { callerName } from "./words.js";
 
 const DOES = { prompt: "is asked", steering: "is told", thinking: "thinks", text: "says", call: "calls", result: "gets from", pick: "picks", answer: "reads" };
 const DOING = { text: "is writing", thinking: "is thinking", output: "is running a command" };
@@ -54,7 +55,7 @@ export function conversationsIn(run, machine) {
 function conversationView(run, id, entries, hasTurn) {
   const unheard = (run.steering ?? []).filter(({ agent, outcome }) => agent === id && outcome !== "heard");
   const unheardView = ({ author, text, at, outcome }) =>
-    h("li.steering", h("span.line", h("span.name", author.name ?? author.kind), h("small", outcome === "held" ? "has a message waiting" : "was not heard"), timeView(at)), proseView(text));
+    h("li.steering", h("span.line", h("span.name", callerName(author.name ?? author.kind)), h("small", outcome === "held" ? "has a message waiting" : "was not heard"), timeView(at)), proseView(text));
   const stream = hasTurn && runFeed(run.runId).streams.get(id);
   return [
     latestView("ol.conversation", `said ${run.runId} ${id}`, entries, (entry) => [entryView(run, entry)]),
@@ -75,10 +76,11 @@ function streamView(agent, { type, text }) {
 function entryView(run, { number, at, agent, type, name, text = "", arguments: given, error }) {
   const isPrinted = type === "answer" || type === "result";
   const from = type === "steering" && name && h("small", "by");
-  const line = h("span.line", h("span.name", agent), h("small", DOES[type] ?? type), from, name && h("code", name), error && statusView("failed"), timeView(at));
+  const line = h("span.line", h("span.name", agent), h("small", DOES[type] ?? type), from, name && h("code", from ? callerName(name) : name), error && statusView("failed"), timeView(at));
   const body = () => [hasContent(given) && valueView(given), text.trim() && (isPrinted ? printedView : proseView)(text.trimEnd())];
   const open = type !== "thinking" && !(isPrinted && text.length > LONG && !error);
-  return h(`li.${Object.hasOwn(DOES, type) ? type : "note"}`, { key: number }, folding("", `entry ${run.runId} ${number}`, line, body, { open }));
+  const content = hasContent(given) || text.trim() ? folding("", `entry ${run.runId} ${number}`, line, body, { open }) : line;
+  return h(`li.${Object.hasOwn(DOES, type) ? type : "note"}`, { key: number }, content);
 }
 
 function steeringView(run, agent, slot, watched) {

@@ -66,7 +66,7 @@ function summaryView(run, watched) {
   const resume = async (body) => {
     const { status } = await post(route`/runs/${run.runId}/resume`, body);
     await watched.refresh();
-    if (status === "error") throw new Refusal(409, { error: "It stopped again, on the fault above. Mended code needs `upgrade`." });
+    if (status === "error") throw new Refusal(409, { error: "It stopped again, on the fault above. If you have mended the code, set upgrade to true." });
   };
   const cancel = (body) => post(route`/runs/${run.runId}/events`, withFields({ type: "CANCEL" }, body)).then(() => watched.refresh());
   return h(
@@ -89,13 +89,14 @@ function summaryView(run, watched) {
 function causeView(run) {
   const reason = run.fault ?? run.reason ?? (run.status === "failed" && run.output?.reason);
   if (!reason) return null;
-  const step = run.status === "failed" && stepsOf(run).value?.findLast((each) => faultOf(each) || each.sender);
+  const addsToReason = (step) => faultOf(step) && !String(reason).includes(faultOf(step));
+  const step = run.status === "failed" && stepsOf(run).value?.findLast((each) => addsToReason(each) || each.sender);
   const before = step && faultOf(step);
   return h(
     "div.cause",
     h("h3", { error: "A defect stopped this run", failed: "This run failed" }[run.status] ?? "This run cannot go on"),
     proseView(String(reason)),
-    before && !String(reason).includes(before) && [h("small", `Before that, ${step.event}${step.actor && ` in ${step.actor}`}:`), proseView(before)],
+    before && [h("small", `Before that, ${step.event}${step.actor && ` in ${step.actor}`}:`), proseView(before)],
   );
 }
 

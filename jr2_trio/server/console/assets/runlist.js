@@ -91,7 +91,7 @@ function filtersView(canRead, first) {
   const input = h("input", {
     type: "search",
     "aria-label": "Find a run",
-    placeholder: canRead ? "Id, state, label=value, by:name" : "Id or state of a live run",
+    placeholder: canRead ? "Id, state, label=x, by:name" : "Id or state of a live run",
     value: search.text,
     oninput: ({ target }) => (search.text = target.value),
     onkeydown: ({ key }) => key === "Enter" && first && go(linkTo({ workflow: first.workflow, run: first.runId })),

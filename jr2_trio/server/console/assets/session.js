@@ -112,7 +112,7 @@ export function loginView() {
       "form",
       { onsubmit },
       h("label.field", "Token", h("input", { name: "token", type: "password", autocomplete: "off", autofocus: true })),
-      h("p.hint", "`jr2 console` opens this page logged in. `jr2 caller token NAME` makes a token for somebody else."),
+      h("p.hint", h("code", "jr2 console"), " opens this page logged in. ", h("code", "jr2 caller token NAME"), " makes a token for somebody else."),
       h("div.buttons", h("button", "Use this token")),
     ),
     problemView(state.session.problem),
