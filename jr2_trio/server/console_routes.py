@@ -3,7 +3,7 @@
 from pydantic_core import from_json
 from quart import Response
 
-from jr2_trio.wire.base import Json, Wire
+from jr2_trio.wire.base import Json, Maybe, Wire
 from jr2_trio.wire.callers import INSTANCE
 from jr2_trio.wire.errors import NotFound
 
@@ -18,11 +18,15 @@ _read = Routes(Band.READ)
 
 
 class Tally(Wire):
-    """By Workflow, how many runs are live, how many are queued, and how many Gates wait for whoever asks."""
+    """By Workflow, how many runs are live, how many are queued, and how many Gates wait for whoever asks.
+
+    `assembly` is the one that a new run would have.
+    """
 
     runs: dict[str, int]
     queued: dict[str, int]
     gates: dict[str, int]
+    assembly: Maybe[str] = None
 
 
 @_open.add("GET /", band=Band.PUBLIC, answers={200: Media("text/html")}, refusals=[NotFound])
@@ -60,7 +64,8 @@ async def read_tally(call: Call) -> Tally:
     gates = await call.orchestrator.count_gates(
         "all" if grant is ANYBODY else grant.within("answer"), grant.identity or INSTANCE
     )
-    return Tally(runs=runs, queued=queued, gates=gates)
+    assemblies = (each.assembly for name, each in call.orchestrator.workflows.items() if grant.knows_of(name))
+    return Tally(runs=runs, queued=queued, gates=gates, assembly=next(assemblies, None))
 
 
 @_read.add(

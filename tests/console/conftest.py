@@ -73,14 +73,14 @@ def visit(browser, jr2, model, token_of):
     model.clear()
     problems, pages = [], []
 
-    def open_page(path, caller="reviewer", *, hosts=(jr2.url,), **options):
-        context = contexts.enter_context(browser.new_context(base_url=hosts[0], **{"viewport": DESKTOP, **options}))
+    def open_page(path, caller="reviewer", *, url=jr2.url, **options):
+        context = contexts.enter_context(browser.new_context(base_url=url, **{"viewport": DESKTOP, **options}))
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error.stack))
         # Chromium logs each refused request as an error, though the page has handled it.
         page.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and problems.append(m.text))
-        page.on("request", lambda request: request.url.startswith(hosts) or problems.append(request.url))
+        page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
         if caller:
             page.goto("/assets/icon.svg")
             page.evaluate("token => sessionStorage.setItem('jr2-token', token)", token_of(caller))

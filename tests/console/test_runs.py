@@ -41,7 +41,7 @@ def test_a_routed_fault_shows_its_reason_unfolded(visit, jr2, model):
     model.add(Reply.error(400, "the model is on holiday"))
     page = visit(f"/workflows/advise?run={jr2.start_run('advise')}")
     expect(page.locator(".cause")).to_contain_text("on holiday")
-    expect(open_tab(page, "Timeline").locator("div.problem")).to_contain_text("on holiday")
+    expect(open_tab(page, "Timeline").locator("div.problem").first).to_contain_text("on holiday")
 
 
 def test_a_long_text_keeps_its_end_and_right_to_left_text_runs_that_way(visit, jr2):
@@ -74,7 +74,6 @@ def test_a_log_marks_the_hole_that_a_kill_leaves_and_opens_at_its_failure(visit,
     page.reload()
     expect(log).to_contain_text("it broke")
     pieces = re.split(r"\[.*output.*\]\n", log.text_content())
-    print("MARKS", re.findall(r"(?s).{20}\[[^\n]*\].{20}", log.text_content()))
     for piece in pieces:
         numbers = [int(each) for each in re.findall(r"line (\d+)\n", piece)]
         assert all(after == before + 1 for before, after in pairwise(numbers)), piece

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from jr2_trio.testing.model import Reply
 
 from .pages import button, enter_token, expect_lit, field, inspect, press
+from .rig import open_orchestrator
 
 pytestmark = pytest.mark.long
 
@@ -39,6 +40,18 @@ def test_without_a_token_it_only_watches_and_a_revoked_token_takes_it_back_to_th
     expect(page.get_by_role("alert")).to_contain_text("expired or been revoked")
     assert "private" not in page.content()
     assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_an_instance_with_callers_shows_nothing_until_somebody_logs_in(visit, model, tmp_path):
+    config = 'from jr2_trio import Caller\nfields = dict(callers=[Caller(name="reader", read=["review"])])'
+    with open_orchestrator(tmp_path, model, config) as closed:
+        run = closed.start_run("review")
+        page = visit(f"/?run={run[:8]}", None, url=closed.url)
+        expect(page.get_by_role("heading", name="Log in")).to_be_visible()
+        inspect(page, "login")
+        enter_token(page, closed.http.post("/callers/reader/token").json()["token"])
+        expect_lit(page, "waiting")
+        expect(page.locator(".workflows .name")).to_have_text(["review"])
 
 
 def test_a_link_logs_in_once_and_leaves_nothing_in_the_address(visit, jr2):

@@ -16,6 +16,7 @@ const MOMENTS = {
   "turn-end": (about) => `after ${about}'s Turn`,
   gate: (about) => `at the Gate ${about}`,
   "workspace-end": () => "as the Workspace ended",
+  fork: () => "where this fork began",
   cancel: () => "before the cancel",
 };
 
