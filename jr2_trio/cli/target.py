@@ -62,7 +62,7 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
 
     from jr2_trio.assembly.loading import read_config
     from jr2_trio.cluster.deployed import open_deployed
-    from jr2_trio.cluster.errors import ClusterUnreachable, NotDeployed
+    from jr2_trio.cluster.errors import ClusterUnreachable, NotDeployed, OrchestratorAway
 
     if target.namespace:
         namespace = target.namespace
@@ -77,7 +77,7 @@ async def find_orchestrator(target: Target) -> AsyncIterator[Found]:
         try:
             deployed = await stack.enter_async_context(open_deployed(namespace, context=target.context))
         except (ClusterUnreachable, NotDeployed) as error:
-            if named:
+            if named or isinstance(error, OrchestratorAway):
                 raise
             raise Jr2Error(f"{_NOT_RUNNING}\n  (Kubernetes was tried too: {error})") from None
         how = f"context {deployed.context}, namespace {namespace}"
