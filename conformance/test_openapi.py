@@ -16,10 +16,16 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 LEFT_OUT = "^(observe_workflow|observe_run|watch_run|cancel_run|publish_assembly|read_openapi)$"
 
 
+def band_of(tag):
+    """The reference has one band for all that a Caller's scope or the Instance token opens."""
+    word = tag.split()[0].rstrip(",").lower()
+    return {"public": "open", "scope": "instance", "any": "instance"}.get(word, word)
+
+
 def test_the_document_has_every_route_of_the_reference_in_its_band(jr2):
     paths = jr2.http.get("/openapi.json").json()["paths"]
     bands = {
-        f"{method.upper()} {re.sub(r'{(.*?)}', ':', path)}": operation["tags"][0].split()[0].lower()
+        f"{method.upper()} {re.sub(r'{(.*?)}', ':', path)}": band_of(operation["tags"][0])
         for path, methods in paths.items()
         for method, operation in methods.items()
     }
