@@ -1,7 +1,7 @@
 """Finding a deployed Instance from outside the cluster."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 import trio
@@ -16,6 +16,7 @@ from jr2_trio.cluster.kube.secrets import secret_values
 from jr2_trio.cluster.kube.views import Pod
 
 PATIENCE = 10
+"""Seconds for the API server to answer. Reading the kubeconfig is not counted, since that may ask for a log-in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,18 +38,17 @@ class DeployedVersions:
 
 @asynccontextmanager
 async def open_deployed(namespace: str, context: str | None = None) -> AsyncIterator[Deployed]:
-    async with AsyncExitStack() as stack:
+    async with open_context(context) as kube:
         with within_patience():
-            kube = await stack.enter_async_context(open_context(context))
             secret = await instance_secret(kube, namespace)
             await orchestrator_pod(kube, namespace)
-        url = await stack.enter_async_context(open_orchestrator_url(kube, namespace))
-        yield Deployed(kube.access.context, namespace, url, secret["JR2_INSTANCE_TOKEN"].decode())
+        async with open_orchestrator_url(kube, namespace) as url:
+            yield Deployed(kube.access.context, namespace, url, secret["JR2_INSTANCE_TOKEN"].decode())
 
 
 async def deployed_versions(namespace: str, context: str | None = None) -> DeployedVersions:
-    with within_patience():
-        async with open_context(context) as kube:
+    async with open_context(context) as kube:
+        with within_patience():
             await instance_secret(kube, namespace)
             orchestrator = await kube.get(DEPLOYMENT, namespace, names.ORCHESTRATOR)
             operator = await kube.get(DEPLOYMENT, names.SYSTEM_NAMESPACE, names.OPERATOR)
