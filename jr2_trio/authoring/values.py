@@ -14,6 +14,8 @@ M = TypeVar("M", bound=BaseModel)
 
 def as_json(value: object) -> Any:
     """Raises `ValueError` for a value that has no JSON form, or too large a one."""
+    if value is None or type(value) is bool or (type(value) is int and value.bit_length() <= 64):
+        return value
     text = to_json(value, round_trip=True)
     if len(text) > limits.VALUE_BYTES:
         raise PastLimit(

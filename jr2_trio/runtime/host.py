@@ -56,8 +56,8 @@ class Mailbox(Protocol):
 
     env: Environment
     state: RunState
-    unbegun: set[int]
-    """The intents that this process has saved and whose work it has not begun."""
+    unbegun: dict[int, None]
+    """The intents that this process has saved and whose work it has not begun. A set would cost each run more."""
 
     def report(self, report: m.Report) -> None: ...
     def fire(self, timer: m.TimerDue) -> None: ...
@@ -93,7 +93,7 @@ class ActorHost:
         self.path, self.slot, self.input = path, slot, input
         self.id = run.state.invocation_id(intent.serial)
         self.resumed = intent.serial not in run.unbegun
-        run.unbegun.discard(intent.serial)
+        run.unbegun.pop(intent.serial, None)
         self.began = intent.began
         self.row: JsonObject = intent.row or {}
         self.waiting: str = slot.name
@@ -148,7 +148,7 @@ class ActorHost:
     def pause(self, what: str) -> None:
         self._is_paused, self.waiting = True, what
         if not self.resumed and not self.row:
-            self._run.unbegun.add(self._intent.serial)
+            self._run.unbegun[self._intent.serial] = None
         self._run.notify()
 
     async def go_on(self) -> None:
@@ -156,7 +156,7 @@ class ActorHost:
             await trio.sleep_forever()
         await trio.lowlevel.checkpoint_if_cancelled()
         self._is_paused, self.waiting = False, self.slot.name
-        self._run.unbegun.discard(self._intent.serial)
+        self._run.unbegun.pop(self._intent.serial, None)
 
     @property
     def run_id(self) -> str:

@@ -64,7 +64,7 @@ class Run:
     def __init__(self, state: RunState, env: Environment, store: Store, owner: RunOwner) -> None:
         self.state, self.env, self._store, self._owner = state, env, store, owner
         self.tree = Tree(self)
-        self.unbegun: set[int] = set()
+        self.unbegun: dict[int, None] = {}
         self._reports: list[m.Report] = []
         self._waiters: list[tuple[m.Report, trio.Event]] = []
         self._due: list[m.TimerDue] = []
@@ -175,6 +175,7 @@ class Run:
                     else:
                         break
                 self._owner.release(self)
+                self.tree.close()
                 nursery.cancel_scope.cancel()
         finally:
             self._owner.release(self)
@@ -226,8 +227,9 @@ class Run:
     def _apply(self, commit: Commit) -> None:
         self.state, draft = commit.state, commit.draft
         if self.unbegun:
-            self.unbegun.difference_update(serial for serial in draft.ledger if serial not in self.state.intents)
-        self.unbegun.update(commit.intended)
+            self.unbegun = {serial: None for serial in self.unbegun if serial in self.state.intents}
+        for serial in commit.intended:
+            self.unbegun[serial] = None
         if self.state.memory.steering is not draft.base.memory.steering:
             self.alert_turns()
         if commit.row_changed:

@@ -12,6 +12,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
@@ -114,6 +115,10 @@ class Tree:
             nursery.start_soon(self._duty, duty, name=f"duty {duty.key}")
         if starts_actors and (root := self._run.state.root) is not None:
             self._start_all(root)
+
+    def close(self) -> None:
+        """Let go of the run, which has no task left, so that it is freed without the collector."""
+        del self._run
 
     def apply(self, commit: Commit) -> None:
         """Catch up with a commit that was just saved."""
@@ -311,7 +316,7 @@ class Tree:
     async def _timer(self, task: _Task, path: Path) -> None:
         task.task = trio.lowlevel.current_task()
         with task.scope:
-            await trio.sleep_forever()
+            await trio.lowlevel.wait_task_rescheduled(_wake_when_cancelled)  # `sleep_forever`, in half the memory
         if task.timer is not None and not self._run.env.is_stopping:
             self._run.fire(m.TimerDue(task.timer.deadline, task.timer.serial, path))
 
@@ -359,6 +364,10 @@ class Tree:
         return task.host.waiting if task.host else "events"
 
 
+def _wake_when_cancelled(raise_cancel: object) -> trio.lowlevel.Abort:
+    return trio.lowlevel.Abort.SUCCEEDED
+
+
 def _is_beside(one: Node | None, other: Node | None) -> bool:
     """Whether they are in different regions of one parallel state."""
     if one is None or other is None:
@@ -371,4 +380,4 @@ def _is_beside(one: Node | None, other: Node | None) -> bool:
 def _timer_name(path: Path, timer: Timer) -> str:
     what = timer.what
     name = f"{what.state.keys or what.state.key}.after.{what.delay.key}" if isinstance(what, After) else what.name
-    return "/".join((*path, name))
+    return "/".join((*path, name)) if path else sys.intern(name)

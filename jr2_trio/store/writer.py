@@ -30,17 +30,21 @@ log = logging.getLogger("jr2.store")
 RETRY_SECONDS = 1
 # With no bound, a crowd of busy runs falls into lockstep, and the loop and the disk take turns to stand idle.
 _SAVES_AT_ONCE = 512
+# A crowd that is woken all at once holds the loop for long, and makes so many objects before it frees any that
+# Python's collector takes a quarter of the time.
+_WOKEN_AT_ONCE = 16
 _CLOSED = "the Orchestrator has stopped, and its store is closed."
 
 
 class _Transaction:
-    __slots__ = ("done", "error", "frees_space", "is_urgent", "saves")
+    __slots__ = ("error", "frees_space", "groups", "is_urgent", "saves")
 
     def __init__(self, *, is_urgent: bool = False) -> None:
         self.is_urgent = is_urgent
         self.saves: list[Sequence[Write]] = []
         self.frees_space = False
-        self.done = trio.Event()
+        self.groups: list[trio.Event] = []
+        """For each few of the saves, what their callers wait on."""
         self.error: str | None = None
 
 
@@ -53,6 +57,7 @@ class Writer:
         reserve.leave_room_to_start()
         self._loop = trio.lowlevel.current_trio_token()
         self._waiting: deque[_Transaction] = deque()
+        self._to_wake: deque[trio.Event] = deque()
         self._current: _Transaction | None = None
         self._failed = trio.Event()
         self._is_open = self._is_closed = False
@@ -66,10 +71,12 @@ class Writer:
         if last is None or len(last.saves) == _SAVES_AT_ONCE or last.is_urgent != is_urgent:
             self._waiting.append(_Transaction(is_urgent=is_urgent))
         transaction = self._waiting[-1]
+        if len(transaction.saves) % _WOKEN_AT_ONCE == 0:
+            transaction.groups.append(trio.Event())
         transaction.saves.append(save)
         transaction.frees_space |= frees_space
         self._begin_next()
-        await transaction.done.wait()
+        await transaction.groups[-1].wait()
         if transaction.error is not None:
             raise StoreError(transaction.error)
 
@@ -89,10 +96,11 @@ class Writer:
             self._is_open, self._is_closed = False, True
             for transaction in self._waiting:
                 transaction.error = _CLOSED
-                transaction.done.set()
+                self._wake(transaction)
             if self._current is not None:
+                self._current.groups.append(ended := trio.Event())
                 with trio.CancelScope(shield=True):
-                    await self._current.done.wait()
+                    await ended.wait()
 
     def _begin_next(self) -> None:
         if self._current is None and self._waiting and self._is_open:
@@ -138,5 +146,17 @@ class Writer:
         elif self.failure is not None:
             log.warning("the store %s can be written again.", self._path)
         self.failure, self._current = failure, None
-        transaction.done.set()
+        self._wake(transaction)
         self._begin_next()
+
+    def _wake(self, transaction: _Transaction) -> None:
+        is_idle = not self._to_wake
+        transaction.saves.clear()  # so that each is freed when its caller is done with it
+        self._to_wake += transaction.groups
+        if is_idle and self._to_wake:
+            self._wake_next()
+
+    def _wake_next(self) -> None:
+        self._to_wake.popleft().set()
+        if self._to_wake:
+            self._loop.run_sync_soon(self._wake_next)

@@ -83,6 +83,16 @@ async def test_missed_firings_are_made_up_for_once_as_the_policy_says(life, auto
             assert await fired(jr2, 5) == [f"01 0{hour}:00+0000" for hour in hours]
 
 
+async def test_a_schedule_fires_again_once_a_clock_that_ran_a_year_ahead_is_put_right(life, autojump_clock, caplog):
+    config = scheduled("0 * * * *", missed="skip")
+    for time in ("2030-01-01T00:30Z", "2031-01-01T00:30Z"):
+        async with life(time, config) as jr2:
+            assert await fired(jr2, 4) == []
+    async with life("2030-01-01T00:31Z", config) as jr2:
+        assert await fired(jr2, HOUR) == ["01 01:00+0000"]
+    assert "has gone back" in caplog.text
+
+
 async def test_a_year_away_makes_up_for_only_the_latest_hundred_firings(life, autojump_clock):
     config = scheduled("* * * * *", missed="all", overlap="allow")
     async with life("2030-01-01T00:00:30Z", config):

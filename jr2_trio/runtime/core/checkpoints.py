@@ -20,6 +20,7 @@ from .state import LastCheckpoint, Memory, memory_writes, read_memory
 
 _MOST_CHANGED = 1000
 _NOTHING = Memory()
+_NO_PATHS: frozenset[Path] = frozenset()
 _KEPT = ("usage", "continued", "notices", "workspaces", "approvals", "holds", "steering", "labels", "kept_taken")
 
 
@@ -56,6 +57,7 @@ def _write_one(
         found = root.walk() if last is None else [(path, root.find(path)) for path in last.changed]
         machines = to_json([(path, actor and (place_of(actor), actor.context)) for path, actor in found])
     memory = Memory(**{name: getattr(now, name) for name in _KEPT})
+    memory = _NOTHING if memory == _NOTHING else memory  # every parked run keeps this
     changes = memory_writes(run, _NOTHING if last is None else last.memory, memory)
     memos = to_json([(each.key, each.value) if isinstance(each, MemoRow) else (each.key[1], None) for each in changes])  # type: ignore[union-attr]
     progress = draft.base.progress
@@ -67,8 +69,8 @@ def _write_one(
     writes.append(CheckpointRow(run, number, *place, draft.moment.now, reason, about, last is None, machines, memos))
     size = len(machines or b"") + len(memos)
     if last is None:
-        return LastCheckpoint(frozenset(), memory, number, limits.JOURNAL_BYTES + size)
-    return LastCheckpoint(frozenset(), memory, last.whole, last.room - size)
+        return LastCheckpoint(_NO_PATHS, memory, number, limits.JOURNAL_BYTES + size)
+    return LastCheckpoint(_NO_PATHS, memory, last.whole, last.room - size)
 
 
 def read(rows: Sequence[CheckpointRow], final: Mapping[Path, tuple[bytes, bytes]]) -> Checkpoint:
