@@ -15,12 +15,12 @@ async def test_the_tries_end_soon_after_the_patience(autojump_clock):
 
 @pytest.mark.parametrize("frozen_for", [65, 8 * 3600])
 async def test_an_orchestrator_that_was_frozen_during_a_poll_still_gets_the_outcome(autojump_clock, frozen_for):
-    def effector(request):
+    def harness(request):
         if trio.current_time() < frozen_for:
             autojump_clock.jump(frozen_for)
             raise httpx.ReadTimeout("")
         return httpx.Response(200, json={"outcome": {"outcome": "exited", "code": 0}})
 
-    async with httpx.AsyncClient(transport=httpx.MockTransport(effector), base_url="http://effector") as http:
-        job = remote.RemoteJob(Connection(http, key="key"), remote.Place("Effector", None), "job")
+    async with httpx.AsyncClient(transport=httpx.MockTransport(harness), base_url="http://harness") as http:
+        job = remote.RemoteJob(Connection(http, key=""), remote.Place("Harness", "sandbox"), "job")
         assert await job.outcome() == {"outcome": "exited", "code": 0}

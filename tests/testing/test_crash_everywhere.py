@@ -136,9 +136,9 @@ async def test_a_runtime_that_forgot_an_intent_would_be_caught(monkeypatch):
 async def test_a_store_that_acknowledged_without_writing_would_be_caught(monkeypatch):
     save = Store.save
 
-    async def lossy(store, rows):
+    async def lossy(store, rows, **options):
         if "sends/" not in repr(rows):
-            await save(store, rows)
+            await save(store, rows, **options)
 
     monkeypatch.setattr(Store, "save", lossy)
     machine = Machine("main")
