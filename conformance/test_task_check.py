@@ -2,7 +2,7 @@ import pytest
 
 from jr2_trio.testing import Reply, ScriptedModel
 
-from .instances import write_origin
+from .instances import git, write_origin
 
 WORKFLOW = """
 from jr2_trio.machines.task import task
@@ -29,3 +29,5 @@ def test_a_failed_check_goes_back_and_a_task_with_no_push_gives_the_commit_that_
     shown = jr2.http.get(f"/runs/{run}/diff").json()["commit"]
     assert jr2.send(run, gate["gate"], "approve").is_success
     assert jr2.wait_ended(run)["output"] == {"branch": "work", "summary": "It is 42.", "commit": shown}
+    assert jr2.cli("export", run, str(tmp_path / "clone")).returncode == 0
+    assert git(tmp_path / "clone", "rev-parse", "work").strip() == shown

@@ -69,6 +69,8 @@ def _summary(run: RunDetail, flags: Sequence[str]) -> Iterator[str]:
     if run.status != "active":
         yield from ending_of(run, flags)
     else:
+        if run.reason:
+            yield one_line(run.reason, 2000)
         yield from unpublished_lines(run.run_id, run.unpublished or (), flags)
 
 

@@ -1,9 +1,12 @@
 """How long events are kept, and what they may not do. Whole journeys are in the conformance suite."""
 
+import random
+from contextlib import suppress
+
 import trio
 from pydantic import BaseModel
 
-from jr2_trio import Event, Machine, effect, open_orchestrator
+from jr2_trio import BadRequest, Event, Machine, effect, open_orchestrator
 from jr2_trio.wire import limits
 from tests.runtime.machines import Note
 
@@ -103,3 +106,35 @@ async def test_a_kept_event_is_no_approval_for_a_rule(tmp_path):
         assert await notes_once_open(ruled) == ["now"]
         await ruled.send("listening", Release())
         assert (await ruled.wait()).status == "done"
+
+
+async def test_the_index_follows_gates_in_child_machines_through_defects_resumes_and_restarts(tmp_path):
+    def read(ticket, note):
+        assert note.text != "break" or is_mended
+
+    outer = Machine("outer")
+    inside, outside = outer.state("inside"), outer.state("outside")
+    inside.invoke(desk(), id="desk").on_ok(to=outside)
+    outer.gate(id="switch", meta=lambda _: {"switch": 1})
+    outer.on(Note, do=read)
+    outer.on(Open, to=inside, reenter=True)
+    outer.on(Release, to=outside)
+    chance, metas = random.Random(1), [{"desk": 1}, {"switch": 1}]
+    for _ in range(3):
+        async with open_orchestrator({"outer": outer}, store=tmp_path / "db") as jr2:
+            for _ in range(3):
+                await jr2.start("outer")
+            for _ in range(40):
+                status, is_mended = chance.choice(await jr2.runs(status=None)), False
+                run, event = jr2.run(status.run_id), chance.choice([Open(), Open(), Release(), Note(text="break")])
+                if status.status == "error":
+                    is_mended = True
+                    await run.resume()
+                elif chance.random() < 0.05:
+                    await run.cancel()
+                elif gates := (await run.status()).gates:
+                    with suppress(BadRequest):
+                        await run.send(chance.choice(gates), event)
+                for meta in metas:
+                    indexed = set(jr2._orchestrator.events._index.candidates(meta))
+                    assert indexed == {gate.run_id for gate in await jr2.gates(meta=meta)}
