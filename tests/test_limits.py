@@ -20,7 +20,7 @@ from jr2_trio.statechart import macrostep, step
 from jr2_trio.wire import limits
 from tests.needs import ROOT, missing
 
-UNITS = {"KiB": limits.KIB, "MiB": limits.MIB}
+UNITS = {"KiB": limits.KIB, "MiB": limits.MIB, "h": 3600}
 ROOM = 400 * limits.MIB
 TOKEN = "a-token-of-this-test-that-is-long-enough"
 
@@ -41,6 +41,8 @@ STATED = [
     *("ASSEMBLY_BYTES", "ASSEMBLY_ENTRIES", "ASSEMBLY_PATH_BYTES", "ARCHIVE_BYTES", "IMPORT_SECONDS"),
     *("CHART_BYTES", "CHART_VALUES", "CHART_STATES", "CHART_LEVELS", "CHART_TRANSITIONS", "CHART_EVENTS"),
     *("CHART_INVOKES", "CHART_PARTIES", "STATE_PARTIES", "CHART_PATH_SEGMENTS", "CHART_DATA_BYTES", "CHART_STEP_BYTES"),
+    *("LABELS", "LABEL_LENGTH", "ANSWERS", "AUDIT_PER_PAGE", "LINK_SECONDS", "UNUSED_LINKS"),
+    *("SESSION_SECONDS", "NOTICE_SECONDS", "NOTICE_META_BYTES"),
 ]
 
 

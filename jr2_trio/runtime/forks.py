@@ -28,8 +28,8 @@ from jr2_trio.statechart.signals import Fault, Moment
 from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
-from jr2_trio.wire.callers import Identity
-from jr2_trio.wire.errors import BadRequest, Conflict, DriftError, RequestError, TooLarge, Unavailable
+from jr2_trio.wire.callers import INSTANCE, Identity
+from jr2_trio.wire.errors import BadRequest, Conflict, DriftError, Forbidden, RequestError, TooLarge, Unavailable
 from jr2_trio.wire.forks import Fork, ForkLink, ForkReport, RepeatableEffect
 from jr2_trio.wire.steering import Steer
 
@@ -203,6 +203,12 @@ class Forks:
             raise Conflict(f"run {original} is active, and two runs must not share a branch. Cancel it first.")
         code, memory = self._code(stored.row, upgrade=order.upgrade), state_of(stored).memory
         point = await self._choose(stored, code, order)
+        could_pass_a_gate = order.context or memory.answers or memory.fork
+        if caller != INSTANCE and could_pass_a_gate and (gate := forks.narrowed_gate(code.chart)):
+            raise Forbidden(
+                f"only some may answer the Gate of {gate}, and this fork could get past it. Use the Instance token, "
+                "start a new run, or say what the Gate guards with `machine.require`."
+            )
         root, at = point.snapshot.root, point.checkpoint.row.at
         now = Moment(str(uuid.uuid4()), str(uuid.uuid4()), self._runs.env.clock.now())
         row = RunRow(0, now.run_id, stored.row.workflow, now.instance_id, now.now, code.fingerprint, code.assembly)

@@ -18,7 +18,10 @@ from jr2_trio import (
     Dispatch,
     Git,
     GitCredential,
+    Group,
+    Issuer,
     Machine,
+    Notify,
     Push,
     Sandbox,
     Secret,
@@ -113,6 +116,20 @@ def composed(needs, blueprint=None):
     [options] = needs.workspaces
     spec = sandbox_spec(options, options.plan({}), needs.config, run_id="run", workflow="work", path=(), route=())
     return Composition(spec, blueprint or Blueprint.of(needs.blueprint().config_map()), IMAGES)
+
+
+def test_the_secrets_of_receivers_and_issuers_reach_only_the_orchestrator(tmp_path, monkeypatch):
+    values = {"CHAT_URL": "https://chat.example/canary-chat", "SSO_SECRET": "canary-sso"}
+    issuer = Issuer(url="https://sso.example", audience="jr2", groups=[Group(name="all")], client_secret="SSO_SECRET")
+    team = {"issuers": [issuer], "notify": [Notify(name="chat", url="CHAT_URL")], "console_url": "https://jr2.example"}
+    needs = needs_of(tmp_path, config=CONFIG.model_copy(update=team))
+    for name, value in values.items():
+        with pytest.raises(LoadError, match=r"CHAT_URL|SSO_SECRET"):
+            written(needs)
+        monkeypatch.setenv(name, value)
+    stored = as_stored(written(needs))
+    assert stored.pop("jr2-orchestrator-env") == {name: value.encode() for name, value in values.items()}
+    assert not [value for value in values.values() if value in str(stored)]
 
 
 def test_each_secret_reaches_only_the_container_that_uses_it(tmp_path):

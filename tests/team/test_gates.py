@@ -85,6 +85,7 @@ def two_signatures():
 @asynccontextmanager
 async def team(tmp_path, machine):
     """The Orchestrator, and a client for each Caller."""
+    tmp_path.mkdir(exist_ok=True)
     async with (
         open_orchestrator({"w": machine}, store=tmp_path / "runs.db", config=CONFIG) as jr2,
         trio.open_nursery() as nursery,
@@ -141,6 +142,29 @@ async def test_a_guard_can_ask_for_two_different_people_who_use_the_same_key(tmp
             ("answer", "ana"),
             ("answer", "ben"),
         ]
+
+
+async def test_a_fork_takes_no_caller_past_a_narrowed_gate(tmp_path):
+    machine = Machine("pay", context=Signatures)
+    review, paying = machine.state("review"), machine.state("paying")
+    review.gate(by=["leads"])
+    review.on(Approve, to=paying)
+    paying.gate()
+    paying.on(Redo, to=review)
+    async with team(tmp_path, machine) as (jr2, ana, _, cy):
+        run = await cy.start("w")
+        assert (await (await run.fork()).status()).started_by.name == "cy"
+        with pytest.raises(Forbidden, match=r"Gate of pay\.review"):
+            await run.fork(context={"names": ["token/ana"]})
+        await ana.run(run.id).send("review", Approve())
+        past = await jr2.run(run.id).fork()
+        for original in (run, cy.run(past.id)):
+            with pytest.raises(Forbidden, match="could get past it"):
+                await original.fork()
+    async with team(tmp_path / "ruled", release(by=["leads"])) as (_, ana, _, cy):
+        run = await cy.start("w")
+        await ana.run(run.id).send("review", Redo())
+        assert (await (await run.fork()).wait_gate()).refusal
 
 
 def test_a_simulation_has_callers_and_labels_too():

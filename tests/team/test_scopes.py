@@ -110,6 +110,14 @@ def test_no_filter_prefix_or_key_finds_a_hidden_run(team):
     assert team.ana.post("/workflows/ours/runs", headers={"idempotency-key": "k"}).status_code == 201
 
 
+def test_a_caller_who_claims_to_dispatch_for_another_run_is_still_the_starter(team):
+    claim = {"run": team.hidden, "slot": "hand", "effect": "e", "depth": 1, "instance": "team"}
+    started = team.ana.post("/workflows/ours/runs", headers={"jr2-dispatched-by": json.dumps(claim)})
+    assert team.jr2.status(started.json()["runId"])["startedBy"]["name"] == "ana"
+    local = json.dumps(claim | {"instance": None})
+    assert team.ana.post("/workflows/ours/runs", headers={"jr2-dispatched-by": local}).status_code == 400
+
+
 def test_a_runs_data_needs_read_and_its_gates_need_read_or_answer(team):
     run = team.jr2.start_run("ours", {"title": "canary"})
     seen = {}

@@ -24,9 +24,9 @@ from jr2_trio.actors.forks import Inheritance, Lineage, conversation_name, moved
 from jr2_trio.records import Continued, JsonObject
 from jr2_trio.sandbox.names import sandbox_name
 from jr2_trio.statechart import saved
-from jr2_trio.statechart.chart import InvokeKind
+from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.macrostep import Macrostep, Shared
-from jr2_trio.statechart.parties import Party, parties
+from jr2_trio.statechart.parties import Party, parties, seat_of
 from jr2_trio.statechart.scope import STEPPING
 from jr2_trio.statechart.signals import Moment, Path
 from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
@@ -66,6 +66,19 @@ def obstacle(root: Actor, memory: Memory, run_id: str) -> str | None:
         record = memory.workspaces.get(sandbox_name(run_id, path))
         if record is not None and record.problem and actor.active.value == "running":
             return f"its checkpoint lacks some files, since {record.problem}"
+    return None
+
+
+def narrowed_gate(chart: Chart) -> str | None:
+    """The state of a Gate that only some may answer, and that no rule relies on.
+
+    It guards by its position alone. A fork could start after it, or set a context that leads around it.
+    """
+    ruled = {rule.event for member in chart.family() for rule in member.rules}
+    for member in chart.family():
+        for invoke in member.invokes():
+            if invoke.policy.is_narrow and ruled.isdisjoint(invoke.accepts or seat_of(member, invoke).names):
+                return invoke.state.id
     return None
 
 
