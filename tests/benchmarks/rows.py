@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from .agent_rows import AGENTS
 from .installs import DBOS, LANGGRAPH, RELEASE, STATECHARTS, TEMPORAL
 from .tables import Row, per_second
 from .trials import STEPS_OF_EACH
@@ -46,7 +47,7 @@ REVIEWS = {
     ],
 }
 
-TABLES = {"Durable work": ENGINE, "Reviews and webhooks": REVIEWS, "The pure step": PURE_STEP}
+TABLES = {"An Agent": AGENTS, "Durable work": ENGINE, "Reviews and webhooks": REVIEWS, "The pure step": PURE_STEP}
 
 
 def _growth(module, trial, size, **lines):
