@@ -11,7 +11,8 @@ from typing import Literal
 import trio
 
 from jr2_harness.protocol import briefing
-from jr2_harness.protocol.turns import SteeringNote
+from jr2_harness.protocol.turns import MenuEntry, SteeringNote, Surface
+from jr2_trio.statechart.parties import Party, menu_of
 from jr2_trio.wire.steering import SteeringMessage
 
 from .harness_link import HarnessRefused, Link
@@ -37,6 +38,14 @@ def notes_of(messages: Sequence[SteeringMessage]) -> tuple[SteeringNote, ...]:
     )
 
 
+def menu_entries(party: Party) -> tuple[MenuEntry, ...]:
+    chart = party.actor.chart
+    return tuple(
+        MenuEntry(name=event.name, description=event.description, input=event.schema(), briefing=event.briefing)
+        for event in (chart.events[name] for name in menu_of(chart, party.invocation.invoke.src))
+    )
+
+
 class Attendant:
     def __init__(self, host: TurnHost) -> None:
         self._host = host
@@ -44,6 +53,13 @@ class Attendant:
         self._handed_over: set[str] = set()
         self._idle = trio.CancelScope()
         self._unwatched_poll: trio.CancelScope | None = None
+
+    def surface(self) -> Surface | None:
+        """None if the Turn is over."""
+        host = self._host
+        if (party := host.party()) is None or host.stopped_by is not None:
+            return None
+        return Surface(menu=menu_entries(party), allowed=tuple(host.allowed()), steering=notes_of(host.steering))
 
     @contextmanager
     def following(self, link: Link) -> Iterator[None]:

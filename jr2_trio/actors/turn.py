@@ -96,11 +96,14 @@ async def _abort(services: Services, data: Row) -> tuple[list[wire.Record], int]
     offset = data["offset"] or 0
     with suppress(NotRunning, SandboxGone, NoConversation):
         async with services.sandboxes.open_harness(data["sandbox"], start=False) as harness:
-            link = Link(harness.http, data["iid"])
-            await link.abort(data["submission"])
-            while (page := await link.page(offset, wait=0)).records:
+            link = Link(harness.client, data["iid"])
+            page = await link.abort(data["submission"], offset=offset) or await link.page(offset, wait=0)
+            while page.records:
                 records += [record for record in page.records if record.submission_id == data["submission"]]
                 offset = page.next
+                if records and isinstance(records[-1], wire.SubmissionEnded):
+                    break
+                page = await link.page(offset, wait=0)
     return records, offset
 
 
@@ -227,9 +230,20 @@ class _Turn:
     async def _submit(self, definition: wire.Definition) -> wire.SubmissionEnded:
         self.host.waits_on("its Harness")
         async with self.host.services.sandboxes.open_harness(self.at.sandbox) as harness:
-            link = Link(harness.http, self.at.iid)
-            if self.at.offset is None:
-                await self._admit(link, definition)
+            link, admitted = Link(harness.client, self.at.iid), trio.Event()
+
+            async def catch_up() -> None:
+                await admitted.wait()  # a quick model's pick can overtake the answer to the admission
+                with suppress(HarnessRefused, RuntimeError):  # the link may close under a caller that is not this task
+                    if self.at.offset is not None:
+                        await self._read(link, 0)
+
+            self.host.catch_up = catch_up
+            try:
+                if self.at.offset is None:
+                    await self._admit(link, definition)
+            finally:
+                admitted.set()
             self.transcriber.streamed = 0  # a Harness counts anew whenever it loads a conversation
             with self.attendant.following(link):
                 return await self._follow(link, harness)
@@ -248,6 +262,7 @@ class _Turn:
             kept=at.kept,
             record_results=self.host.services.config().keep_tool_results,
             allowance=self.limits.left(at.tokens, at.usd),
+            surface=self.attendant.surface(),
         )
         try:
             at.offset = await link.admit(admission)
@@ -264,44 +279,36 @@ class _Turn:
 
     async def _follow(self, link: Link, harness: Connection) -> wire.SubmissionEnded:
         at, gate_wait = self.at, GateWait(harness.would_rest) if harness.would_rest else None
-
-        async def read(wait: float) -> None:
-            assert at.offset is not None
-            submission, streamed = at.submission, self.transcriber.streamed if self.host.is_watched else None
-            page = await link.page(at.offset, wait=wait, streamed=streamed)
-            if submission != at.submission or at.offset is None:
-                return
-            if self.host.is_watched:
-                self.host.stream(self.transcriber.frames(page, at.offset, self._submission_id))
-            if page.next > at.offset:
-                unread = page.records[max(len(page.records) - (page.next - at.offset), 0) :]
-                self._take_records(
-                    [record for record in unread if record.submission_id == self._submission_id], page.next
-                )
-
-        async def catch_up() -> None:
-            with suppress(HarnessRefused, RuntimeError):  # the link may close under a caller that is not this task
-                if at.offset is not None:
-                    await read(0)
-
-        self.host.catch_up = catch_up
         self.host.waits_on(f"the Agent {self.agent.name}")
         while at.settled is None:
             if self.overspent:
                 raise self.limits.over_budget()
             if at.parked:
                 await link.abort(self._submission_id)
-                await read(wire.MAX_WAIT)
+                await self._read(link, wire.MAX_WAIT)
             elif gate_wait is None or not at.picking:
                 with self.attendant.polling():
-                    await read(wire.MAX_WAIT)
+                    await self._read(link, wire.MAX_WAIT)
             elif gate_wait.is_long(self.host.party()):
                 at.parked = True
                 await self._record()
             else:
-                await read(LOOK_EVERY)
+                await self._read(link, LOOK_EVERY)
         self.host.catch_up = None
         return at.settled
+
+    async def _read(self, link: Link, wait: float) -> None:
+        at = self.at
+        assert at.offset is not None
+        submission, streamed = at.submission, self.transcriber.streamed if self.host.is_watched else None
+        page = await link.page(at.offset, wait=wait, streamed=streamed)
+        if submission != at.submission or at.offset is None:
+            return
+        if self.host.is_watched:
+            self.host.stream(self.transcriber.frames(page, at.offset, self._submission_id))
+        if page.next > at.offset:
+            unread = page.records[max(len(page.records) - (page.next - at.offset), 0) :]
+            self._take_records([record for record in unread if record.submission_id == self._submission_id], page.next)
 
     def _take_records(self, records: Sequence[wire.Record], offset: int) -> None:
         host, at = self.host, self.at

@@ -6,9 +6,9 @@ from typing import Any
 
 import trio
 
-from jr2_trio.actors.attendant import notes_of
+from jr2_trio.actors.attendant import menu_entries, notes_of
 from jr2_trio.sandbox.tokens import INSTANCE_HARNESS
-from jr2_trio.statechart.parties import Party, menu_of
+from jr2_trio.statechart.parties import Party
 from jr2_trio.wire.agents import AgentDeliveryReceipt, AgentSurfaceView, SurfaceEvent, SurfaceMessage, ToolResult
 from jr2_trio.wire.errors import Forbidden, NotFound, Unavailable
 from jr2_trio.wire.steering import AgentSlot, SteeringReceipt
@@ -31,12 +31,7 @@ class Agents:
 
     async def surface(self, iid: str, *, sandbox: str | None = None) -> AgentSurfaceView:
         run, party, turn = self._turn(iid, sandbox)
-        chart = party.actor.chart
-        events = [chart.events[name] for name in menu_of(chart, party.invocation.invoke.src)]
-        menu = [
-            SurfaceEvent(name=event.name, description=event.description, input=event.schema(), briefing=event.briefing)
-            for event in events
-        ]
+        menu = [SurfaceEvent(**vars(entry)) for entry in menu_entries(party)]
         allowed = holds.allowed(party, run.state.moment(run.env.clock.now()))
         held = steering.held_for(run.state.memory, steering.slot_name(party.path, party.invocation.invoke.src))
         told = [SurfaceMessage(**note.model_dump()) for note in notes_of(held)] or None

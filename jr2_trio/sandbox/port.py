@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NoReturn, Protocol
 
 from pydantic import BaseModel, ConfigDict
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import httpx
 
     from jr2_harness.protocol.worktrees import CaptureVerb, WorkOrder
+    from jr2_harness.serving.calling import ProgramClient
     from jr2_trio.wire.repos import FetchAnswer, Repos
 
 
@@ -158,18 +160,25 @@ class SandboxInfo:
     branch: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Connection:
     """The way to one program.
 
-    `http` has the base url, no timeout and, for a Harness, the bearer. `key` is an Effector's signing key.
+    `client` has the address and, for a Harness, the bearer. `key` is an Effector's signing key.
     A program that dies is started again.
     """
 
-    http: httpx.AsyncClient
+    client: ProgramClient
     key: str = ""
     would_rest: Callable[[float], bool] | None = None
     """Whether the Sandbox, had it been idle for that many seconds, would now rest. None if resting frees nothing."""
+
+    @cached_property
+    def http(self) -> httpx.AsyncClient:
+        """The same way, with no timeout, and a connection of its own for each request."""
+        from jr2_harness.serving.client import httpx_for
+
+        return httpx_for(self.client)
 
 
 class Sandboxes(Protocol):

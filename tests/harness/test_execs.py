@@ -10,7 +10,7 @@ from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol.confinement import Confinement
 from jr2_harness.protocol.jobs import ExecOrder
 from jr2_harness.serving import ProgramRoutes, serve
-from jr2_harness.serving.client import client_for
+from jr2_harness.serving.calling import ProgramClient
 from jr2_trio.actors.remote import Place, RemoteJob
 from jr2_trio.sandbox.port import Connection
 from tests.counting import until
@@ -24,7 +24,7 @@ async def start(nursery, tmp_path):
     address = await nursery.start(serve, f"unix:{tmp_path}/h.sock", routes)
 
     async def started(*argv, **options):
-        job = RemoteJob(Connection(client_for(address)), Place("Harness", None), "the-id")
+        job = RemoteJob(Connection(ProgramClient(address)), Place("Harness", None), "the-id")
         await job.start(ExecOrder(argv=argv, **{"timeout": 120, "tail": 4096, **options}))
         return job
 

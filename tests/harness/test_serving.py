@@ -1,6 +1,7 @@
 import hashlib
 import socket
 import sys
+from contextlib import closing
 
 import httpx
 import pytest
@@ -8,7 +9,9 @@ import trio
 from pydantic import BaseModel
 
 from jr2_harness.serving import AddressInUse, ErrorReply, ProgramRoutes, Stream, bearer_guard, connect, reply, serve
-from jr2_harness.serving.client import client_for, error_of, segment
+from jr2_harness.serving.calling import NoAnswer, ProgramClient, segment
+from jr2_harness.serving.client import client_for, error_of
+from jr2_harness.serving.server import dispatch, serve_exchanges
 
 
 class Order(BaseModel):
@@ -123,3 +126,32 @@ async def test_an_address_that_stays_silent_is_given_up_on_in_seconds(autojump_c
         pytest.raises(OSError, match="did not answer in 6 s"),
     ):
         await connect(f"http://127.0.0.1:{full.getsockname()[1]}")
+
+
+async def test_calls_share_a_connection_until_one_is_cut_or_the_server_restarts(routes, tmp_path):
+    async def exchange(connection, head):
+        used.append(connection)
+        await dispatch(routes, connection, head)
+
+    async def ask_health():
+        assert (await client.call("GET", "/healthz", seconds=60)).body == b'{"ok":true}'
+
+    @routes.get("/never")
+    async def never(request):
+        await trio.sleep_forever()
+
+    used, address = [], f"unix:{tmp_path}/a.sock"
+    with closing(ProgramClient(address, token="sesame")) as client:
+        for life in range(2):
+            async with trio.open_nursery() as serving:
+                await serving.start(serve_exchanges, address, exchange)
+                await ask_health()
+                await ask_health()
+                assert used[-1] is used[-2]
+                with pytest.raises(NoAnswer, match="no answer in"):
+                    await client.call("GET", "/never", seconds=0.05)
+                await ask_health()
+                assert len(set(used)) == 2 * (life + 1)
+                serving.cancel_scope.cancel()
+        with pytest.raises(NoAnswer):
+            await ask_health()

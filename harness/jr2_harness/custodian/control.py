@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import re
+from functools import partial
 from urllib.parse import quote, urlsplit
 
 import h11
@@ -11,6 +12,7 @@ from jr2_harness.protocol.custodian_settings import CREDENTIAL_HEADERS, Custodia
 from jr2_harness.protocol.egress import is_plain_path, target_of
 from jr2_harness.serving import ErrorReply, ProgramRequest, connect
 from jr2_harness.serving.connection import WIRE_HEADER, H11Connection
+from jr2_harness.serving.kept import KeptConnections
 from jr2_harness.serving.server import request_of
 
 from .dialer import Dialer
@@ -32,6 +34,13 @@ class ControlRelay:
         self._values = values
         self._token = token
         self._dialer = dialer
+        self._to_orchestrator = KeptConnections()
+        self._to_providers = {name: KeptConnections() for name in settings.models}
+        """So that a step does not wait for a TLS handshake."""
+
+    def close(self) -> None:
+        for kept in (self._to_orchestrator, *self._to_providers.values()):
+            kept.close()
 
     async def exchange(self, connection: H11Connection, head: h11.Request) -> None:
         request = request_of(head)
@@ -63,18 +72,20 @@ class ControlRelay:
         headers += [(b"host", b"localhost"), (b"authorization", f"Bearer {self._token}".encode())]
         request = h11.Request(method=head.method, target=target, headers=headers)
         try:
-            upstream = await connect(self._settings.orchestrator)
+            lent = await self._to_orchestrator.lend(partial(connect, self._settings.orchestrator))
         except OSError:
             raise ErrorReply(503, "the Orchestrator is not running; ask again") from None
-        await relay(connection, upstream, request)
+        with lent as far:
+            await relay(connection, far, request)
 
     async def _call_model(self, connection: H11Connection, head: h11.Request, provider: str, rest: str) -> None:
         try:
             request, key = self._model_request(head, provider, rest)
             base = urlsplit(self._settings.models[provider].base_url)
             tls = base.scheme == "https"
-            upstream = await self._dialer.open(target_of(base.netloc, 443 if tls else 80), tls=tls)
-            await relay(connection, upstream, request, hide={"key": key} if key else None)
+            dial = partial(self._dialer.open, target_of(base.netloc, 443 if tls else 80), tls=tls)
+            with await self._to_providers[provider].lend(dial) as far:
+                await relay(connection, far, request, hide={"key": key} if key else None)
         except ErrorReply as refusal:
             raise _ModelRefusal(refusal.status, str(refusal).removeprefix("jr2: ")) from None
 

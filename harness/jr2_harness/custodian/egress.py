@@ -8,7 +8,7 @@ the action, and never a path, a header or a body.
 import logging
 import os
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -90,7 +90,8 @@ class Egress:
         headers = [(b"host", url.netloc.encode()), *end_to_end(head, without=("host",))]
         path = (url.path or "/") + (f"?{url.query}" if url.query else "")
         request = h11.Request(method=head.method, target=path, headers=headers)
-        await relay(connection, await self._open_listed(target), request)
+        with closing(H11Connection(await self._open_listed(target), serving=False)) as far:
+            await relay(connection, far, request)
 
     async def _intercept(self, connection: H11Connection, target: EgressTarget, bound: list[HeldSecret]) -> None:
         await _establish(connection)
@@ -108,7 +109,8 @@ class Egress:
             raise
         log.info("action=intercept target=%s", target)
         held = {secret.name: self._values.held[secret.name] for secret in bound}
-        await relay(connection, upstream, request, hide=held, serves_files=True)
+        with closing(H11Connection(upstream, serving=False)) as far:
+            await relay(connection, far, request, hide=held, serves_files=True)
 
 
 def _target(head: h11.Request) -> EgressTarget:

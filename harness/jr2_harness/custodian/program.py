@@ -1,5 +1,7 @@
 """The Custodian's listeners, started together."""
 
+from contextlib import closing
+
 import trio
 
 from jr2_harness.protocol.custodian_settings import CustodianSettings, CustodianValues
@@ -19,11 +21,11 @@ async def run_custodian(
     values = CustodianValues.model_validate_json(await trio.Path(settings.values).read_bytes())
     token = (await trio.Path(settings.token_file).read_text()).strip()
     dialer = Dialer(settings.roots, values)
-    control = ControlRelay(settings, values, token, dialer)
-    async with trio.open_nursery() as nursery:
-        if settings.proxy:
-            await nursery.start(serve_exchanges, settings.proxy, Egress(settings, values, control, dialer).exchange)
-        address = await nursery.start(serve_exchanges, settings.control, control.exchange)
-        if settings.health:
-            await nursery.start(serve_exchanges, settings.health, answer_health)
-        task_status.started(address)
+    with closing(ControlRelay(settings, values, token, dialer)) as control:
+        async with trio.open_nursery() as nursery:
+            if settings.proxy:
+                await nursery.start(serve_exchanges, settings.proxy, Egress(settings, values, control, dialer).exchange)
+            address = await nursery.start(serve_exchanges, settings.control, control.exchange)
+            if settings.health:
+                await nursery.start(serve_exchanges, settings.health, answer_health)
+            task_status.started(address)

@@ -30,40 +30,43 @@ def end_to_end(message: h11.Request | h11.Response, *, without: Collection[str] 
 
 async def relay(
     near: H11Connection,
-    upstream: trio.abc.Stream,
+    far: H11Connection,
     request: h11.Request,
     *,
     hide: Mapping[str, str] | None = None,
     serves_files: bool = False,
 ) -> None:
-    """Send `request` and the body that `near` is sending, pass the answer back, and close `upstream`.
+    """Send `request` and the body that `near` is sending, and pass the answer back.
 
     Servers quote a key that they refuse, even in a stream that began well. Others echo a request. So the
     secrets in `hide`, by name, are cut from every answer. If the server `serves_files`, they are masked in place in
     an answer that is no error.
     """
-    far = H11Connection(upstream, serving=False)
-    try:
-        await _send_request(near, far, request)
-        if near.http.their_state is h11.SEND_BODY:
-            await _pass_answer(near, far, hide or {}, serves_files)
-        else:
-            await near.while_peer_stays(lambda: _pass_answer(near, far, hide or {}, serves_files))
-    finally:
-        await trio.aclose_forcefully(upstream)
+    await _send_request(near, far, request)
+    if near.http.their_state is h11.SEND_BODY:
+        await _pass_answer(near, far, hide or {}, serves_files)
+    else:
+        await near.while_peer_stays(lambda: _pass_answer(near, far, hide or {}, serves_files))
 
 
 async def _send_request(near: H11Connection, far: H11Connection, request: h11.Request) -> None:
-    event: h11.Event = request
+    far.put(request)
     while True:
+        while chunk := near.chunk_at_hand():
+            far.put(h11.Data(chunk))
+        if chunk is not None:
+            far.put(h11.EndOfMessage())
         try:
-            await far.send(event)
+            await far.send()
         except trio.BrokenResourceError:
             return  # a server may refuse before it has read the body, and its answer is still worth reading
-        if isinstance(event, h11.EndOfMessage):
+        if chunk is not None:
             return
-        chunk = await near.receive_chunk()
-        event = h11.Data(chunk) if chunk else h11.EndOfMessage()
+        if not (chunk := await near.receive_chunk()):
+            with suppress(trio.BrokenResourceError):
+                await far.send(h11.EndOfMessage())
+            return
+        far.put(h11.Data(chunk))
 
 
 async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[str, str], serves_files: bool) -> None:
@@ -75,12 +78,13 @@ async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[st
     if hide:
         await _pass_filtered(near, far, answer, hide, may_be_file=serves_files and answer.status_code < 400)
         return
-    await near.send(h11.Response(status_code=answer.status_code, headers=end_to_end(answer), reason=answer.reason))
+    near.put(h11.Response(status_code=answer.status_code, headers=end_to_end(answer), reason=answer.reason))
     # If the body breaks off, so does ours: the connection closes with the message unfinished.
     with suppress(trio.TooSlowError, *BROKEN):
-        while chunk := await _next_chunk(far):
-            await near.send(h11.Data(chunk))
-        await near.send(h11.EndOfMessage())
+        while chunk := await _next_chunk(near, far):
+            near.put(h11.Data(chunk))
+        near.put(h11.EndOfMessage())
+    await near.send()
 
 
 async def _pass_filtered(
@@ -95,15 +99,18 @@ async def _pass_filtered(
     in_body = SecretMask(keys) if may_be_file else in_head
     framing = () if keeps_bytes else ("content-length", "transfer-encoding", "content-encoding")
     headers = [(name, in_head.whole(value)) for name, value in end_to_end(answer, without=framing)]
-    await near.send(h11.Response(status_code=answer.status_code, headers=headers, reason=in_head.whole(answer.reason)))
+    near.put(h11.Response(status_code=answer.status_code, headers=headers, reason=in_head.whole(answer.reason)))
     # A line that broke off may end in half of the key, so it is not passed on.
     with suppress(trio.TooSlowError, zlib.error, LineTooLong, *BROKEN):
-        while chunk := await _next_chunk(far):
+        while chunk := await _next_chunk(near, far):
             for piece in unzip.pieces(chunk) if unzip else (chunk,):
                 if safe := in_body.feed(piece):
-                    await near.send(h11.Data(safe))
+                    near.put(h11.Data(safe))
+                if unzip:  # one chunk may unzip to any size
+                    await near.send()
         last = [h11.Data(safe)] if (safe := in_body.close()) else []
-        await near.send(*last, h11.EndOfMessage())
+        near.put(*last, h11.EndOfMessage())
+    await near.send()
 
 
 def _is_stored_compressed(answer: h11.Response) -> bool:
@@ -128,6 +135,10 @@ class _Unzip:
                 return
 
 
-async def _next_chunk(far: H11Connection) -> bytes:
+async def _next_chunk(near: H11Connection, far: H11Connection) -> bytes:
+    """What came together goes on together, and nothing is held back while more is waited for."""
+    if (chunk := far.chunk_at_hand()) is not None:
+        return chunk
+    await near.send()
     with trio.fail_after(_IDLE_LIMIT):
         return await far.receive_chunk()

@@ -1,16 +1,18 @@
 """The Harness's calls to its Orchestrator. Each is safe to repeat, so it may restart under them."""
 
+import json
 import logging
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import httpx
 import trio
+from pydantic_core import to_json
 
 from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.turns import JsonObject, Receipt, Surface, ToolAnswer
-from jr2_harness.serving.client import error_of, segment
+from jr2_harness.serving import ProgramReply
+from jr2_harness.serving.calling import NoAnswer, ProgramClient, refusal_of, segment
 
 log = logging.getLogger("jr2.harness")
 
@@ -44,7 +46,7 @@ class _Glance:
 
 @dataclass(slots=True)
 class Control:
-    http: httpx.AsyncClient
+    custodian: ProgramClient
     iid: str
     _ahead: _Glance | None = None
 
@@ -96,31 +98,32 @@ class Control:
     ) -> bytes:
         method, url = "GET" if body is None else "POST", f"/agents/{segment(self.iid)}/{path}"
         headers = {"idempotency-key": key} if key else {}
+        content = b"" if body is None else to_json(body)
         for tries, pause in enumerate(pauses(0.25, 2, patience=window)):
             try:
-                response = await self.http.request(method, url, json=body, headers=headers, timeout=each)
-            except httpx.TransportError as error:
+                response = await self.custodian.call(method, url, content, headers=headers, seconds=each)
+            except NoAnswer as error:
                 last = str(error)
             else:
-                if response.status_code not in _ASK_AGAIN:
+                if response.status not in _ASK_AGAIN:
                     return _content(response)
-                last = error_of(response)
+                last = refusal_of(response.status, response.body)
             if not tries:
                 log.info("asking again: %s %s: %s", method, url, last)
             await trio.sleep(pause)
         raise Declined(f"the Orchestrator could not be reached for {window:g} s: {last}")
 
 
-def _content(response: httpx.Response) -> bytes:
-    if response.is_success:
-        return response.content
-    if response.status_code == 404:
+def _content(response: ProgramReply) -> bytes:
+    if response.status < 300:
+        return response.body
+    if response.status == 404:
         raise TurnOver
     try:
-        refusal = response.json()
+        refusal = json.loads(response.body)
     except ValueError:
         refusal = {}
     allowed = tuple(refusal["allowed"]) if "allowed" in refusal else None
-    if response.status_code == 409 and "refused" in refusal:
+    if response.status == 409 and "refused" in refusal:
         raise Declined("The workflow is busy with other work, and takes no pick now.", allowed)
-    raise Declined(error_of(response), allowed)
+    raise Declined(refusal_of(response.status, response.body), allowed)

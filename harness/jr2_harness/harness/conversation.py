@@ -42,7 +42,7 @@ Outcome = Literal["completed", "ended", "aborted", "failed"]
 RESTARTED = Fault(type="harness_restarted", message="the Harness stopped while the Agent was working")
 _PAGE = 200
 _OF_HISTORY = (b'{"entry":"message"', b'{"entry":"compacted"', b'{"entry":"withdrawn"', b'{"entry":"listed"')
-_GATHERING = 0.1
+_GATHERING, _GATHERING_UNWATCHED = 0.1, 0.5
 """How long news that is only shown waits for more, so that a reader is not woken for each piece."""
 
 
@@ -199,7 +199,7 @@ class Conversation:
         with trio.move_on_after(wait):
             while offset == len(self.records) and not pieces(offset):
                 await self._news.park()
-            with trio.move_on_after(_GATHERING):
+            with trio.move_on_after(_GATHERING_UNWATCHED if streamed is None else _GATHERING):
                 while self._pressing <= offset:
                     await self._news.park()
         last = min(len(self.records), offset + _PAGE)

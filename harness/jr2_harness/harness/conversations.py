@@ -114,6 +114,8 @@ class Conversations:
             raise ErrorReply(404, "there is no such conversation", kept=False)
 
     def _enqueue(self, conversation: Conversation, admission: Admission) -> None:
+        if conversation.iid in self._queues:  # it will be out of date by the time that this one starts
+            admission = admission.model_copy(update={"surface": None})
         submission = Submission(self._around, conversation, admission)
         conversation.is_metered = admission.allowance.usd is not None
         conversation.append(Opened(submission_id=submission.id))

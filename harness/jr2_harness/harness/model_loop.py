@@ -18,6 +18,7 @@ from .providers.messages import (
     AssistantMessage,
     Call,
     Draft,
+    EncodedHistory,
     Request,
     ToolMessage,
     UserMessage,
@@ -36,6 +37,7 @@ class ModelLoop:
         self._conversation = seat.conversation
         self._report = seat.report
         self._asker = seat.asker
+        self._encoded = EncodedHistory()
         self._has_had_answer = False
 
     async def run(self) -> None:
@@ -87,7 +89,8 @@ class ModelLoop:
     def _request(self) -> Request:
         seat = self._seat
         messages, level = tuple(self._conversation.messages), seat.definition.thinking_level
-        return Request(self._asker.model, self._asker.provider, seat.system_prompt(), messages, seat.specs, level)
+        model, provider = self._asker.model, self._asker.provider
+        return Request(model, provider, seat.system_prompt(), messages, seat.specs, level, encoded=self._encoded)
 
     async def _ask(self) -> Draft:
         try:

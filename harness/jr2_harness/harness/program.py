@@ -31,7 +31,7 @@ from jr2_harness.serving import (
     reply,
     serve,
 )
-from jr2_harness.serving.client import client_for
+from jr2_harness.serving.calling import ProgramClient
 
 from .conversations import Conversations
 from .providers.adapters import Adapters
@@ -49,16 +49,15 @@ async def run_harness(
     settings: Settings, stop: trio.Event, *, task_status: trio.TaskStatus[Address] = trio.TASK_STATUS_IGNORED
 ) -> None:
     """Serve until `stop`, then drain: take no new work, finish what is held, and return."""
-    async with trio.open_nursery() as nursery:
+    async with contextlib.AsyncExitStack() as stack:
+        custodian = stack.enter_context(
+            contextlib.closing(ProgramClient(settings.custodian, token=settings.control_secret))
+        )
+        adapters = stack.enter_context(contextlib.closing(Adapters(settings.custodian, settings.control_secret)))
+        nursery = await stack.enter_async_context(trio.open_nursery())
         refused = RefusedHosts()
         settings = await _with_proxy(nursery, settings, refused)
-        around = Surroundings(
-            settings,
-            custodian=client_for(settings.custodian, token=settings.control_secret),
-            adapters=Adapters(settings.custodian, settings.control_secret),
-            memory=SizeGuard(settings.memory),
-            refused=refused,
-        )
+        around = Surroundings(settings, custodian, adapters, SizeGuard(settings.memory), refused)
         remove_overlays(around.overlays)  # those of readers that died with an earlier Harness
         nursery.start_soon(around.memory.watch)
         conversations = Conversations(nursery, around)
@@ -121,7 +120,10 @@ def _mount_conversations(routes: ProgramRoutes, conversations: Conversations) ->
     @routes.post("/conversations/{iid}/abort")
     async def abort(request: ProgramRequest) -> ProgramReply:
         order = request.parsed(Abort) if request.body else Abort()
-        return reply(Aborted(aborted=await conversations.abort(request.params["iid"], order.submission_id)))
+        held = None if order.offset is None else conversations.find(request.params["iid"])
+        aborted = await conversations.abort(request.params["iid"], order.submission_id)
+        page = None if held is None else await held.page(order.offset or 0, 0)
+        return reply(Aborted(aborted=aborted, page=page))
 
     async def free(request: ProgramRequest) -> ProgramReply:
         return reply(Freed(freed=conversations.free(request.parsed(LiveConversations).live)))

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
 import trio
 
 from jr2_harness.custodian.refusals import RefusedHosts
@@ -17,6 +16,7 @@ from jr2_harness.protocol import briefing
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.schemas import flat
 from jr2_harness.protocol.turns import Admission, JsonObject, LimitPassed, MenuEntry, Receipt, ToolSpec
+from jr2_harness.serving.calling import ProgramClient
 
 from .asking import Asker, Failed
 from .control import Control, Declined, TurnOver
@@ -40,7 +40,7 @@ class Surroundings:
     """What all Submissions of a Harness share. In `settings`, `proxy` is a URL."""
 
     settings: Settings
-    custodian: httpx.AsyncClient
+    custodian: ProgramClient
     adapters: Adapters
     memory: SizeGuard
     refused: RefusedHosts
@@ -101,7 +101,7 @@ class AgentSeat:
     async def open(self, nursery: trio.Nursery) -> bool:
         """False if the Turn is over already. Tools stay usable until `nursery` is cancelled."""
         try:
-            surface = await self._control.surface()
+            surface = self.admission.surface or await self._control.surface()
         except TurnOver:
             return False
         except Declined as refusal:

@@ -7,7 +7,6 @@ import trio
 
 from jr2_harness.protocol.turns import Admission, Fault, SteeringNote
 
-from .acp.driver import ProgramDriver
 from .asking import Failed
 from .conversation import Conversation, Outcome
 from .model_loop import ModelLoop
@@ -58,5 +57,11 @@ class Submission:
 
     async def _drive(self, nursery: trio.Nursery) -> None:
         seat, program = self._seat, self._seat.definition.program
-        if await seat.open(nursery):
-            await (ProgramDriver(seat, program) if program else ModelLoop(seat, nursery)).run()
+        if not await seat.open(nursery):
+            return
+        if program is None:
+            await ModelLoop(seat, nursery).run()
+        else:
+            from .acp.driver import ProgramDriver  # so that other Harnesses start sooner
+
+            await ProgramDriver(seat, program).run()

@@ -5,6 +5,7 @@ genai-prices takes a few hundred milliseconds to import, so it is loaded only wh
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from .known_providers import KNOWN_PROVIDERS, SUGGESTED_MODEL
@@ -34,8 +35,11 @@ def cost(model: str, usage: RequestUsage, provider: ModelProvider | None = None)
 
 
 def context_window(model: str, provider: ModelProvider) -> int | None:
-    if provider.context_window:
-        return provider.context_window
+    return provider.context_window or _listed_window(model)
+
+
+@lru_cache
+def _listed_window(model: str) -> int | None:
     listed = _listed(model, RequestUsage())
     return listed.model.context_window if listed else None
 

@@ -162,6 +162,25 @@ class Interrupt(HarnessWire):
     steering: tuple[SteeringNote, ...]
 
 
+class _FromOrchestrator(HarnessWire):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class MenuEntry(_FromOrchestrator):
+    name: str
+    description: str | None = None
+    input: JsonObject
+    briefing: str | None = None
+
+
+class Surface(_FromOrchestrator):
+    """The part of the HTTP API's `AgentSurfaceView` that the Harness reads."""
+
+    menu: tuple[MenuEntry, ...]
+    allowed: tuple[str, ...]
+    steering: tuple[SteeringNote, ...] = ()
+
+
 class Admission(HarnessWire):
     """One prompt. With `kept`, the conversation must exist already."""
 
@@ -175,6 +194,8 @@ class Admission(HarnessWire):
     projects: tuple[ProjectSource, ...] = ()
     record_results: bool = False
     allowance: Allowance = Allowance()
+    surface: Surface | None = None
+    """As it is now, so that a Submission that can start at once need not ask."""
 
 
 class Admitted(HarnessWire):
@@ -190,10 +211,8 @@ class Abort(HarnessWire):
     """
 
     submission_id: str | None = None
-
-
-class Aborted(HarnessWire):
-    aborted: bool
+    offset: int | None = Field(default=None, ge=0)
+    """If given, the answer has the Page from there on."""
 
 
 class LiveConversations(HarnessWire):
@@ -357,23 +376,9 @@ class Page(HarnessWire):
     streamed: tuple[Streamed, ...] = ()
 
 
-class _FromOrchestrator(HarnessWire):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
-
-
-class MenuEntry(_FromOrchestrator):
-    name: str
-    description: str | None = None
-    input: JsonObject
-    briefing: str | None = None
-
-
-class Surface(_FromOrchestrator):
-    """The part of the HTTP API's `AgentSurfaceView` that the Harness reads."""
-
-    menu: tuple[MenuEntry, ...]
-    allowed: tuple[str, ...]
-    steering: tuple[SteeringNote, ...] = ()
+class Aborted(HarnessWire):
+    aborted: bool
+    page: Page | None = None
 
 
 class Receipt(_FromOrchestrator):

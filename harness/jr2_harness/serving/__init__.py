@@ -11,7 +11,7 @@
 
     await nursery.start(serve, "unix:/run/jr2/harness.sock", routes)
 
-The calling end is in `serving.client`, apart so that a program that only serves need not import httpx.
+The calling end is in `serving.calling` and `serving.client`, apart so that few programs need import httpx.
 """
 
 from .addresses import Address, AddressInUse, connect, open_listener, short_path

@@ -1,4 +1,4 @@
-"""Calling a program at an `Address`, with httpx.
+"""Calling a program at an `Address`, with httpx, for work that must not start twice.
 
 Each request has a connection of its own. So `httpx.ConnectError` and `httpx.ConnectTimeout` prove that a
 request was never sent, no other error does, and no request is lost to a kept connection that went stale.
@@ -7,13 +7,13 @@ request was never sent, no other error does, and no request is lost to a kept co
 import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from urllib.parse import quote
 
 import h11
 import httpx
 import trio
 
 from .addresses import Address, connect
+from .calling import ProgramClient, refusal_of
 from .connection import BROKEN, WIRE_HEADER, WIRE_VERSION, H11Connection
 
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
@@ -31,17 +31,15 @@ def client_for(address: Address, *, token: str | None = None, timeout: float | N
     )
 
 
-def segment(text: str) -> str:
-    """`text` as one segment of a path."""
-    return quote(text, safe="").replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
+def httpx_for(program: ProgramClient) -> httpx.AsyncClient:
+    client = client_for(program.address, token=program.token)
+    client.event_hooks = {"request": [lambda request: program.prepare()]}
+    return client
 
 
 def error_of(response: httpx.Response) -> str:
     """What a refusal, already read, says."""
-    try:
-        return str(response.json()["error"])
-    except (ValueError, KeyError, TypeError):
-        return f"HTTP {response.status_code}"
+    return refusal_of(response.status_code, response.content)
 
 
 class _Transport(httpx.AsyncBaseTransport):
@@ -58,7 +56,7 @@ class _Transport(httpx.AsyncBaseTransport):
                 await connection.send(head, h11.Data(await request.aread()), h11.EndOfMessage())
                 answer = await connection.receive_response()
         except BaseException:
-            await trio.aclose_forcefully(connection.stream)
+            connection.close()
             raise
         body = _Body(connection, limits["read"])
         return httpx.Response(answer.status_code, headers=list(answer.headers), stream=body)
@@ -80,7 +78,7 @@ class _Body(httpx.AsyncByteStream):
         return chunk
 
     async def aclose(self) -> None:
-        await trio.aclose_forcefully(self._connection.stream)
+        self._connection.close()
 
 
 @contextmanager

@@ -21,9 +21,16 @@ class H11Connection:
     def __init__(self, stream: trio.abc.Stream, *, serving: bool) -> None:
         self.stream = stream
         self.http = h11.Connection(h11.SERVER if serving else h11.CLIENT)
+        self._unsent: list[bytes] = []
+
+    def put(self, *events: h11.Event) -> None:
+        """They go out with the next `send`."""
+        self._unsent += [self.http.send(event) or b"" for event in events]
 
     async def send(self, *events: h11.Event) -> None:
-        if data := b"".join(self.http.send(event) or b"" for event in events):
+        self.put(*events)
+        data, self._unsent = b"".join(self._unsent), []
+        if data:
             await self.stream.send_all(data)
 
     async def receive(self) -> h11.Event:
@@ -42,6 +49,12 @@ class H11Connection:
     async def receive_chunk(self) -> bytes:
         """The next part of the body, or nothing at its end."""
         event = await self.receive()
+        return bytes(event.data) if isinstance(event, h11.Data) else b""
+
+    def chunk_at_hand(self) -> bytes | None:
+        """As `receive_chunk`, or None if that would have to read."""
+        if not isinstance(event := self.http.next_event(), h11.Event):
+            return None
         return bytes(event.data) if isinstance(event, h11.Data) else b""
 
     async def while_peer_stays(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -73,6 +86,19 @@ class H11Connection:
             return False
         self.http.start_next_cycle()
         return True
+
+    def is_quiet(self) -> bool:
+        """Whether the far end has neither sent anything unasked nor hung up."""
+        return not (self.http.trailing_data[0] or self._socket.is_readable())
+
+    def close(self) -> None:
+        self._socket.close()
+
+    @property
+    def _socket(self) -> trio.socket.SocketType:
+        stream = self.stream.transport_stream if isinstance(self.stream, trio.SSLStream) else self.stream
+        assert isinstance(stream, trio.SocketStream)
+        return stream.socket
 
     async def linger(self) -> None:
         """Discard what is still being sent: closing on unread data resets the connection, and loses the

@@ -6,7 +6,7 @@ import os
 import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,8 @@ from jr2_harness.protocol.backoff import pauses
 from jr2_harness.protocol.contents import ContentsAsk, LargeFile, Wanted
 from jr2_harness.protocol.pod import RUNTIME
 from jr2_harness.protocol.worktrees import CaptureVerb, WorkOrder
-from jr2_harness.serving.client import client_for, error_of
+from jr2_harness.serving.calling import ProgramClient
+from jr2_harness.serving.client import error_of, httpx_for
 from jr2_trio.authoring.durations import seconds
 from jr2_trio.cluster import names
 from jr2_trio.cluster.backend import record, repos, verdicts
@@ -196,7 +197,7 @@ class ClusterSandboxes:
             sandbox = await self._alive(name)
             if idle < seconds(sandbox.spec.idle_timeout or "1d"):
                 for program in ("Harness", "Effector") if record.spec_of(sandbox).effector else ("Harness",):
-                    if await _is_busy(self._client(program, name)):
+                    if await _is_busy(httpx_for(self._client(program, name))):
                         return False
             return await checkpoint()
 
@@ -230,8 +231,8 @@ class ClusterSandboxes:
     @asynccontextmanager
     async def _open_own(self, program: str, start: bool) -> AsyncIterator[Connection]:
         """The Instance's programs are always running, so there is nothing to start: only to wait for."""
-        http, waits = self._client(program, None), pauses(0.1, 2, patience=_ANSWER_BUDGET)
-        while not await _answers(http):
+        probe, waits = httpx_for(self._client(program, None)), pauses(0.1, 2, patience=_ANSWER_BUDGET)
+        while not await _answers(probe):
             blueprint = await self._blueprint()
             if not (blueprint.instance_harness if program == "Harness" else blueprint.instance_effector):
                 problem = f"the Instance has no {program}, since no current Workflow needs one"
@@ -239,12 +240,13 @@ class ClusterSandboxes:
             if (pause := next(waits, None)) is None:
                 raise SandboxError(f"the Instance's {program} has not answered for {_ANSWER_BUDGET} s")
             await trio.sleep(pause)
-        yield Connection(http, key="" if program == "Harness" else tokens.effector_key(self._key, None))
+        with closing(self._client(program, None)) as client:
+            yield Connection(client, key="" if program == "Harness" else tokens.effector_key(self._key, None))
 
     @asynccontextmanager
     async def _open(self, program: str, name: str, *, works: bool, waits: bool = True) -> AsyncIterator[Connection]:
         """Only a caller that `works` wakes a Sandbox that rests. Without `waits`, its pod must be there already."""
-        http, probe = self._client(program, name), self._client(program, name)
+        probe = httpx_for(self._client(program, name))
         reached: str | None
 
         async def reach() -> str | None:
@@ -268,7 +270,7 @@ class ClusterSandboxes:
                 await trio.sleep(pause)
                 sandbox = await self._alive(name)
 
-        async def follow_pod(request: httpx.Request) -> None:
+        async def follow_pod() -> None:
             """A request waits here while the pod is replaced. One that is ending is read for as long as it answers."""
             nonlocal reached
             status = (await self._alive(name)).status
@@ -279,15 +281,18 @@ class ClusterSandboxes:
 
         async with self._lifetimes.used(name, works=works):
             reached = await reach()
-            http.event_hooks = {"request": [follow_pod]}
             key = "" if program == "Harness" else tokens.effector_key(self._key, name)
-            yield Connection(http, key, partial(self._lifetimes.would_rest, name))
+            with closing(self._client(program, name, follow_pod)) as client:
+                yield Connection(client, key, partial(self._lifetimes.would_rest, name))
 
-    def _client(self, program: str, name: str | None) -> httpx.AsyncClient:
+    def _client(
+        self, program: str, name: str | None, prepare: Callable[[], Awaitable[None]] | None = None
+    ) -> ProgramClient:
         if program == "Harness":
             address = f"http://{name or names.INSTANCE_HARNESS}.{self._namespace}.svc:{names.HARNESS_PORT}"
-            return client_for(address, token=tokens.harness_bearer(self._key, name))
-        return client_for(f"http://{name or names.INSTANCE_EFFECTOR}.{self._namespace}.svc:{names.EFFECTOR_PORT}")
+            return ProgramClient(address, token=tokens.harness_bearer(self._key, name), prepare=prepare)
+        address = f"http://{name or names.INSTANCE_EFFECTOR}.{self._namespace}.svc:{names.EFFECTOR_PORT}"
+        return ProgramClient(address, prepare=prepare)
 
     async def _start_timeout(self) -> float:
         return seconds((await self._blueprint()).config.cluster.start_timeout)

@@ -189,7 +189,7 @@ class LocalSandboxes:
 
     @contextlib.asynccontextmanager
     async def _open(self, name: str | None, service: Service, start: bool) -> AsyncIterator[Connection]:
-        from jr2_harness.serving.client import client_for
+        from jr2_harness.serving.calling import ProgramClient
 
         supervisor, key = await self._wait_supervisor(name), self._context.signing_key
         program = supervisor.programs[service]
@@ -207,10 +207,10 @@ class LocalSandboxes:
             await outwait(lambda: stack.enter_async_context(supervisor.used(seated=start)))
             await outwait(partial(supervisor.start, service) if start else restart_if_dead)
             bearer = tokens.harness_bearer(key, name) if service == "harness" else None
-            async with client_for(program.address, token=bearer) as http:
-                http.event_hooks = {"request": [lambda request: outwait(restart_if_dead)]}
-                signs_with = tokens.effector_key(key, name) if service == "effector" else ""
-                yield Connection(http, signs_with, None if name is None else supervisor.would_rest)
+            client = ProgramClient(program.address, token=bearer, prepare=partial(outwait, restart_if_dead))
+            signs_with = tokens.effector_key(key, name) if service == "effector" else ""
+            with contextlib.closing(client):
+                yield Connection(client, signs_with, None if name is None else supervisor.would_rest)
 
     async def harness_exit(self, name: str | None) -> Exit | None:
         supervisor = self._supervisors.get(name)

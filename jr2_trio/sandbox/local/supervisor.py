@@ -72,6 +72,8 @@ class Supervisor:
         """Set, and replaced, when it starts or stops waiting, and when it is closed."""
         self._lock = trio.Lock()
         self._users = 0
+        self._started: set[Service] = set()
+        """Those whose last start was seen through."""
         self._idle = trio.CancelScope()
         self.closed = False
         self.shortage: Wait | None = None
@@ -126,14 +128,20 @@ class Supervisor:
         """Return once the service answers. It has the current settings, unless it is busy under older."""
         async with self._lock:
             self._check_open()
+            if self._users > 1 and service in self._started and self.is_running(service):
+                return
+            self._started.discard(service)
             try:
                 launches = await self._launches(service)
                 stamps = {name: self._stamp(launch) for name, launch in launches.items()}
                 await self._stop_outdated(service, stamps)
                 for _ in range(_RESTARTS):
                     with contextlib.suppress(KilledAtStart):
-                        return await self._start_missing(launches, stamps)
-                await self._start_missing(launches, stamps)
+                        await self._start_missing(launches, stamps)
+                        break
+                else:
+                    await self._start_missing(launches, stamps)
+                self._started.add(service)
             except (LoadError, OSError, SandboxError) as error:
                 self._check_open()
                 raise SandboxError(str(error)) from None

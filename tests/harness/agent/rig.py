@@ -23,7 +23,7 @@ from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.models import ModelProvider, Prices, standard_providers
 from jr2_harness.protocol.turns import Page
 from jr2_harness.serving import ErrorReply, ProgramRoutes, reply, serve
-from jr2_harness.serving.client import segment
+from jr2_harness.serving.calling import segment
 
 AUTHORITY = new_authority()
 MODELS = ["anthropic/claude-sonnet-4-5", "openai/gpt-5", "openai-responses/gpt-5"]

@@ -7,7 +7,7 @@ import trio
 from jr2_harness.effector.program import run_effector
 from jr2_harness.effector.vault import Vault
 from jr2_harness.protocol.effector_settings import EffectorSettings, EffectorValues
-from jr2_harness.serving.client import client_for
+from jr2_harness.serving.calling import ProgramClient
 from jr2_trio.actors.remote import Place, RemoteJob
 from jr2_trio.sandbox.port import Connection
 from tests.counting import CountingServer
@@ -22,7 +22,7 @@ class Effector:
         self.address = address
 
     def job(self, id=None, key=key):
-        connection = Connection(client_for(self.address), key)
+        connection = Connection(ProgramClient(self.address), key)
         return RemoteJob(connection, Place("Effector", None), id or str(uuid.uuid4()))
 
     async def run(self, order):

@@ -4,15 +4,16 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import h11
 import trio
-from pydantic_core import to_json
 
 from jr2_harness.protocol import prices
 from jr2_harness.protocol.known_providers import Quirk, revealed_quirks
 from jr2_harness.serving import Address, connect
 from jr2_harness.serving.connection import BROKEN, H11Connection
+from jr2_harness.serving.kept import KeptConnections
 
 from .failures import ProviderFailure, Trouble, failure_of
 from .messages import Draft, Request
@@ -26,7 +27,7 @@ _LOST = (OSError, trio.TooSlowError, *BROKEN)
 
 class Adapters:
     def __init__(self, custodian: Address, secret: str) -> None:
-        self._custodian = custodian
+        self._connect, self._kept = partial(connect, custodian), KeptConnections()
         self._headers = {
             "host": "localhost",
             "authorization": f"Bearer {secret}",
@@ -36,6 +37,9 @@ class Adapters:
         self._quirks: dict[str, frozenset[Quirk]] = {}
         """By model: those of its last request that went through."""
         self._prices_asked_for = False
+
+    def close(self) -> None:
+        self._kept.close()
 
     async def stream(self, request: Request, draft: Draft) -> None:
         """Fills in `draft` with a whole reply, or raises `ProviderFailure`."""
@@ -59,8 +63,7 @@ class Adapters:
     async def _send(self, request: Request, draft: Draft) -> None:
         wire = WIRES[request.api]
         relayed = request.relayed
-        body = relayed.body | {"model": request.model_id} if relayed else wire.body(request)
-        content = to_json(body | {"stream": True})
+        content = wire.content(request)
         headers = {
             **self._headers,
             **wire.headers,
@@ -78,8 +81,7 @@ class Adapters:
             reader.feed(chunk)
 
         try:
-            async with await connect(self._custodian) as stream:
-                connection = H11Connection(stream, serving=False)
+            with await self._kept.lend(self._connect) as connection:
                 with trio.fail_after(_LONGEST_SILENCE):
                     with suppress(trio.BrokenResourceError):  # a refusal may come before all is sent
                         await connection.send(head, h11.Data(content), h11.EndOfMessage())
@@ -90,6 +92,9 @@ class Adapters:
                 draft.begun = True
                 self._load_prices()
                 await _read(connection, take, until=lambda: reader.done)
+                with suppress(*BROKEN):  # if its end has come too, the connection can be kept
+                    while connection.chunk_at_hand():
+                        pass
         except _LOST as error:
             with suppress(ProviderFailure):
                 reader.finish()  # the connection may have broken after all that matters had come
@@ -108,8 +113,9 @@ class Adapters:
 
 async def _read(connection: H11Connection, take: Callable[[bytes], None], *, until: Callable[[], bool]) -> None:
     while not until():
-        with trio.fail_after(_LONGEST_SILENCE):
-            chunk = await connection.receive_chunk()
+        if (chunk := connection.chunk_at_hand()) is None:
+            with trio.fail_after(_LONGEST_SILENCE):
+                chunk = await connection.receive_chunk()
         if not chunk:
             return
         take(chunk)

@@ -1,7 +1,7 @@
 """Anthropic Messages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -10,7 +10,7 @@ from jr2_harness.protocol.known_providers import Quirk
 from jr2_harness.protocol.models import output_limit
 from jr2_harness.protocol.turns import RequestUsage
 
-from .messages import AssistantMessage, Call, Draft, Request, Stop, ToolMessage, UserMessage
+from .messages import AssistantMessage, Call, Draft, Message, Request, Stop, ToolMessage, UserMessage
 from .reading import Json, ReplyReader, any_text, arguments_of, count, mapping, objects, text_of, unreadable, word
 
 _CACHE = {"type": "ephemeral"}
@@ -30,7 +30,7 @@ def body(request: Request) -> Json:
         # provider moves the other to the end of each request, so no earlier message ever changes.
         "system": [{"type": "text", "text": request.system, "cache_control": _CACHE}],
         "cache_control": _CACHE,
-        "messages": list(_messages(request)),
+        "messages": list(items(request, request.messages)),
     }
     if Quirk.MARKED_BLOCKS in request.quirks:
         body["messages"][-1]["content"][-1]["cache_control"] = body.pop("cache_control")
@@ -50,8 +50,8 @@ def body(request: Request) -> Json:
     return body | {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
-def _messages(request: Request) -> Iterator[Json]:
-    for role, group in groupby(request.messages, lambda message: message.role):
+def items(request: Request, messages: Iterable[Message]) -> Iterator[Json]:
+    for role, group in groupby(messages, lambda message: message.role):
         results = []
         for message in group:
             match message:

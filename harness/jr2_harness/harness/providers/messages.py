@@ -106,6 +106,17 @@ class Relayed:
     headers: dict[str, str]
 
 
+@dataclass(eq=False, slots=True)
+class EncodedHistory:
+    """The messages that a conversation's requests have begun with, as the JSON that was sent."""
+
+    form: object = None
+    """All but the messages that the JSON depends on."""
+    messages: tuple[Message, ...] = ()
+    items: bytearray = field(default_factory=bytearray)
+    """Each after a comma."""
+
+
 @dataclass(frozen=True)
 class Request:
     model: str
@@ -120,6 +131,8 @@ class Request:
     """Raised to leave out all the reasoning that has been signed so far."""
     relayed: Relayed | None = None
     """Sent in place of what the other fields would make."""
+    encoded: EncodedHistory = field(default_factory=EncodedHistory, compare=False)
+    """Shared by a conversation's requests, so that a step does not pay again for the steps before it."""
 
     @property
     def model_id(self) -> str:
@@ -150,7 +163,7 @@ class Request:
         return replace(self, messages=tuple(map(plain, self.messages)))
 
     def call_ids(self) -> set[str]:
-        return {message.call_id for message in self.messages if isinstance(message, ToolMessage)}
+        return {message.call_id for message in self.messages if message.role == "tool"}
 
     def estimated_tokens(self) -> int:
         if self.relayed:

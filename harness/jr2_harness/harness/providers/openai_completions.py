@@ -10,7 +10,7 @@ from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.known_providers import Quirk
 
 from .failures import failure_of
-from .messages import AssistantMessage, Draft, Request, Stop, ToolMessage, UserMessage
+from .messages import AssistantMessage, Draft, Message, Request, Stop, ToolMessage, UserMessage
 from .reading import Json, ReplyReader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
@@ -27,7 +27,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 def body(request: Request) -> Json:
     quirks = request.quirks
     system = {"role": "user" if Quirk.NO_SYSTEM_ROLE in quirks else "system", "content": request.system}
-    messages = [system, *_messages(request)]
+    messages = [system, *items(request, request.messages)]
     if quirks & {Quirk.ALTERNATING_ROLES, Quirk.NO_SYSTEM_ROLE}:
         messages = _alternating(messages)
     body: Json = {"model": request.model_id, "messages": messages}
@@ -48,8 +48,8 @@ def body(request: Request) -> Json:
     return body
 
 
-def _messages(request: Request) -> Iterator[Json]:
-    for _, group in groupby(request.messages, lambda message: message.role):
+def items(request: Request, messages: Iterable[Message]) -> Iterator[Json]:
+    for _, group in groupby(messages, lambda message: message.role):
         attached: list[Json] = []
         for message in group:
             match message:

@@ -1,11 +1,11 @@
 """OpenAI Responses. Nothing is stored at the provider: each request carries the whole conversation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.known_providers import Quirk
 
-from .messages import AssistantMessage, Call, Draft, Request, ToolMessage, UserMessage
+from .messages import AssistantMessage, Call, Draft, Message, Request, ToolMessage, UserMessage
 from .reading import Json, ReplyReader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
 
 
@@ -13,7 +13,7 @@ def body(request: Request) -> Json:
     body: Json = {
         "model": request.model_id,
         "instructions": request.system,
-        "input": list(_input(request)),
+        "input": list(items(request, request.messages)),
         "store": False,
     }
     if request.tools:
@@ -38,8 +38,8 @@ def body(request: Request) -> Json:
     return body
 
 
-def _input(request: Request) -> Iterator[Json]:
-    for message in request.messages:
+def items(request: Request, messages: Iterable[Message]) -> Iterator[Json]:
+    for message in messages:
         match message:
             case UserMessage():
                 yield {"role": "user", "content": _content(message.text, message.attachments)}
