@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from jr2_trio.wire.callers import Identity
+
 _SUFFIX = re.compile(r"-fork-[0-9a-f]{8}$")
 _LONGEST_STEM = 180
 
@@ -21,6 +23,8 @@ class Lineage(NamedTuple):
     """The original's idempotency key, for each Effect that was in flight and is called again."""
     turns: Mapping[int, str | None] = {}
     """Each Turn that was open, with the conversation that it goes on in, or None if it starts over."""
+    starters: tuple[Identity, ...] = ()
+    """Who started the runs that it comes from. A Gate that refuses its starter refuses them too."""
 
     def branch_for(self, branch: str) -> str:
         stem = stem_of(branch)

@@ -41,6 +41,7 @@ from .core.checkpoints import Checkpoint
 from .core.gates import digest
 from .core.state import Code, Memory, RunState, state_of
 from .restoring import changes_of, current_workflow, fit
+from .run import Run
 from .runs import RunRegistry
 
 _MARK = "being-forked"
@@ -112,7 +113,7 @@ class Forks:
 
     async def _wait_settled(self, run_id: str) -> None:
         """A Turn that has just ended has its last words still to be saved, and a cancelled run its last checkpoint."""
-        if (run := self._runs.hosted.get(run_id)) is None:
+        if not isinstance(run := await self._runs.find(run_id), Run):
             return
         kinds = ("agent", "workspace") if run.state.row.status == "cancelled" else ("agent",)
         due = {serial for serial, duty in run.state.duties.items() if duty.kind in kinds}
@@ -297,7 +298,10 @@ class Forks:
         again = (party.invocation.serial for party, is_called in forks.effects_in_flight(root) if is_called)
         keys = {serial: old_keys.get(serial) or original.invocation_id(serial) for serial in again}
         suffix = (earlier.suffix if earlier else "") if order.same_branch else suffix_of(run_id)
-        return Lineage(original.row.id, point.step, suffix, models, keys)
+        starters = filter(None, [*(earlier.starters if earlier else ()), original.memory.started_by])
+        return Lineage(
+            original.row.id, point.step, suffix, models, keys, starters=tuple({it.id: it for it in starters}.values())
+        )
 
     def _check_model(self, root: Actor, code: Code, model: str, name: str) -> None:
         providers, provider = self._runs.catalog.config().all_providers(), model.partition("/")[0]

@@ -30,9 +30,12 @@ from jr2_trio import (
     current_effect,
     effect,
     open_orchestrator,
+    pool,
     workspace,
 )
 from jr2_trio.testing import Reply, ScriptedModel, crash_everywhere
+from jr2_trio.wire.callers import Identity
+from jr2_trio.wire.forks import Fork
 from tests.git_servers import make_origin
 from tests.restarts import until_killed
 from tests.sandbox.rig import need_isolation
@@ -59,7 +62,7 @@ class Close(Event):
     pass
 
 
-def till(*, idempotent=False, calls=None, ruled=False, routes_unknown=True):
+def till(*, idempotent=False, calls=None, ruled=False, routes_unknown=True, policy=None):
     """Its Gate closes after 100 s, and a payment takes 10."""
 
     @effect(idempotent=idempotent)
@@ -75,7 +78,7 @@ def till(*, idempotent=False, calls=None, ruled=False, routes_unknown=True):
     machine = Machine("till", context=Till)
     counting, confirming, paying = map(machine.state, ("counting", "confirming", "paying"))
     closed = machine.final("closed", output=lambda till: till)
-    counting.gate(meta=lambda till: {"total": till.total})
+    counting.gate(meta=lambda till: {"total": till.total}, **policy or {})
     counting.on(Add, to=counting, reenter=True, do=add)
     counting.on(Approve, to=confirming)
     counting.on(Close, to=closed)
@@ -247,6 +250,32 @@ async def test_a_fork_takes_the_current_code_by_the_rules_of_resume(tmp_path, au
         assert (await (await jr2.run(run.id).fork(upgrade=True)).status()).value == "open"
 
 
+async def test_a_gate_that_refuses_a_forks_starter_refuses_its_originals_too(tmp_path, autojump_clock):
+    ada, bob, eve = (Identity(via="token", name=name) for name in ("ada", "bob", "eve"))
+    async with until_killed(till(policy={"not_starter": True}), tmp_path) as jr2:
+        facade = jr2._orchestrator
+        run = jr2.run((await facade.start("till", {}, caller=ada)).run_id)
+        fork_id = (await facade.fork(run.id, Fork(at=1), caller=eve)).run_id
+        for starter in (ada, eve):
+            with pytest.raises(Forbidden, match="whoever started"):
+                await facade.send(fork_id, "counting", {"type": "approve"}, caller=starter)
+        await facade.send(fork_id, "counting", {"type": "approve"}, caller=bob)
+
+
+async def test_a_pool_is_forked_with_the_results_that_it_had_and_the_items_that_were_left(tmp_path, autojump_clock):
+    tills = pool(till(), items=lambda input: [0, 1, 2, 3], item_input=lambda item, input: {"total": item}, cap=2)
+    async with until_killed(tills, tmp_path) as jr2:
+        run = await jr2.start("pool")
+        await run.send(await run.wait_gate(), Close())
+        await run.cancel()
+        with pytest.raises(BadRequest, match="several Machines"):
+            await run.fork(context={"total": 9})
+        fork = await run.fork(context={"total": 9}, machine="2")
+        outputs = (await fork.wait()).output["items"]
+        found = {id: (each["total"], each["log"]) for id, each in outputs.items()}
+        assert found == {"0": (0, []), "1": (1, ["late"]), "2": (9, ["late"]), "3": (3, ["late"])}
+
+
 async def test_a_crash_at_any_save_leaves_one_fork():
     async def scenario(jr2):
         run = await jr2.start("till")
@@ -339,8 +368,9 @@ def asker():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("is_cancelled", [False, True])
 async def test_an_agent_that_was_waiting_for_an_answer_gets_the_forks_in_a_conversation_with_no_secret(
-    tmp_path, monkeypatch
+    tmp_path, monkeypatch, is_cancelled
 ):
     script = [Reply.call("read_log"), Reply.pick("question"), Reply.pick("close"), Reply.pick("close")]
     with ScriptedModel(script) as model:
@@ -349,7 +379,8 @@ async def test_an_agent_that_was_waiting_for_an_answer_gets_the_forks_in_a_conve
         config = Config(name="t", secrets=[Secret(name="DEPLOY")])
         async with open_orchestrator({"desk": asker()}, store=tmp_path / "runs.db", config=config) as jr2:
             run = await jr2.start("desk")
-            await run.send(await run.wait_gate(), Answer(text="Left."))
+            gate = await run.wait_gate()
+            await (run.cancel() if is_cancelled else run.send(gate, Answer(text="Left.")))
             await run.wait()
             fork = await run.fork()
             await fork.send(await fork.wait_gate(), Answer(text="Right."))

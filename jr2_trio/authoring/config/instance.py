@@ -42,7 +42,7 @@ class Config(Section):
     retention: Period = "7d"
     """How long an ended run is kept."""
     keep_tool_results: bool = False
-    """Whether a run keeps what its Agents' tools gave, cut and with the Config's secrets scrubbed."""
+    """Whether a conversation shows what its Agent's tools gave, cut and with the Config's secrets scrubbed."""
     run_limits: Sequence[RunLimit] = ()
     """How many runs of a Workflow may be live at once."""
     schedules: Sequence[Schedule] = ()

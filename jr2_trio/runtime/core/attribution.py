@@ -43,7 +43,8 @@ def record_answer(draft: Draft, caller: Identity, gate: Party, opening: int, eve
 def refusal_of(gate: Party, memory: Memory, caller: Identity) -> str | None:
     """Why this Gate takes no answer from that Caller."""
     policy = gate.invocation.invoke.policy
-    return why_not_answer(caller, by=policy.by, starter=memory.started_by if policy.not_starter else None)
+    starters = (memory.started_by, *(memory.fork.starters if memory.fork else ())) if policy.not_starter else (None,)
+    return next(filter(None, (why_not_answer(caller, by=policy.by, starter=each) for each in starters)), None)
 
 
 def label_writes(draft: Draft) -> Iterator[Write]:

@@ -224,6 +224,8 @@ def memory_of(
         continued[own(base)] = Continued(each.epoch, own(each.iid) if each.iid and goes_on else None)
         if goes_on and (branch := _branch_around(conversation_name(base), moved)):
             notices.setdefault(own(base), []).append(moved_notice(branch))
+        elif each.iid is not None and not goes_on:
+            notices[own(base)] = [{"kind": "conversation-new", "reason": "this run is a fork, which does not have it"}]
     holds = {
         turn: hold.model_copy(
             update={
