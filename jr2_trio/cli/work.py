@@ -95,7 +95,8 @@ async def _compare(client: Client, ids: list[str], choice: DiffChoice, *, as_jso
     for run in [await client.status(run_id) for run_id in ids]:
         link, usage = run.forked_from, run.usage or Usage()
         source = f"{short_id(link.run)} at {link.step}" if link else "-"
-        cost = f"${usage.cost:.4f}" + " + unknown" * bool(usage.unpriced)
+        known = f"${usage.cost:.4f}"
+        cost = known if not usage.unpriced else f"over {known}" if usage.cost else "unknown"
         rows.append((short_id(run.run_id), source, run.status, place_of(run), str(usage.requests), cost))
     show(table(rows))
     for other, found in diffs.items():
