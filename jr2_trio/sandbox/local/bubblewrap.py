@@ -1,5 +1,6 @@
 """What a process in a local Sandbox sees of the host: a list of what is let in, and nothing else."""
 
+import glob
 import os
 import platform
 import shutil
@@ -109,7 +110,7 @@ def sandboxed(
     argv += [] if terminal else ["--new-session"]
     argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm"]
     shown = {path: Path(path) for path in _SYSTEM if os.path.isdir(path) and not os.path.islink(path)}
-    shown |= {str(path): path for pattern in _ETC for path in Path("/etc").glob(pattern) if path.exists()}
+    shown |= {path: Path(path) for pattern in _ETC for path in glob.glob(f"/etc/{pattern}") if os.path.exists(path)}
     shown |= read_only
     if network:
         shown |= {path: Path(path) for path in _NAME_SERVICE if os.path.exists(path)}
@@ -127,10 +128,11 @@ def sandboxed(
 
 def _exposed(private: Sequence[Path], shown: Mounts) -> set[str]:
     folders = [path.resolve() for path in private if path.is_dir()]
+    sources = {inside: Path(os.path.realpath(outside)).parts for inside, outside in shown.items()}
     found = {
-        Path(inside, folder.relative_to(source))
-        for inside, outside in shown.items()
+        Path(inside, *folder.parts[len(source) :])
+        for inside, source in sources.items()
         for folder in folders
-        if folder.is_relative_to(source := outside.resolve())
+        if folder.parts[: len(source)] == source
     }
     return {str(path) for path in found if found.isdisjoint(path.parents)}
