@@ -2,12 +2,14 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from jr2_trio.records import Cause, CheckpointRow, DueDuty, Duty, Intent, ProgressRow, RunRow, StoredRun
 
+from . import pieces
 from .writes import json_columns
 
 _RUN_COLUMNS = ", ".join(f"CAST({name} AS BLOB)" if name in json_columns(RunRow) else name for name in RunRow._fields)
@@ -159,7 +161,7 @@ def _load(db: sqlite3.Connection, where: str, values: Sequence[object]) -> list[
         for row in db.execute(f"SELECT {_RUN_COLUMNS} FROM runs WHERE {where}", values)
     }
     chosen = (to_json(list(runs)).decode(),)
-    for query, add in _parts() if runs else ():
+    for query, add in _parts(db) if runs else ():
         for run, *columns in db.execute(query, chosen):
             try:
                 add(runs[run], *columns)
@@ -168,9 +170,10 @@ def _load(db: sqlite3.Connection, where: str, values: Sequence[object]) -> list[
     return list(runs.values())
 
 
-def _parts() -> Iterator[tuple[str, Callable[..., None]]]:
+def _parts(db: sqlite3.Connection) -> Iterator[tuple[str, Callable[..., None]]]:
     yield f"SELECT * FROM progress WHERE {_CHOSEN}", _add_progress
-    yield f"SELECT run, path, CAST(place AS BLOB), CAST(context AS BLOB) FROM machines WHERE {_CHOSEN}", _add_machine
+    machines = f"SELECT run, path, CAST(place AS BLOB), CAST(context AS BLOB) FROM machines WHERE {_CHOSEN}"
+    yield machines, partial(_add_machine, db)
     yield f"SELECT * FROM ledger INDEXED BY ledger_open WHERE {_CHOSEN} AND state = 'intent'", _add_ledger
     yield f"SELECT * FROM duties WHERE {_CHOSEN}", _add_duty
     yield f"SELECT * FROM memos WHERE {_CHOSEN} ORDER BY rowid", _add_memo
@@ -180,8 +183,8 @@ def _add_progress(run: StoredRun, *counters: int) -> None:
     run.progress = ProgressRow(run.row.run, *counters)
 
 
-def _add_machine(run: StoredRun, path: str, place: bytes, context: bytes) -> None:
-    run.machines[tuple(from_json(path))] = (place, context)
+def _add_machine(db: sqlite3.Connection, run: StoredRun, path: str, place: bytes, context: bytes) -> None:
+    run.machines[tuple(from_json(path))] = (place, pieces.whole(db, run.row.run, path.encode(), context))
 
 
 def _add_ledger(run: StoredRun, *columns: Any) -> None:

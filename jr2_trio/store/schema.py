@@ -133,6 +133,14 @@ MIGRATIONS = (
     CREATE INDEX histories_by_conversation ON histories (run, conversation);
     CREATE INDEX memos_of_forks ON memos (run) WHERE key = 'fork';
 
+    CREATE TABLE pieces (
+        run INTEGER NOT NULL,
+        path TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        text BLOB NOT NULL,
+        UNIQUE (run, path, number)
+    );
+
     CREATE TABLE labels (
         run INTEGER NOT NULL,
         key TEXT NOT NULL,

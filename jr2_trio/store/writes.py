@@ -26,6 +26,8 @@ from jr2_trio.records import (
     Write,
 )
 
+from . import pieces
+
 Table: TypeAlias = Any
 """The class of its rows."""
 
@@ -62,14 +64,21 @@ def commit(db: sqlite3.Connection, saves: Iterable[Sequence[Write]]) -> int:
     """
     puts: dict[Table, list[Row]] = {}
     deletes: dict[str, list[tuple[object, ...]]] = {}
+    large: list[MachineRow] = []
     for write in chain.from_iterable(saves):
         if isinstance(write, Delete):
             table: Table = write.table
             deletes.setdefault(_delete(table, len(write.key), write.up_to), []).append(write.key)
+            if table is MachineRow:
+                deletes.setdefault(_delete(table, len(write.key), False, "pieces"), []).append(write.key)
+        elif isinstance(write, MachineRow) and len(write.context) > pieces.LARGE:
+            large.append(write)
         else:
             puts.setdefault(type(write), []).append(write)
     with db:
         db.execute("BEGIN IMMEDIATE")
+        for row in large:
+            puts.setdefault(MachineRow, []).append(pieces.in_pieces(db, row))
         for table, rows in puts.items():
             done = 0
             for count in _ROWS_AT_ONCE:
@@ -106,7 +115,7 @@ def _put(table: Table, count: int) -> str:
 
 
 @cache
-def _delete(table: Table, width: int, up_to: bool) -> str:
+def _delete(table: Table, width: int, up_to: bool, name: str | None = None) -> str:
     columns = table._fields[:width]
     tests = (f"{c} {'<=' if up_to and c == columns[-1] else '='} {_placeholder(table, c)}" for c in columns)
-    return f"DELETE FROM {_TABLES[table]} WHERE {' AND '.join(tests)}"
+    return f"DELETE FROM {name or _TABLES[table]} WHERE {' AND '.join(tests)}"
