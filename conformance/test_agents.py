@@ -319,6 +319,7 @@ def test_a_cost_limit_needs_a_price(play):
 
 
 @pytest.mark.kills
+@pytest.mark.lengthy
 def test_spend_survives_a_restart(play, jr2):
     run = play(spending(0.06, n=1), hold := Hold(spending(0.06, n=2)), workflow="limited", who="plain")
     run.reached(hold)

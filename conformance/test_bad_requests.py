@@ -80,6 +80,7 @@ def operations(jr2):
 
 @settings(max_examples=12)
 @given(body=_BODIES, junk=st.text(min_size=1, max_size=6), real=st.booleans())
+@pytest.mark.lengthy
 def test_no_generated_request_gets_a_500_from_any_route(jr2, operations, body, junk, real):
     run = jr2.start_run("review")
     known = {"runId": run, "gate": "waiting", "name": "review", "wrapper": "plan"} if real else {}

@@ -141,6 +141,7 @@ def test_init_makes_an_instance(jr2, tmp_path):
     assert (tmp_path / "fresh" / "jr2_config.py").exists()
 
 
+@pytest.mark.lengthy
 def test_an_ambiguous_prefix_is_an_error_that_lists_its_runs(jr2):
     by_prefix = {}
     while (run := jr2.start_run("anything"))[:4] not in by_prefix:

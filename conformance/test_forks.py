@@ -52,6 +52,7 @@ def blocks(request):
 
 
 @pytest.mark.kills
+@pytest.mark.lengthy
 def test_a_task_cancelled_after_three_rounds_is_forked_at_round_two_through_a_kill_and_ends_pushed(jr2, model, start):
     asked = start_over(model)
     one = bash(f"{commit('one')} && echo first > draft")
@@ -103,6 +104,7 @@ def test_a_task_cancelled_after_three_rounds_is_forked_at_round_two_through_a_ki
     assert "+one\n" not in compared.stdout
 
 
+@pytest.mark.lengthy
 def test_with_no_step_a_fork_undoes_a_cancel_in_mid_turn_and_can_take_another_model(jr2, model, start):
     _, run = start(bash(f"{commit('one')} && echo first > draft"), held := Hold(FINISH))
     assert held.reached.wait(PATIENCE)
@@ -137,6 +139,7 @@ def test_a_fork_undoes_a_lost_workspace_and_a_fork_of_it_has_the_same_work(jr2, 
     jr2.cancel(fork)
 
 
+@pytest.mark.lengthy
 def test_effects_that_may_run_again_are_asked_about_and_no_approval_carries_over(jr2, make_origin):
     origin, url = make_origin({"README": "hello\n"})
     run = jr2.start_run("ship", {"repo": url})
@@ -158,6 +161,7 @@ def test_effects_that_may_run_again_are_asked_about_and_no_approval_carries_over
     assert git(origin, "log", "--format=%s", f"work-fork-{fork[:8]}").split() == ["version", "work", "Begin"]
 
 
+@pytest.mark.lengthy
 def test_a_fork_of_work_that_was_pushed_asks_again_and_gets_a_branch_of_its_own(jr2, start):
     origin, run = start(bash(commit("one")), FINISH)
     answer(jr2, run, jr2.wait_gate(run), "approve").raise_for_status()
@@ -168,6 +172,7 @@ def test_a_fork_of_work_that_was_pushed_asks_again_and_gets_a_branch_of_its_own(
     assert git(origin, "rev-parse", f"work-fork-{fork[:8]}") == git(origin, "rev-parse", "work")
 
 
+@pytest.mark.lengthy
 def test_a_program_cannot_rewind_so_it_is_forked_only_to_be_told_what_it_did(jr2, model, make_origin):
     _, url = make_origin({"acp_agent.py": ROOT / "tests" / "acp_agent.py"})
     model.clear()

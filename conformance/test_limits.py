@@ -41,6 +41,7 @@ def store_of(jr2):
         yield store
 
 
+@pytest.mark.lengthy
 def test_a_poll_that_no_answer_reaches_is_a_503_and_can_be_made_again(request, model):
     jr2 = request.getfixturevalue("small" if back_end().is_local else "jr2")
     model.add(hold := Hold("I have nothing to add."))

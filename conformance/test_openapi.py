@@ -32,6 +32,7 @@ def test_the_document_has_every_route_of_the_reference_in_its_band(jr2):
     assert {re.sub(r":\w+", ":", route): band for route, (band, _) in ROUTES.items()}.items() <= bands.items()
 
 
+@pytest.mark.lengthy
 def test_schemathesis_finds_no_answer_that_the_document_does_not_allow(jr2, tmp_path):
     run = jr2.start_run("review")
     (tmp_path / "schemathesis.toml").write_text(

@@ -26,6 +26,7 @@ def test_a_program_takes_a_task_through_requested_changes_and_a_kill_to_a_pushed
     take_a_task_to_a_pushed_branch(jr2, model, "delegated", *make_origin(PROJECT))
 
 
+@pytest.mark.lengthy
 def test_a_program_is_stopped_by_its_budget(jr2, model, make_origin):
     jr2.cancel(be_stopped_by_a_budget(jr2, model, "delegated", make_origin(PROJECT)[1]))
 

@@ -61,6 +61,7 @@ def start(jr2, model, make_origin):
     return start
 
 
+@pytest.mark.lengthy
 def test_an_approval_of_an_earlier_round_or_an_earlier_commit_is_refused(jr2, start, tmp_path):
     late = f"setsid sh -c {shlex.quote('until test -e go; do sleep 0.05; done; ' + commit('late'))} >/dev/null 2>&1 &"
     origin, run = start(bash(commit("one")), FINISH, bash(f"{commit('two')}; {late}"), FINISH)
@@ -98,6 +99,7 @@ def test_an_approval_of_an_earlier_round_or_an_earlier_commit_is_refused(jr2, st
     )
 
 
+@pytest.mark.lengthy
 def test_a_users_own_machine_pushes_what_was_shown_and_what_its_effects_added_or_nothing(jr2, make_origin):
     origin, url = make_origin({"README": "hello\n"})
     run = jr2.start_run("ship", {"repo": url})
@@ -148,6 +150,7 @@ def test_a_cancel_in_mid_turn_says_what_is_unpublished_and_keeps_it(jr2, start, 
     assert [(clone / name).read_text() for name in ("one", "draft.txt")] == ["one\n", "draft\n"]
 
 
+@pytest.mark.lengthy
 def test_an_approval_of_no_commits_pushes_nothing(jr2, start):
     origin, run = start(FINISH)
     assert answer(jr2, run, jr2.wait_gate(run), "approve").status_code == 200

@@ -6,7 +6,7 @@ They make and delete namespaces and the operator, so give them a cluster of thei
     JR2_TEST_HOST_V6     the same in IPv6; a link-local one needs its %interface (without it, one test skips)
     JR2_TEST_REGISTRY    a registry that its nodes pull from (not needed on kind)
     JR2_TEST_BASE_IMAGE  the Kit image's base (Python's own image by default)
-    JR2_TEST_BRIEF       if not empty, `lengthy/` is left out, as it is in CI
+    JR2_TEST_BRIEF       if not empty, `lengthy/` and the tests with that marker are left out, as they are in CI
 
 With `--prepare` this only builds the Kit image's layers, for a cluster whose network has no way out. Any other
 arguments go to pytest.
@@ -68,10 +68,13 @@ def main(arguments):
     env = os.environ | {"JR2_CONFORMANCE_BACK_END": "tests.cluster.deployment:Conformance"}
     pytest = [sys.executable, "-m", "pytest", "--timeout=900", "--durations=8", *arguments]
     # Apart, since a small cluster has room for one Instance at a time.
-    runs = [["conformance", "-m", "not local and not model"], ["tests/cluster/live", "-m", "cluster"]]
-    if not os.environ.get("JR2_TEST_BRIEF"):
-        runs.append(["tests/cluster/lengthy", "-m", "cluster"])
-    return max([subprocess.run([*pytest, *run], env=env).returncode for run in runs])
+    folders, markers = ["conformance", "tests/cluster/live"], "not local and not model"
+    if os.environ.get("JR2_TEST_BRIEF"):
+        markers += " and not lengthy"
+    else:
+        folders.append("tests/cluster/lengthy")
+    codes = [subprocess.run([*pytest, folder, "-m", markers], env=env).returncode for folder in folders]
+    return next(filter(None, codes), 0)
 
 
 if __name__ == "__main__":
