@@ -4,6 +4,7 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
+import trio
 from pydantic import BaseModel
 
 from jr2_harness.protocol import turns as wire
@@ -24,7 +25,9 @@ from jr2_trio import (
     open_orchestrator,
     steer,
 )
+from jr2_trio.actors.harness_link import Link
 from jr2_trio.actors.transcripts import Transcriber
+from jr2_trio.runtime.agents import Agents
 from jr2_trio.testing import Reply, ScriptedModel, simulate
 from jr2_trio.wire import limits
 
@@ -81,6 +84,26 @@ def desk(tmp_path, monkeypatch):
                 yield jr2, await jr2.start("desk"), model
 
     return opened
+
+
+async def test_a_pick_that_overtakes_the_answer_to_its_admission_waits_for_what_came_before_it(desk, monkeypatch):
+    admit, pick, picks = Link.admit, Agents.pick, trio.Semaphore(0)
+
+    async def admit_slowly(*arguments):
+        offset = await admit(*arguments)
+        await picks.acquire()
+        return offset
+
+    async def note_pick(*arguments, **options):
+        picks.release()
+        return await pick(*arguments, **options)
+
+    monkeypatch.setattr(Link, "admit", admit_slowly)
+    monkeypatch.setattr(Agents, "pick", note_pick)
+    async with desk(*[Reply.pick("finish")] * 3) as (_, run, _):
+        await run.steer("Be kind.", agent="editor")
+        await run.send("idle", Begin(note="Pass me."))
+        assert [each.outcome for each in (await run.wait()).steering] == ["heard", "heard"]
 
 
 async def test_a_message_waits_for_its_own_agent_and_says_whose_it_is(desk):

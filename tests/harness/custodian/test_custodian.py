@@ -42,6 +42,7 @@ class Server:
 
     port: int = 0
     requests: list = field(default_factory=list)
+    connections: list = field(default_factory=list)
     pages: dict = field(default_factory=dict)
     abandoned: trio.Event = field(default_factory=trio.Event)
 
@@ -49,6 +50,7 @@ class Server:
         request = request_of(head)
         request.body = await read_body(connection, request, 2**24)
         self.requests.append(request)
+        self.connections.append(connection)
         status, headers, body = self.pages.get(
             request.path, (200, {}, b"ok\n" if request.path.endswith("/endless") else b"ok")
         )
@@ -176,6 +178,17 @@ async def test_a_model_call_gets_the_real_key_and_loses_the_stand_in(start, star
     assert (request.target, len(request.body)) == ("/base/v1/messages?beta=true", 10**6)
     assert request.headers[header] == value
     assert "control-secret" not in str(request.headers)
+
+
+async def test_a_connection_to_a_provider_is_kept_until_the_provider_closes_it(start, start_server):
+    server = await start_server(tls=True)
+    custodian = await start(providers=provider(server, scheme="https"))
+    for number in range(3):
+        if number == 2:
+            await trio.aclose_forcefully(server.connections[0].stream)
+        assert (await custodian.control.post("/models/own/messages", content="{}")).text == "ok"
+    first, second, third = server.connections
+    assert first is second is not third
 
 
 async def test_a_providers_error_comes_back_without_the_key_that_it_quotes(start, start_server):
