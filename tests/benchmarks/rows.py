@@ -50,10 +50,10 @@ REVIEWS = {
 TABLES = {"An Agent": AGENTS, "Durable work": ENGINE, "Reviews and webhooks": REVIEWS, "The pure step": PURE_STEP}
 
 
-def _growth(module, trial, size, **lines):
+def _growth(module, trial, size, peers=(RELEASE,), **lines):
     """Two rows for each figure: at a tenth of the size, and at all of it."""
     return [
-        Row(work.replace("{}", shown), module, trial, f"{figure}.{at}", size=size, peers=(RELEASE,))
+        Row(work.replace("{}", shown), module, trial, f"{figure}.{at}", size=size, peers=peers)
         for figure, work in lines.items()
         for at, shown in (("usual", "{tenth}"), ("large", "{size}"))
     ]
@@ -74,6 +74,15 @@ GROWTH = {
         open="Opening a store of {} ended runs",
         run="A whole run, beside {} ended",
         lists="Four listings of {} ended",
+    ),
+    "labels": _growth(
+        "growth",
+        "labels",
+        1_000_000,
+        peers=(),
+        rare="Finding one run by its label, among {} ended",
+        common="The newest 20 with a label that all {} have",
+        live="The live runs with that label, among {} ended",
     ),
     "busy_neighbour": _growth(
         "growth",
