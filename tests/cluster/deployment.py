@@ -3,9 +3,11 @@
 import contextlib
 import os
 import subprocess
+import tomllib
 
 from anyio.from_thread import start_blocking_portal
 
+from conformance.instances import write_files
 from conformance.orchestrators import HOST, Orchestrator, eventually
 from jr2_trio.cluster import names
 from jr2_trio.cluster.deployed import instance_secret, open_orchestrator_url
@@ -36,6 +38,11 @@ def unpack_release(folder):
     """Gives the PYTHONPATH under which `jr2` is the last release."""
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    # An image gets the dependencies that the installed package lists, and today's are not the release's.
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    fields = ["Metadata-Version: 2.1", f"Name: {project['name']}", f"Version: {project['version']}"]
+    fields += [f"Requires-Dist: {requirement}" for requirement in project["dependencies"]]
+    write_files(folder, {f"jr2_trio-{project['version']}.dist-info/METADATA": "\n".join(fields) + "\n"})
     return f"{folder}:{folder}/harness"
 
 
