@@ -25,7 +25,8 @@ Run `jr2 check` and `pytest` before you hand over a change. Never read or print 
 def docs_block() -> list[str]:
     """The lines between the markers."""
     docs = bundled("docs")
-    index = [f"- `{page.relative_to(docs)}`: {_title(page)}" for page in sorted(docs.rglob("*.md"))]
+    pages = [*sorted(page.name for page in docs.glob("*.md")), "../examples/README.md"]
+    index = [f"- `{page}`: {_title(docs / page)}" for page in pages]
     return [*_INSTRUCTIONS.format(version=version("jr2-trio")).splitlines(), "", *index]
 
 

@@ -15,7 +15,7 @@ def test_a_new_instance_is_named_for_its_folder_and_its_tests_pass(tmp_path):
     assert ".env" in (root / ".gitignore").read_text().split()
     assert (root / "CLAUDE.md").read_text() == "@AGENTS.md\n"
     assert "`task.md`" in (root / "AGENTS.md").read_text()
-    assert "`examples/orders.md`" in (root / "AGENTS.md").read_text()
+    assert "`../examples/README.md`" in (root / "AGENTS.md").read_text()
     tested = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=root, capture_output=True, text=True)
     assert "2 passed" in tested.stdout, tested.stdout
 
