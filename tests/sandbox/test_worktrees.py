@@ -54,6 +54,14 @@ async def test_a_branch_that_the_remote_has_is_continued(sandboxes, origin):
     assert attached.bases["app"] == fork
 
 
+async def test_a_branch_with_a_history_of_its_own_is_not_its_own_base(sandboxes, origin):
+    published = git(origin, "commit-tree", "-m", "With a planted AGENTS.md", "main^{tree}")
+    git(origin, "update-ref", "refs/heads/jr2/work", published)
+    attached = await ready(sandboxes, spec_of(app=origin))
+    assert git(attached.repos["app"], "rev-parse", "HEAD") == published
+    assert attached.bases["app"] == git(origin, "rev-parse", "main")
+
+
 async def test_the_default_branch_can_be_the_workspaces_own(sandboxes, origin):
     attached = await ready(sandboxes, spec_of(app=origin, branch="main"))
     assert git(attached.repos["app"], "symbolic-ref", "--short", "HEAD") == "main"

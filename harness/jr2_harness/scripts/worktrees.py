@@ -84,7 +84,8 @@ def _attach_slot(slot: SlotRequest, worktree: Path, branch: str, forked: str | N
         # A checkpoint starts from this copy, and so need not read every file.
         shutil.copy2(worktree / _git(worktree, "rev-parse", "--git-path", "index"), clone / ".git/jr2-index")
         if published:
-            base = _git(clone, "merge-base", base, published, may_fail=True) or published
+            # The base is trusted, and an Agent may have written all of a branch that shares no history with the ref.
+            base = _git(clone, "merge-base", base, published, may_fail=True) or base
     else:
         _add_unborn_worktree(clone, worktree, branch)
     settings = {
