@@ -2,7 +2,11 @@
 
 import hashlib
 import json
+from difflib import get_close_matches
+from itertools import islice
 from typing import Any
+
+from pydantic import BaseModel
 
 from jr2_trio.records import JsonObject, RunRow
 from jr2_trio.statechart.chart import InvokeKind
@@ -19,6 +23,7 @@ from .messages import SendToGate
 from .state import Memory
 
 _MOST_LISTED = 10
+_MOST_COMPARED = 100
 
 
 def send(draft: Draft, message: SendToGate) -> None:
@@ -89,6 +94,8 @@ def deliver(
     try:
         payload = {field: value for field, value in body.items() if field != "type"}
         event = gate.event(name, payload, caller.id, caller.groups or ())
+        if by_person and isinstance(event.payload, BaseModel):
+            _refuse_misspelt(payload, event.payload)
     except ValueError as error:
         raise misfit_refusal(f"the payload does not fit {name}", error) from None
     if not gate.would_move(event, draft.moment):
@@ -98,6 +105,18 @@ def deliver(
     attribution.record_answer(draft, caller, gate, present, name)
     openings.note_answer(draft, gate, name, by_person=by_person, is_kept=is_kept)
     draft.step(event, may_refuse=True)
+
+
+def _refuse_misspelt(given: JsonObject, event: BaseModel) -> None:
+    """Unknown fields are dropped, but an answer cannot be taken back, so one meant for an optional field is refused."""
+    fields = type(event).model_fields
+    unset = [name for name in fields if name not in event.model_fields_set]
+    if not unset or event.model_extra is not None:
+        return
+    known = {*fields, *(field.alias for field in fields.values())}
+    for name in islice((name for name in given if name not in known), _MOST_COMPARED):
+        if meant := get_close_matches(name[:100].lower(), unset, n=1, cutoff=0.8):
+            raise ValueError(f"it has no field {name!r:.100}. Did you mean {meant[0]!r}?")
 
 
 def find(root: Actor, gate_id: str) -> Party | None:
