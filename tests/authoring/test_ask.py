@@ -114,7 +114,7 @@ def test_a_text_file_reads_the_same_however_it_was_saved(tmp_path):
     ],
 )
 def test_a_file_that_cannot_be_shown_is_refused_by_name(content, words):
-    with pytest.raises(ValueError, match=rf"odd\.bin {words}"):
+    with pytest.raises(ValueError, match=rf"^odd\.bin {words}"):
         Attachment.of(content, name="odd.bin")
 
 
