@@ -30,6 +30,15 @@ def test_run_prints_only_the_last_status_on_stdout_and_names_its_orchestrator(jr
     assert done.stderr.startswith("orchestrator: ")
 
 
+@pytest.mark.local
+def test_each_verb_that_has_a_result_takes_json(jr2):
+    run = json.loads(jr2.cli("run", "echo", "--input", '{"text": "a"}', "--json").stdout)["runId"]
+    for words in (["runs"], ["gates"], ["usage"], ["whoami"], ["logs", run], ["steer", run], ["cancel", run]):
+        done = jr2.cli(*words, "--json")
+        assert isinstance(json.loads(done.stdout), dict | list), (words, done.stderr)
+    assert jr2.cli("export", run, "folder", "--json").returncode == 2
+
+
 def test_run_prints_the_line_that_answers_a_gate_and_exits_1_when_the_run_fails(jr2):
     with jr2.spawn_cli("run", "review", "--input", '{"title": "Ship\\n\\u001b[1m it?"}') as following:
         told = read_until(following.stderr, "--event reject")

@@ -6,9 +6,9 @@ from jr2_trio.handles import Jr2
 from jr2_trio.wire import limits
 from jr2_trio.wire.callers import Act, CallerListing
 
-from .filters import moment_of
+from .filters import OnlyJson, moment_of
 from .target import ANYWHERE, Target, open_target
-from .terminal import result, say, show, table
+from .terminal import listing, result, say, show, table
 
 app = App(name="caller", help="Make, replace and end the tokens of Callers. These need the Instance token.")
 
@@ -58,12 +58,12 @@ async def revoke(name: str, /, *, target: Target = ANYWHERE) -> None:
 
 
 @app.command(name="list")
-async def list_callers(*, target: Target = ANYWHERE) -> None:
-    """List the Callers, and which have a token: as JSON on stdout, and as a table on stderr."""
+async def list_callers(*, json: OnlyJson = False, target: Target = ANYWHERE) -> None:
+    """List the Callers, and which have a token."""
     async with open_target(target) as client:
         found = await client.read_list(CallerListing, "/callers")
-    result(found)
-    say(table([("CALLER", "TOKEN"), *map(_row, found)]) if found else "No Callers. Add some to Config(callers=[...]).")
+    none = "No Callers. Add some to Config(callers=[...])."
+    listing(found, table([("CALLER", "TOKEN"), *map(_row, found)]) if found else none, json=json)
 
 
 def _row(caller: CallerListing) -> tuple[str, str]:
@@ -71,14 +71,14 @@ def _row(caller: CallerListing) -> tuple[str, str]:
     return caller.name, made if caller.declared else f"{made}; opens nothing while the Config lacks this Caller"
 
 
-async def whoami(*, target: Target = ANYWHERE) -> None:
-    """Show which Caller you are, and your scopes: as JSON on stdout, and in words on stderr."""
+async def whoami(*, json: OnlyJson = False, target: Target = ANYWHERE) -> None:
+    """Show which Caller you are, and your scopes."""
     async with open_target(target) as client:
         me = await client.whoami()
-    result(me)
-    say(f"You are {me}" + (f", in {', '.join(me.groups)}." if me.groups else "."))
+    who = f"You are {me}" + (f", in {', '.join(me.groups)}." if me.groups else ".")
     scopes = [(f"may {scope}", "all Workflows" if of == "all" else ", ".join(of)) for scope, of in me.may.items()]
-    say("\n".join(f"  {what}: {where}" for what, where in scopes) or "  You have no scope.")
+    may = [f"  {what}: {where}" for what, where in scopes] or ["  You have no scope."]
+    listing(me, "\n".join([who, *may]), json=json)
 
 
 async def audit(

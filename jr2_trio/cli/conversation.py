@@ -8,7 +8,7 @@ from jr2_trio.client import Client
 from jr2_trio.wire.agents import ConversationEntry
 from jr2_trio.wire.errors import Unavailable
 
-from .terminal import say, show
+from .terminal import result, say, show
 from .wording import agent_name, brief
 
 _POLL_SECONDS = 0.5
@@ -24,7 +24,7 @@ _DOES = {
 }
 
 
-async def show_conversation(client: Client, run_id: str, *, follow: bool) -> None:
+async def show_conversation(client: Client, run_id: str, *, follow: bool, json: bool) -> None:
     after = 0
     while True:
         try:
@@ -32,7 +32,8 @@ async def show_conversation(client: Client, run_id: str, *, follow: bool) -> Non
             goes_on = follow and (await client.status(run_id)).status == "active"
             path = f"/runs/{run_id}/conversation"
             while page := await client.read_list(ConversationEntry, path, params={"after": after}):
-                show("\n".join(map(_text_of, page)))
+                for entry in page:
+                    result(entry, compact=True) if json else show(_text_of(entry))
                 after = page[-1].number
         except Unavailable:
             if not follow:

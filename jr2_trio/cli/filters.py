@@ -1,4 +1,4 @@
-"""The flags by which several verbs choose runs."""
+"""The flags by which several verbs choose runs, and list them."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -13,6 +13,7 @@ from .terminal import UsageError
 
 Limit = Annotated[int | None, Parameter(validator=validators.Number(gte=1))]
 Labels = Annotated[list[str] | None, Parameter(json_list=False)]
+OnlyJson = Annotated[bool, Parameter(help="Print only JSON, on a terminal too.")]
 
 
 def labels_of(given: Labels) -> dict[str, str]:

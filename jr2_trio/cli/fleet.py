@@ -11,17 +11,19 @@ from jr2_trio.wire.errors import Jr2Error
 from jr2_trio.wire.fleet import UsageKey, UsageTotal
 from jr2_trio.wire.runs import OpenGate
 
-from .filters import Labels, labels_of, moment_of
+from .filters import Labels, OnlyJson, labels_of, moment_of
 from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
-from .terminal import UsageError, result, say, table
+from .terminal import UsageError, listing, result, say, table
 from .wording import gate_lines, short_id, unpublished_lines
 
 _IDS_SHOWN = 10
 _IDS_PER_REQUEST = 10_000  # which fit in one body
 
 
-async def gates(*, all: bool = False, workflow: str | None = None, target: Target = ANYWHERE) -> None:
-    """List the Gates that wait for you, oldest run first: as JSON on stdout, and with their answers on stderr.
+async def gates(
+    *, all: bool = False, workflow: str | None = None, json: OnlyJson = False, target: Target = ANYWHERE
+) -> None:
+    """List the Gates that wait for you, oldest run first, with the lines that answer them.
 
     Parameters
     ----------
@@ -32,11 +34,11 @@ async def gates(*, all: bool = False, workflow: str | None = None, target: Targe
     """
     async with open_target(target) as client:
         found = await Jr2(client, may_return=False).gates(workflow=workflow, attention=not all)
-    result(found)
+    lines = []
     for gate in found:
-        say("\n".join([_heading(gate), *(f"  {line}" for line in gate_lines(gate.run_id, gate, flags_of(target)))]))
-    if not found:
-        say("No Gate is open." if all else "No Gate waits for you; --all lists those that wait for others.")
+        lines += [_heading(gate), *(f"  {line}" for line in gate_lines(gate.run_id, gate, flags_of(target)))]
+    none = "No Gate is open." if all else "No Gate waits for you; --all lists those that wait for others."
+    listing(found, "\n".join(lines) or none, json=json)
 
 
 def _heading(gate: OpenGate) -> str:
@@ -51,9 +53,10 @@ async def usage(
     since: str | None = None,
     until: str | None = None,
     workflow: str | None = None,
+    json: OnlyJson = False,
     target: Target = ANYWHERE,
 ) -> None:
-    """Add up what model requests have used, in swept runs too: as JSON on stdout, and as a table on stderr.
+    """Add up what model requests have used, in swept runs too.
 
     Parameters
     ----------
@@ -72,9 +75,9 @@ async def usage(
     keys, start, end = [known[key] for key in asked], moment_of(since), moment_of(until, "--until")
     async with open_target(target) as client:
         totals = await Jr2(client, may_return=False).usage(by=keys, since=start, until=end, workflow=workflow)
-    result(totals)
     heading = [*map(str.upper, keys), "RUNS", "REQUESTS", "IN", "OUT", "CACHE READ", "CACHE WRITE", "COST"]
-    say(table([heading, *(_row(total, keys) for total in totals)]) if totals else "No model requests.")
+    words = table([heading, *(_row(total, keys) for total in totals)]) if totals else "No model requests."
+    listing(totals, words, json=json)
 
 
 def _row(total: UsageTotal, keys: Sequence[UsageKey]) -> list[str]:
@@ -88,7 +91,7 @@ async def cancel(
     workflow: str | None = None,
     label: Labels = None,
     caller: str | None = None,
-    state: str | None = None,
+    in_state: str | None = None,
     since: str | None = None,
     all: bool = False,
     keep: bool = False,
@@ -110,7 +113,7 @@ async def cancel(
         Only runs with this label, as KEY=VALUE. It may be repeated.
     caller
         Only runs that this Caller started.
-    state
+    in_state
         Only runs with a Machine in this state.
     since
         Only runs started since then: a duration such as 2h, or a date or time such as 2030-01-31.
@@ -124,7 +127,7 @@ async def cancel(
         Do not ask.
     """
     labels, start = labels_of(label), moment_of(since)
-    if not (runs or workflow or labels or caller or state or start or all):
+    if not (runs or workflow or labels or caller or in_state or start or all):
         raise UsageError("say which runs: by id, by a filter such as --workflow or --label, or with --all")
     async with open_target(target) as client:
         jr2 = Jr2(client, may_return=False)
@@ -135,7 +138,7 @@ async def cancel(
                 workflow=workflow,
                 labels=labels,
                 caller=caller,
-                state=state,
+                state=in_state,
                 since=start,
                 run_ids=ids,
                 all=all,

@@ -32,7 +32,7 @@ async def fork(
     upgrade: bool = False,
     retell: bool = False,
     same_branch: bool = False,
-    yes: bool = False,
+    yes: Annotated[bool, Parameter(alias="-y")] = False,
     dry_run: bool = False,
     key: str | None = None,
     target: Target = ANYWHERE,

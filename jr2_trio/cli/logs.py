@@ -17,6 +17,7 @@ async def logs(
     *,
     follow: Annotated[bool, Parameter(alias="-f")] = False,
     conversation: bool = False,
+    json: bool = False,
     target: Target = ANYWHERE,
 ) -> None:
     """Show what a run is doing, or what its Agents said.
@@ -31,6 +32,8 @@ async def logs(
         Keep showing until the run ends, with a line of JSON for each status.
     conversation
         Print on stdout what the run's Agents were told, said and did.
+    json
+        With --conversation, print each entry as a line of JSON.
     """
     if run.startswith("ws-"):
         from .workspaces import Where, print_log
@@ -40,7 +43,7 @@ async def logs(
     async with open_target(target) as client:
         run_id = await full_run_id(client, run)
         if conversation:
-            await show_conversation(client, run_id, follow=follow)
+            await show_conversation(client, run_id, follow=follow, json=json)
             return
         progress = ProgressPrinter(client, run_id, flags_of(target))
         if follow:

@@ -79,6 +79,8 @@ NAMES = [name for verbs in VERBS.values() for name, _, _ in verbs]
 
 # A new Instance owes nothing to the one above it, and `version` reports a broken `.env` as a line.
 _WITHOUT_DOTENV = ("init", "version", "completion")
+# These print their result as JSON anyway, and take `--json` so that a script need not know which do.
+_ALWAYS_JSON = ("run", "resume", "fork", "steer", "cancel", "audit", "chart", "build", "kit")
 
 
 def build_app(described: Collection[str] = ()) -> App:
@@ -159,7 +161,7 @@ def _run(tokens: list[str]) -> int:
 def _run_verb(tokens: list[str]) -> int:
     import inspect
 
-    from cyclopts import CycloptsError, UnusedCliTokensError
+    from cyclopts import CycloptsError, UnknownOptionError, UnusedCliTokensError
 
     app = build_app(described=_verb(tokens))
     try:
@@ -169,6 +171,9 @@ def _run_verb(tokens: list[str]) -> int:
         hint = " JSON goes after --input." if extra.startswith("{") and tokens[0] in ("run", "send") else ""
         raise UsageError(f"{extra!r} is more than this command takes.{hint}") from None
     except CycloptsError as error:
+        unknown = (error.token.keyword or error.token.value) if isinstance(error, UnknownOptionError) else None
+        if unknown == "--json" and unknown in tokens and tokens[0] in _ALWAYS_JSON:
+            return _run_verb([token for token in tokens if token != "--json"])
         raise UsageError(str(error)) from None
     if verb != app.help_print and tokens[0] not in _WITHOUT_DOTENV:
         load_dotenv()

@@ -4,9 +4,9 @@ from jr2_trio.handles import Jr2
 from jr2_trio.wire.labels import label_pairs
 from jr2_trio.wire.runs import RunStatus, Status
 
-from .filters import Labels, Limit, labels_of, moment_of
+from .filters import Labels, Limit, OnlyJson, labels_of, moment_of
 from .target import ANYWHERE, Target, open_target
-from .terminal import one_line, result, say, table
+from .terminal import listing, one_line, say, table
 from .wording import place_of, short_id
 
 _ENDED_SHOWN = 100
@@ -19,12 +19,13 @@ async def runs(
     workflow: str | None = None,
     label: Labels = None,
     caller: str | None = None,
-    state: str | None = None,
+    in_state: str | None = None,
     since: str | None = None,
     limit: Limit = None,
+    json: OnlyJson = False,
     target: Target = ANYWHERE,
 ) -> None:
-    """List runs, newest first: as JSON on stdout, and as a table on stderr.
+    """List runs, newest first.
 
     Parameters
     ----------
@@ -38,7 +39,7 @@ async def runs(
         Only runs with this label, as KEY=VALUE, ended ones too. It may be repeated.
     caller
         Only runs that this Caller started, such as ci or jwt/1234.
-    state
+    in_state
         Only runs with a Machine in this state, such as review.
     since
         Only runs started since then: a duration such as 2h, or a date or time such as 2030-01-31.
@@ -55,18 +56,18 @@ async def runs(
             status=wanted,
             labels=labels,
             caller=caller,
-            state=state,
+            state=in_state,
             since=start,
             limit=most and most + 1,
         )
     listed = found[:most]
-    result(listed)
     if listed:
-        say(table([("RUN", "WORKFLOW", "STATUS", "STARTED", "BY", "STATE", "LABELS"), *map(_row, listed)]))
-    elif workflow or labels or caller or state or since:
-        say("No runs match." + (" --all lists ended ones too." if wanted == "active" else ""))
+        words = table([("RUN", "WORKFLOW", "STATUS", "STARTED", "BY", "STATE", "LABELS"), *map(_row, listed)])
+    elif workflow or labels or caller or in_state or since:
+        words = "No runs match." + (" --all lists ended ones too." if wanted == "active" else "")
     else:
-        say("No live runs; --all lists ended ones too." if wanted == "active" else "No runs.")
+        words = "No live runs; --all lists ended ones too." if wanted == "active" else "No runs."
+    listing(listed, words, json=json)
     if len(found) > len(listed):
         say(f"These are the newest {most}; raise --limit to see more.")
 

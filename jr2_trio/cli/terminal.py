@@ -50,6 +50,14 @@ def result(value: object, *, compact: bool = False, whole: bool = False) -> None
     show(json.dumps(plain if whole else without_data(plain), ensure_ascii=False, indent=None if compact else 2))
 
 
+def listing(value: object, words: str, *, json: bool) -> None:
+    """Print a list or a report: in `words` for a terminal, and as JSON for a pipe, with the words on stderr."""
+    if json or not sys.stdout.isatty():
+        result(value, whole=json)
+    if not json:
+        (show if sys.stdout.isatty() else say)(words)
+
+
 def without_data(value: object) -> object:
     match value:
         case {"type": "attachment", "name": name, "data": str(data), **rest} if not rest:

@@ -13,7 +13,7 @@ from jr2_trio.cli.address import Address, live_address, record_address
 from jr2_trio.cli.environment import load_dotenv
 from jr2_trio.cli.main import NAMES, main
 from jr2_trio.cli.payloads import read_input
-from jr2_trio.cli.terminal import result, safe
+from jr2_trio.cli.terminal import listing, result, safe
 from jr2_trio.cli.wording import ending_of, gate_lines
 from jr2_trio.wire.errors import Jr2Error
 from jr2_trio.wire.runs import GateEvent, GateView, RunStatus
@@ -33,6 +33,16 @@ def test_each_verb_has_help_that_runs_nothing(verb, instance, capsys):
     assert main([verb, "--help"]) == 0
     assert f"Usage: jr2 {verb}" in capsys.readouterr().out
     assert [path.name for path in instance.iterdir()] == ["jr2_config.py"]
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "as_json", "printed"),
+    [(True, False, ("none\n", "")), (False, False, ("[]\n", "none\n")), (True, True, ("[]\n", ""))],
+)
+def test_a_list_is_words_on_a_terminal_and_json_in_a_pipe(monkeypatch, capsys, is_terminal, as_json, printed):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    listing([], "none", json=as_json)
+    assert capsys.readouterr() == printed
 
 
 def test_help_imports_nothing_heavy():
