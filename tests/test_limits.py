@@ -11,6 +11,7 @@ import pytest
 import trio
 from pydantic import BaseModel
 
+from jr2_harness.protocol import turns
 from jr2_harness.worker import files, search
 from jr2_trio import Event, Machine, RequestError, effect, open_orchestrator, spawn
 from jr2_trio.actors import frames, function
@@ -36,6 +37,7 @@ STATED = [
     *("TOOL_RESULT_LENGTH", "KEPT_RESULT_LENGTH", "ATTACHMENT_BYTES"),
     *(files.MOST_LINES, files.MOST_BYTES, search.MOST_MATCHES, "STEERING_BYTES", "STEERING_HELD", "STEERING_KEPT"),
     *("FILE_PATCH_BYTES", "PATCH_BYTES", "ONE_PATCH_BYTES", "CHECKPOINT_BYTES", "REFUSED_HOSTS"),
+    turns.LARGEST_HISTORY,
     *("OPEN_FEEDS", "FEED_PING_SECONDS", "FEED_LAG_FRAMES", "STALLED_READER_SECONDS", "UNPACED_MACHINES"),
     *("JOURNAL_BYTES", "JOURNAL_VALUE_BYTES", "RECEIPTS", "DISPATCHES", "FAULT_LENGTH"),
     *("ASSEMBLY_BYTES", "ASSEMBLY_ENTRIES", "ASSEMBLY_PATH_BYTES", "ARCHIVE_BYTES", "IMPORT_SECONDS"),
