@@ -15,6 +15,7 @@ _PEERS = (RELEASE, SDK_LOOP, LANGGRAPH_AGENT)
 _row = partial(Row, module="agents", peers=_PEERS)
 _steps = partial(_row, trial="steps", size=60)
 _long = partial(_row, trial="long_turn", size=2000, bounds=dict.fromkeys(_PEERS, 5))
+_first = partial(_row, trial="first_request", peers=(RELEASE,))
 _many = partial(_row, trial="many_turns", size=200)
 
 
@@ -33,9 +34,7 @@ AGENTS = {
         _long("Memory added by a step", figure="memory", show=_kilobytes, compares=False),
         _long("Bytes added to the request", figure="bytes", show=_kilobytes, peers=()),
     ],
-    "first_request": [
-        _row("From a start to the first request", trial="first_request", figure="wait", peers=(RELEASE,))
-    ],
+    "first_request": [_first("From a start to the first request", figure="wait"), _first("CPU of that", figure="cpu")],
     "many_turns": [
         _many("{size} one-call Turns at once", figure="rate", show=per_second),
         _many("CPU of each", figure="cpu"),

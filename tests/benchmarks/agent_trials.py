@@ -25,6 +25,7 @@ _SET_CHILD_SUBREAPER = 36
 _ROUNDS = 3
 _ROUNDS_SECONDS = 8
 _THREADS = 8
+_IDLE_CPU = 0.025
 
 
 class Model:
@@ -44,6 +45,14 @@ class Model:
 
     def contenders_cpu(self):
         return instant_model.tree_usage(os.getpid(), but=self._process.pid)["cpu"]
+
+    def cpu_once_idle(self):
+        """A run's Workspace is captured and deleted after it has ended, which the next must not be charged for."""
+        before = 0
+        while (now := self.contenders_cpu()) - before > _IDLE_CPU:
+            before = now
+            time.sleep(0.5)
+        return now
 
 
 def write_files(folder):
@@ -79,11 +88,13 @@ def long_turn(trial, model, turn):
 
 def first_request(trial, model, turn):
     def timed():
-        began = time.monotonic()
-        return model.requests_of(turn, plan("bash", 0, 0))[0]["came"] - began
+        cpu, began = model.cpu_once_idle(), time.monotonic()
+        first = model.requests_of(turn, plan("bash", 1, 0))[0]
+        return first["came"] - began, first["cpu"] - cpu
 
     timed()
-    return {"wait": statistics.median(timed() for _ in range(_ROUNDS))}
+    waits, cpus = zip(*(timed() for _ in range(_ROUNDS)), strict=True)
+    return {"wait": statistics.median(waits), "cpu": statistics.median(cpus)}
 
 
 def many_turns(trial, model, turns):
