@@ -23,7 +23,7 @@ from jr2_trio.wire.forks import Fork, ForkReport
 from jr2_trio.wire.frames import Frame
 from jr2_trio.wire.labels import label_pairs
 from jr2_trio.wire.requests import Cancelled
-from jr2_trio.wire.runs import OpenGate, Resolved, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.runs import OpenGate, Resolved, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, StartedRun
 from jr2_trio.wire.steering import AgentSlot, Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
@@ -83,9 +83,9 @@ class Client:
 
     async def start(
         self, workflow: str, input: dict[str, Json], /, *, key: str | None, labels: dict[str, str]
-    ) -> Started:
+    ) -> StartedRun:
         path, query = f"/workflows/{segment(workflow)}/runs", {"label": label_pairs(labels)}
-        return self._as(Started, await self.request("POST", path, params=query, json=input, headers=_keyed(key)))
+        return self._as(StartedRun, await self.request("POST", path, params=query, json=input, headers=_keyed(key)))
 
     async def status(self, run_id: str, /) -> RunDetail:
         return await self.read(RunDetail, f"/runs/{segment(run_id)}")

@@ -36,7 +36,7 @@ from jr2_trio.wire.runs import (
     RunDetail,
     RunFilter,
     RunStatus,
-    Started,
+    StartedRun,
     Status,
 )
 from jr2_trio.wire.steering import Steer, SteeringReceipt
@@ -53,7 +53,7 @@ class Calls(Protocol):
 
     async def start(
         self, workflow: str, input: dict[str, Json], /, *, key: str | None, labels: dict[str, str]
-    ) -> Started: ...
+    ) -> StartedRun: ...
     async def status(self, run_id: str, /) -> RunDetail: ...
     async def runs(self, which: RunFilter, /) -> list[RunStatus]: ...
     async def gates(self, *, workflow: str | None, meta: dict[str, Json] | None, attention: bool) -> list[OpenGate]: ...

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from jr2_trio.statechart.signals import Path, Usage
-from jr2_trio.wire.runs import Status
+from jr2_trio.statechart.signals import Path
+from jr2_trio.wire.runs import Status, Usage
 
 if TYPE_CHECKING:
     from jr2_harness.protocol.turns import Used

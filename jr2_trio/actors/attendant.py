@@ -11,7 +11,7 @@ from typing import Literal
 import trio
 
 from jr2_harness.protocol import briefing
-from jr2_harness.protocol.turns import MenuEntry, SteeringNote, Surface
+from jr2_harness.protocol.picks import AgentSurfaceView, MenuEntry, SteeringNote
 from jr2_trio.statechart.parties import Party, menu_of
 from jr2_trio.wire.steering import SteeringMessage
 
@@ -38,12 +38,12 @@ def notes_of(messages: Sequence[SteeringMessage]) -> tuple[SteeringNote, ...]:
     )
 
 
-def menu_entries(party: Party) -> tuple[MenuEntry, ...]:
+def menu_entries(party: Party) -> list[MenuEntry]:
     chart = party.actor.chart
-    return tuple(
+    return [
         MenuEntry(name=event.name, description=event.description, input=event.schema(), briefing=event.briefing)
         for event in (chart.events[name] for name in menu_of(chart, party.invocation.invoke.src))
-    )
+    ]
 
 
 class Attendant:
@@ -54,12 +54,18 @@ class Attendant:
         self._idle = trio.CancelScope()
         self._unwatched_poll: trio.CancelScope | None = None
 
-    def surface(self) -> Surface | None:
+    def surface(self) -> AgentSurfaceView | None:
         """None if the Turn is over."""
         host = self._host
         if (party := host.party()) is None or host.stopped_by is not None:
             return None
-        return Surface(menu=menu_entries(party), allowed=tuple(host.allowed()), steering=notes_of(host.steering))
+        return AgentSurfaceView(
+            instance_id=str(host.row["iid"]),
+            run_id=host.run_id,
+            menu=menu_entries(party),
+            allowed=list(host.allowed()),
+            steering=list(notes_of(host.steering)),
+        )
 
     @contextmanager
     def following(self, link: Link) -> Iterator[None]:

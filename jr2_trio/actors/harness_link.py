@@ -6,7 +6,8 @@ import trio
 
 from jr2_harness.protocol import turns as wire
 from jr2_harness.protocol.backoff import pauses
-from jr2_harness.serving.calling import NoAnswer, ProgramClient, refusal_of, segment
+from jr2_harness.protocol.picks import SteeringNote
+from jr2_harness.serving.calling import ProgramClient, Unanswered, refusal_of, segment
 
 log = logging.getLogger("jr2.agents")
 
@@ -36,7 +37,7 @@ class Link:
         query = f"offset={offset}&wait={wait}" + ("" if streamed is None else f"&streamed={streamed}")
         return wire.Page.model_validate_json(await self._insist("GET", f"{self._path}?{query}"))
 
-    async def interrupt(self, notes: tuple[wire.SteeringNote, ...]) -> None:
+    async def interrupt(self, notes: tuple[SteeringNote, ...]) -> None:
         await self._insist("POST", f"{self._path}/interrupt", wire.Interrupt(steering=notes).model_dump_json().encode())
 
     async def abort(self, submission_id: str, *, offset: int | None = None) -> wire.Page | None:
@@ -48,7 +49,7 @@ class Link:
         for tries, pause in enumerate(pauses(patience=_PATIENCE)):
             try:
                 answer = await self._client.call(method, path, body, seconds=wire.MAX_WAIT + 10)
-            except NoAnswer as error:
+            except Unanswered as error:
                 cause = str(error)
             else:
                 if answer.status < 300:

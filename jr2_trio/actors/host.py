@@ -24,15 +24,15 @@ from jr2_trio.records import Continued
 from jr2_trio.records import Duty as Duty
 from jr2_trio.records import Transcript as Transcript
 from jr2_trio.statechart.chart import Chart
-from jr2_trio.statechart.signals import Usage
+from jr2_trio.wire.runs import Usage
 
 if TYPE_CHECKING:
+    from jr2_harness.protocol.picks import AgentDeliveryReceipt
     from jr2_trio.authoring.config import Config
     from jr2_trio.sandbox.port import Attached, Sandboxes
     from jr2_trio.sandbox.work.records import WorkspaceRecord
     from jr2_trio.statechart.parties import Party
-    from jr2_trio.wire.agents import AgentDeliveryReceipt
-    from jr2_trio.wire.runs import Dispatched, DispatchedBy, RunStatus, Started
+    from jr2_trio.wire.runs import Dispatched, DispatchedBy, RunStatus, StartedRun
     from jr2_trio.wire.steering import SteeringMessage
 
     from .forks import Inheritance, Lineage
@@ -58,7 +58,7 @@ class MachineView:
 class Runs(Protocol):
     """The other runs of this Orchestrator. Refusals are `RequestError`s."""
 
-    async def start(self, workflow: str, input: Row, *, dispatched_by: DispatchedBy) -> Started: ...
+    async def start(self, workflow: str, input: Row, *, dispatched_by: DispatchedBy) -> StartedRun: ...
     async def wait_ended(self, run_id: str) -> RunStatus: ...
 
 

@@ -14,9 +14,9 @@ from jr2_harness.protocol.scrub import Scrubber
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.secrets import SHORTEST
 from jr2_trio.records import HistoryPart, JsonObject, Transcript
-from jr2_trio.statechart.signals import Usage
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
+from jr2_trio.wire.runs import Usage
 
 from .forks import conversation_name
 
@@ -99,12 +99,12 @@ class Transcriber:
             case wire.Called():
                 arguments = self._scrubber.json(record.arguments)
                 return {"type": "pick" if record.pick else "call", "name": record.name, "arguments": arguments}
-            case wire.Answered() | wire.Returned():
+            case wire.Answered() | wire.CallReturned():
                 text = _cut(self._scrubber.text(record.text))  # in this order, or a cut could leave half a secret
                 return {"type": record.type, "name": record.name, "text": text, "error": record.error or None}
             case wire.Steered():  # the run has its text
                 return {"type": "steering", "id": record.id}
-            case wire.SubmissionEnded(error=wire.Fault(message=message)):
+            case wire.SubmissionEnded(error=wire.SubmissionFault(message=message)):
                 return {"type": "note", "text": message}
         return None
 

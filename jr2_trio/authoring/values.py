@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 
 from jr2_trio.statechart.macrostep import PastLimit
 from jr2_trio.wire import limits
-from jr2_trio.wire.bodies import Misfit, explain, is_deeper
+from jr2_trio.wire.bodies import InvalidFields, explain, is_deeper
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -41,5 +41,5 @@ def parsed(model: type[M], data: object) -> M:
         parsed: M = model.__pydantic_validator__.validate_json(to_json(data), by_alias=True, by_name=True)
     except ValidationError as error:
         problems = error.errors(include_url=False, include_input=False)
-        raise Misfit(explain(error), ((each["loc"], each["msg"]) for each in problems)) from None
+        raise InvalidFields(explain(error), ((each["loc"], each["msg"]) for each in problems)) from None
     return parsed

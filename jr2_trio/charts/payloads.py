@@ -6,8 +6,8 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from jr2_trio.statechart.chart import EventType, Sender
-from jr2_trio.wire.bodies import Misfit
+from jr2_trio.statechart.chart import EventSender, EventType
+from jr2_trio.wire.bodies import InvalidFields
 
 from .text import ReportLine, Where, dotted
 from .validation import plain_validator, schema_faults, validator_of
@@ -37,7 +37,7 @@ class ChartEvent:
     """What set a Chart's transition off, as its `event.` references see it."""
 
     fields: Mapping[str, Any]
-    sender: Sender | None = None
+    sender: EventSender | None = None
 
     def __str__(self) -> str:
         return str(self.fields.get("output", self.fields))
@@ -58,11 +58,11 @@ def event_type(name: str, text: Mapping[str, Any]) -> EventType:
     schema = _without_dialect(text["input"])
     declared = {*schema.get("properties", ()), *schema.get("required", ())}
 
-    def parse(data: Mapping[str, Any], sender: Sender | None) -> ChartEvent:
+    def parse(data: Mapping[str, Any], sender: EventSender | None) -> ChartEvent:
         fields = {key: value for key, value in data.items() if key != "type"}
         if faults := list(islice(schema_faults(plain_validator(schema), fields, ()), 5)):
             message = "; ".join(f"{dotted(f.where) if f.where else 'it'} {f.message}" for f in faults)
-            raise Misfit(message, ((fault.where, fault.message) for fault in faults))
+            raise InvalidFields(message, ((fault.where, fault.message) for fault in faults))
         if "additionalProperties" not in schema:
             fields = {key: value for key, value in fields.items() if key in declared}
         return ChartEvent({**fields, "type": name}, sender)

@@ -7,7 +7,7 @@ from jr2_trio.client import Client
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_key
 from jr2_trio.wire.errors import Forbidden, Jr2Error, NoAnswer
-from jr2_trio.wire.runs import RunStatus, Started
+from jr2_trio.wire.runs import RunStatus, StartedRun
 
 from .filters import Labels, labels_of
 from .payloads import Input, read_input
@@ -72,7 +72,9 @@ async def _follow(printer: ProgressPrinter) -> RunStatus:
     return await printer.poll()
 
 
-async def _start(client: Client, workflow: str, payload: dict[str, Json], key: str, labels: dict[str, str]) -> Started:
+async def _start(
+    client: Client, workflow: str, payload: dict[str, Json], key: str, labels: dict[str, str]
+) -> StartedRun:
     try:
         return await client.start(workflow, payload, key=key, labels=labels)
     except NoAnswer as error:

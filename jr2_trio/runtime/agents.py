@@ -6,17 +6,18 @@ from typing import Any
 
 import trio
 
+from jr2_harness.protocol.picks import AgentDeliveryReceipt, AgentSurfaceView
 from jr2_trio.actors.attendant import menu_entries, notes_of
 from jr2_trio.sandbox.tokens import INSTANCE_HARNESS
 from jr2_trio.statechart.parties import Party
-from jr2_trio.wire.agents import AgentDeliveryReceipt, AgentSurfaceView, SurfaceEvent, SurfaceMessage, ToolResult
+from jr2_trio.wire.agents import ToolResult
 from jr2_trio.wire.errors import Forbidden, NotFound, Unavailable
 from jr2_trio.wire.steering import AgentSlot, SteeringReceipt
 
 from .core import holds, picks, steering
 from .core.messages import CallTool, Pick, SteerAgent
 from .core.state import RunState, TurnRecord, state_of
-from .run import Run
+from .run import HostedRun
 from .runs import RunRegistry
 
 POLL_SECONDS = 25
@@ -31,10 +32,10 @@ class Agents:
 
     async def surface(self, iid: str, *, sandbox: str | None = None) -> AgentSurfaceView:
         run, party, turn = self._turn(iid, sandbox)
-        menu = [SurfaceEvent(**vars(entry)) for entry in menu_entries(party)]
+        menu = menu_entries(party)
         allowed = holds.allowed(party, run.state.moment(run.env.clock.now()))
         held = steering.held_for(run.state.memory, steering.slot_name(party.path, party.invocation.invoke.src))
-        told = [SurfaceMessage(**note.model_dump()) for note in notes_of(held)] or None
+        told = list(notes_of(held)) or None
         return AgentSurfaceView(
             instance_id=iid, run_id=run.state.row.id, sandbox=turn.sandbox, menu=menu, allowed=allowed, steering=told
         )
@@ -91,26 +92,26 @@ class Agents:
 
     async def slots(self, run_id: str) -> list[AgentSlot]:
         found = await self._runs.find(run_id)
-        return [slot.view() for slot in steering.slots(found.state)] if isinstance(found, Run) else []
+        return [slot.view() for slot in steering.slots(found.state)] if isinstance(found, HostedRun) else []
 
     async def steer(self, run_id: str, request: SteerAgent) -> SteeringReceipt:
         found = await self._runs.find(run_id)
         if run_id in self._runs.stalled:
             raise Unavailable(f"run {run_id} takes no message, since {self._runs.stalled[run_id]}")
-        if isinstance(found, Run):
+        if isinstance(found, HostedRun):
             return await found.ask(request)
         if receipt := steering.earlier_receipt(state_of(found).memory, request):
             return receipt
         raise steering.not_live(found.row)
 
-    def _hosted(self, iid: str) -> Run | None:
+    def _hosted(self, iid: str) -> HostedRun | None:
         self._runs.refuse_if_stopping()
         run_id = iid.partition("/")[0]
         if run_id in self._runs.stalled or self._runs.catalog.current() is None:
             raise Unavailable("its run has not been restored yet. Ask again.")
         return self._runs.hosted.get(run_id)
 
-    def _turn(self, iid: str, sandbox: str | None, key: str | None = None) -> tuple[Run, Party, TurnRecord]:
+    def _turn(self, iid: str, sandbox: str | None, key: str | None = None) -> tuple[HostedRun, Party, TurnRecord]:
         if (run := self._hosted(iid)) is not None:
             for party, turn in run.state.turns():
                 if turn.iid == iid and not turn.faulted and party.invocation.serial not in run.state.memory.stops:

@@ -41,7 +41,7 @@ from jr2_trio.wire.work import CheckpointView, DiffChoice, WorktreeChoice, Workt
 from .core import checkpoints, openings
 from .core import messages as m
 from .core.state import RunState, state_of
-from .run import Run
+from .run import HostedRun
 from .runs import RunRegistry
 
 T = TypeVar("T")
@@ -186,18 +186,18 @@ class Checkpoints:
 
     async def _state(self, run_id: str) -> RunState:
         found = await self.runs.find(run_id)
-        return found.state if isinstance(found, Run) else state_of(found)
+        return found.state if isinstance(found, HostedRun) else state_of(found)
 
     async def _report(self, run_id: str, *reports: m.Report) -> None:
         found = await self.runs.find(run_id)
-        run = found if isinstance(found, Run) else self.runs.hosting(found)
+        run = found if isinstance(found, HostedRun) else self.runs.hosting(found)
         for report in reports:
             run.report(report)
         await run.wait_reported()
 
     # For requests
 
-    async def before_answer(self, run: Run, gates: Iterable[Party], *, is_named: bool) -> None:
+    async def before_answer(self, run: HostedRun, gates: Iterable[Party], *, is_named: bool) -> None:
         """Bind these Gates' openings. For an answer that names one, also see whether the branch has moved."""
         state = run.state
         assert state.root is not None
@@ -206,7 +206,7 @@ class Checkpoints:
             if sandbox is not None and not await self._refresh(sandbox):
                 raise Unavailable("the Workspace is still being read, so nothing was done. Ask again.")
 
-    async def after_cancel(self, run: Run) -> None:
+    async def after_cancel(self, run: HostedRun) -> None:
         """Wait a little for the last captures, so that the reply can say what is unpublished."""
         with trio.move_on_after(_CANCEL_PATIENCE):
             while self.runs.hosted.get(run.state.row.id) is run and any(

@@ -18,7 +18,7 @@ from .core.commit import Commit
 from .core.state import RunState
 from .gate_index import GateIndex
 from .kept_events import KeptEvents
-from .run import Run
+from .run import HostedRun
 from .runs import RunRegistry
 
 
@@ -53,7 +53,7 @@ class EventRouter:
             if any(event.key not in state.memory.kept_taken for event in waiting):
                 self._runs.hosted[state.row.id].report(m.KeptOffered(self.kept))
 
-    def candidates(self, meta: JsonObject, workflow: str | None) -> list[Run]:
+    def candidates(self, meta: JsonObject, workflow: str | None) -> list[HostedRun]:
         """Oldest first, every live run that has a Gate with these items, and perhaps others."""
         hosted = self._runs.hosted
         runs = [hosted[run_id] for run_id in self._index.candidates(meta) if run_id in hosted]
@@ -89,7 +89,7 @@ class EventRouter:
             raise refusal
         return Routed(answered, not answered and may_keep and await self._keep(message, workflow))
 
-    async def _send_to(self, run: Run, message: m.SendByMeta) -> bool:
+    async def _send_to(self, run: HostedRun, message: m.SendByMeta) -> bool:
         if matching := [gate for gate in run.state.gates() if gates.has_meta(gate, message.meta)]:
             await self._work.before_answer(run, matching, is_named=False)
         return bool(matching) and self._runs.hosted.get(run.state.row.id) is run and await run.ask(message)

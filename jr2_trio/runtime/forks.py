@@ -41,7 +41,7 @@ from .core.checkpoints import Checkpoint
 from .core.gates import digest
 from .core.state import Code, Memory, RunState, state_of
 from .restoring import changes_of, current_workflow, fit
-from .run import Run
+from .run import HostedRun
 from .runs import RunRegistry
 
 _MARK = "being-forked"
@@ -113,7 +113,7 @@ class Forks:
 
     async def _wait_settled(self, run_id: str) -> None:
         """A Turn that has just ended has its last words still to be saved, and a cancelled run its last checkpoint."""
-        if not isinstance(run := await self._runs.find(run_id), Run):
+        if not isinstance(run := await self._runs.find(run_id), HostedRun):
             return
         kinds = ("agent", "workspace") if run.state.row.status == "cancelled" else ("agent",)
         due = {serial for serial, duty in run.state.duties.items() if duty.kind in kinds}
@@ -192,7 +192,7 @@ class Forks:
 
     # Planning
 
-    async def _plan(self, original: str, order: Fork, caller: Identity) -> tuple[RunRow, m.Start, ForkReport]:
+    async def _plan(self, original: str, order: Fork, caller: Identity) -> tuple[RunRow, m.StartRun, ForkReport]:
         """The fork's row and rows are not numbered yet."""
         stored = await self._runs.stored(original)
         if original in self._runs.hold.runs:
@@ -234,7 +234,7 @@ class Forks:
         entries = await self._store.entries_up_to(stored.row.run, point.checkpoint.row.entries)
         rows += [ConversationRow(0, *entry) for entry in entries]
         inherited = m.Inherited(forks.first_step(point.snapshot, at), own, rows, point.checkpoint.row.entries)
-        start = m.Start(
+        start = m.StartRun(
             code, {}, dict(memory.limit_keys), dict(point.checkpoint.memory.labels), inherited, caller=caller
         )
 
@@ -332,7 +332,7 @@ class Forks:
 
     # Saving
 
-    async def _save(self, original: str, row: RunRow, start: m.Start) -> RunRow:
+    async def _save(self, original: str, row: RunRow, start: m.StartRun) -> RunRow:
         runs, folder = self._runs, self._work.folder / row.id
         assert start.fork is not None
         try:
@@ -372,7 +372,7 @@ def _share(original: Path, folder: Path, memory: Memory) -> None:
             share_objects(ObjectStore(original / slot.key, slot.state.format), folder / slot.key)
 
 
-def _rehearse(row: RunRow, start: m.Start) -> Fault | None:
+def _rehearse(row: RunRow, start: m.StartRun) -> Fault | None:
     assert start.fork is not None
     bare = replace(start, fork=start.fork._replace(rows=()))
     commit = advance(RunState(row, ProgressRow(0)), [bare], row.started_at)

@@ -6,7 +6,7 @@ from jr2_trio.records import JsonObject
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.commands import Child
 from jr2_trio.statechart.signals import Path
-from jr2_trio.statechart.snapshot import Invocation
+from jr2_trio.statechart.snapshot import LiveInvoke
 
 from .core.commit import Commit
 from .core.gates import meta_of
@@ -64,5 +64,5 @@ def _metas(children: Iterable[tuple[Path, Child]]) -> list[JsonObject]:
     return [
         child.input["meta"]
         for _, child in children
-        if isinstance(child, Invocation) and child.invoke.kind is InvokeKind.GATE and (child.input or {}).get("meta")
+        if isinstance(child, LiveInvoke) and child.invoke.kind is InvokeKind.GATE and (child.input or {}).get("meta")
     ]

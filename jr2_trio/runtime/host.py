@@ -11,16 +11,16 @@ import trio
 from pydantic import JsonValue
 from pydantic_core import from_json
 
+from jr2_harness.protocol.picks import AgentDeliveryReceipt
 from jr2_trio.actors import swapped
 from jr2_trio.actors.forks import Inheritance, Lineage
 from jr2_trio.actors.host import Defect, MachineView, Services
 from jr2_trio.actors.kinds import actor_module
 from jr2_trio.records import Continued, Duty, Intent, JsonObject, Transcript
 from jr2_trio.statechart.parties import Party
-from jr2_trio.statechart.signals import Done, Fault, Path, Usage
-from jr2_trio.wire.agents import AgentDeliveryReceipt
+from jr2_trio.statechart.signals import Done, Fault, Path
 from jr2_trio.wire.errors import Jr2Error
-from jr2_trio.wire.runs import Dispatched
+from jr2_trio.wire.runs import Dispatched, Usage
 from jr2_trio.wire.steering import SteeringMessage
 
 from .clock import Clock

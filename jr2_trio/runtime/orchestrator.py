@@ -29,7 +29,7 @@ from jr2_trio.wire.runs import (
     ResumedAll,
     ResumeReport,
     RunFilter,
-    Started,
+    StartedRun,
 )
 from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import CheckpointView, DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
@@ -50,7 +50,7 @@ from .keyring import Keyring
 from .outbox import Outbox
 from .reading import RunReader, row_of
 from .restoring import resumption
-from .run import Run
+from .run import HostedRun
 from .runs import Restored, RunRegistry
 from .telemetry import Telemetry
 from .workflows import Catalog
@@ -161,7 +161,7 @@ class Orchestrator(RunReader):
         labels: Mapping[str, object] | None = None,
         dispatched_by: DispatchedBy | None = None,
         caller: Identity = INSTANCE,
-    ) -> Started:
+    ) -> StartedRun:
         """Return once the run is saved. A key with which this Caller has started a run answers with that run."""
         checked, whose = checked_labels(labels or {}), _keys_of(caller)
         if dispatched_by is not None:
@@ -185,7 +185,7 @@ class Orchestrator(RunReader):
         by: DispatchedBy | None = None,
         caller: Identity = INSTANCE,
         labels: dict[str, str] | None = None,
-    ) -> Started:
+    ) -> StartedRun:
         """`key` begins with the kind of caller, so that no kind can take another's. A repeat must match `digest`."""
         while key in self._starting:
             await self._starting[key].wait()
@@ -209,7 +209,7 @@ class Orchestrator(RunReader):
         by: DispatchedBy | None,
         caller: Identity,
         labels: dict[str, str],
-    ) -> Started:
+    ) -> StartedRun:
         runs = self._runs
         runs.refuse_if_stopping()
         workflow = self.catalog.to_start(name)
@@ -235,11 +235,11 @@ class Orchestrator(RunReader):
             if not runs.queue.enter(run_id, name, limit_keys):
                 row = row._replace(pending=to_json([["start", given]]))
         await runs.host(RunState(row, ProgressRow(row.run))).ask(
-            m.Start(code, given, limit_keys, labels, caller=caller)
+            m.StartRun(code, given, limit_keys, labels, caller=caller)
         )
         if unread:
             log.warning("run %s: %s has no input %s", run_id, name, ", ".join(map(repr, unread)))
-        return Started(run_id=run_id, instance_id=instance_id, unread=unread or None)
+        return StartedRun(run_id=run_id, instance_id=instance_id, unread=unread or None)
 
     async def fork(
         self, run_id: str, order: Fork, *, key: str | None = None, caller: Identity = INSTANCE
@@ -266,7 +266,7 @@ class Orchestrator(RunReader):
         if run_id in self._runs.stalled:
             why = f"run {run_id} takes no event, since {self._runs.stalled[run_id]}"
             raise Conflict(why, acceptsNow=[]) if run_id in self._runs.hold.runs else Unavailable(why)
-        if isinstance(found, Run):
+        if isinstance(found, HostedRun):
             await found.ask(message)
         elif key is None or not gates.is_repeat(state_of(found).memory, message):
             if opening is not None:
@@ -288,9 +288,9 @@ class Orchestrator(RunReader):
             return []
         if row_of(found).status in ("active", "drifted"):
             found = self._runs.hosting(found)
-            await found.ask(m.Cancel(keep, caller=caller))
+            await found.ask(m.CancelRun(keep, caller=caller))
             await self._work.after_cancel(found)
-        memory = (found.state if isinstance(found, Run) else state_of(found)).memory
+        memory = (found.state if isinstance(found, HostedRun) else state_of(found)).memory
         return [each for record in memory.workspaces.values() for each in record.unpublished()]
 
     async def cancel_runs(
@@ -358,9 +358,9 @@ class Orchestrator(RunReader):
             while True:
                 self._runs.refuse_if_stopping()
                 stored, found = await self._runs.stored(run_id), await self._runs.find(run_id)
-                state = found.state if isinstance(found, Run) else state_of(found)
+                state = found.state if isinstance(found, HostedRun) else state_of(found)
                 request = resumption(state, stored, self.catalog, self.clock.now(), upgrade=upgrade, caller=caller)
-                if isinstance(found, Run) and not dry_run and found.tree.is_calling:
+                if isinstance(found, HostedRun) and not dry_run and found.tree.is_calling:
                     await found.wait_change()
                     continue
                 self._runs.queue.reenter(state, dry_run=dry_run)
@@ -369,7 +369,7 @@ class Orchestrator(RunReader):
                     return report
         raise Conflict("an @effect of the run is being called, and moving the run would cut it. Ask again later.")
 
-    def _rehearse(self, state: RunState, request: m.Resume) -> ResumeReport | None:
+    def _rehearse(self, state: RunState, request: m.ResumeRun) -> ResumeReport | None:
         commit = advance(state, [request], self.clock.now())
         if commit.draft.fault is not None:
             raise Conflict(f"run {state.row.id} would end in error again: {commit.draft.fault}")
@@ -452,9 +452,9 @@ class Orchestrator(RunReader):
         """The saved frames since `after`, the status, then each frame as it is saved, until the run ends."""
         found = await self._readable(run_id)
         with self._feeds.reader_of_run(run_id) as reader:
-            row, last = row_of(found), (found.state if isinstance(found, Run) else found).progress.frames
-            is_ending = isinstance(found, Run) and row.status != "active" and not found.has_ended
-            has_more = row.is_queued or is_ending or (isinstance(found, Run) and found.state.is_live)
+            row, last = row_of(found), (found.state if isinstance(found, HostedRun) else found).progress.frames
+            is_ending = isinstance(found, HostedRun) and row.status != "active" and not found.has_ended
+            has_more = row.is_queued or is_ending or (isinstance(found, HostedRun) and found.state.is_live)
             opening = [] if is_ending else [Frame("status", self._view(found).model_dump(mode="json"), last)]
             if not has_more and row.status == "active":
                 opening.append(Frame("gone", {"runId": run_id}))
@@ -465,7 +465,7 @@ class Orchestrator(RunReader):
             reader.open_with(opening)
             if not has_more:
                 reader.close()
-            elif isinstance(found, Run):
+            elif isinstance(found, HostedRun):
                 found.alert_turns()
             yield reader.frames
 
@@ -489,9 +489,9 @@ def _keys_of(caller: Identity) -> str:
     return "" if caller == INSTANCE else f"caller:{caller.id} "
 
 
-def _existing(row: RunRow, workflow: str, digest: str | None) -> Started:
+def _existing(row: RunRow, workflow: str, digest: str | None) -> StartedRun:
     if row.workflow != workflow:
         raise Conflict(f"that key has started a run of {row.workflow}. Use another key.")
     if row.start_digest not in (None, digest):
         raise Conflict(f"that key has started run {row.id}, with another input. Use a new key for this one.")
-    return Started(run_id=row.id, instance_id=row.instance_id, existing=True)
+    return StartedRun(run_id=row.id, instance_id=row.instance_id, existing=True)

@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 from jr2_trio.authoring.config import Config
 from jr2_trio.records import Delete, MarkRow
 from jr2_trio.statechart.chart import InvokeKind
-from jr2_trio.statechart.snapshot import Invocation
+from jr2_trio.statechart.snapshot import LiveInvoke
 from jr2_trio.statechart.step import gate_id
 from jr2_trio.store.database import Store
 from jr2_trio.wire import limits
@@ -78,7 +78,7 @@ def _notices(commit: Commit, config: Config) -> Iterator[Notice]:
     if commit.draft.is_taken_up:
         started = [(gate.path, gate.invocation) for gate in commit.state.gates()]
     for path, child in started if row.status == "active" else ():
-        if isinstance(child, Invocation) and child.invoke.kind is InvokeKind.GATE and not child.invoke.policy.quiet:
+        if isinstance(child, LiveInvoke) and child.invoke.kind is InvokeKind.GATE and not child.invoke.policy.quiet:
             meta = (child.input or {}).get("meta")
             meta = meta if len(to_json(meta)) <= limits.NOTICE_META_BYTES else None
             gate = about(gate=gate_id(path, child.invoke, child.input), by=child.invoke.policy.by or None, meta=meta)

@@ -42,7 +42,7 @@ from .core.state import RunState
 from .forks import Forks
 from .pacing import paced_map, pacer
 from .restore_hold import REASON
-from .run import Run
+from .run import HostedRun
 from .runs import RunRegistry
 from .telemetry.observer import Census
 from .workflows import Catalog, Workflow
@@ -66,16 +66,16 @@ class RunReader:
         known = ", ".join(each for each in self.workflows if covers(within, each)) or "none"
         return NotFound(f"there is no Workflow {name!r:.200}." + (f" There are: {known}." if within else ""))
 
-    def _view(self, found: Run | StoredRun) -> RunStatus:
-        if isinstance(found, Run):
+    def _view(self, found: HostedRun | StoredRun) -> RunStatus:
+        if isinstance(found, HostedRun):
             return views.live_status(found.state)
         return views.stored_status(
             found, REASON if found.row.id in self._runs.hold.runs else self._runs.stalled.get(found.row.id)
         )
 
-    async def _readable(self, run_id: str) -> Run | StoredRun:
+    async def _readable(self, run_id: str) -> HostedRun | StoredRun:
         found = await self._runs.find(run_id)
-        is_unread = isinstance(found, Run) and found.state.snapshot is None and not found.state.row.is_queued
+        is_unread = isinstance(found, HostedRun) and found.state.snapshot is None and not found.state.row.is_queued
         return await self._runs.stored(run_id) if is_unread else found
 
     async def stored(self, run_id: str) -> StoredRun:
@@ -96,7 +96,7 @@ class RunReader:
         forks = await self._forks.of(run_id)
         found = await self._readable(run_id)
         gate_views, stopping = [], None
-        if isinstance(found, Run):
+        if isinstance(found, HostedRun):
             now, stopping = self.clock.now(), found.tree.stopping or None
             gate_views = [views.gate_view(gate, found.state, now, caller) for gate in found.state.gates()]
         return RunDetail.model_construct(**self._view(found).__dict__, gates=gate_views, stopping=stopping, forks=forks)
@@ -105,10 +105,10 @@ class RunReader:
         """Return once the run is anything but active, and its tasks have been joined."""
         while True:
             found = await self._runs.find(run_id)
-            if found.has_ended if isinstance(found, Run) else found.row.status != "active":
+            if found.has_ended if isinstance(found, HostedRun) else found.row.status != "active":
                 return self._view(await self._readable(run_id))
             self._runs.refuse_if_stopping()
-            if isinstance(found, Run):
+            if isinstance(found, HostedRun):
                 await found.wait_ended()
                 if found.has_ended and found.state.snapshot is not None:
                     return views.live_status(found.state)
@@ -134,7 +134,7 @@ class RunReader:
         statuses: list[RunStatus] = []
         for start in range(0, len(ids), _VIEWS_AT_ONCE):
             page = ids[start : start + _VIEWS_AT_ONCE]
-            found: dict[str, Run | StoredRun] = {
+            found: dict[str, HostedRun | StoredRun] = {
                 id: hosted[id] for id in page if id in hosted and hosted[id].state.snapshot
             }
             found |= {each.row.id: each for each in await self._store.runs([id for id in page if id not in found])}
@@ -218,7 +218,7 @@ class RunReader:
 
     async def tree(self, run_id: str) -> TaskNode:
         found = await self._runs.find(run_id)
-        if not isinstance(found, Run):
+        if not isinstance(found, HostedRun):
             raise NotFound(f"run {run_id} is {found.row.standing} and has no tasks.")
         await trio.lowlevel.checkpoint()  # a run that was restored a moment ago has yet to open its nursery
         return found.read_tree()
@@ -239,8 +239,8 @@ class RunReader:
         return await self._store.usage(wanted, within)
 
 
-def row_of(found: Run | StoredRun) -> RunRow:
-    return found.state.row if isinstance(found, Run) else found.row
+def row_of(found: HostedRun | StoredRun) -> RunRow:
+    return found.state.row if isinstance(found, HostedRun) else found.row
 
 
 def _waits_for(caller: Identity, gate: Party, state: RunState) -> bool:

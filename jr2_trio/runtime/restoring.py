@@ -10,7 +10,7 @@ from jr2_trio.statechart.snapshot import Snapshot
 from jr2_trio.wire.callers import Identity
 from jr2_trio.wire.errors import Conflict, DriftError
 
-from .core.messages import Refitted, Resume
+from .core.messages import Refitted, ResumeRun
 from .core.state import RunState, state_of
 from .workflows import Catalog, Workflow
 
@@ -70,7 +70,7 @@ def _expects_old_runs(chart: Chart) -> bool:
 
 def resumption(
     state: RunState, stored: StoredRun, catalog: Catalog, now: float, *, upgrade: bool, caller: Identity
-) -> Resume:
+) -> ResumeRun:
     """The request to go on from the last saved step. `stored` supplies the Machines if `state` has none."""
     row = state.row
     if row.is_queued:
@@ -89,7 +89,7 @@ def resumption(
         raise Conflict(f"run {row.id} cannot go on, and was not changed: {error}{hint}") from None
     if snapshot is None and row.pending is None:
         raise Conflict(f"run {row.id} never took its first step, so there is nothing to resume. Start a new run.")
-    return Resume(stored.progress, code, snapshot, upgrade, changes_of(stored, snapshot), caller=caller)
+    return ResumeRun(stored.progress, code, snapshot, upgrade, changes_of(stored, snapshot), caller=caller)
 
 
 def current_workflow(catalog: Catalog, name: str) -> Workflow:

@@ -41,7 +41,7 @@ class RunOwner(Protocol):
     def ended(self, state: RunState) -> None:
         """The run is no longer active, and its tasks have been joined."""
 
-    def release(self, run: Run) -> None:
+    def release(self, run: HostedRun) -> None:
         """Its task is over."""
 
 
@@ -53,7 +53,7 @@ class _Asked:
         self.request, self.done = request, trio.Event()
 
 
-class Run:
+class HostedRun:
     """Implements `Mailbox`. `state` is always what is on disk."""
 
     __slots__ = (

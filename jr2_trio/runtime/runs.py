@@ -31,7 +31,7 @@ from .host import Environment
 from .queue import RunQueue
 from .restore_hold import REASON, RestoreHold
 from .restoring import under_own_code
-from .run import STOPPING, Run
+from .run import STOPPING, HostedRun
 from .workflows import Catalog
 
 log = logging.getLogger("jr2.runs")
@@ -73,7 +73,7 @@ class RunRegistry:
         before_save: Callable[[Commit], None],
     ) -> None:
         self.store, self.catalog, self.env = store, catalog, env
-        self.hosted: dict[str, Run] = {}
+        self.hosted: dict[str, HostedRun] = {}
         """Each run that has a task: it is live, is stopping, or is being asked something."""
         self.stalled: dict[str, str] = {}
         """Why each run that is active in the store could not be restored."""
@@ -101,7 +101,7 @@ class RunRegistry:
 
     # Finding and hosting
 
-    async def find(self, run_id: str) -> Run | StoredRun:
+    async def find(self, run_id: str) -> HostedRun | StoredRun:
         """With no checkpoint between this and its use, the answer is current."""
         while run_id not in self.hosted:
             with self._noticing_changes(run_id) as changes:
@@ -120,17 +120,17 @@ class RunRegistry:
             raise no_such_run(run_id)
         return stored
 
-    def host(self, state: RunState) -> Run:
+    def host(self, state: RunState) -> HostedRun:
         """A run that is not live loses its task again unless it is given a message before the next checkpoint."""
-        run = self.hosted[state.row.id] = Run(state, self.env, self.store, self)
+        run = self.hosted[state.row.id] = HostedRun(state, self.env, self.store, self)
         if not self.is_restored:
             self._met.add(state.row.id)
         self._start_soon(run.main, name=state.row.id)
         return run
 
-    def hosting(self, found: Run | StoredRun) -> Run:
+    def hosting(self, found: HostedRun | StoredRun) -> HostedRun:
         self.refuse_if_stopping()
-        return found if isinstance(found, Run) else self.host(state_of(found))
+        return found if isinstance(found, HostedRun) else self.host(state_of(found))
 
     def _start_soon(self, work: Callable[..., Awaitable[object]], *args: Any, name: str) -> None:
         """The task outlives the request that starts it, so it must not keep that request's context variables."""
@@ -151,7 +151,7 @@ class RunRegistry:
         for subscriber in self.subscribers:
             subscriber.ended(state)
 
-    def release(self, run: Run) -> None:
+    def release(self, run: HostedRun) -> None:
         state = run.state
         if self.hosted.get(state.row.id) is run:
             del self.hosted[state.row.id]
@@ -332,8 +332,8 @@ class RunRegistry:
         with trio.move_on_after(_DUTY_GRACE_SECONDS):  # the rest are done at the next start
             await self._wait_while(lambda run: bool(run.state.duties))
 
-    async def _wait_while(self, is_working: Callable[[Run], bool]) -> None:
-        def is_waited_for(run: Run) -> bool:
+    async def _wait_while(self, is_working: Callable[[HostedRun], bool]) -> None:
+        def is_waited_for(run: HostedRun) -> bool:
             is_hosted = self.hosted.get(run.state.row.id) is run
             return self.store.failure is None and is_hosted and (run.is_busy or is_working(run))
 

@@ -24,7 +24,7 @@ from jr2_trio.records import DueDuty
 from jr2_trio.statechart.chart import InvokeKind, Node, NodeKind
 from jr2_trio.statechart.commands import Child
 from jr2_trio.statechart.signals import Path
-from jr2_trio.statechart.snapshot import Actor, After, Invocation, Timer
+from jr2_trio.statechart.snapshot import Actor, After, LiveInvoke, Timer
 from jr2_trio.wire.runs import TaskNode
 
 from .core import messages as m
@@ -216,12 +216,12 @@ class Tree:
             self._start((*path, child_id), child)
 
     def _start(self, path: Path, child: Child) -> None:
-        if isinstance(child, Invocation) and child.invoke.kind not in LEDGERED:
+        if isinstance(child, LiveInvoke) and child.invoke.kind not in LEDGERED:
             return
         branch = self._branch(path[:-1] if isinstance(child, Actor) else path)
         if branch is None or branch.nursery is None or child.serial in branch.tasks:
             return
-        if isinstance(child, Invocation):
+        if isinstance(child, LiveInvoke):
             self._start_invocation(branch, path, child)
         elif isinstance(child, Timer):
             task = _Task(_timer_name(path, child), None)
@@ -232,7 +232,7 @@ class Tree:
             task.branch = branch.machines[path[-1]] = _Branch(self._exits_before(branch, task.state))
             self._spawn(branch, child.serial, task, self._machine, path)
 
-    def _start_invocation(self, branch: _Branch, path: Path, invocation: Invocation) -> None:
+    def _start_invocation(self, branch: _Branch, path: Path, invocation: LiveInvoke) -> None:
         run, invoke = self._run, invocation.invoke
         if (intent := run.state.intents.get(invocation.serial)) is None:
             if not run.env.is_stopping:

@@ -1,7 +1,6 @@
 """A run as the API shows it, from its saved state: in memory if it is hosted, else as it was read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from pydantic_core import from_json
@@ -14,7 +13,7 @@ from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.wire.base import Json, instant
 from jr2_trio.wire.callers import INSTANCE, Identity
 from jr2_trio.wire.forks import ForkLink
-from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus, Usage
+from jr2_trio.wire.runs import GateEvent, GateView, RunChild, RunHeld, RunStatus
 
 from .core import steering
 from .core.attribution import refusal_of
@@ -100,7 +99,7 @@ def _status(
         output=row.output and from_json(row.output),
         fault=row.problem if row.status == "error" else None,
         reason=reason or (row.problem if row.status != "error" else None),
-        usage=Usage(**asdict(memory.usage)) if memory.usage else None,
+        usage=memory.usage,
         assembly=row.assembly,
         bound=True if hashes else None,
         chart_hashes=hashes or None,

@@ -1,8 +1,9 @@
 """Routes for what runs beside an Agent. A Sandbox token reaches only what its own Sandbox owns."""
 
 from jr2_harness.protocol.contents import LargeFile
+from jr2_harness.protocol.picks import AgentDeliveryReceipt, AgentSurfaceView
 from jr2_trio.wire import limits
-from jr2_trio.wire.agents import AgentDeliveryReceipt, AgentSurfaceView, ToolResult
+from jr2_trio.wire.agents import ToolResult
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.bodies import read_model
 from jr2_trio.wire.errors import Conflict, Forbidden, NotFound, TooMany, Unavailable

@@ -11,7 +11,7 @@ from jr2_trio.wire.assembly import HASH_HEADER, KIT_VERSION_HEADER, AssemblyView
 from jr2_trio.wire.errors import BadRequest, Conflict, Forbidden, LoadError, Unavailable, Unprocessable
 
 from .calls import Call
-from .routes import Band, Field, Media, Routes
+from .routes import Band, Field, RawBody, Routes
 
 _open = Routes(Band.OPEN)
 _publish = Routes(Band.PUBLISH)
@@ -29,7 +29,7 @@ async def read_assembly(call: Call) -> AssemblyView:
 
 @_publish.add(
     "PUT /assembly",
-    body=Media("application/x-tar", "The Assembly, as an uncompressed tar archive."),
+    body=RawBody("application/x-tar", "The Assembly, as an uncompressed tar archive."),
     limit=limits.ARCHIVE_BYTES,
     headers=[
         Field(

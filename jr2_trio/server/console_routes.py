@@ -10,14 +10,14 @@ from jr2_trio.wire.errors import NotFound
 from .calls import Call
 from .console.page import asset, page, served, wants_page
 from .grants import ANYBODY
-from .routes import Band, Field, Media, Routes
+from .routes import Band, Field, RawBody, Routes
 from .workflows import read_machine, read_run_machine
 
 _open = Routes(Band.OPEN)
 _read = Routes(Band.READ)
 
 
-class Tally(Wire):
+class WorkflowCounts(Wire):
     """By Workflow, how many runs are live, how many are queued, and how many Gates wait for whoever asks.
 
     `assembly` is the one that a new run would have.
@@ -29,14 +29,14 @@ class Tally(Wire):
     assembly: Maybe[str] = None
 
 
-@_open.add("GET /", band=Band.PUBLIC, answers={200: Media("text/html")}, refusals=[NotFound])
+@_open.add("GET /", band=Band.PUBLIC, answers={200: RawBody("text/html")}, refusals=[NotFound])
 async def read_page(call: Call) -> Response:
     if not wants_page(call.request.accept_mimetypes):
         raise NotFound("this is the Console, for a browser; GET /openapi.json lists the API's routes")
     return page()
 
 
-@_open.add("GET /assets/{file}", band=Band.PUBLIC, answers={200: Media("*/*")}, refusals=[NotFound])
+@_open.add("GET /assets/{file}", band=Band.PUBLIC, answers={200: RawBody("*/*")}, refusals=[NotFound])
 async def read_asset(call: Call, name: str) -> Response:
     return asset(name)
 
@@ -44,7 +44,7 @@ async def read_asset(call: Call, name: str) -> Response:
 @_open.add(
     "GET /console/diagram/{name}",
     query=[Field("run", "Draw the Machine that this run has."), Field("folded", "Box ids, joined by commas.")],
-    answers={200: Media("image/svg+xml")},
+    answers={200: RawBody("image/svg+xml")},
     refusals=[NotFound],
 )
 async def read_diagram(call: Call, name: str) -> Response:
@@ -54,8 +54,8 @@ async def read_diagram(call: Call, name: str) -> Response:
     return served(svg.encode(), ".svg")
 
 
-@_open.add("GET /console/tally", answers={200: Tally})
-async def read_tally(call: Call) -> Tally:
+@_open.add("GET /console/tally", answers={200: WorkflowCounts})
+async def read_tally(call: Call) -> WorkflowCounts:
     await call.orchestrator.wait_restored()
     grant, census = call.grant, call.orchestrator.census()
     runs, queued = (
@@ -65,7 +65,7 @@ async def read_tally(call: Call) -> Tally:
         "all" if grant is ANYBODY else grant.within("answer"), grant.identity or INSTANCE
     )
     assemblies = (each.assembly for name, each in call.orchestrator.workflows.items() if grant.knows_of(name))
-    return Tally(runs=runs, queued=queued, gates=gates, assembly=next(assemblies, None))
+    return WorkflowCounts(runs=runs, queued=queued, gates=gates, assembly=next(assemblies, None))
 
 
 @_read.add(

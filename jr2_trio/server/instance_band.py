@@ -22,7 +22,7 @@ from jr2_trio.wire.runs import (
     RunDetail,
     RunFilter,
     RunStatus,
-    Started,
+    StartedRun,
     Status,
     TaskNode,
 )
@@ -30,7 +30,7 @@ from jr2_trio.wire.runs import (
 from .calls import IDEMPOTENCY_KEY, LABEL, Call
 from .feeds import Feed
 from .redaction import detail_for, frame_for, status_for
-from .routes import Band, Field, Media, Routes
+from .routes import Band, Field, RawBody, Routes
 
 routes = Routes(Band.READ)
 
@@ -48,10 +48,10 @@ _WORKFLOW = Field("workflow", "Only those of this Workflow.")
     query=[LABEL],
     body=dict[str, Json],
     headers=[IDEMPOTENCY_KEY, DISPATCHED_BY],
-    answers={201: Started, 200: Started},
+    answers={201: StartedRun, 200: StartedRun},
     refusals=[NotFound, Conflict, Unprocessable, TooMany, Unavailable],
 )
-async def start_run(call: Call, name: str) -> tuple[int, Started]:
+async def start_run(call: Call, name: str) -> tuple[int, StartedRun]:
     """Start a run, with the body as its input. A repeated key gets 200 and the run that it started."""
     dispatched_by, labels = _dispatched_by(call), call.labels()
     started = await call.orchestrator.start(
@@ -122,7 +122,7 @@ async def read_run(call: Call, run_id: str) -> RunDetail:
     "GET /runs/{runId}/events",
     headers=[_LAST_EVENT_ID],
     answers={
-        200: Media(
+        200: RawBody(
             "text/event-stream",
             "`status`, `emit`, `retry`, `admission`, `pick`, `placing`, `placed`, `child-error`, "
             "`agent-fault`, `effect`, `gap` and `gone`",

@@ -18,7 +18,7 @@ from .anonymous import Anonymous
 from .calls import Call
 from .feeds import Feed
 from .redaction import frame_for
-from .routes import Band, Media, Routes
+from .routes import Band, RawBody, Routes
 from .workflows import read_machine
 
 routes = Routes(Band.OPEN)
@@ -48,7 +48,7 @@ async def observe_runs(call: Call, name: str) -> list[Json]:
 
 @routes.add(
     "GET /workflows/{name}/events",
-    answers={200: Media("text/event-stream", "`runs`, then `status`, `emit`, `retry` and `gone`")},
+    answers={200: RawBody("text/event-stream", "`runs`, then `status`, `emit`, `retry` and `gone`")},
     refusals=[TooMany, Unavailable],
 )
 async def observe_workflow(call: Call, name: str) -> Feed:
@@ -58,7 +58,7 @@ async def observe_workflow(call: Call, name: str) -> Feed:
 
 @routes.add(
     "GET /workflows/{name}/runs/{runId}/events",
-    answers={200: Media("text/event-stream", "`status`, `emit` and `retry`")},
+    answers={200: RawBody("text/event-stream", "`status`, `emit` and `retry`")},
     refusals=[NotFound, TooMany, Unavailable],
 )
 async def observe_run(call: Call, name: str, run_id: str) -> Feed:

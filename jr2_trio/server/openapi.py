@@ -10,7 +10,7 @@ from pydantic_core import core_schema
 from jr2_trio.wire.errors import BadRequest, Forbidden, NotFound, RequestError, TooLarge, Unauthorized
 from jr2_trio.wire.requests import Refusal
 
-from .routes import Band, Media, Route
+from .routes import Band, RawBody, Route
 
 Document = dict[str, Any]
 
@@ -103,7 +103,7 @@ class _Schemas:
     def content(self, kind: object, mode: JsonSchemaMode = "serialization") -> Document:
         if kind is None:
             return {}
-        if isinstance(kind, Media):
+        if isinstance(kind, RawBody):
             return {"content": {kind.type: {}}}
         return {"content": {"application/json": {"schema": self.of(kind, mode)}}}
 
@@ -111,7 +111,7 @@ class _Schemas:
 def _uses(route: Route) -> Iterator[tuple[Any, JsonSchemaMode]]:
     taken = [route.body, *(field.type for field in (*route.query, *route.headers))]
     for kinds, mode in ((taken, "validation"), (route.answers.values(), "serialization")):
-        yield from ((kind, mode) for kind in kinds if kind is not None and not isinstance(kind, Media))  # type: ignore[misc]
+        yield from ((kind, mode) for kind in kinds if kind is not None and not isinstance(kind, RawBody))  # type: ignore[misc]
 
 
 class _AsSent(GenerateJsonSchema):

@@ -23,7 +23,7 @@ from jr2_trio.wire.webhooks import Delivered
 
 from . import signatures
 from .calls import Call
-from .routes import Band, Media, Routes
+from .routes import Band, RawBody, Routes
 
 log = logging.getLogger("jr2.webhooks")
 
@@ -64,7 +64,7 @@ async def take_delivery(call: Call, name: str) -> Delivered:
     return await webhooks.take(call.orchestrator, webhook, digest, Delivery(event, payload), label)
 
 
-@guarded.add("GET /metrics", answers={200: Media("text/plain", "Prometheus's text format")}, refusals=[NotFound])
+@guarded.add("GET /metrics", answers={200: RawBody("text/plain", "Prometheus's text format")}, refusals=[NotFound])
 async def read_metrics(call: Call) -> TrioResponse:
     """Counts of what the runs do, if the Config asks for them. `jr2 caller token metrics` makes its token."""
     metrics = call.orchestrator.metrics()

@@ -60,7 +60,7 @@ class Band(Enum):
 
 
 @dataclass(frozen=True)
-class Media:
+class RawBody:
     """A body that is not JSON."""
 
     type: str

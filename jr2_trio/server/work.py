@@ -14,7 +14,7 @@ from jr2_trio.wire.work import CheckpointView, DiffChoice, WorktreeChoice, Workt
 
 from .calls import Call
 from .feeds import StreamedAnswer
-from .routes import Band, Field, Media, Routes
+from .routes import Band, Field, RawBody, Routes
 
 routes = Routes(Band.READ)
 
@@ -54,7 +54,7 @@ async def list_worktrees(call: Call, run_id: str) -> list[WorktreeRefs]:
 @routes.add(
     "GET /runs/{runId}/export",
     query=_WORKTREE,
-    answers={200: Media("application/octet-stream", "One line of JSON with the refs, then a git pack")},
+    answers={200: RawBody("application/octet-stream", "One line of JSON with the refs, then a git pack")},
     refusals=[NotFound, Conflict, Unavailable],
 )
 async def export_worktree(call: Call, run_id: str) -> StreamedAnswer:

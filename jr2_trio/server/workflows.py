@@ -17,7 +17,7 @@ from jr2_trio.runtime.workflows import Workflow
 from jr2_trio.wire.base import Json
 from jr2_trio.wire.docs import MachineDoc
 from jr2_trio.wire.errors import Conflict, Jr2Error, NotFound, TooMany, Unavailable, Unprocessable
-from jr2_trio.wire.runs import Started
+from jr2_trio.wire.runs import StartedRun
 from jr2_trio.wire.workflows import ChartKept, WorkflowListing, WorkflowView
 
 from .calls import IDEMPOTENCY_KEY, LABEL, Call
@@ -109,10 +109,10 @@ async def delete_chart(call: Call, wrapper: str, name: str) -> tuple[int, None]:
     query=[LABEL],
     body=dict[str, Json],
     headers=[IDEMPOTENCY_KEY, DISPATCHED_BY],
-    answers={201: Started, 200: Started},
+    answers={201: StartedRun, 200: StartedRun},
     refusals=[NotFound, Conflict, TooMany, Unavailable],
 )
-async def start_chart_run(call: Call, wrapper: str, name: str) -> tuple[int, Started]:
+async def start_chart_run(call: Call, wrapper: str, name: str) -> tuple[int, StartedRun]:
     """Start a run of a named Chart. The body is the wrapper's input, without the Chart."""
     return await start_run(call, f"{wrapper}/{name}")
 

@@ -26,7 +26,7 @@ WORKSPACE_LOST = "workspace.lost"
 
 
 @dataclass(frozen=True, slots=True)
-class Sender:
+class EventSender:
     """The party that sent an event: an Agent by its slot, or a Gate by its invoke id."""
 
     party: Literal["agent", "gate"]
@@ -64,7 +64,7 @@ class EventType:
     description: str | None
     audience: Audience | None
     schema: Callable[[], dict[str, Any]]
-    parse: Callable[[Mapping[str, Any], Sender | None], object]
+    parse: Callable[[Mapping[str, Any], EventSender | None], object]
     """JSON payload to what guards and actions receive. Raises `ValueError` with a message for the sender."""
     source: object = None
     """The class or definition that it was compiled from."""

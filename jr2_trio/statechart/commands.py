@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .signals import Path
-from .snapshot import Actor, Invocation, Timer
+from .snapshot import Actor, LiveInvoke, Timer
 
-Child = Actor | Invocation | Timer
+Child = Actor | LiveInvoke | Timer
 
 
 @dataclass(slots=True)
@@ -44,9 +44,9 @@ def commands_between(before: Actor | None, after: Actor | None, touched: Iterabl
     return commands
 
 
-def _leaves(actor: Actor) -> tuple[Invocation | Timer, ...]:
+def _leaves(actor: Actor) -> tuple[LiveInvoke | Timer, ...]:
     return (*actor.invocations.values(), *actor.timers.values())
 
 
-def _runs(actor: Actor, child: Invocation | Timer) -> bool:
+def _runs(actor: Actor, child: LiveInvoke | Timer) -> bool:
     return child.serial in actor.invocations or child.serial in actor.timers

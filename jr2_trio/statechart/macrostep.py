@@ -15,10 +15,21 @@ from pydantic import JsonValue
 
 from jr2_trio.wire import limits
 
-from .chart import AGENT_FAULT, WORKSPACE_LOST, Action, Invoke, InvokeKind, Node, RouteKind, Sender, Spent, Transition
+from .chart import (
+    AGENT_FAULT,
+    WORKSPACE_LOST,
+    Action,
+    EventSender,
+    Invoke,
+    InvokeKind,
+    Node,
+    RouteKind,
+    Spent,
+    Transition,
+)
 from .configuration import Microstep, initial_plan
 from .signals import Deliver, Done, Failure, Fault, Fire, Moment, Path, Settle, Signal
-from .snapshot import Actor, After, Delayed, Invocation, Timer
+from .snapshot import Actor, After, Delayed, LiveInvoke, Timer
 
 MOST_MICROSTEPS = 10_000
 _UNLOADED: Any = object()
@@ -188,7 +199,7 @@ class Macrostep:
             self.start(look)
             return ()
         name, data = found
-        self.signal = Deliver(self.path, name, data, Sender("gate", gate.id))
+        self.signal = Deliver(self.path, name, data, EventSender("gate", gate.id))
         if transitions := self._on_event(self.signal):
             return transitions
         raise Broken(f"{look.src} found {name}, which takes no transition ({look.origin}). Route it with on(...).")
@@ -322,7 +333,7 @@ class Macrostep:
             return
         serial = self.shared.next_serial()
         opened_at = self.shared.moment.now if invoke.kind is InvokeKind.GATE else None
-        self.actor.invocations = {**self.actor.invocations, serial: Invocation(serial, invoke, input, opened_at)}
+        self.actor.invocations = {**self.actor.invocations, serial: LiveInvoke(serial, invoke, input, opened_at)}
         if fault is not None:
             self.deferred.append(Settle(self.path, serial, fault))
         elif invoke.kind is InvokeKind.FAIL:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from .chart import ANY_EVENT, Chart, Invoke, InvokeKind, Node, Sender, Transition
+from .chart import ANY_EVENT, Chart, EventSender, Invoke, InvokeKind, Node, Transition
 from .macrostep import Macrostep, Shared
 from .scope import STEPPING
 from .signals import Deliver, Moment, Path
-from .snapshot import Actor, After, Invocation
+from .snapshot import Actor, After, LiveInvoke
 from .step import gate_id
 
 PARTIES = (InvokeKind.GATE, InvokeKind.TURN)
@@ -71,12 +71,12 @@ class Party:
 
     path: Path
     actor: Actor
-    invocation: Invocation
+    invocation: LiveInvoke
 
     @property
-    def sender(self) -> Sender:
+    def sender(self) -> EventSender:
         invoke = self.invocation.invoke
-        return Sender("gate", invoke.id) if invoke.kind is InvokeKind.GATE else Sender("agent", invoke.src)
+        return EventSender("gate", invoke.id) if invoke.kind is InvokeKind.GATE else EventSender("agent", invoke.src)
 
     @property
     def gate(self) -> str:
@@ -161,7 +161,7 @@ def parties(root: Actor, kind: InvokeKind) -> Iterator[Party]:
 class _Blind:
     """An event whose sender and class are known, and whose payload and Caller are not: reading those raises."""
 
-    def __init__(self, kind: object, sender: Sender) -> None:
+    def __init__(self, kind: object, sender: EventSender) -> None:
         self.sender = SimpleNamespace(party=sender.party, id=sender.id) if sender.party == "gate" else sender
         self._kind = kind if isinstance(kind, type) else _Blind
 

@@ -7,7 +7,7 @@ entered and left within a step never starts. A breach is a defect that no route 
 
 from collections.abc import Iterator, Sequence
 
-from .chart import Invoke, InvokeKind, RouteKind, Rule, Sender, Transition
+from .chart import EventSender, Invoke, InvokeKind, RouteKind, Rule, Transition
 from .macrostep import Broken, Macrostep
 from .signals import Defective, Deliver, Path
 from .snapshot import Actor
@@ -76,7 +76,7 @@ def _delivered_by_gate(macrostep: Macrostep) -> str | None:
     return signal.name if isinstance(signal, Deliver) and sender is not None and sender.party == "gate" else None
 
 
-def _sender(macrostep: Macrostep) -> Sender | None:
+def _sender(macrostep: Macrostep) -> EventSender | None:
     """The party whose event took the macrostep's first transitions."""
     signal, first = macrostep.signal, macrostep.plans[0].transitions if macrostep.plans else ()
     return signal.sender if isinstance(signal, Deliver) and first and first[0].route is RouteKind.EVENT else None

@@ -24,7 +24,7 @@ from .configuration import Configuration
 from .macrostep import Macrostep, Shared
 from .scope import STEPPING
 from .signals import Moment, Path
-from .snapshot import Actor, After, Delayed, Invocation, Snapshot, Timer
+from .snapshot import Actor, After, Delayed, LiveInvoke, Snapshot, Timer
 
 Saved = Mapping[Path, tuple[bytes, bytes]]
 """The place and the context of each Machine of a run."""
@@ -61,7 +61,7 @@ def save(snapshot: Snapshot) -> Saved:
     return {path: (place_of(actor), actor.context) for path, actor in snapshot.root.walk()}
 
 
-def _running(invocation: Invocation) -> tuple[object, ...]:
+def _running(invocation: LiveInvoke) -> tuple[object, ...]:
     saved = (invocation.serial, *_address(invocation.invoke), invocation.input)
     return saved if invocation.opened_at is None else (*saved, invocation.opened_at)
 
@@ -169,11 +169,11 @@ def _active(chart: Chart, state: Node, value: Any) -> Iterator[Node]:
         yield from _active(chart, child, inner)
 
 
-def _invocations(chart: Chart, saved: Any) -> Iterator[Invocation]:
+def _invocations(chart: Chart, saved: Any) -> Iterator[LiveInvoke]:
     for serial, keys, src, n, input, *opened_at in saved:
         invoke = _nth(_state(chart, keys).invokes, src, n)
         if invoke is not None:
-            yield Invocation(serial, invoke, input, *opened_at)
+            yield LiveInvoke(serial, invoke, input, *opened_at)
         elif src != InvokeKind.GATE:
             raise Misfit(f'"{keys}" of {chart.id} no longer runs {src}, which is running. Put it back.')
 

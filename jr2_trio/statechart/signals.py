@@ -6,7 +6,9 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from .chart import Sender
+from jr2_trio.wire.runs import Usage
+
+from .chart import EventSender
 
 Path = tuple[str, ...]
 """The ids of the child Machines that lead from the root to a Machine."""
@@ -57,7 +59,7 @@ class Deliver:
     path: Path
     name: str
     data: Mapping[str, Any]
-    sender: Sender | None = None
+    sender: EventSender | None = None
     payload: object = None
     """`data` as that Machine's vocabulary parses it, if the caller has done so."""
 
@@ -83,20 +85,6 @@ class Fire:
 Signal = Deliver | Settle | Fire
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
-    """What a run's model requests have cost so far: tokens, and dollars where the price is known."""
-
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    cost: float = 0.0
-    requests: int = 0
-    unpriced: int = 0
-    """How many of the requests had no known price, and so are not in `cost`."""
-
-
 @dataclass(slots=True)
 class Moment:
     """All that a step may know of the world."""
@@ -104,5 +92,5 @@ class Moment:
     run_id: str
     instance_id: str
     now: float
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
     started_by: str | None = None

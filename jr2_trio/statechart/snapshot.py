@@ -19,7 +19,7 @@ _NOTHING = Spent()
 
 
 @dataclass(slots=True)
-class Invocation:
+class LiveInvoke:
     """A running Gate, Turn, Effect or service."""
 
     serial: int
@@ -66,7 +66,7 @@ class Actor:
     active: Configuration
     history: History
     context: bytes
-    invocations: Mapping[int, Invocation]
+    invocations: Mapping[int, LiveInvoke]
     timers: Mapping[int, Timer]
     children: dict[str, Actor]
     binding: str | None = None

@@ -22,7 +22,7 @@ from jr2_trio.wire.callers import AuditEntry, AuditFilter, WhoAmI
 from jr2_trio.wire.fleet import CancelledMany, CancelMany, UsageFilter, UsageTotal
 from jr2_trio.wire.forks import Fork, ForkReport
 from jr2_trio.wire.frames import Frame
-from jr2_trio.wire.runs import OpenGate, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, Started
+from jr2_trio.wire.runs import OpenGate, ResumedAll, ResumeReport, RunDetail, RunFilter, RunStatus, StartedRun
 from jr2_trio.wire.steering import Steer, SteeringReceipt
 from jr2_trio.wire.work import DiffChoice, Unpublished, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
@@ -103,10 +103,10 @@ class Lives:
 
     async def start(
         self, workflow: str, input: dict[str, Json], /, *, key: str | None, labels: dict[str, str]
-    ) -> Started:
+    ) -> StartedRun:
         key = key or str(uuid.uuid4())
 
-        async def start(orchestrator: Orchestrator) -> Started:
+        async def start(orchestrator: Orchestrator) -> StartedRun:
             started = await orchestrator.start(workflow, input, key=key, labels=labels)
             self._witness.started.add(started.run_id)
             return started

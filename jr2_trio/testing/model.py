@@ -14,7 +14,7 @@ from jr2_harness.protocol.models import Api
 
 from .model_requests import Invalid, read_request
 from .model_script import Hold, ModelRequest, Reply, ScriptedError
-from .model_streams import Answer, error_body, event_stream
+from .model_streams import NumberedReply, error_body, event_stream
 from .model_tools import fitted
 
 __all__ = ["Hold", "ModelRequest", "Reply", "ScriptedModel"]
@@ -142,7 +142,7 @@ class ScriptedModel:
         if reply.failure and reply.failure.status != 200:
             return _error(api, reply.failure)
         written = len(reply.text + reply.thinking + "".join(call.arguments for call in reply.calls))
-        answer = Answer(
+        answer = NumberedReply(
             reply,
             request.model,
             number,

@@ -23,7 +23,7 @@ _ANTHROPIC_ERRORS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class NumberedReply:
     """A reply with all that a wire needs. `number` makes its ids unique."""
 
     reply: Reply
@@ -44,7 +44,7 @@ def error_body(api: Api, error: ScriptedError) -> Json:
     return {"error": {"type": kind, "message": error.message, "code": error.code, "param": None}}
 
 
-def event_stream(api: Api, answer: Answer) -> bytes:
+def event_stream(api: Api, answer: NumberedReply) -> bytes:
     events = list(_WRITERS[api](answer))
     if failure := answer.reply.failure:
         late = {"type": "error", "code": failure.code or "server_error", "message": failure.message}
@@ -63,7 +63,7 @@ def _halves(text: str) -> list[str]:
     return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
 
 
-def _messages(answer: Answer) -> Iterator[Json]:
+def _messages(answer: NumberedReply) -> Iterator[Json]:
     reply = answer.reply
     blocks: list[tuple[Json, list[Json]]] = []
     if reply.thinking:
@@ -98,7 +98,7 @@ def _messages(answer: Answer) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
-def _completions(answer: Answer) -> Iterator[Json]:
+def _completions(answer: NumberedReply) -> Iterator[Json]:
     reply = answer.reply
     deltas: list[Json] = [{"role": "assistant", "content": ""}]
     deltas += [{"reasoning_content": half} for half in _halves(reply.thinking)]
@@ -128,7 +128,7 @@ def _completions(answer: Answer) -> Iterator[Json]:
     yield head | {"choices": [], "usage": usage}
 
 
-def _responses(answer: Answer) -> Iterator[Json]:
+def _responses(answer: NumberedReply) -> Iterator[Json]:
     reply = answer.reply
     items: list[Json] = []
     if reply.thinking:

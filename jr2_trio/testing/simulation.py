@@ -21,7 +21,7 @@ from jr2_trio.charts.binding import attach
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import PARTIES, Party
 from jr2_trio.statechart.signals import Deliver, Done, Failure, Fault, Path, Settle
-from jr2_trio.statechart.snapshot import Actor, Invocation
+from jr2_trio.statechart.snapshot import Actor, LiveInvoke
 from jr2_trio.wire.callers import INSTANCE, Identity, caller_id, why_not_answer
 from jr2_trio.wire.errors import LoadError
 
@@ -159,7 +159,7 @@ class Simulation(Generic[C]):
     def input_of(self, slot: Slot | str) -> Any:
         """What a running Effect was given, as JSON. For an Agent's Turn it has `prompt`."""
         running = self._the_one(slot)[2]
-        if not isinstance(running, Invocation):
+        if not isinstance(running, LiveInvoke):
             raise LookupError("a child Machine keeps no input. Read child(id).context.")
         return copy.deepcopy(running.input)
 
@@ -253,7 +253,7 @@ class Simulation(Generic[C]):
             path, actor = (*path, BODY), actor.children[BODY]
         return path
 
-    def _running(self, slot: Runnable) -> Iterator[tuple[Path, str | None, Invocation | Actor]]:
+    def _running(self, slot: Runnable) -> Iterator[tuple[Path, str | None, LiveInvoke | Actor]]:
         name = _slot_name(slot)
         for path, actor in self._machines():
             if not isinstance(slot, Machine):
@@ -262,7 +262,7 @@ class Simulation(Generic[C]):
                 if name == (child.chart.id if isinstance(slot, Machine) else child.invoke and child.invoke.src):
                     yield path, id, child
 
-    def _the_one(self, slot: Runnable) -> tuple[Path, str | None, Invocation | Actor]:
+    def _the_one(self, slot: Runnable) -> tuple[Path, str | None, LiveInvoke | Actor]:
         found = list(self._running(slot))
         if not found:
             raise LookupError(f"{_slot_name(slot)} is not running in {self!r}.")

@@ -1,34 +1,12 @@
 """What every type of the HTTP API shares: snake_case in Python, camelCase on the wire."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from jr2_harness.protocol.api import Instant, Json, Maybe, Wire
 
-T = TypeVar("T")
-
-Maybe: TypeAlias = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
-"""An optional field: None in Python, and left out on the wire."""
-
-Json: TypeAlias = Any
-"""A user's own data, which is JSON already. It passes through without being checked or copied."""
-
-Instant: TypeAlias = AwareDatetime
+__all__ = ["Instant", "Json", "Maybe", "Wire", "instant"]
 
 
 def instant(seconds: float) -> datetime:
     """The Instant of a wall time in seconds, to the millisecond."""
     return datetime.fromtimestamp(round(seconds, 3), UTC)
-
-
-class Wire(BaseModel):
-    # Unknown fields are ignored, so that a client goes on working with a newer Orchestrator.
-    # Validators are built on first use, so that a command pays only for the types that it reads.
-    model_config = ConfigDict(
-        alias_generator=to_camel,
-        validate_by_name=True,
-        serialize_by_alias=True,
-        frozen=True,
-        defer_build=True,
-    )

@@ -23,7 +23,7 @@ _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signe
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'[]{}"')
 
 
-class Misfit(ValueError):
+class InvalidFields(ValueError):
     """Data does not fit its schema. `fields` has each problem with the path to its field, for a form to show there."""
 
     def __init__(self, message: str, problems: Iterable[tuple[Sequence[str | int], str]] = ()) -> None:
@@ -35,7 +35,7 @@ class Misfit(ValueError):
 
 
 def misfit_refusal(what: str, error: ValueError) -> BadRequest:
-    return BadRequest(f"{what}: {error}", **({"fields": error.fields} if isinstance(error, Misfit) else {}))
+    return BadRequest(f"{what}: {error}", **({"fields": error.fields} if isinstance(error, InvalidFields) else {}))
 
 
 def read_object(text: bytes, what: str) -> dict[str, Json]:

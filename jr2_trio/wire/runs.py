@@ -4,6 +4,8 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
+from jr2_harness.protocol.picks import Sender
+
 from . import limits
 from .base import Instant, Json, Maybe, Wire
 from .callers import Answer, CallerId, Identity
@@ -229,7 +231,7 @@ class RunDetail(RunStatus):
     forks: Maybe[list[ForkLink]] = None
 
 
-class Started(Wire):
+class StartedRun(Wire):
     """The answer to a start. `existing` says that its key had already started this run.
 
     `unread` names each field of the input that the Workflow does not take, and that was dropped.
@@ -273,13 +275,6 @@ class TaskNode(Wire):
     name: str
     waits_on: str
     children: list["TaskNode"]
-
-
-class Sender(Wire):
-    """The party that sent an event: an Agent by its slot, or a Gate by its invoke id."""
-
-    party: Literal["agent", "gate"]
-    id: str
 
 
 class HistoryStep(Wire):

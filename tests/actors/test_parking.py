@@ -5,8 +5,9 @@ from jr2_trio.actors.parking import GateWait
 from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.parties import parties
-from jr2_trio.statechart.signals import Moment, Usage
+from jr2_trio.statechart.signals import Moment
 from jr2_trio.statechart.step import start
+from jr2_trio.wire.runs import Usage
 
 
 class Go(Event, audience="any"):

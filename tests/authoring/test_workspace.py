@@ -25,9 +25,10 @@ from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.sandbox.checks import bound_repos, workspace_refusals
 from jr2_trio.sandbox.port import SandboxError, Size
 from jr2_trio.sandbox.specs import check_fence, sandbox_name, sandbox_spec, size_of
-from jr2_trio.statechart.signals import Defective, Moment, Usage
+from jr2_trio.statechart.signals import Defective, Moment
 from jr2_trio.statechart.step import start
 from jr2_trio.testing import simulate
+from jr2_trio.wire.runs import Usage
 
 APP = "https://example.com/acme/app.git"
 RUN = "0a1b2c3d-0000-4000-8000-000000000000"

@@ -10,7 +10,7 @@ from jsonschema import ValidationError
 from jr2_trio.authoring.effects.function import CURRENT, CurrentEffect
 from jr2_trio.forges import ForgeBusy, ForgeError
 from jr2_trio.machines.pull_request.events import Ended, Hindered, Mergeable, NeedsWork
-from jr2_trio.machines.pull_request.forge_effects import Announcement, ForgeEffects, Request
+from jr2_trio.machines.pull_request.forge_effects import Announcement, ForgeEffects, TaskOrder
 from jr2_trio.machines.pull_request.survey import Following, MergeTerms
 
 pytestmark = pytest.mark.forge
@@ -37,7 +37,7 @@ class Bot:
 
     async def read(self, **fields):
         request = {"repo": self.repo.url, "issue": None, "prompt": "Fix it.", "base": None, "branch": BRANCH}
-        return await self.call(self.effects.read, Request(**request | fields))
+        return await self.call(self.effects.read, TaskOrder(**request | fields))
 
     async def announce(self, summary="Fixed.", turn=1, number=None):
         what = {"repo": self.repo.url, "branch": BRANCH, "assignment": await self.read()}

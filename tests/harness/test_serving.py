@@ -9,7 +9,7 @@ import trio
 from pydantic import BaseModel
 
 from jr2_harness.serving import AddressInUse, ErrorReply, ProgramRoutes, Stream, bearer_guard, connect, reply, serve
-from jr2_harness.serving.calling import NoAnswer, ProgramClient, segment
+from jr2_harness.serving.calling import ProgramClient, Unanswered, segment
 from jr2_harness.serving.client import client_for, error_of
 from jr2_harness.serving.server import dispatch, serve_exchanges
 
@@ -148,10 +148,10 @@ async def test_calls_share_a_connection_until_one_is_cut_or_the_server_restarts(
                 await ask_health()
                 await ask_health()
                 assert used[-1] is used[-2]
-                with pytest.raises(NoAnswer, match="no answer in"):
+                with pytest.raises(Unanswered, match="no answer in"):
                     await client.call("GET", "/never", seconds=0.05)
                 await ask_health()
                 assert len(set(used)) == 2 * (life + 1)
                 serving.cancel_scope.cancel()
-        with pytest.raises(NoAnswer):
+        with pytest.raises(Unanswered):
             await ask_health()

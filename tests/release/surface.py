@@ -28,8 +28,7 @@ HANDED_OUT = {  # what users get from a call and never import
     "jr2_trio.authoring.effects.function": ("CurrentEffect",),
     "jr2_trio.authoring.machines.states": ("Invocation",),
     "jr2_trio.embed": ("Embedded",),
-    "jr2_trio.statechart.signals": ("Usage",),
-    "jr2_trio.wire.runs": ("GateView", "OpenGate", "ResumeReport", "RunDetail"),
+    "jr2_trio.wire.runs": ("GateView", "OpenGate", "ResumeReport", "RunDetail", "Usage"),
 }
 NEVER_CONSTRUCTED = ("Delivery", "Jr2", "ModelRequest", "Run", "Simulation", "State")
 INTERNAL = (

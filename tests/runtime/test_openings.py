@@ -82,7 +82,7 @@ async def test_an_answer_is_for_one_opening_across_a_restart_and_after_the_end(t
 class Core:
     def __init__(self, machine):
         self.state, self.rows = RunState(RunRow(1, RUN, "w", RUN, 0, "f"), ProgressRow(1)), []
-        self.take(m.Start(Code(compiled(machine), None, "f"), {}, {}))
+        self.take(m.StartRun(Code(compiled(machine), None, "f"), {}, {}))
 
     def take(self, message):
         commit = advance(self.state, [message], 1.0)

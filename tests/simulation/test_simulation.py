@@ -9,7 +9,7 @@ from jr2_trio.runtime.core import gates
 from jr2_trio.runtime.core import messages as m
 from jr2_trio.runtime.host import ActorHost
 from jr2_trio.runtime.orchestrator import Orchestrator
-from jr2_trio.runtime.run import Run
+from jr2_trio.runtime.run import HostedRun
 from jr2_trio.runtime.tree import Tree
 from jr2_trio.store.database import Store
 from jr2_trio.wire.errors import StoreError
@@ -54,8 +54,8 @@ def restore_no_tasks(patch):
     patch(Tree, "_start_all", lambda tree, root: None)
 
 
-def drop_outcomes(patch, report=Run.report):
-    patch(Run, "report", lambda run, message: isinstance(message, m.ActorEnded) or report(run, message))
+def drop_outcomes(patch, report=HostedRun.report):
+    patch(HostedRun, "report", lambda run, message: isinstance(message, m.ActorEnded) or report(run, message))
 
 
 @pytest.mark.parametrize(

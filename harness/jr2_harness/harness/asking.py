@@ -7,12 +7,12 @@ import trio
 
 from jr2_harness.protocol import prices
 from jr2_harness.protocol.models import ModelProvider
-from jr2_harness.protocol.turns import Admission, Fault, FaultType, RequestUsage, ThinkingLevel
+from jr2_harness.protocol.turns import Admission, FaultType, RequestUsage, SubmissionFault, ThinkingLevel
 
 from .patience import Patience
 from .providers.adapters import Adapters
 from .providers.failures import ProviderFailure, Trouble
-from .providers.messages import CHARACTERS_PER_TOKEN, Draft, Request, attachments_of, well_formed
+from .providers.messages import CHARACTERS_PER_TOKEN, PartialReply, ProviderRequest, attachments_of, well_formed
 from .reporter import Reporter
 
 _MOST_EDITIONS = 3
@@ -31,14 +31,14 @@ class Failed(Exception):
 
     def __init__(self, kind: FaultType, message: str) -> None:
         super().__init__(message)
-        self.fault = Fault(type=kind, message=well_formed(message))
+        self.fault = SubmissionFault(type=kind, message=well_formed(message))
 
 
-class Rejected(Failed):
+class ProviderRejected(Failed):
     """The provider refused a program's request for what it holds. `Asker.draft` has the refusal."""
 
 
-class Refused(Failed):
+class ModelRefused(Failed):
     """The model would not answer, and will not while the conversation holds what it objects to."""
 
 
@@ -53,7 +53,7 @@ class Asker:
         self, adapters: Adapters, providers: Mapping[str, ModelProvider], admission: Admission, reporter: Reporter
     ) -> None:
         definition = admission.definition
-        self.draft = Draft()
+        self.draft = PartialReply()
         """The reply that is streaming now, or the last one."""
         self.model = definition.model
         """A fallback that has taken over keeps the conversation for the rest of the Submission."""
@@ -73,7 +73,7 @@ class Asker:
     def provider(self) -> ModelProvider:
         return self._providers[self.model.partition("/")[0]]
 
-    async def ask(self, wanted: Request) -> Draft:
+    async def ask(self, wanted: ProviderRequest) -> PartialReply:
         """A whole reply, from `self.model` as it is afterwards. Raises `Failed` or `Overflow`."""
         patience = Patience([self.model, *self._models])
         while True:
@@ -82,8 +82,8 @@ class Asker:
                 return await self._try(request)
             except ProviderFailure as failure:
                 if request.relayed and failure.trouble in _IN_THE_REQUEST:
-                    raise Rejected("provider_failed", f"{self.model}: {str(failure).rstrip('.')}.") from None
-                billed, self.draft = self.draft.begun, Draft()
+                    raise ProviderRejected("provider_failed", f"{self.model}: {str(failure).rstrip('.')}.") from None
+                billed, self.draft = self.draft.begun, PartialReply()
                 if failure.trouble is Trouble.OVERFLOW:
                     raise Overflow(str(failure)) from None
                 problem = f"{self.model}: {str(failure).rstrip('.')}"
@@ -100,13 +100,13 @@ class Asker:
             self.model = following.model
             await trio.sleep(following.pause)
 
-    def _fitted(self, request: Request) -> Request:
+    def _fitted(self, request: ProviderRequest) -> ProviderRequest:
         if self.model in self._blind:
             request = request.without_attachments(but=self._prompt_attachments)
         level = self._levels.get(self.model, request.level)
         return replace(request, model=self.model, provider=self.provider, level=level, edition=self._edition)
 
-    def _remedy(self, request: Request, failure: ProviderFailure) -> str | None:
+    def _remedy(self, request: ProviderRequest, failure: ProviderFailure) -> str | None:
         """Changes what later requests hold, if that may cure the failure, and says how."""
         if failure.trouble is Trouble.SIGNATURE and self._edition < _MOST_EDITIONS:
             self._edition += 1
@@ -122,9 +122,9 @@ class Asker:
             return f"It refused thinking level {request.level}, so {level} is used."
         return None
 
-    async def _try(self, request: Request) -> Draft:
+    async def _try(self, request: ProviderRequest) -> PartialReply:
         self.check_allowance()
-        draft = self.draft = Draft(call_ids=request.call_ids())
+        draft = self.draft = PartialReply(call_ids=request.call_ids())
         began = trio.current_time()
         try:
             await self._adapters.stream(request, draft)
@@ -135,7 +135,7 @@ class Asker:
             raise ProviderFailure(Trouble.OVERFLOW, "the reply reached the end of the context window")
         if draft.stop == "refusal":
             why = f": {draft.refusal}" if draft.refusal else ""
-            raise Refused(
+            raise ModelRefused(
                 "submission_failed",
                 f"{request.model} refused to answer{why}. Change the prompt or the model.",
             )
@@ -156,7 +156,7 @@ class Asker:
         if usd is not None and self._usd >= usd:
             raise Failed("allowance_spent", f"${self._usd:.4f} was spent, where ${max(usd, 0):.4f} was left")
 
-    def _count(self, request: Request, draft: Draft, seconds: float) -> None:
+    def _count(self, request: ProviderRequest, draft: PartialReply, seconds: float) -> None:
         usage = draft.usage
         if usage is None or draft.stop is None:
             # A cut request is billed too, and a server that reports no usage must not be a way past the

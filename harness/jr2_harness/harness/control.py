@@ -10,9 +10,10 @@ import trio
 from pydantic_core import to_json
 
 from jr2_harness.protocol.backoff import pauses
-from jr2_harness.protocol.turns import JsonObject, Receipt, Surface, ToolAnswer
+from jr2_harness.protocol.picks import AgentDeliveryReceipt, AgentSurfaceView
+from jr2_harness.protocol.turns import JsonObject, ToolAnswer
 from jr2_harness.serving import ProgramReply
-from jr2_harness.serving.calling import NoAnswer, ProgramClient, refusal_of, segment
+from jr2_harness.serving.calling import ProgramClient, Unanswered, refusal_of, segment
 
 log = logging.getLogger("jr2.harness")
 
@@ -41,7 +42,7 @@ class Declined(Exception):
 class _Glance:
     began: float
     done: trio.Event = field(default_factory=trio.Event)
-    surface: Surface | None = None
+    surface: AgentSurfaceView | None = None
 
 
 @dataclass(slots=True)
@@ -50,8 +51,10 @@ class Control:
     iid: str
     _ahead: _Glance | None = None
 
-    async def surface(self) -> Surface:
-        return Surface.model_validate_json(await self._ask("surface", each=_SURFACE_READ, window=_SURFACE_WINDOW))
+    async def surface(self) -> AgentSurfaceView:
+        return AgentSurfaceView.model_validate_json(
+            await self._ask("surface", each=_SURFACE_READ, window=_SURFACE_WINDOW)
+        )
 
     def glance_ahead(self, nursery: trio.Nursery) -> None:
         async def look(ahead: _Glance) -> None:
@@ -62,7 +65,7 @@ class Control:
         self._ahead = _Glance(trio.current_time())
         nursery.start_soon(look, self._ahead)
 
-    async def glance(self) -> Surface | None:
+    async def glance(self) -> AgentSurfaceView | None:
         """The surface, if it can be had quickly. Raises `TurnOver`."""
         ahead, self._ahead = self._ahead, None
         if ahead is not None and trio.current_time() - ahead.began < _FRESH:
@@ -71,17 +74,21 @@ class Control:
                 return ahead.surface
         return await self._glance()
 
-    async def _glance(self) -> Surface | None:
+    async def _glance(self) -> AgentSurfaceView | None:
         with suppress(Declined), trio.move_on_after(_GLANCE):
             return await self.surface()
         return None
 
-    async def pick(self, event: str, payload: JsonObject, key: str) -> Receipt:
-        return Receipt.model_validate_json(await self._ask("events", body=payload | {"type": event}, key=key))
+    async def pick(self, event: str, payload: JsonObject, key: str) -> AgentDeliveryReceipt:
+        return AgentDeliveryReceipt.model_validate_json(
+            await self._ask("events", body=payload | {"type": event}, key=key)
+        )
 
-    async def wait_answer(self, receipt: Receipt) -> Receipt:
+    async def wait_answer(self, receipt: AgentDeliveryReceipt) -> AgentDeliveryReceipt:
         while receipt.outstanding:
-            receipt = Receipt.model_validate_json(await self._ask(f"deliveries/{segment(receipt.delivery_id)}"))
+            receipt = AgentDeliveryReceipt.model_validate_json(
+                await self._ask(f"deliveries/{segment(receipt.delivery_id)}")
+            )
         return receipt
 
     async def call_tool(self, name: str, arguments: JsonObject, key: str) -> ToolAnswer:
@@ -102,7 +109,7 @@ class Control:
         for tries, pause in enumerate(pauses(0.25, 2, patience=window)):
             try:
                 response = await self.custodian.call(method, url, content, headers=headers, seconds=each)
-            except NoAnswer as error:
+            except Unanswered as error:
                 last = str(error)
             else:
                 if response.status not in _ASK_AGAIN:

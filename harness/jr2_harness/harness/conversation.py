@@ -21,7 +21,6 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from jr2_harness.protocol import briefing, disk
 from jr2_harness.protocol.turns import (
-    Fault,
     HarnessWire,
     History,
     Page,
@@ -30,6 +29,7 @@ from jr2_harness.protocol.turns import (
     Streamed,
     StreamKind,
     SubmissionEnded,
+    SubmissionFault,
     ToolSpec,
     Used,
 )
@@ -39,7 +39,7 @@ from .streaming import LiveText
 
 Outcome = Literal["completed", "ended", "aborted", "failed"]
 
-RESTARTED = Fault(type="harness_restarted", message="the Harness stopped while the Agent was working")
+RESTARTED = SubmissionFault(type="harness_restarted", message="the Harness stopped while the Agent was working")
 _PAGE = 200
 _OF_HISTORY = (b'{"entry":"message"', b'{"entry":"compacted"', b'{"entry":"withdrawn"', b'{"entry":"listed"')
 _GATHERING, _GATHERING_UNWATCHED = 0.1, 0.5
@@ -173,7 +173,7 @@ class Conversation:
         self._stream.add(kind, text, len(self.records))
         self._news.unpark_all()
 
-    def settle(self, submission_id: str, outcome: Outcome, error: Fault | None = None) -> None:
+    def settle(self, submission_id: str, outcome: Outcome, error: SubmissionFault | None = None) -> None:
         for call_id in self._open_calls():
             self.add(ToolMessage(call_id=call_id, text=briefing.INTERRUPTED, error=True))
         settled = SubmissionEnded(submission_id=submission_id, at=time.time(), outcome=outcome, error=error)

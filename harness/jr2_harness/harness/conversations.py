@@ -14,7 +14,8 @@ from weakref import WeakValueDictionary
 import trio
 
 from jr2_harness.protocol.disk import replace_file
-from jr2_harness.protocol.turns import Admission, SteeringNote
+from jr2_harness.protocol.picks import SteeringNote
+from jr2_harness.protocol.turns import Admission
 from jr2_harness.serving import ErrorReply
 
 from .conversation import Conversation, Opened

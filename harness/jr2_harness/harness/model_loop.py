@@ -12,14 +12,14 @@ import trio
 from jr2_harness.protocol import briefing, prices
 
 from . import compaction
-from .asking import Failed, Overflow, Refused
+from .asking import Failed, ModelRefused, Overflow
 from .control import TurnOver
 from .providers.messages import (
     AssistantMessage,
-    Call,
-    Draft,
     EncodedHistory,
-    Request,
+    ModelCall,
+    PartialReply,
+    ProviderRequest,
     ToolMessage,
     UserMessage,
     attachments_of,
@@ -86,13 +86,15 @@ class ModelLoop:
                 label="warning",
             )
 
-    def _request(self) -> Request:
+    def _request(self) -> ProviderRequest:
         seat = self._seat
         messages, level = tuple(self._conversation.messages), seat.definition.thinking_level
         model, provider = self._asker.model, self._asker.provider
-        return Request(model, provider, seat.system_prompt(), messages, seat.specs, level, encoded=self._encoded)
+        return ProviderRequest(
+            model, provider, seat.system_prompt(), messages, seat.specs, level, encoded=self._encoded
+        )
 
-    async def _ask(self) -> Draft:
+    async def _ask(self) -> PartialReply:
         try:
             if (size := self._conversation.context_tokens()) and (window := self._window()):
                 fits = compaction.room(window, self._request())
@@ -112,7 +114,7 @@ class ModelLoop:
                 why="it was too long",
                 kept=self._seat.inbox.unanswered,
             ) from None
-        except Refused as refusal:
+        except ModelRefused as refusal:
             raise self._not_taken(refusal.fault.message, why="the model refused it") from None
 
     def _not_taken(self, message: str, *, why: str, kept: Sequence[str] = ()) -> Failed:
@@ -127,7 +129,7 @@ class ModelLoop:
             return Failed("provider_failed", message)
         return Failed("submission_failed", message)
 
-    async def _ask_once(self) -> Draft:
+    async def _ask_once(self) -> PartialReply:
         try:
             with DraftSampler(lambda: self._asker.draft, self._report.streamed).sampling(self._nursery):
                 return await self._asker.ask(self._request())
@@ -148,7 +150,7 @@ class ModelLoop:
             self._report.noted(f"Compacted: a summary replaces {cut.count} older messages.", label="compacted")
         return cut is not None
 
-    async def _run_calls(self, calls: tuple[Call, ...], *, last_is_cut: bool) -> None:
+    async def _run_calls(self, calls: tuple[ModelCall, ...], *, last_is_cut: bool) -> None:
         seat = self._seat
         seat.picked = False
         for call in calls:

@@ -13,11 +13,11 @@ from pydantic import JsonValue
 from jr2_harness.protocol.turns import (
     Answered,
     Called,
+    CallReturned,
     HostRefused,
     Noted,
     Record,
     RequestUsage,
-    Returned,
     Said,
     Steered,
     StreamKind,
@@ -65,7 +65,9 @@ class Reporter:
 
     def returned(self, tool: str, text: str, *, error: bool) -> None:
         if self.records_results:
-            self._record(Returned(submission_id=self.submission_id, at=time.time(), name=tool, text=text, error=error))
+            self._record(
+                CallReturned(submission_id=self.submission_id, at=time.time(), name=tool, text=text, error=error)
+            )
 
     def streamed(self, kind: StreamKind, text: str) -> None:
         """For those who watch now. Nothing of it is saved."""

@@ -2,7 +2,7 @@
 
 import json
 
-from .providers.messages import Call
+from .providers.messages import ModelCall
 from .tools.tool import Output
 
 _REPEATS = 4
@@ -21,7 +21,7 @@ class RunawayWatch:
         self._recent: list[tuple[tuple[str, str], int]] = []
         """Each call that has been answered, with a hash of its result."""
 
-    def check(self, call: Call) -> str | None:
+    def check(self, call: ModelCall) -> str | None:
         """Counts the call, whether or not it will run. If it is a Runaway, says why."""
         self.steps += 1
         if self.steps > self._max_steps:
@@ -35,7 +35,7 @@ class RunawayWatch:
                 return f"the model made the same {calls} {_REPEATS} times in a row ({names}), with the same results"
         return None
 
-    def answered(self, call: Call, output: Output) -> None:
+    def answered(self, call: ModelCall, output: Output) -> None:
         self._recent = [*self._recent, (_identity(call), hash(output))][-_REPEATS * _LONGEST_CYCLE :]
 
     def progressed(self) -> None:
@@ -43,7 +43,7 @@ class RunawayWatch:
         self._recent.clear()
 
 
-def _identity(call: Call) -> tuple[str, str]:
+def _identity(call: ModelCall) -> tuple[str, str]:
     try:
         return call.name, json.dumps(call.parsed(), sort_keys=True)
     except ValueError:

@@ -3,7 +3,7 @@
 Once `ending` is set nothing more runs or is asked: the conversation may already be the next Turn's.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,9 @@ from jr2_harness.custodian.refusals import RefusedHosts
 from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol import briefing
 from jr2_harness.protocol.harness_settings import Settings
+from jr2_harness.protocol.picks import AgentDeliveryReceipt, MenuEntry
 from jr2_harness.protocol.schemas import flat
-from jr2_harness.protocol.turns import Admission, JsonObject, LimitPassed, MenuEntry, Receipt, ToolSpec
+from jr2_harness.protocol.turns import Admission, JsonObject, LimitPassed, ToolSpec
 from jr2_harness.serving.calling import ProgramClient
 
 from .asking import Asker, Failed
@@ -23,7 +24,7 @@ from .control import Control, Declined, TurnOver
 from .conversation import RESTARTED, Conversation, Outcome
 from .project import Project
 from .providers.adapters import Adapters
-from .providers.messages import Call, UserMessage
+from .providers.messages import ModelCall, UserMessage
 from .reporter import Reporter
 from .runaway import RunawayWatch
 from .steering import Inbox
@@ -75,9 +76,9 @@ class AgentSeat:
         """How often an answered pick has made a reader's view of the Worktrees out of date."""
         self.ending: Outcome | None = None
         self._project = ""
-        self._menu: tuple[MenuEntry, ...] = ()
+        self._menu: Sequence[MenuEntry] = ()
         self._tools: dict[str, Tool] = {}
-        self._allowed: tuple[str, ...] = ()
+        self._allowed: Sequence[str] = ()
         """As the model last saw it."""
 
         self.scope = trio.CancelScope()
@@ -107,7 +108,7 @@ class AgentSeat:
         except Declined as refusal:
             raise Failed("submission_failed", f"the Menu could not be read: {refusal}") from None
         self._menu, self._allowed = surface.menu, surface.allowed
-        self.inbox.offer(surface.steering)
+        self.inbox.offer(surface.steering or ())
         await self._take_up_tools(nursery)
         self.asker.check_prices()
         return True
@@ -164,7 +165,7 @@ class AgentSeat:
         """Between two requests, puts in the conversation what the model must now be told. Raises `TurnOver`."""
         surface, allowed = await self._control.glance(), self._allowed
         if surface is not None:
-            self.inbox.offer(surface.steering)
+            self.inbox.offer(surface.steering or ())
             allowed = surface.allowed
         if steering := self.inbox.waiting:
             self.runaway.progressed()
@@ -176,7 +177,7 @@ class AgentSeat:
 
     # Calls
 
-    async def run_call(self, call: Call, step: int) -> Output:
+    async def run_call(self, call: ModelCall, step: int) -> Output:
         """Runs a tool or makes a pick. No two calls of a Submission have the same `step`."""
         if call.refused:
             return Output(f"Not run: {call.refused}", error=True)
@@ -224,7 +225,7 @@ class AgentSeat:
             self.ending = "ended"
         return Output(clipped(briefing.receipt_text(event, receipt), LONGEST_RESULT))
 
-    async def _answered(self, receipt: Receipt) -> Receipt:
+    async def _answered(self, receipt: AgentDeliveryReceipt) -> AgentDeliveryReceipt:
         if not receipt.outstanding:
             return receipt
         if not self._draining:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import trio
 
-from jr2_harness.protocol.turns import SteeringNote
+from jr2_harness.protocol.picks import SteeringNote
 
 from .conversation import Conversation
 from .providers.messages import UserMessage

@@ -8,7 +8,7 @@ import trio
 
 from jr2_harness.protocol.turns import Streamed, StreamKind
 
-from .providers.messages import Draft, well_formed
+from .providers.messages import PartialReply, well_formed
 
 _KEPT = 64 * 1024
 _SAMPLE_EVERY = 0.1
@@ -37,7 +37,7 @@ class LiveText:
 class DraftSampler:
     """Shows a reply as it grows. Looking at it now and then costs nothing for each token."""
 
-    def __init__(self, draft: Callable[[], Draft], show: Callable[[StreamKind, str], None]) -> None:
+    def __init__(self, draft: Callable[[], PartialReply], show: Callable[[StreamKind, str], None]) -> None:
         self._draft = draft
         self._show = show
         self._current = draft()

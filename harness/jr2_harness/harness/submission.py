@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import trio
 
-from jr2_harness.protocol.turns import Admission, Fault, SteeringNote
+from jr2_harness.protocol.picks import SteeringNote
+from jr2_harness.protocol.turns import Admission, SubmissionFault
 
 from .asking import Failed
 from .conversation import Conversation, Outcome
@@ -38,7 +39,7 @@ class Submission:
         finally:
             self.settled.set()
 
-    async def _outcome(self) -> tuple[Outcome, Fault | None]:
+    async def _outcome(self) -> tuple[Outcome, SubmissionFault | None]:
         fault = None
         try:
             with self._seat.scope:

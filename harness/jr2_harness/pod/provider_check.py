@@ -11,7 +11,7 @@ import trio
 
 from jr2_harness.harness.providers.adapters import Adapters
 from jr2_harness.harness.providers.failures import ProviderFailure, Trouble
-from jr2_harness.harness.providers.messages import Draft, Request, UserMessage
+from jr2_harness.harness.providers.messages import PartialReply, ProviderRequest, UserMessage
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.models import ModelProvider
 from jr2_harness.protocol.pod import MODEL_LIMIT, SETTINGS, ProviderVerdict
@@ -25,10 +25,12 @@ _TOOL = ToolSpec(name="ready", description="Say that you are ready.", input={"ty
 
 async def check(adapters: Adapters, model: str, provider: ModelProvider) -> ProviderVerdict:
     """The call is not forced, as a Turn's is not. A reply in text gets a second try."""
-    request = Request(model, provider, "This is a connection test.", (UserMessage(text=PROMPT),), (_TOOL,), "off")
+    request = ProviderRequest(
+        model, provider, "This is a connection test.", (UserMessage(text=PROMPT),), (_TOOL,), "off"
+    )
     with trio.move_on_after(MODEL_LIMIT):
         for _try in range(2):
-            draft = Draft()
+            draft = PartialReply()
             try:
                 await adapters.stream(request, draft)
             except ProviderFailure as failure:

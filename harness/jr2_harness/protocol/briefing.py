@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
+from .picks import AgentDeliveryReceipt, EventAnswer, MenuEntry, OutputAnswer, PickAnswer, ValueAnswer
 from .schemas import tool_name
-from .turns import Access, ConversationNew, Forked, JsonObject, LimitPassed, MenuEntry, Notice, PickAnswered, Receipt
+from .turns import Access, ConversationNew, Forked, LimitPassed, Notice, PickAnswered
 
 NUDGE = "You stopped without a pick, and the workflow is waiting for one. Call one of the allowed picks now."
 WAKE = "The workflow takes picks from you again. Go on with your task."
@@ -116,7 +117,7 @@ def allowed_now(allowed: Sequence[str]) -> str:
     return f"Allowed now: {', '.join(f'`{pick_tool(name)}`' for name in allowed) or 'no pick'}"
 
 
-def receipt_text(pick: str, receipt: Receipt) -> str:
+def receipt_text(pick: str, receipt: AgentDeliveryReceipt) -> str:
     if not receipt.moved:
         advice = (
             "The workflow did not accept these arguments. Change them, or pick something else."
@@ -127,7 +128,7 @@ def receipt_text(pick: str, receipt: Receipt) -> str:
     if receipt.straight_back:
         lines = ["The workflow took your pick and came straight back. No work ran."]
     elif receipt.answered:
-        lines = [_answer(receipt.answer, receipt.stopped)]
+        lines = [_answer(receipt.answer, bool(receipt.stopped))]
     else:
         lines = ["The workflow took your pick."]
     if receipt.turn_complete:
@@ -135,14 +136,14 @@ def receipt_text(pick: str, receipt: Receipt) -> str:
     return "\n".join([*lines, "Your Turn goes on.", allowed_now(receipt.allowed)])
 
 
-def _answer(answer: JsonObject | None, stopped: bool) -> str:
+def _answer(answer: PickAnswer | None, stopped: bool) -> str:
     match answer:
-        case {"kind": "event", "event": event, "payload": payload}:
+        case EventAnswer(event=event, payload=payload):
             said = f"The reply to your pick is {event}" + (f": {_shown(payload)}" if payload else ".")
-        case {"kind": "output", "actor": actor, **rest}:
-            said = f"Your pick ran {actor}, which gave: {_shown(rest.get('output'))}"
-        case {"kind": "answer", **rest}:
-            said = f"The answer to your pick: {_shown(rest.get('value'))}"
+        case OutputAnswer(actor=actor, output=output):
+            said = f"Your pick ran {actor}, which gave: {_shown(output)}"
+        case ValueAnswer(value=value):
+            said = f"The answer to your pick: {_shown(value)}"
         case _:
             said = "Your pick got no reply."
     return f"The work that your pick started was stopped before it finished. {said}" if stopped else said

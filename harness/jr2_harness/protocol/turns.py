@@ -23,9 +23,9 @@ A conversation runs one Submission at a time, in order of admission. Each ends w
 
 The Harness calls the Orchestrator through its Custodian:
 
-    GET  /agents/:iid/surface                -> Surface; 404 means that the Turn is over.
-    POST /agents/:iid/events                 {type, ...payload} -> Receipt
-    GET  /agents/:iid/deliveries/:id         -> Receipt, as a long poll
+    GET  /agents/:iid/surface                -> AgentSurfaceView; 404 means that the Turn is over.
+    POST /agents/:iid/events                 {type, ...payload} -> AgentDeliveryReceipt
+    GET  /agents/:iid/deliveries/:id         -> AgentDeliveryReceipt, as a long poll
     POST /agents/:iid/tools/:name            the arguments -> ToolAnswer, once the Effect has settled
 
 Both POSTs carry `Idempotency-Key: <submission id>.<step>`. After a 502, a 503, a 504 or a lost answer, each
@@ -35,9 +35,9 @@ call is made again, with the same key.
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
-from pydantic.alias_generators import to_camel
 
 from .attachments import Media
+from .picks import AgentSurfaceView, PickAnswer, SteeringNote
 
 Access = Literal["write", "read", "none"]
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
@@ -117,7 +117,7 @@ class PickAnswered(HarnessWire):
     kind: Literal["pick-answer"] = "pick-answer"
     pick: str
     cut: bool = False
-    answer: JsonObject | None = None
+    answer: PickAnswer | None = None
     stopped: bool = False
 
 
@@ -150,35 +150,8 @@ class ProjectSource(HarnessWire):
     """The working directory, below the Worktree."""
 
 
-class SteeringNote(HarnessWire):
-    """A Steering message, in the words that the model gets."""
-
-    id: str
-    message: str
-    interrupts: bool = False
-
-
 class Interrupt(HarnessWire):
     steering: tuple[SteeringNote, ...]
-
-
-class _FromOrchestrator(HarnessWire):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
-
-
-class MenuEntry(_FromOrchestrator):
-    name: str
-    description: str | None = None
-    input: JsonObject
-    briefing: str | None = None
-
-
-class Surface(_FromOrchestrator):
-    """The part of the HTTP API's `AgentSurfaceView` that the Harness reads."""
-
-    menu: tuple[MenuEntry, ...]
-    allowed: tuple[str, ...]
-    steering: tuple[SteeringNote, ...] = ()
 
 
 class Admission(HarnessWire):
@@ -194,7 +167,7 @@ class Admission(HarnessWire):
     projects: tuple[ProjectSource, ...] = ()
     record_results: bool = False
     allowance: Allowance = Allowance()
-    surface: Surface | None = None
+    surface: AgentSurfaceView | None = None
     """As it is now, so that a Submission that can start at once need not ask."""
 
 
@@ -279,7 +252,7 @@ class Answered(_Record):
     error: bool = False
 
 
-class Returned(_Record):
+class CallReturned(_Record):
     """What the model was told of a call that is no pick, whole and unscrubbed. Only with `record_results`."""
 
     type: Literal["result"] = "result"
@@ -332,7 +305,7 @@ FaultType = Literal[
 ]
 
 
-class Fault(HarnessWire):
+class SubmissionFault(HarnessWire):
     """`message` says what happened and what to do about it, for a person."""
 
     type: FaultType
@@ -348,11 +321,11 @@ class SubmissionEnded(_Record):
 
     type: Literal["settled"] = "settled"
     outcome: Literal["completed", "ended", "aborted", "failed"]
-    error: Fault | None = None
+    error: SubmissionFault | None = None
 
 
 Record = Annotated[
-    Said | Called | Answered | Returned | Steered | HostRefused | Used | Noted | SubmissionEnded,
+    Said | Called | Answered | CallReturned | Steered | HostRefused | Used | Noted | SubmissionEnded,
     Field(discriminator="type"),
 ]
 StreamKind = Literal["thinking", "text", "output"]
@@ -379,20 +352,6 @@ class Page(HarnessWire):
 class Aborted(HarnessWire):
     aborted: bool
     page: Page | None = None
-
-
-class Receipt(_FromOrchestrator):
-    """The part of the HTTP API's `AgentDeliveryReceipt` that the Harness reads."""
-
-    delivery_id: str
-    moved: bool = True
-    turn_complete: bool = False
-    allowed: tuple[str, ...] = ()
-    outstanding: bool = False
-    answered: bool = False
-    straight_back: bool = False
-    stopped: bool = False
-    answer: JsonObject | None = None
 
 
 class ToolAnswer(HarnessWire):

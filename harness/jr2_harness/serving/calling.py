@@ -14,7 +14,7 @@ from .kept import KeptConnections
 from .routes import ProgramReply
 
 
-class NoAnswer(Exception):
+class Unanswered(Exception):
     """The request may have arrived, or not."""
 
 
@@ -39,7 +39,7 @@ class ProgramClient:
     async def call(
         self, method: str, target: str, body: bytes = b"", *, seconds: float, headers: Mapping[str, str] | None = None
     ) -> ProgramReply:
-        """The whole answer, without its headers. Raises `NoAnswer`."""
+        """The whole answer, without its headers. Raises `Unanswered`."""
         await self.prepare()
         fields = [*self._headers, ("content-length", str(len(body))), *(headers or {}).items()]
         head = h11.Request(method=method, target=target, headers=fields)
@@ -52,8 +52,8 @@ class ProgramClient:
                         content += chunk
                 return ProgramReply(answer.status_code, bytes(content), {})
         except (OSError, *BROKEN) as error:
-            raise NoAnswer(str(error) or "the connection broke") from error
-        raise NoAnswer(f"no answer in {seconds:g} s")
+            raise Unanswered(str(error) or "the connection broke") from error
+        raise Unanswered(f"no answer in {seconds:g} s")
 
     def close(self) -> None:
         """Calls that are under way go on."""

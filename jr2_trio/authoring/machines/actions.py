@@ -10,11 +10,12 @@ from jr2_trio.authoring.values import as_json
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.macrostep import Macrostep, StartChild, SteerOrder
 from jr2_trio.statechart.scope import acting, reading
-from jr2_trio.statechart.signals import Deliver, Usage
+from jr2_trio.statechart.signals import Deliver
 from jr2_trio.statechart.snapshot import Delayed
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import BadRequest
 from jr2_trio.wire.labels import checked_key, checked_labels
+from jr2_trio.wire.runs import Usage
 
 from .events import Event, payload_of
 from .machine import Machine

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from jr2_trio.authoring.origins import refusal
 from jr2_trio.authoring.values import as_json, parsed
-from jr2_trio.statechart.chart import AGENT_FAULT, ANY_EVENT, WORKSPACE_LOST, Audience, EventType, Sender
+from jr2_trio.statechart.chart import AGENT_FAULT, ANY_EVENT, WORKSPACE_LOST, Audience, EventSender, EventType
 
 C = TypeVar("C")
 E = TypeVar("E", bound="Event")
@@ -47,9 +47,9 @@ class Event(BaseModel):
         return self.__event_name__
 
     @property
-    def sender(self) -> Sender | None:
+    def sender(self) -> EventSender | None:
         """The Agent or Gate that sent it; None if a Machine did."""
-        sender: Sender | None = getattr(self, "_sender", None)
+        sender: EventSender | None = getattr(self, "_sender", None)
         return sender
 
 
@@ -94,7 +94,7 @@ def payload_of(event: Event, call: str) -> dict[str, Any]:
 
 
 def event_type(cls: type[Event]) -> EventType:
-    def parse(data: Mapping[str, Any], sender: Sender | None) -> Event:
+    def parse(data: Mapping[str, Any], sender: EventSender | None) -> Event:
         try:
             event = parsed(cls, data)
         except ValueError:

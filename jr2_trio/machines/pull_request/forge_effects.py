@@ -24,7 +24,7 @@ _LONGEST_TITLE = 200
 _MOST_COMMENTS = 50
 
 
-class Request(BaseModel):
+class TaskOrder(BaseModel):
     repo: str
     issue: str | None
     prompt: str
@@ -70,7 +70,7 @@ class ForgeEffects:
         self.merge = patient(forge, "merge", self._merge)
         self.look = effect(name="look", idempotent=True, timeout="5m", secrets=[forge.token])(self._look)
 
-    async def _read(self, request: Request) -> Assignment:
+    async def _read(self, request: TaskOrder) -> Assignment:
         async with self._forge.open_repo(request.repo) as repo:
             details = await repo.details()
             base = request.base or details.default_branch

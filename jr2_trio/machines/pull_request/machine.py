@@ -53,7 +53,7 @@ from jr2_trio.outcomes import CommandOutcome, Diverged, Pushed
 
 from . import prompts
 from .events import Accept, Ended, GiveUp, Hindered, Mergeable, NeedsWork, Propose, SendBack, TryAgain, Wake
-from .forge_effects import Announcement, Assignment, ForgeEffects, MergeAnswer, Request, reason_of
+from .forge_effects import Announcement, Assignment, ForgeEffects, MergeAnswer, TaskOrder, reason_of
 from .survey import Following, MergeTerms
 
 _MOST_SEND_BACKS = 2
@@ -336,8 +336,8 @@ def _output(change: Change) -> PullRequestOutput:
     return PullRequestOutput.model_validate({**dict(change), "branch": change.workspace.branch})
 
 
-def _request(change: Change) -> Request:
-    return Request.model_validate({**dict(change), "branch": change.workspace.branch})
+def _request(change: Change) -> TaskOrder:
+    return TaskOrder.model_validate({**dict(change), "branch": change.workspace.branch})
 
 
 def _announcement(change: Change) -> Announcement:

@@ -152,7 +152,7 @@ def _set_aside(draft: Draft, message: m.SetAside) -> None:
 # Requests
 
 
-def _start(draft: Draft, message: m.Start) -> None:
+def _start(draft: Draft, message: m.StartRun) -> None:
     draft.is_new = True
     if (fork := message.fork) is not None:
         assert fork.memory.fork is not None
@@ -193,7 +193,7 @@ def _steer(draft: Draft, message: m.SteerAgent) -> SteeringReceipt:
     return receipt
 
 
-def _cancel(draft: Draft, message: m.Cancel) -> None:
+def _cancel(draft: Draft, message: m.CancelRun) -> None:
     if draft.row.status in ("active", "drifted"):
         draft.note("jr2.cancel", caller=message.caller)
         draft.memory = draft.memory._replace(cancelled_by=message.caller)
@@ -203,7 +203,7 @@ def _cancel(draft: Draft, message: m.Cancel) -> None:
         draft.end("cancelled", Cause.CANCEL_KEEP if message.keep else Cause.CANCEL)
 
 
-def _resume(draft: Draft, message: m.Resume) -> ResumeReport | None:
+def _resume(draft: Draft, message: m.ResumeRun) -> ResumeReport | None:
     base = draft.base
     if base.progress != message.basis or draft.row is not base.row or draft.snapshot is not base.snapshot:
         return None
@@ -242,13 +242,13 @@ _HANDLERS: dict[type, Callable[[Draft, Any], object]] = {
     m.Refitted: _refitted,
     m.SetAside: _set_aside,
     m.KeptOffered: meta_sends.take_kept,
-    m.Start: _start,
+    m.StartRun: _start,
     m.Admit: _admit,
     m.SendToGate: gates.send,
     m.SendByMeta: meta_sends.send,
     m.SteerAgent: _steer,
-    m.Cancel: _cancel,
-    m.Resume: _resume,
+    m.CancelRun: _cancel,
+    m.ResumeRun: _resume,
     m.Pick: picks.pick,
     m.CallTool: picks.call_tool,
 }

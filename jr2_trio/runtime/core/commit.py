@@ -21,7 +21,7 @@ from jr2_trio.records import (
 from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.commands import Commands, commands_between
 from jr2_trio.statechart.saved import place_of
-from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
+from jr2_trio.statechart.snapshot import Actor, LiveInvoke, Snapshot
 from jr2_trio.wire import limits
 
 from . import attribution, checkpoints, journal, openings, steering
@@ -97,7 +97,7 @@ def _write_machines(draft: Draft, writes: list[Write]) -> Commands:
         draft.snapshot = Snapshot(after, draft.snapshot.serial)
     commands = commands_between(before, after, draft.touched)
     for path, child in commands.stop:
-        if isinstance(child, Invocation):
+        if isinstance(child, LiveInvoke):
             draft.abort(child.serial, Cause.EXIT)
         elif isinstance(child, Actor) and after.find(path) is None:
             writes.append(Delete(MachineRow, (run, to_json(path))))
@@ -115,7 +115,7 @@ def _intend(draft: Draft, root: Actor, commands: Commands) -> None:
     if draft.restarts:
         starts = [(path, each) for path, actor in root.walk() for each in actor.invocations.values()]
     for _, child in starts:
-        if isinstance(child, Invocation) and child.invoke.kind in LEDGERED and not draft.intent(child.serial):
+        if isinstance(child, LiveInvoke) and child.invoke.kind in LEDGERED and not draft.intent(child.serial):
             slot = child.invoke.slot
             draft.ledger[child.serial] = Intent(child.serial, slot.kind, slot.name, draft.moment.now)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from pydantic_core import from_json, to_json
@@ -13,15 +13,15 @@ from jr2_trio.authoring.origins import raised_at
 from jr2_trio.outcomes import Unknown
 from jr2_trio.records import Cause, DueDuty, HistoryRow, Intent, JsonObject, Transcript, Write
 from jr2_trio.statechart import saved
-from jr2_trio.statechart.chart import Chart, Sender
+from jr2_trio.statechart.chart import Chart, EventSender
 from jr2_trio.statechart.macrostep import PastLimit
-from jr2_trio.statechart.signals import Defective, Deliver, Done, Failure, Fault, Path, Settle, Signal, Usage
+from jr2_trio.statechart.signals import Defective, Deliver, Done, Failure, Fault, Path, Settle, Signal
 from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.statechart.step import Step, is_current, start, step
 from jr2_trio.wire import limits
 from jr2_trio.wire.callers import Identity
 from jr2_trio.wire.errors import TooLarge
-from jr2_trio.wire.runs import Status
+from jr2_trio.wire.runs import Status, Usage
 
 from . import holds, journal, steering
 from .messages import ActorEnded, CallTool, IntentMissing
@@ -193,7 +193,7 @@ class Draft:
             self.memory = self.memory._replace(refused_hosts=hosts[-limits.REFUSED_HOSTS :])
         if transcript.usage.requests:
             self.used = [*self.used, *transcript.used]
-            usage = Usage(*map(sum, zip(astuple(self.moment.usage), astuple(transcript.usage), strict=True)))
+            usage = Usage(**{name: so_far + getattr(transcript.usage, name) for name, so_far in self.moment.usage})
             self.memory, self.moment = self.memory._replace(usage=usage), replace(self.moment, usage=usage)
 
     # Ending, and going on
@@ -308,4 +308,6 @@ def _signal(kept: list[Any]) -> Signal:
     if kept[0] == "outcome":
         return Settle(tuple(kept[1]), kept[2], Done(kept[3]))
     _, path, name, data, sender = kept
-    return Deliver(tuple(path), name, data, sender and Sender(**{**sender, "groups": tuple(sender.get("groups", ()))}))
+    return Deliver(
+        tuple(path), name, data, sender and EventSender(**{**sender, "groups": tuple(sender.get("groups", ()))})
+    )

@@ -29,7 +29,7 @@ from jr2_trio.statechart.macrostep import Macrostep, Shared
 from jr2_trio.statechart.parties import Party, parties, seat_of
 from jr2_trio.statechart.scope import STEPPING
 from jr2_trio.statechart.signals import Moment, Path
-from jr2_trio.statechart.snapshot import Actor, Invocation, Snapshot
+from jr2_trio.statechart.snapshot import Actor, LiveInvoke, Snapshot
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import BadRequest, TooLarge
 
@@ -105,7 +105,7 @@ def workspaces_of(root: Actor, lineage: Lineage, run_id: str) -> list[Moved]:
     return found
 
 
-def _lease_of(actor: Actor) -> Invocation | None:
+def _lease_of(actor: Actor) -> LiveInvoke | None:
     return next((each for each in actor.invocations.values() if getattr(each.invoke.slot, "step", "") == "lease"), None)
 
 
@@ -186,7 +186,7 @@ def _edited(actor: Actor, fields: JsonObject) -> bytes:
     return text
 
 
-def _input_from_context(path: Path, actor: Actor, invocation: Invocation, moment: Moment) -> list[Any]:
+def _input_from_context(path: Path, actor: Actor, invocation: LiveInvoke, moment: Moment) -> list[Any]:
     """The input alone in a list, which is empty if making it raises."""
     macrostep = Macrostep(Shared(moment, 0, []), path, actor)
     macrostep.state = invocation.invoke.state

@@ -8,6 +8,7 @@ action called `answer`.
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jr2_harness.protocol.picks import AgentDeliveryReceipt, EventAnswer, OutputAnswer, PickAnswer, Sender, ValueAnswer
 from jr2_trio.records import JsonObject
 from jr2_trio.statechart.chart import InvokeKind, Node
 from jr2_trio.statechart.macrostep import Macrostep
@@ -15,10 +16,8 @@ from jr2_trio.statechart.parties import Party
 from jr2_trio.statechart.signals import Deliver, Done, Moment, Settle
 from jr2_trio.statechart.snapshot import Actor
 from jr2_trio.statechart.step import Step
-from jr2_trio.wire.agents import AgentDeliveryReceipt, EventAnswer, OutputAnswer, PickAnswer, ValueAnswer
-from jr2_trio.wire.runs import Sender
 
-from .state import Hold, KeptPick, Memory, party_at
+from .state import HeldPick, KeptPick, Memory, party_at
 
 Show = Callable[[str, JsonObject], None]
 
@@ -63,7 +62,7 @@ def follow(memory: Memory, root: Actor | None, step: Step, moment: Moment, picke
     return memory
 
 
-def _with_receipt(memory: Memory, hold: Hold, receipt: AgentDeliveryReceipt, *, is_polled: bool) -> Memory:
+def _with_receipt(memory: Memory, hold: HeldPick, receipt: AgentDeliveryReceipt, *, is_polled: bool) -> Memory:
     holds = {**memory.holds, hold.turn: hold}
     if not receipt.outstanding:
         del holds[hold.turn]
@@ -81,8 +80,8 @@ def _with_receipt(memory: Memory, hold: Hold, receipt: AgentDeliveryReceipt, *, 
 
 
 def _take_replies(
-    hold: Hold, state: Node, macrosteps: list[Macrostep], is_own_step: bool, show: Show
-) -> tuple[Hold, bool]:
+    hold: HeldPick, state: Node, macrosteps: list[Macrostep], is_own_step: bool, show: Show
+) -> tuple[HeldPick, bool]:
     """The hold with its latest answer, and whether the work below the Agent's state is what moved the Machine."""
     from_below = False
     for index, macrostep in enumerate(macrosteps):
@@ -113,7 +112,7 @@ def _sources(macrostep: Macrostep) -> Iterator[Node]:
         yield from (transition.source for transition in macrostep.plans[0].transitions)
 
 
-def _reply(hold: Hold, macrostep: Macrostep, show: Show) -> PickAnswer | None:
+def _reply(hold: HeldPick, macrostep: Macrostep, show: Show) -> PickAnswer | None:
     signal = macrostep.signal
     if isinstance(signal, Deliver) and signal.sender is not None:
         sender = Sender(party=signal.sender.party, id=signal.sender.id)

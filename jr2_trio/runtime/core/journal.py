@@ -13,13 +13,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from jr2_harness.protocol.picks import Sender
 from jr2_trio.records import Delete, JournalRow, Write
 from jr2_trio.statechart.configuration import Microstep
 from jr2_trio.statechart.macrostep import Macrostep
 from jr2_trio.statechart.signals import Deliver, Done, Fault, Settle
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
-from jr2_trio.wire.runs import HistoryStep, Sender
+from jr2_trio.wire.runs import HistoryStep
 
 _TOO_LARGE = to_json({"omitted": f"over {limits.JOURNAL_VALUE_BYTES} bytes"})
 

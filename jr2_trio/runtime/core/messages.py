@@ -10,11 +10,11 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
 
+from jr2_harness.protocol.picks import AgentDeliveryReceipt
 from jr2_trio.records import Continued, ConversationRow, Duty, HistoryRow, JsonObject, ProgressRow, RunRow, Transcript
 from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.signals import Done, Fault, Path
 from jr2_trio.statechart.snapshot import Snapshot
-from jr2_trio.wire.agents import AgentDeliveryReceipt
 from jr2_trio.wire.callers import INSTANCE, Identity
 from jr2_trio.wire.runs import Dispatched, ResumeReport, Status
 from jr2_trio.wire.steering import Steer, SteeringReceipt
@@ -24,7 +24,7 @@ from .state import Code, Memory
 Reply = TypeVar("Reply")
 
 
-class Tool(Protocol):
+class CallableTool(Protocol):
     """One of an Agent's `@effect`s."""
 
     @property
@@ -75,7 +75,7 @@ class ToolEnded:
     ending: ActorEnded
     turn: int
     call: str
-    tool: Tool
+    tool: CallableTool
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,7 +230,7 @@ class Inherited(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Start(Request[None]):
+class StartRun(Request[None]):
     """A new run's first message. If its row says that it is queued, it takes no step yet."""
 
     code: Code
@@ -275,12 +275,12 @@ class SteerAgent(Request[SteeringReceipt]):
 
 
 @dataclass(frozen=True, slots=True)
-class Cancel(Request[None]):
+class CancelRun(Request[None]):
     keep: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Resume(Request[ResumeReport | None]):
+class ResumeRun(Request[ResumeReport | None]):
     """Go on from `snapshot`, which was read into `code`. The reply is None if the run has moved since `basis`."""
 
     basis: ProgressRow
@@ -307,7 +307,7 @@ class CallTool(Request[str]):
     iid: str
     path: Path
     turn: int
-    tool: Tool
+    tool: CallableTool
     input: Any
     key: str | None
 

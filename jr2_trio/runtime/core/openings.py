@@ -24,7 +24,7 @@ from jr2_trio.statechart.chart import InvokeKind
 from jr2_trio.statechart.commands import Commands
 from jr2_trio.statechart.parties import Party
 from jr2_trio.statechart.signals import Path
-from jr2_trio.statechart.snapshot import Actor, Invocation
+from jr2_trio.statechart.snapshot import Actor, LiveInvoke
 from jr2_trio.statechart.step import gate_id
 from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
@@ -39,7 +39,7 @@ Commits = Mapping[str, str | None]
 """By Repo Slot. A branch with no commit has None."""
 
 
-def number_of(memory: Memory, gate: Invocation) -> int:
+def number_of(memory: Memory, gate: LiveInvoke) -> int:
     bound = memory.bound.get(gate.serial)
     return gate.serial if bound is None else bound.opening
 
@@ -120,7 +120,7 @@ def note_agent_at_work(draft: Draft, turn: Party) -> None:
             _set_approval(draft, sandbox, None)
 
 
-def _writes(turn: Invocation) -> bool:
+def _writes(turn: LiveInvoke) -> bool:
     return getattr(turn.invoke.slot, "workspace", None) == "write"
 
 
@@ -135,12 +135,12 @@ def _set_approval(draft: Draft, sandbox: str, approval: Approval | None) -> None
 def follow(draft: Draft, commands: Commands) -> None:
     """Note the Gates that a commit closes and opens, and the Turns that it begins."""
     for path, child in commands.stop:
-        if isinstance(child, Invocation) and child.invoke.kind is InvokeKind.GATE:
+        if isinstance(child, LiveInvoke) and child.invoke.kind is InvokeKind.GATE:
             _close(draft, gate_id(path, child.invoke, child.input), child)
     if (root := draft.root) is None:
         return
     for path, child in commands.start:
-        if not isinstance(child, Invocation):
+        if not isinstance(child, LiveInvoke):
             continue
         if child.invoke.kind is InvokeKind.TURN and draft.memory.approvals and (actor := root.find(path)):
             note_agent_at_work(draft, Party(path, actor, child))
@@ -156,7 +156,7 @@ def follow(draft: Draft, commands: Commands) -> None:
                 draft.checkpoints = [("gate", gate_id(path, child.invoke, child.input))]
 
 
-def _close(draft: Draft, name: str, gate: Invocation, *, moved: bool = False) -> None:
+def _close(draft: Draft, name: str, gate: LiveInvoke, *, moved: bool = False) -> None:
     memory = draft.memory
     bound = memory.bound.get(gate.serial)
     past = PastOpening(

@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import JsonValue
 
 from jr2_harness.protocol.attachments import Media
+from jr2_harness.protocol.picks import AgentDeliveryReceipt
 from jr2_trio.authoring.attachments import tool_result_of
 from jr2_trio.records import Intent, JsonObject
 from jr2_trio.statechart.parties import Party, menu_of
 from jr2_trio.statechart.signals import Deliver, Fault, Settle
 from jr2_trio.wire import limits
-from jr2_trio.wire.agents import AgentDeliveryReceipt, ToolAttachment, ToolResult
+from jr2_trio.wire.agents import ToolAttachment, ToolResult
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound
 
@@ -19,7 +20,7 @@ from . import openings
 from .draft import Draft
 from .holds import allowed
 from .messages import CallTool, Pick, ToolEnded
-from .state import Hold, KeptPick, TurnRecord, party_at, turn_record
+from .state import HeldPick, KeptPick, TurnRecord, party_at, turn_record
 
 
 def pick_key(iid: str, key: str) -> str:
@@ -60,7 +61,7 @@ def _deliver(draft: Draft, party: Party, turn: TurnRecord, message: Pick) -> Age
         return AgentDeliveryReceipt(**names, moved=False, turn_complete=False, allowed=allowed(party, draft.moment))
     openings.note_agent_at_work(draft, party)
     draft.show("pick", {"agent": invoke.src, "endpoint": turn.endpoint, "event": name, "payload": event.data})
-    hold = Hold(
+    hold = HeldPick(
         delivery_id=message.delivery_id,
         agent=invoke.src,
         pick=name,

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple, get_type_hints
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from jr2_harness.protocol.picks import AgentDeliveryReceipt, PickAnswer
 from jr2_trio.actors.forks import Inheritance, Lineage
 from jr2_trio.records import Continued, Delete, DueDuty, Intent, MemoRow, ProgressRow, RunRow, StoredRun, Write
 from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.statechart.chart import Chart, InvokeKind
 from jr2_trio.statechart.parties import Party, parties
-from jr2_trio.statechart.signals import Moment, Path, Usage
+from jr2_trio.statechart.signals import Moment, Path
 from jr2_trio.statechart.snapshot import Actor, Snapshot
-from jr2_trio.wire.agents import AgentDeliveryReceipt, PickAnswer, ToolResult
+from jr2_trio.wire.agents import ToolResult
 from jr2_trio.wire.base import Instant, Json, Wire
 from jr2_trio.wire.callers import Answer, Identity
-from jr2_trio.wire.runs import Dispatched, PastOpening
+from jr2_trio.wire.runs import Dispatched, PastOpening, Usage
 from jr2_trio.wire.steering import SteeringMessage
 
 
@@ -29,7 +30,7 @@ class Code(NamedTuple):
     fingerprint: str
 
 
-class Hold(Wire):
+class HeldPick(Wire):
     """A pick that has started work below its Agent's state, and waits for that work's answer."""
 
     delivery_id: str
@@ -106,7 +107,7 @@ class Memory(NamedTuple):
     """
 
     usage: Usage | None = None
-    holds: Mapping[int, Hold] = {}
+    holds: Mapping[int, HeldPick] = {}
     """By the Turn's serial, as is `last_picks`."""
     last_picks: Mapping[int, AgentDeliveryReceipt] = {}
     picks: Mapping[str, KeptPick] = {}

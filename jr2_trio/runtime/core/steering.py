@@ -25,7 +25,7 @@ from .state import KeptSteering, Memory, RunState, turn_record
 _MOST_LISTED = 10
 
 
-class Slot(NamedTuple):
+class LiveAgent(NamedTuple):
     """One Agent of one live Machine. `turns` has the serial of each of its Turns that is open."""
 
     name: str
@@ -42,7 +42,7 @@ def slot_name(path: Path, agent: str) -> str:
     return f"{'/'.join(path) or 'root'}/{agent}"
 
 
-def slots(state: RunState) -> Iterator[Slot]:
+def slots(state: RunState) -> Iterator[LiveAgent]:
     def is_open(serial: int) -> bool:
         record = turn_record(state.intents.get(serial))
         return serial not in state.memory.stops and not (record and record.faulted)
@@ -52,7 +52,7 @@ def slots(state: RunState) -> Iterator[Slot]:
         for name, agent in agents.items():
             running = (each for each in actor.invocations.values() if each.invoke.kind is InvokeKind.TURN)
             turns = tuple(each.serial for each in running if each.invoke.src == name and is_open(each.serial))
-            yield Slot(slot_name(path, name), path, actor.serial, agent.steerable, turns)
+            yield LiveAgent(slot_name(path, name), path, actor.serial, agent.steerable, turns)
 
 
 def messages(memory: Memory) -> list[SteeringMessage]:
@@ -125,7 +125,7 @@ def _check(order: Steer) -> None:
         raise TooLarge(f"the text is longer than the limit of {limits.STEERING_BYTES:,} bytes.")
 
 
-def _meant(live: list[Slot], name: str | None) -> Slot:
+def _meant(live: list[LiveAgent], name: str | None) -> LiveAgent:
     named = [slot for slot in live if slot.name == name]
     named = named or [slot for slot in live if name is None or slot.name.endswith(f"/{name}")]
     if not named:
@@ -139,12 +139,12 @@ def _meant(live: list[Slot], name: str | None) -> Slot:
     return steerable[0]
 
 
-def _listed(found: list[Slot]) -> str:
+def _listed(found: list[LiveAgent]) -> str:
     more = f" and {len(found) - _MOST_LISTED} more" if len(found) > _MOST_LISTED else ""
     return (", ".join(slot.name for slot in found[:_MOST_LISTED]) or "none") + more
 
 
-def _views(found: list[Slot]) -> list[JsonObject]:
+def _views(found: list[LiveAgent]) -> list[JsonObject]:
     return [slot.view().model_dump() for slot in found]
 
 

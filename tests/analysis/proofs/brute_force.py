@@ -12,7 +12,7 @@ from jr2_trio.statechart.commands import commands_between
 from jr2_trio.statechart.parties import PARTIES, Party
 from jr2_trio.statechart.saved import restore, save
 from jr2_trio.statechart.signals import Defective, Deliver, Done, Fire, Moment, Settle
-from jr2_trio.statechart.snapshot import Invocation
+from jr2_trio.statechart.snapshot import LiveInvoke
 from jr2_trio.statechart.step import start, step
 
 MOMENT = Moment("run", "instance", 0)
@@ -48,7 +48,7 @@ def _watch(before, taken, is_approved, seen):
     root = taken.snapshot.root
     turns = [i.serial for _, actor in root.walk() for i in actor.invocations.values() if i.invoke.src == "coder"]
     for _, started in commands_between(before and before.root, root, taken.touched).start:
-        if isinstance(started, Invocation) and started.invoke.src == "publish":
+        if isinstance(started, LiveInvoke) and started.invoke.src == "publish":
             seen.starts += 1
             seen.unapproved_starts += not is_approved or any(turn < started.serial for turn in turns)
             is_approved = False

@@ -56,7 +56,8 @@ def until(condition):
 
 
 def receipt(**fields):
-    return {"deliveryId": "d1", "moved": True, "turnComplete": False, "allowed": ["finish", "check"]} | fields
+    usual = {"deliveryId": "d1", "event": "check", "moved": True, "turnComplete": False, "allowed": ["finish", "check"]}
+    return usual | fields
 
 
 @dataclass
@@ -91,7 +92,8 @@ def orchestrator_routes(seats):
         seat.surface_reads += 1
         if not seat.open:
             raise ErrorReply(404, "no live Turn")
-        return reply({"menu": seat.menu, "allowed": seat.allowed, "steering": seat.steering})
+        whose = {"instanceId": request.params["iid"], "runId": "run"}
+        return reply(whose | {"menu": seat.menu, "allowed": seat.allowed, "steering": seat.steering})
 
     for method, path in [("POST", "events"), ("GET", "deliveries/{id}"), ("POST", "tools/{name}")]:
         routes.add(method, f"/agents/{{iid}}/{path}", lambda request: seats[request.params["iid"]].answer(request))

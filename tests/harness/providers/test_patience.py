@@ -7,7 +7,7 @@ import trio
 
 from jr2_harness.harness.asking import Asker, Failed
 from jr2_harness.harness.providers.failures import failure_of
-from jr2_harness.harness.providers.messages import Request
+from jr2_harness.harness.providers.messages import ProviderRequest
 from jr2_harness.protocol.models import ModelProvider, Prices
 from jr2_harness.protocol.turns import Admission, Definition
 
@@ -37,7 +37,7 @@ class Outage:
         asker = Asker(
             self, {"lab": PROVIDER}, Admission(submission_id="s", definition=definition, message=""), reporter
         )
-        await asker.ask(Request(first, PROVIDER, "", (), (), "off"))
+        await asker.ask(ProviderRequest(first, PROVIDER, "", (), (), "off"))
         return asker.model
 
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from jr2_harness.harness.providers.failures import ProviderFailure, Trouble, failure_of
-from jr2_harness.harness.providers.messages import AssistantMessage, Draft, Request, UserMessage
+from jr2_harness.harness.providers.messages import AssistantMessage, PartialReply, ProviderRequest, UserMessage
 from jr2_harness.harness.providers.wires import WIRES
 from jr2_harness.protocol.models import ModelProvider
 from jr2_trio.testing.model import Reply
-from jr2_trio.testing.model_streams import Answer, event_stream
+from jr2_trio.testing.model_streams import NumberedReply, event_stream
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -43,7 +43,7 @@ ODD = [
 
 
 def read(api, *chunks):
-    reader = WIRES[api].reader(Draft())
+    reader = WIRES[api].reader(PartialReply())
     for chunk in chunks:
         reader.feed(chunk)
     reader.finish()
@@ -51,7 +51,7 @@ def read(api, *chunks):
 
 
 def written(api, reply):
-    return event_stream(api, Answer(reply, "m", 1, input_tokens=30, output_tokens=12))
+    return event_stream(api, NumberedReply(reply, "m", 1, input_tokens=30, output_tokens=12))
 
 
 def events_of(body):
@@ -118,10 +118,12 @@ def test_any_field_in_any_shape_gives_a_reply_that_can_be_kept_and_sent_back_or_
             draft = read(api, framed(variant) if isinstance(variant, list) else json.dumps(variant).encode())
         except ProviderFailure:
             continue
-        asked = Request("p/m", ModelProvider(api=api), "", (), (), "off")
+        asked = ProviderRequest("p/m", ModelProvider(api=api), "", (), (), "off")
         draft.stamp = asked.stamp
         message = AssistantMessage.model_validate_json(draft.message("p/m").model_dump_json())
-        to_json(WIRES[api].body(Request("p/m", asked.provider, "", (UserMessage(text="?"), message), (), "off")))
+        to_json(
+            WIRES[api].body(ProviderRequest("p/m", asked.provider, "", (UserMessage(text="?"), message), (), "off"))
+        )
         kept += 1
     assert kept > 500
 

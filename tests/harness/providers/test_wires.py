@@ -6,7 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from jr2_harness.harness.providers.messages import AssistantMessage, Call, Request, ToolMessage, UserMessage
+from jr2_harness.harness.providers.messages import (
+    AssistantMessage,
+    ModelCall,
+    ProviderRequest,
+    ToolMessage,
+    UserMessage,
+)
 from jr2_harness.harness.providers.wires import WIRES
 from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.known_providers import Quirk
@@ -16,7 +22,7 @@ IMAGE = Media(media_type="image/png", data="aGk=")
 
 
 def changed(request, chance, id):
-    calls = (Call(id=id, name="bash", arguments='{"command": "é"}'),)
+    calls = (ModelCall(id=id, name="bash", arguments='{"command": "é"}'),)
     native = ({"own": id},) if chance.random() < 0.5 else ()
     added = [
         UserMessage(text=id),
@@ -42,7 +48,7 @@ def changed(request, chance, id):
 @pytest.mark.parametrize("api", WIRES)
 def test_each_request_of_a_changing_conversation_is_whole(api):
     chance, wire = random.Random(api), WIRES[api]
-    request = Request("p/m", ModelProvider(api=api), "Work.", (UserMessage(text="Go."),), (), "off")
+    request = ProviderRequest("p/m", ModelProvider(api=api), "Work.", (UserMessage(text="Go."),), (), "off")
     for step in range(300):
         request = changed(request, chance, f"call-{step}")
         assert json.loads(wire.content(request)) == json.loads(json.dumps(wire.body(request) | {"stream": True}))

@@ -19,10 +19,17 @@ from typing import NoReturn, TypeVar
 
 import trio
 
-from jr2_harness.harness.asking import Failed, Rejected
+from jr2_harness.harness.asking import Failed, ProviderRejected
 from jr2_harness.harness.compaction import written_out
 from jr2_harness.harness.control import TurnOver
-from jr2_harness.harness.providers.messages import AssistantMessage, Call, Draft, Relayed, Request, well_formed
+from jr2_harness.harness.providers.messages import (
+    AssistantMessage,
+    ModelCall,
+    PartialReply,
+    ProviderRequest,
+    Relayed,
+    well_formed,
+)
 from jr2_harness.harness.seat import AgentSeat
 from jr2_harness.harness.streaming import DraftSampler
 from jr2_harness.harness.tools.tool import Output, clipped
@@ -60,7 +67,7 @@ class ProgramDriver:
         self._calls: set[Errand[Output]] = set()
         """Those of the Menu and of jr2's tools that have no result yet."""
         self._call_count = 0
-        self._unanswered: list[Call] = []
+        self._unanswered: list[ModelCall] = []
         """The calls of the model's last answer, until a request brings their results."""
         self._running_tools: set[str] = set()
         self._must_restart = False
@@ -241,7 +248,7 @@ class ProgramDriver:
         self._has_asked = True
         self._session.keep()
         self._running_tools.clear()
-        request = Request(seat.asker.model, seat.provider, "", (), (), "off", relayed=relayed)
+        request = ProviderRequest(seat.asker.model, seat.provider, "", (), (), "off", relayed=relayed)
         sampler = DraftSampler(lambda: seat.asker.draft, seat.report.streamed)
         try:
             with seat.inbox.interruptible():
@@ -252,7 +259,7 @@ class ProgramDriver:
                 errand.finish(
                     ModelAnswer(200, bytes(draft.raw) + b"\n\n")
                 )  # its last blank line may not have been read
-        except Rejected as rejected:  # the program may have a cure, such as compacting its history
+        except ProviderRejected as rejected:  # the program may have a cure, such as compacting its history
             self._rejection = rejected
             errand.finish(ModelAnswer(seat.asker.draft.status, bytes(seat.asker.draft.raw)))
 
@@ -265,7 +272,7 @@ class ProgramDriver:
                     self._seat.report.returned(call.name, output.text, error=output.error)
         self._unanswered = [call for call in self._unanswered if call.id not in results]
 
-    def _take_reply(self, draft: Draft) -> None:
+    def _take_reply(self, draft: PartialReply) -> None:
         seat, text = self._seat, well_formed(draft.text)
         seat.report.said("thinking", well_formed(draft.thinking))
         seat.report.said("text", text)
@@ -282,11 +289,11 @@ class ProgramDriver:
 
     # Picks, and calls of jr2's tools
 
-    def _submit_call(self, call: Call) -> Errand[Output]:
+    def _submit_call(self, call: ModelCall) -> Errand[Output]:
         self._calls.add(errand := self._submit(partial(self._run_call, call)))
         return errand
 
-    async def _run_call(self, call: Call, errand: Errand[Output]) -> None:
+    async def _run_call(self, call: ModelCall, errand: Errand[Output]) -> None:
         seat, most = self._seat, self._seat.definition.max_steps
         if (pick := seat.picks.get(call.name)) is not None:
             seat.picked = False

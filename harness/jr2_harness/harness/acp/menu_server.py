@@ -11,7 +11,7 @@ from functools import partial
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from jr2_harness.harness.providers.messages import Call
+from jr2_harness.harness.providers.messages import ModelCall
 from jr2_harness.harness.tools.tool import Output
 from jr2_harness.protocol.agent_programs import EFFECT_SERVER
 from jr2_harness.protocol.turns import JsonObject, ToolSpec
@@ -29,7 +29,7 @@ Send = Callable[[bytes], Awaitable[None]]
 
 
 class MenuServer:
-    def __init__(self, specs: Iterable[ToolSpec], submit: Callable[[Call], Errand[Output]]) -> None:
+    def __init__(self, specs: Iterable[ToolSpec], submit: Callable[[ModelCall], Errand[Output]]) -> None:
         self._submit = submit
         self.servers: dict[str, dict[str, ToolSpec]] = {}
         for spec in specs:
@@ -64,7 +64,7 @@ class MenuServer:
                 ]
                 return reply(head | {"result": {"tools": listed}})
             case "tools/call" if spec := tools.get(str(params.get("name"))):
-                call = Call(
+                call = ModelCall(
                     id=str(message.id), name=spec.name, arguments=to_json(params.get("arguments") or {}).decode()
                 )
                 return Stream(partial(self._answer_call, message, call), EVENT_STREAM)
@@ -72,7 +72,7 @@ class MenuServer:
                 return reply(head | {"error": {"code": _INVALID_PARAMS, "message": "There is no such tool."}})
         return reply(head | {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}})
 
-    async def _answer_call(self, message: RpcMessage, call: Call, send: Send) -> None:
+    async def _answer_call(self, message: RpcMessage, call: ModelCall, send: Send) -> None:
         """A pick may wait for hours, and most clients give up on a call that shows no progress."""
         meta, errand, progress = (message.params or {}).get("_meta"), self._submit(call), itertools.count(1)
         while (output := await errand.wait(_PROGRESS_EVERY)) is None:

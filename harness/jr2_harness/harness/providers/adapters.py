@@ -16,7 +16,7 @@ from jr2_harness.serving.connection import BROKEN, H11Connection
 from jr2_harness.serving.kept import KeptConnections
 
 from .failures import ProviderFailure, Trouble, failure_of
-from .messages import Draft, Request
+from .messages import PartialReply, ProviderRequest
 from .reading import take_refused_call
 from .wires import WIRES
 
@@ -41,7 +41,7 @@ class Adapters:
     def close(self) -> None:
         self._kept.close()
 
-    async def stream(self, request: Request, draft: Draft) -> None:
+    async def stream(self, request: ProviderRequest, draft: PartialReply) -> None:
         """Fills in `draft` with a whole reply, or raises `ProviderFailure`."""
         if request.relayed:
             await self._send(request, draft)
@@ -60,7 +60,7 @@ class Adapters:
                 self._quirks[request.model] = quirks
                 return
 
-    async def _send(self, request: Request, draft: Draft) -> None:
+    async def _send(self, request: ProviderRequest, draft: PartialReply) -> None:
         wire = WIRES[request.api]
         relayed = request.relayed
         content = wire.content(request)
@@ -121,7 +121,7 @@ async def _read(connection: H11Connection, take: Callable[[bytes], None], *, unt
         take(chunk)
 
 
-async def _take_error(connection: H11Connection, answer: h11.Response, draft: Draft) -> None:
+async def _take_error(connection: H11Connection, answer: h11.Response, draft: PartialReply) -> None:
     content = bytearray()
     with suppress(*_LOST):
         await _read(connection, content.extend, until=lambda: len(content) > _LONGEST_ERROR)

@@ -10,7 +10,16 @@ from jr2_harness.protocol.known_providers import Quirk
 from jr2_harness.protocol.models import output_limit
 from jr2_harness.protocol.turns import RequestUsage
 
-from .messages import AssistantMessage, Call, Draft, Message, Request, Stop, ToolMessage, UserMessage
+from .messages import (
+    AssistantMessage,
+    Message,
+    ModelCall,
+    PartialReply,
+    ProviderRequest,
+    Stop,
+    ToolMessage,
+    UserMessage,
+)
 from .reading import Json, ReplyReader, any_text, arguments_of, count, mapping, objects, text_of, unreadable, word
 
 _CACHE = {"type": "ephemeral"}
@@ -21,7 +30,7 @@ _ON_A_BUDGET = re.compile(r"claude-(3|4-|[a-z]+-4(-[015])?(?!-\d\b|\d|\.[6-9]))"
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal", "model_context_window_exceeded": "overflow"}
 
 
-def body(request: Request) -> Json:
+def body(request: ProviderRequest) -> Json:
     max_tokens = output_limit(request.model_id, request.provider)
     body: Json = {
         "model": request.model_id,
@@ -50,7 +59,7 @@ def body(request: Request) -> Json:
     return body | {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
-def items(request: Request, messages: Iterable[Message]) -> Iterator[Json]:
+def items(request: ProviderRequest, messages: Iterable[Message]) -> Iterator[Json]:
     for role, group in groupby(messages, lambda message: message.role):
         results = []
         for message in group:
@@ -73,7 +82,7 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _called(call: Call) -> Json:
+def _called(call: ModelCall) -> Json:
     return {"type": "tool_use", "id": _plain(call.id), "name": call.name, "input": call.sendable()}
 
 
@@ -106,7 +115,7 @@ class _Block:
 
 
 class MessagesReader(ReplyReader):
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         super().__init__(draft)
         self._blocks: list[_Block] = []
         self._by_index: dict[str, _Block] = {}

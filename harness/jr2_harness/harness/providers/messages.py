@@ -25,7 +25,7 @@ _ROOM_TO_NEST = 8
 Stop = Literal["end", "length", "refusal", "overflow"]
 
 
-class Call(HarnessWire):
+class ModelCall(HarnessWire):
     id: str
     name: str
     arguments: str
@@ -61,7 +61,7 @@ class AssistantMessage(HarnessWire):
     role: Literal["assistant"] = "assistant"
     model: str
     text: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ModelCall, ...] = ()
     native: tuple[JsonObject, ...] = ()
     """What of the reply only its own wire can hold, such as signed reasoning."""
     stamp: str = ""
@@ -118,7 +118,7 @@ class EncodedHistory:
 
 
 @dataclass(frozen=True)
-class Request:
+class ProviderRequest:
     model: str
     """`<provider>/<id>`."""
     provider: ModelProvider
@@ -153,7 +153,7 @@ class Request:
     def native(self, message: AssistantMessage) -> tuple[JsonObject, ...]:
         return message.native if message.stamp == self.stamp else ()
 
-    def without_attachments(self, *, but: Container[Media]) -> "Request":
+    def without_attachments(self, *, but: Container[Media]) -> "ProviderRequest":
         def plain(message: Message) -> Message:
             if all(each in but for each in attachments_of(message)):
                 return message
@@ -173,14 +173,14 @@ class Request:
 
 
 @dataclass(slots=True)
-class Draft:
+class PartialReply:
     """A reply, which an adapter fills in as it streams. So what came before a cut or an abort is not lost."""
 
     begun: bool = False
     """The provider took the request, so it will be billed."""
     text: str = ""
     thinking: str = ""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ModelCall] = field(default_factory=list)
     native: list[Any] = field(default_factory=list)
     usage: RequestUsage | None = None
     stop: Stop | None = None
@@ -194,7 +194,7 @@ class Draft:
     raw: bytearray = field(default_factory=bytearray)
     """With `status`, the answer to a relayed request as it came."""
 
-    def add_call(self, call_id: str, name: str, arguments: str, refused: str = "") -> Call:
+    def add_call(self, call_id: str, name: str, arguments: str, refused: str = "") -> ModelCall:
         # Some servers give no ids, or the same in each reply. Others refuse a history in which one repeats.
         call_id = well_formed(call_id)
         if not call_id or call_id in self.call_ids:
@@ -205,7 +205,9 @@ class Draft:
                 arguments = json.loads(arguments) or ""
         # A name that the model made up goes back in later requests, where providers check its characters.
         name = tool_name(well_formed(name) or "unnamed")
-        self.calls.append(Call(id=call_id, name=name, arguments=well_formed(arguments), refused=well_formed(refused)))
+        self.calls.append(
+            ModelCall(id=call_id, name=name, arguments=well_formed(arguments), refused=well_formed(refused))
+        )
         return self.calls[-1]
 
     def message(self, model: str) -> AssistantMessage:

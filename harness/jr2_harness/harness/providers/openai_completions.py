@@ -10,7 +10,7 @@ from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.known_providers import Quirk
 
 from .failures import failure_of
-from .messages import AssistantMessage, Draft, Message, Request, Stop, ToolMessage, UserMessage
+from .messages import AssistantMessage, Message, PartialReply, ProviderRequest, Stop, ToolMessage, UserMessage
 from .reading import Json, ReplyReader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
@@ -24,7 +24,7 @@ _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource"
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-def body(request: Request) -> Json:
+def body(request: ProviderRequest) -> Json:
     quirks = request.quirks
     system = {"role": "user" if Quirk.NO_SYSTEM_ROLE in quirks else "system", "content": request.system}
     messages = [system, *items(request, request.messages)]
@@ -48,7 +48,7 @@ def body(request: Request) -> Json:
     return body
 
 
-def items(request: Request, messages: Iterable[Message]) -> Iterator[Json]:
+def items(request: ProviderRequest, messages: Iterable[Message]) -> Iterator[Json]:
     for _, group in groupby(messages, lambda message: message.role):
         attached: list[Json] = []
         for message in group:
@@ -67,7 +67,7 @@ def items(request: Request, messages: Iterable[Message]) -> Iterator[Json]:
             yield {"role": "user", "content": attached}
 
 
-def _assistant(message: AssistantMessage, request: Request) -> Json:
+def _assistant(message: AssistantMessage, request: ProviderRequest) -> Json:
     """`native` has the server's own fields: first those of the message, then those of each call."""
     own, *of_calls = request.native(message) or ({},)
     written: Json = {"role": "assistant", "content": message.text or None}
@@ -91,13 +91,13 @@ def _assistant(message: AssistantMessage, request: Request) -> Json:
     return written | own
 
 
-def _id(call_id: str, request: Request) -> str:
+def _id(call_id: str, request: ProviderRequest) -> str:
     if Quirk.SHORT_CALL_IDS in request.quirks and not (len(call_id) == 9 and call_id.isascii() and call_id.isalnum()):
         return hashlib.sha256(call_id.encode()).hexdigest()[:9]
     return call_id
 
 
-def _attached(media: Media, request: Request) -> Json:
+def _attached(media: Media, request: ProviderRequest) -> Json:
     if not media.is_pdf or Quirk.PDF_AS_IMAGE_URL in request.quirks:
         return {"type": "image_url", "image_url": {"url": media.url}}
     if Quirk.PDF_AS_DOCUMENT_URL in request.quirks:
@@ -144,7 +144,7 @@ class _OpenCall:
 
 
 class CompletionsReader(ReplyReader):
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         super().__init__(draft)
         self._calls: list[_OpenCall] = []
         self._details: list[Json] = []

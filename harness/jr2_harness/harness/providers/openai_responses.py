@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from jr2_harness.protocol.attachments import Media
 from jr2_harness.protocol.known_providers import Quirk
 
-from .messages import AssistantMessage, Call, Draft, Message, Request, ToolMessage, UserMessage
+from .messages import AssistantMessage, Message, ModelCall, PartialReply, ProviderRequest, ToolMessage, UserMessage
 from .reading import Json, ReplyReader, any_text, arguments_of, mapping, objects, openai_usage, text_of, word
 
 
-def body(request: Request) -> Json:
+def body(request: ProviderRequest) -> Json:
     body: Json = {
         "model": request.model_id,
         "instructions": request.system,
@@ -38,7 +38,7 @@ def body(request: Request) -> Json:
     return body
 
 
-def items(request: Request, messages: Iterable[Message]) -> Iterator[Json]:
+def items(request: ProviderRequest, messages: Iterable[Message]) -> Iterator[Json]:
     for message in messages:
         match message:
             case UserMessage():
@@ -72,14 +72,14 @@ def _said(text: str) -> Json:
     }
 
 
-def _called(call: Call) -> Json:
+def _called(call: ModelCall) -> Json:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.sendable_text()}
 
 
 class ResponsesReader(ReplyReader):
     """An item may be told three times: in pieces, when it is done, and in the last event. Any one is enough."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         super().__init__(draft)
         self._items: dict[str, Json] = {}
         self._arguments: dict[str, list[str]] = {}

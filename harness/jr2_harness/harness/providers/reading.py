@@ -13,7 +13,7 @@ from typing import Any
 from jr2_harness.protocol.turns import RequestUsage
 
 from .failures import ProviderFailure, Trouble, error_in, failure_of
-from .messages import Draft
+from .messages import PartialReply
 
 Json = dict[str, Any]
 
@@ -23,9 +23,9 @@ _MOST_TOKENS = 10**10
 
 
 class ReplyReader(ABC):
-    """Fills in a `Draft` from the body of an answer: server-sent events, lines of JSON, or one JSON document."""
+    """Fills in a `PartialReply` from the body of an answer: server-sent events, lines of JSON, or one JSON document."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self.draft = draft
         self.done = False
         """The last event has come, so the rest of the body need not be waited for."""
@@ -115,7 +115,7 @@ def _excerpt(data: bytes) -> str:
     return repr(" ".join(data[:200].decode(errors="replace").split()))
 
 
-def take_refused_call(body: object, draft: Draft) -> bool:
+def take_refused_call(body: object, draft: PartialReply) -> bool:
     """Groq checks a call itself, and gives an error in place of a bad one. That is the model's to hear of."""
     error = error_in(body)
     if error.get("code") != "tool_use_failed":

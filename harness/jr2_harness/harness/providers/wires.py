@@ -9,7 +9,7 @@ from jr2_harness.protocol.known_providers import Quirk
 from jr2_harness.protocol.models import Api
 
 from . import anthropic_messages, openai_completions, openai_responses
-from .messages import Draft, Message, Request
+from .messages import Message, PartialReply, ProviderRequest
 from .reading import Json, ReplyReader
 
 _REWRITE_MESSAGES = frozenset({Quirk.MARKED_BLOCKS, Quirk.ALTERNATING_ROLES, Quirk.NO_SYSTEM_ROLE})
@@ -19,14 +19,14 @@ _REWRITE_MESSAGES = frozenset({Quirk.MARKED_BLOCKS, Quirk.ALTERNATING_ROLES, Qui
 class ModelWire:
     path: str
     """Below the provider's base URL."""
-    body: Callable[[Request], Json]
+    body: Callable[[ProviderRequest], Json]
     history: str
     """The field of the body that ends with `items`."""
-    items: Callable[[Request, Iterable[Message]], Iterator[Json]]
-    reader: Callable[[Draft], ReplyReader]
+    items: Callable[[ProviderRequest, Iterable[Message]], Iterator[Json]]
+    reader: Callable[[PartialReply], ReplyReader]
     headers: Mapping[str, str] = field(default_factory=dict)
 
-    def content(self, request: Request) -> bytes:
+    def content(self, request: ProviderRequest) -> bytes:
         """The body of a request for a stream. Only the messages that are new since the last are encoded."""
         if request.relayed:
             return to_json(request.relayed.body | {"model": request.model_id, "stream": True})
