@@ -102,7 +102,7 @@ def usage_of(usage: Usage) -> str:
     tokens = f"{usage.input:,} tokens in, {usage.output:,} out"
     cache = f", {usage.cache_read:,} read from cache, {usage.cache_write:,} written to it"
     return (
-        f"usage: {usage.requests:,} model requests, {tokens}"
+        f"usage: {usage.requests:,} model request{'' if usage.requests == 1 else 's'}, {tokens}"
         + (cache if usage.cache_read or usage.cache_write else "")
         + _cost_of(usage)
     )

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from jr2_harness.processes.confine import open_confined
 from jr2_harness.protocol.confinement import Confinement
@@ -10,6 +11,8 @@ from jr2_harness.scripts import capture, contents, restore, worktrees
 from jr2_harness.serving import Answer, ErrorReply, ProgramReply, ProgramRequest, ProgramRoutes, Stream
 
 _SCRIPTS = {"attach": worktrees, "fill": contents, "survey": capture, "pack": capture, "restore": restore}
+_ROOT = str(Path(capture.__file__).parents[2])
+_MAIN = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module(sys.argv.pop(1), run_name='__main__')"
 
 
 def mount_worktrees(routes: ProgramRoutes, confinement: Confinement) -> None:
@@ -22,7 +25,7 @@ def mount_worktrees(routes: ProgramRoutes, confinement: Confinement) -> None:
         async def write(send: Callable[[bytes], Awaitable[None]]) -> None:
             async with open_confined(
                 confinement,
-                [sys.executable, "-I", "-S", str(_SCRIPTS[verb].__file__), verb],
+                [sys.executable, "-I", "-S", "-c", _MAIN, _ROOT, _SCRIPTS[verb].__name__, verb],
                 access="read" if _SCRIPTS[verb] is capture else "write",
                 stdin=subprocess.PIPE,
                 stderr=sys.stderr.fileno(),

@@ -6,9 +6,9 @@
 that the Orchestrator still lacks. Besides what the Repo lacks, they are the old side of each change, so that the
 Orchestrator can show any diff with no copy of the Repo. A few small objects go in the survey, and need no `pack`.
 
-- It runs inside the Sandbox, with the Worktrees read-only, and imports only the standard library.
-- The Agent's repository is asked for its refs, and lends its objects. All else runs in a new repository, since the
-  Agent's config, attributes and replacement refs could each hide a change or run a program.
+- It runs inside the Sandbox, with the Worktrees read-only, and needs only the standard library.
+- The Agent's repository is asked for its refs, and lends its objects and its index. All else runs in a new repository,
+  since the Agent's config, attributes and replacement refs could each hide a change or run a program.
 - The Orchestrator checks each object against its id, so it need only trust which commits the base branch has. That is
   asked of the Repo's cache alone.
 - A submodule is a Worktree of its own, whose tip is the commit that its parent's tip links to, since a push sends that.
@@ -35,6 +35,8 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import TYPE_CHECKING, Any
 
+from .git_runner import ENV, CaptureFailed, GitRunner
+
 if TYPE_CHECKING:
     from jr2_harness.protocol.worktrees import CaptureRequest, CaptureSlot
 
@@ -49,15 +51,6 @@ _LONGEST_POINTER = 1024
 _POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize (\d+)\n"
 )
-_ENV = {
-    "PATH": os.environ.get("PATH", os.defpath),
-    "LC_ALL": "C",
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_NO_LAZY_FETCH": "1",
-    "GIT_ALLOW_PROTOCOL": "none",
-    "GIT_NO_REPLACE_OBJECTS": "1",
-}
 _CONFIG = """\
 [core]
 repositoryFormatVersion = 1
@@ -74,38 +67,6 @@ objectFormat = {format}
 
 Line = dict[str, Any]
 """Some commits: `{name, tip, base, edge, commits}`. They are the ancestors of `tip` but for those of `edge`."""
-
-
-class CaptureFailed(Exception):
-    """The message says why."""
-
-
-class GitRunner:
-    """git, with these variables."""
-
-    def __init__(self, cwd: Path | str = "/", **env: Path | str) -> None:
-        self.cwd, self.env = cwd, {name: str(value) for name, value in env.items()}
-
-    def but(self, cwd: Path | None = None, **env: Path | str) -> GitRunner:
-        return GitRunner(cwd or self.cwd, **{**self.env, **env})
-
-    def output(self, *arguments: str, stdin: bytes = b"", may_fail: bool = False) -> bytes:
-        done = subprocess.run(["git", *arguments], cwd=self.cwd, env=_ENV | self.env, input=stdin, capture_output=True)
-        if done.returncode and not may_fail:
-            raise CaptureFailed(
-                " ".join(done.stderr.decode(errors="replace").split())[-500:] or f"git {arguments[0]} failed"
-            )
-        return b"" if done.returncode else done.stdout
-
-    def lines(self, *arguments: str, stdin: Iterable[str] = (), may_fail: bool = False) -> list[str]:
-        given = "".join(f"{line}\n" for line in stdin).encode()
-        return self.output(*arguments, stdin=given, may_fail=may_fail).decode(errors="replace").split("\n")[:-1]
-
-    def first(self, *arguments: str) -> str | None:
-        return next(iter(self.lines(*arguments, may_fail=True)), None)
-
-    def commit(self, name: str) -> str | None:
-        return self.first("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
 
 class Worktree:
@@ -228,7 +189,7 @@ class Worktree:
         return self.git.but(self.folder, GIT_WORK_TREE=self.folder, GIT_INDEX_FILE=self.scratch / f"index-{head}")
 
     def _changed(self, head: str | None) -> dict[bytes, os.stat_result | None]:
-        """Each path that differs from `head` and is not ignored, with None if it was deleted."""
+        """Each path that differs from `head`, unless it is ignored and not staged, with None if it was deleted."""
         if not self.folder.is_dir():
             return {}
         if head:
@@ -246,7 +207,20 @@ class Worktree:
                     changed[path] = None if how.endswith(b"D") else os.lstat(self.folder / os.fsdecode(path))
                 except FileNotFoundError:
                     changed[path] = None
+        for path in self._newly_staged(head):
+            file = self.folder / os.fsdecode(path)
+            if path not in changed and _is_file_inside(file, self.folder):
+                changed[path] = os.lstat(file)
         return self._without_large_files(changed, head) if head and (self.clone / "lfs").is_dir() else changed
+
+    def _newly_staged(self, head: str | None) -> list[bytes]:
+        """After `git add --force`, an ignored file is work. Only the Agent's index says so."""
+        found = GitRunner(GIT_DIR=self.folder / ".git").first("rev-parse", "--absolute-git-dir")
+        if found is None or not (index := Path(found, "index")).is_file():
+            return []
+        added = ("diff-index", "--cached", "--no-renames", "--diff-filter=A", "--name-only", "-z", str(head))
+        git = self._on_files(head).but(GIT_INDEX_FILE=index)
+        return git.output(*(added if head else ("ls-files", "-z")), may_fail=True).split(b"\0")[:-1]
 
     def _bring_index_to(self, head: str | None) -> None:
         index, draft = self.scratch / f"index-{head}", self.scratch / "draft"
@@ -439,8 +413,14 @@ class Worktree:
     def pack(self) -> None:
         """The ids follow the request's line."""
         argv = ["git", "pack-objects", "--quiet", "--stdout", "--window=0", "--threads=1"]
-        if subprocess.run(argv, env=_ENV | self.git.env, input=sys.stdin.buffer.read()).returncode:
+        if subprocess.run(argv, env=ENV | self.git.env, input=sys.stdin.buffer.read()).returncode:
             raise CaptureFailed("its objects cannot be read")
+
+
+def _is_file_inside(file: Path, folder: Path) -> bool:
+    """Whether it is a file or a link, and no link or `..` is on the way to it."""
+    is_direct = os.path.realpath(file.parent) == os.path.realpath(folder) + str(file.parent).removeprefix(str(folder))
+    return is_direct and (os.path.islink(file) or os.path.isfile(file))
 
 
 def _quoted(path: bytes) -> bytes:

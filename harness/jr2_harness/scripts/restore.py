@@ -71,8 +71,15 @@ def _put_files(worktree: Path, refs: WantedRefs) -> None:
     files, head = refs["files"] or refs["head"], refs["head"]
     _git(worktree, "read-tree", "--reset", "-u", files or _git(worktree, "mktree"))
     _git(worktree, "clean", "--force", "-d", "--quiet")
-    if files != head:
+    if files == head:
+        return
+    with tempfile.TemporaryFile() as ignored:
+        _git(worktree, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard", stdout=ignored)
         _git(worktree, "read-tree", *(("--reset", head) if head else ("--empty",)))
+        if os.fstat(ignored.fileno()).st_size:  # Those that were added by force would drop out of the next checkpoint.
+            ignored.seek(0)
+            paths = ("--pathspec-from-file=-", "--pathspec-file-nul")
+            _git(worktree, "--literal-pathspecs", "add", "--force", "--intent-to-add", *paths, stdin=ignored)
 
 
 def _put_refs(worktree: Path, refs: WantedRefs) -> None:
