@@ -49,7 +49,8 @@ export async function request(path, { headers, token = state.session.token, ...o
   const response = await fetch(path, { headers, cache: "no-store", ...options }).catch(() => null);
   if (!response) throw noAnswer();
   if (response.ok) return response;
-  if (response.status === 401 && token && token === state.session.token) tokenEvents.dispatchEvent(new Event("refused"));
+  if (response.status === 401 && token && token === state.session.token)
+    tokenEvents.dispatchEvent(new Event("refused"));
   throw refusalOf(response.status, await response.text().catch(() => ""));
 }
 
@@ -60,7 +61,8 @@ export async function get(path, options) {
   return parseJson(text);
 }
 
-export const randomText = () => crypto.getRandomValues(new Uint32Array(8)).reduce((all, each) => all + each.toString(16).padStart(8, "0"), "");
+export const randomText = () =>
+  crypto.getRandomValues(new Uint32Array(8)).reduce((all, each) => all + each.toString(16).padStart(8, "0"), "");
 
 /** By path and body, the idempotency keys of the requests that got no answer. */
 const unanswered = new Map();

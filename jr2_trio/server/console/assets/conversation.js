@@ -12,7 +12,16 @@ import { agentId, agentsOf, entriesOf, runFeed } from "./watch.js";
 import { folding, selectView, statusView, timeView, whenRead } from "./widgets.js";
 import { callerName } from "./words.js";
 
-const DOES = { prompt: "is asked", steering: "is told", thinking: "thinks", text: "says", call: "calls", result: "gets from", pick: "picks", answer: "reads" };
+const DOES = {
+  prompt: "is asked",
+  steering: "is told",
+  thinking: "thinks",
+  text: "says",
+  call: "calls",
+  result: "gets from",
+  pick: "picks",
+  answer: "reads",
+};
 const DOING = { text: "is writing", thinking: "is thinking", output: "is running a command" };
 const MESSAGE = { properties: { text: { type: "string" } } };
 const LONG = 600;
@@ -27,17 +36,30 @@ export function agentsView(run, watched) {
   const live = new Map(slots.value?.map((slot) => [slot.agent, slot]));
   const ids = [...new Set([...said.keys(), ...live.keys()])];
   if (!read.value || !(slots.value || slots.problem) || !ids.length) {
-    return h("div.panel", whenRead(read, () => slots.value && h("p.empty", "No Agent has said anything in this run.")));
+    return h(
+      "div.panel",
+      whenRead(read, () => slots.value && h("p.empty", "No Agent has said anything in this run.")),
+    );
   }
   // The choice goes in the address, so that the box never comes to steer another Agent while somebody types in it.
   const id = state.place.agent ?? ids.find((each) => live.get(each)?.open) ?? ids[0];
   if (!state.place.agent) settlePlace({ agent: id });
   const slot = live.get(id);
   const choices = [...new Set([...ids, id])].map((each) => [each, shownName(each)]);
-  const doing = slot ? statusView(slot.open ? "active" : "idle", slot.open ? "has a Turn" : "between Turns") : statusView("ended");
+  const doing = slot
+    ? statusView(slot.open ? "active" : "idle", slot.open ? "has a Turn" : "between Turns")
+    : statusView("ended");
   return [
-    h("div.bar.chooser", selectView({ "aria-label": "Agent" }, choices, id, (agent) => settlePlace({ agent })), doing),
-    h("div.panel", { key: id, tabindex: 0, after: followEnd }, whenRead(read, () => conversationView(run, id, said.get(id) ?? [], slot?.open))),
+    h(
+      "div.bar.chooser",
+      selectView({ "aria-label": "Agent" }, choices, id, (agent) => settlePlace({ agent })),
+      doing,
+    ),
+    h(
+      "div.panel",
+      { key: id, tabindex: 0, after: followEnd },
+      whenRead(read, () => conversationView(run, id, said.get(id) ?? [], slot?.open)),
+    ),
     may("steer", run.workflow) && run.status === "active" && steeringView(run, id, slot, watched),
   ];
 }
@@ -48,38 +70,75 @@ export function conversationsIn(run, machine) {
   const isOpen = (id) => agentsOf(run).value?.some(({ agent, open }) => agent === id && open);
   return own.map(([id, entries]) => {
     const href = linkTo({ workflow: run.workflow, run: run.runId, tab: "agents", agent: id });
-    return [h("h3.section", "Conversation of ", h("a", { href }, entries[0].agent)), conversationView(run, id, entries, isOpen(id))];
+    return [
+      h("h3.section", "Conversation of ", h("a", { href }, entries[0].agent)),
+      conversationView(run, id, entries, isOpen(id)),
+    ];
   });
 }
 
 function conversationView(run, id, entries, hasTurn) {
   const unheard = (run.steering ?? []).filter(({ agent, outcome }) => agent === id && outcome !== "heard");
   const unheardView = ({ author, text, at, outcome }) =>
-    h("li.steering", h("span.line", h("span.name", callerName(author.name ?? author.kind)), h("small", outcome === "held" ? "has a message waiting" : "was not heard"), timeView(at)), proseView(text));
+    h(
+      "li.steering",
+      h(
+        "span.line",
+        h("span.name", callerName(author.name ?? author.kind)),
+        h("small", outcome === "held" ? "has a message waiting" : "was not heard"),
+        timeView(at),
+      ),
+      proseView(text),
+    );
   const stream = hasTurn && runFeed(run.runId).streams.get(id);
   return [
     latestView("ol.conversation", `said ${run.runId} ${id}`, entries, (entry) => [entryView(run, entry)]),
-    h("ol.conversation", stream && !isSaved(stream, entries) && streamView(entries[0]?.agent ?? shownName(id), stream), unheard.map(unheardView)),
+    h(
+      "ol.conversation",
+      stream && !isSaved(stream, entries) && streamView(entries[0]?.agent ?? shownName(id), stream),
+      unheard.map(unheardView),
+    ),
   ];
 }
 
 /** Whether an entry has taken the place of what was streamed. */
 function isSaved({ type, text, isOver }, entries) {
   if (type === "output") return isOver || (entries.length > 0 && entries.at(-1).type !== "call");
-  return isOver && entries.slice(-20).some((entry) => entry.type === type && entry.text?.trimEnd().endsWith(text.trimEnd().slice(-100)));
+  return (
+    isOver &&
+    entries
+      .slice(-20)
+      .some((entry) => entry.type === type && entry.text?.trimEnd().endsWith(text.trimEnd().slice(-100)))
+  );
 }
 
 function streamView(agent, { type, text }) {
-  return h(`li.streaming.${type}`, h("span.line", h("span.name", agent), h("small", DOING[type]), h("span")), type === "output" ? printedView(text) : proseView(text));
+  return h(
+    `li.streaming.${type}`,
+    h("span.line", h("span.name", agent), h("small", DOING[type]), h("span")),
+    type === "output" ? printedView(text) : proseView(text),
+  );
 }
 
 function entryView(run, { number, at, agent, type, name, text = "", arguments: given, error }) {
   const isPrinted = type === "answer" || type === "result";
   const from = type === "steering" && name && h("small", "by");
-  const line = h("span.line", h("span.name", agent), h("small", DOES[type] ?? type), from, name && h("code", from ? callerName(name) : name), error && statusView("failed"), timeView(at));
-  const body = () => [hasContent(given) && valueView(given), text.trim() && (isPrinted ? printedView : proseView)(text.trimEnd())];
+  const line = h(
+    "span.line",
+    h("span.name", agent),
+    h("small", DOES[type] ?? type),
+    from,
+    name && h("code", from ? callerName(name) : name),
+    error && statusView("failed"),
+    timeView(at),
+  );
+  const body = () => [
+    hasContent(given) && valueView(given),
+    text.trim() && (isPrinted ? printedView : proseView)(text.trimEnd()),
+  ];
   const open = type !== "thinking" && !(isPrinted && text.length > LONG && !error);
-  const content = hasContent(given) || text.trim() ? folding("", `entry ${run.runId} ${number}`, line, body, { open }) : line;
+  const content =
+    hasContent(given) || text.trim() ? folding("", `entry ${run.runId} ${number}`, line, body, { open }) : line;
   return h(`li.${Object.hasOwn(DOES, type) ? type : "note"}`, { key: number }, content);
 }
 
@@ -87,10 +146,19 @@ function steeringView(run, agent, slot, watched) {
   const button = (label, look, how) => ({
     label,
     look,
-    send: (body) => post(route`/runs/${run.runId}/steering`, withFields({ agent, ...how }, body)).then(() => watched.refresh()),
-    blocked: !slot ? "Its Machine has ended." : !slot.steerable ? "This Agent takes no steering." : how && !slot.open && "It has no Turn.",
+    send: (body) =>
+      post(route`/runs/${run.runId}/steering`, withFields({ agent, ...how }, body)).then(() => watched.refresh()),
+    blocked: !slot
+      ? "Its Machine has ended."
+      : !slot.steerable
+        ? "This Agent takes no steering."
+        : how && !slot.open && "It has no Turn.",
   });
-  const buttons = [button("Send", "primary"), button("Interrupt", "plain", { interrupt: true }), button("Stop", "danger", { stop: true })];
+  const buttons = [
+    button("Send", "primary"),
+    button("Interrupt", "plain", { interrupt: true }),
+    button("Stop", "danger", { stop: true }),
+  ];
   const hint = slot?.open ? "Interrupt cuts what it is doing. Stop ends its Turn." : "Its next Turn hears this.";
   return h("div.steering-box", formView({ key: `steer ${run.runId} ${agent}`, schema: MESSAGE, buttons, hint }));
 }

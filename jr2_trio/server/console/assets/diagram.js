@@ -15,13 +15,18 @@ export function diagramView(workflow, run) {
   const own = source(`canvas ${workflow}`, (signal) => ({ folded: new Set(), signal }));
   const asked = { run: run?.runId, folded: [...own.folded].join(",") };
   const version = JSON.stringify([asked, run?.chartHashes, run?.assembly, tally().assembly]);
-  const { value, problem } = loading(`diagram ${workflow}`, (signal, last) => load(workflow, asked, signal, last), { version, pause: 0, every: 30_000 });
+  const { value, problem } = loading(`diagram ${workflow}`, (signal, last) => load(workflow, asked, signal, last), {
+    version,
+    pause: 0,
+    every: 30_000,
+  });
   const isCurrent = value && value.run === run?.runId;
   const census = isCurrent && !run ? value.lights.census(liveRuns(workflow).active) : null;
   const queued = tally().count("queued", workflow);
   const notices = [
     run && hasOlderCode(run) && "This run has older code than a new run would, and is drawn with its own Machine.",
-    census?.elsewhere > 0 && `${counted(census.elsewhere, "live run")} with older code, in states that this Machine lacks, cannot be counted in it.`,
+    census?.elsewhere > 0 &&
+      `${counted(census.elsewhere, "live run")} with older code cannot be counted, in states not drawn here.`,
     !run && queued > 0 && `Queued, and in no state yet: ${counted(queued, "run")}.`,
     ...(value?.notices ?? []),
   ].filter(Boolean);
@@ -49,15 +54,27 @@ export function diagramView(workflow, run) {
     "data-run": run?.status,
     after,
     onclick: ({ target }) => press(target),
-    onkeydown: ({ key, target }) => (key === "Escape" ? (state.search.text = "") : ["Enter", " "].includes(key) && press(target)),
+    onkeydown: ({ key, target }) =>
+      key === "Escape" ? (state.search.text = "") : ["Enter", " "].includes(key) && press(target),
   });
   const zoom = (label, text, act) => h("button", { "aria-label": label, onclick: () => own.viewport[act]() }, text);
   return [
     h("div.stage", { key: workflow }, canvas, !value && h("p.empty", problem?.message ?? "Drawing…")),
-    notices.length > 0 && h("ul.notices", { tabindex: 0, "aria-label": "Notices" }, notices.map((notice) => h("li", notice))),
+    notices.length > 0 &&
+      h(
+        "ul.notices",
+        { tabindex: 0, "aria-label": "Notices" },
+        notices.map((notice) => h("li", notice)),
+      ),
     h(
       "div.bar.under",
-      h("ul.legend", { "aria-label": "Legend" }, h("li.agent", "Agent"), h("li.gate", "Gate"), h("li.effect", "Effect")),
+      h(
+        "ul.legend",
+        { "aria-label": "Legend" },
+        h("li.agent", "Agent"),
+        h("li.gate", "Gate"),
+        h("li.effect", "Effect"),
+      ),
       h("div.zoom", zoom("Zoom out", "−", "zoomOut"), zoom(null, "Fit", "fit"), zoom("Zoom in", "+", "zoomIn")),
     ),
   ];
@@ -83,7 +100,8 @@ async function load(workflow, { run, folded }, signal, last) {
 function fetchPicture(path) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
-    request.onloadend = () => (request.responseXML ? resolve(request) : reject(refusalOf(request.status, request.responseText)));
+    request.onloadend = () =>
+      request.responseXML ? resolve(request) : reject(refusalOf(request.status, request.responseText));
     request.open("GET", path);
     if (state.session.token) request.setRequestHeader("authorization", `Bearer ${state.session.token}`);
     request.send();

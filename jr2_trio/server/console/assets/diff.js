@@ -14,13 +14,17 @@ const KINDS = { "+": "added", "-": "removed", " ": "same" };
 const linesOf = remembered(({ patch }) => {
   let before, after;
   // Split on "\n" alone, since a file's content may have any other kind of line end.
-  return patch.replace(/\n$/, "").split("\n").flatMap((text) => {
-    const hunk = text.match(HUNK);
-    if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
-    const kind = after === undefined ? undefined : KINDS[text[0]];
-    if (kind) return { kind, text, before: kind === "added" ? null : before++, after: kind === "removed" ? null : after++ };
-    return !text || /^(diff --git|index|---|\+\+\+) /.test(text) ? [] : { kind: "hunk", text };
-  });
+  return patch
+    .replace(/\n$/, "")
+    .split("\n")
+    .flatMap((text) => {
+      const hunk = text.match(HUNK);
+      if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
+      const kind = after === undefined ? undefined : KINDS[text[0]];
+      if (kind)
+        return { kind, text, before: kind === "added" ? null : before++, after: kind === "removed" ? null : after++ };
+      return !text || /^(diff --git|index|---|\+\+\+) /.test(text) ? [] : { kind: "hunk", text };
+    });
 });
 
 const rowsOf = remembered((file) => {
@@ -28,7 +32,12 @@ const rowsOf = remembered((file) => {
   return linesOf(file).map(({ kind, text, before, after }, index) => {
     if (kind === "hunk") return h("div.patch-line.hunk", h("span.numbers"), h("code", text));
     const label = `Comment on ${after === null ? `removed line ${before}` : `line ${after}`}`;
-    const numbers = h("button.numbers", { "data-line": index, tabindex: index === first ? 0 : -1, "aria-label": label }, h("span", { "data-number": before }), h("span", { "data-number": after }));
+    const numbers = h(
+      "button.numbers",
+      { "data-line": index, tabindex: index === first ? 0 : -1, "aria-label": label },
+      h("span", { "data-number": before }),
+      h("span", { "data-number": after }),
+    );
     return h(`div.patch-line.${kind}`, numbers, h("code", text));
   });
 });
@@ -37,7 +46,12 @@ const sizesOf = ({ additions, deletions }) => h("span.sizes", h("ins", `+${addit
 
 function marksOf({ status, oldPath, binary, truncated, escaped }) {
   const change = { modified: null, renamed: `renamed from ${oldPath}`, history: "only in the history" }[status];
-  const marks = [change === undefined ? status : change, binary && "binary", truncated && "cut short", escaped && "has unseen characters"];
+  const marks = [
+    change === undefined ? status : change,
+    binary && "binary",
+    truncated && "cut short",
+    escaped && "has unseen characters",
+  ];
   return h("small", marks.filter(Boolean).join(", "));
 }
 
@@ -58,17 +72,31 @@ export function filesView(files, options) {
     const size = file.additions + file.deletions + 10;
     const open = size <= room;
     if (open) room -= size;
-    return folding(".file", keyOf(index), [h("span.name", file.path), marksOf(file), sizesOf(file)], () => patchView(file, keyOf(index), options), { open });
+    return folding(
+      ".file",
+      keyOf(index),
+      [h("span.name", file.path), marksOf(file), sizesOf(file)],
+      () => patchView(file, keyOf(index), options),
+      { open },
+    );
   };
-  return h("div.files", files.length > 1 && h("ul.listing", { "aria-label": "Files" }, files.map(entry)), files.map(fileView));
+  return h(
+    "div.files",
+    files.length > 1 && h("ul.listing", { "aria-label": "Files" }, files.map(entry)),
+    files.map(fileView),
+  );
 }
 
 function patchView(cut, key, { runId, commit, choice, comments }) {
   const isAsked = state.unfolded.get(`whole ${key}`);
   const { value, problem } = isAsked ? reading(route`/runs/${runId}/diff` + query({ ...choice, path: cut.path })) : {};
   const hasMoved = value && value.commit !== commit;
-  const lists = value && !hasMoved ? [value.files, value.leftBehind.files, ...value.leftBehind.branches.map(({ files }) => files)] : [];
-  const file = lists.flat().find(({ path, patch }) => path === cut.path && patch.startsWith(cut.patch.slice(0, 200))) ?? cut;
+  const lists =
+    value && !hasMoved
+      ? [value.files, value.leftBehind.files, ...value.leftBehind.branches.map(({ files }) => files)]
+      : [];
+  const file =
+    lists.flat().find(({ path, patch }) => path === cut.path && patch.startsWith(cut.patch.slice(0, 200))) ?? cut;
   const lines = linesOf(file);
   const boxes = comments?.boxesIn(file.path, lines);
 
@@ -83,9 +111,19 @@ function patchView(cut, key, { runId, commit, choice, comments }) {
     buttons[buttons.indexOf(press.target) + step]?.focus();
     press.preventDefault();
   };
-  const rest = isAsked ? h("p.warning", value ? "The rest cannot be shown here. `jr2 export` gets the whole file." : "Reading…") : h("button.more", { onclick: () => state.unfolded.set(`whole ${key}`, true) }, "This file is cut short. Show all of it");
+  const rest = isAsked
+    ? h("p.warning", value ? "The rest cannot be shown here. `jr2 export` gets the whole file." : "Reading…")
+    : h(
+        "button.more",
+        { onclick: () => state.unfolded.set(`whole ${key}`, true) },
+        "This file is cut short. Show all of it",
+      );
   return [
-    h("div.patch", { onclick, onkeydown, "data-comments": Boolean(comments) }, rowsOf(file).map((row, index) => [row, boxes?.get(index)])),
+    h(
+      "div.patch",
+      { onclick, onkeydown, "data-comments": Boolean(comments) },
+      rowsOf(file).map((row, index) => [row, boxes?.get(index)]),
+    ),
     file.truncated && !problem && rest,
     problemView(problem?.message),
   ];

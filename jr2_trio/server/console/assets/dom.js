@@ -15,9 +15,11 @@ class View {
 /**
  * `h("a.row.small", {href}, ...children)`. The props are optional, and a false child is left out.
  *
- * A prop is an attribute, but for `on…` (a listener), `value`, `checked` and `style` (properties), `key` (which item of
- * a list this is) and `after(element)`, which is called once the whole page is drawn. With `isForeign`, the element's
- * children are left to `after`. A view that is the very object that was drawn last time costs nothing.
+ * A prop is an attribute, but for `on…` (a listener), `value`, `checked` and `style` (properties), `key` (which item
+ * of a list this is) and `after(element)`, which is called once the whole page is drawn. With `isForeign`, the
+ * element's children are left to `after`.
+ *
+ * A view that is the very object that was drawn last time costs nothing.
  */
 export function h(selector, ...rest) {
   return new View(selector, rest[0]?.constructor === Object ? rest.shift() : {}, rest);
@@ -116,7 +118,8 @@ export const once = (act) => (element) => element.isSeen || ((element.isSeen = t
 /** As `after`: stay at the end of what grows, unless the reader has scrolled up or is pointing at a control. */
 export function followEnd(scroller) {
   const { scrollTop, scrollHeight, clientHeight, knownHeight = 0 } = scroller;
-  const isPointing = knownHeight && matchMedia("(hover)").matches && scroller.querySelector(":is(a, button, summary):hover");
+  const isPointing =
+    knownHeight && matchMedia("(hover)").matches && scroller.querySelector(":is(a, button, summary):hover");
   const wasAtEnd = knownHeight - scrollTop - clientHeight < 24;
   if (scrollHeight !== knownHeight && wasAtEnd && !isPointing) scroller.scrollTop = scrollHeight;
   scroller.knownHeight = scrollHeight;

@@ -5,7 +5,11 @@ import { fieldDraft, fieldsOf, itemOf, optionOf } from "./schema.js";
 import { selectView } from "./widgets.js";
 
 const INPUT_TYPES = { date: "date", datetime: "datetime-local", time: "time", password: "password" };
-const ZONES = [[undefined, "my time zone"], ["Z", "UTC"], ["", "no time zone"]];
+const ZONES = [
+  [undefined, "my time zone"],
+  ["Z", "UTC"],
+  ["", "no time zone"],
+];
 const KIND_NAMES = { integer: "whole number", json: "JSON", datetime: "date and time", choice: "one of a list" };
 const GROUPS = ["object", "tuple", "list", "mapping", "union"];
 
@@ -16,7 +20,14 @@ export function fieldsView(form, shape, draft, path, set) {
   return fieldsOf(shape).map(({ name, shape, isRequired }) => {
     const setField = (next) => set({ ...draft, fields: { ...draft?.fields, [name]: next } });
     const label = typeof name === "number" ? `${path.at(-1)} ${name + 1}` : name;
-    return fieldView(form, { label, shape, isRequired, path: [...path, name], draft: fieldDraft(draft, name), set: setField });
+    return fieldView(form, {
+      label,
+      shape,
+      isRequired,
+      path: [...path, name],
+      draft: fieldDraft(draft, name),
+      set: setField,
+    });
   });
 }
 
@@ -32,8 +43,10 @@ export function fieldView(form, field) {
   };
   // A blank field is left out, so being empty has to be said wherever that would mean something else.
   const hasDefault = Object.keys(shape.default ?? "").length > 0;
-  const isBlankRefused = shape.kind === "text" && problems.length > 0 && !draft.text && !shape.minLength && !shape.pattern;
-  const mayBeEmpty = ["text", "list", "mapping"].includes(shape.kind) && (hasDefault || isBlankRefused || draft.isEmpty);
+  const isBlankRefused =
+    shape.kind === "text" && problems.length > 0 && !draft.text && !shape.minLength && !shape.pattern;
+  const mayBeEmpty =
+    ["text", "list", "mapping"].includes(shape.kind) && (hasDefault || isBlankRefused || draft.isEmpty);
   const isMarked = draft.isNull || draft.isEmpty;
   const described = { "aria-describedby": `${id}-about`, "aria-invalid": problems.length > 0 || null };
   const control = { id, ...described, "aria-required": isRequired || null, disabled: isMarked };
@@ -48,12 +61,20 @@ export function fieldView(form, field) {
       shape.isNullable && mark("isNull", "null"),
       remove && action(form, "Remove", `Remove ${label}`, remove),
     ),
-    isGroup ? !isMarked && groupView(form, { ...field, draft }) : controlView(form, shape, isMarked ? {} : draft, set, control),
-    h("div.about", { id: `${id}-about` }, problems.map((text) => h("p.problem", text)), shape.description && h("small", shape.description)),
+    isGroup
+      ? !isMarked && groupView(form, { ...field, draft })
+      : controlView(form, shape, isMarked ? {} : draft, set, control),
+    h(
+      "div.about",
+      { id: `${id}-about` },
+      problems.map((text) => h("p.problem", text)),
+      shape.description && h("small", shape.description),
+    ),
   );
 }
 
-const action = (form, text, label, onclick) => h("button.small", { type: "button", "aria-label": label, disabled: form.isLocked, onclick }, text);
+const action = (form, text, label, onclick) =>
+  h("button.small", { type: "button", "aria-label": label, disabled: form.isLocked, onclick }, text);
 
 function controlView(form, shape, draft, set, props) {
   const { kind } = shape;
@@ -62,14 +83,28 @@ function controlView(form, shape, draft, set, props) {
   if (kind === "choice") {
     const unset = "const" in shape ? asText(shape.const) : placeholder && `(${placeholder})`;
     const choices = "const" in shape ? [] : shape.choices.map((choice) => [JSON.stringify(choice), asText(choice)]);
-    return selectView({ ...props, disabled: props.disabled || form.isLocked }, [["", unset], ...choices], draft.text ?? "", setText);
+    return selectView(
+      { ...props, disabled: props.disabled || form.isLocked },
+      [["", unset], ...choices],
+      draft.text ?? "",
+      setText,
+    );
   }
-  const typed = { ...props, placeholder, readonly: form.isLocked, value: draft.text ?? "", oninput: ({ target }) => setText(target.value) };
+  const typed = {
+    ...props,
+    placeholder,
+    readonly: form.isLocked,
+    value: draft.text ?? "",
+    oninput: ({ target }) => setText(target.value),
+  };
   if (kind === "text") return h("textarea", { ...typed, rows: 1, dir: "auto" });
-  if (kind === "json") return h("textarea.code", { ...typed, rows: 2, spellcheck: "false", placeholder: placeholder || "JSON" });
+  if (kind === "json")
+    return h("textarea.code", { ...typed, rows: 2, spellcheck: "false", placeholder: placeholder || "JSON" });
   const input = h("input", { ...typed, type: INPUT_TYPES[kind] ?? "text", autocomplete: "off" });
   if (kind !== "datetime") return input;
-  const zone = selectView({ "aria-label": "Time zone", disabled: form.isLocked }, ZONES, draft.zone, (zone) => set({ ...draft, zone }));
+  const zone = selectView({ "aria-label": "Time zone", disabled: form.isLocked }, ZONES, draft.zone, (zone) =>
+    set({ ...draft, zone }),
+  );
   return h("div.pair", input, zone);
 }
 
@@ -78,16 +113,31 @@ function groupView(form, { label, shape, isRequired, path, draft, set }) {
     const shapes = shape.options.map((_, index) => optionOf(shape, index));
     const names = shapes.map(({ title, kind }, index) => [index, title ?? KIND_NAMES[kind] ?? kind]);
     const chosen = draft.choice ?? 0;
-    const choose = (choice) => set({ ...draft, choice, as: draft.as?.text && shapes[choice].kind !== "choice" ? { text: draft.as.text } : undefined });
+    const choose = (choice) =>
+      set({
+        ...draft,
+        choice,
+        as: draft.as?.text && shapes[choice].kind !== "choice" ? { text: draft.as.text } : undefined,
+      });
     const setAs = (as) => set({ ...draft, as });
     return [
       selectView({ "aria-label": `Kind of ${label}`, disabled: form.isLocked }, names, chosen, choose),
-      fieldView(form, { label: `${label}, as ${names[chosen][1]}`, shape: shapes[chosen], isRequired: isRequired || chosen > 0, path, suffix: "-as", draft: draft.as, set: setAs }),
+      fieldView(form, {
+        label: `${label}, as ${names[chosen][1]}`,
+        shape: shapes[chosen],
+        isRequired: isRequired || chosen > 0,
+        path,
+        suffix: "-as",
+        draft: draft.as,
+        set: setAs,
+      }),
     ];
   }
   if (shape.kind === "object" || shape.kind === "tuple") {
-    if (!isRequired && !draft.fields) return action(form, "Fill in", `Fill in ${label}`, () => set({ ...draft, fields: {} }));
-    const leaveOut = !isRequired && action(form, "Leave out", `Leave out ${label}`, () => set({ ...draft, fields: undefined }));
+    if (!isRequired && !draft.fields)
+      return action(form, "Fill in", `Fill in ${label}`, () => set({ ...draft, fields: {} }));
+    const leaveOut =
+      !isRequired && action(form, "Leave out", `Leave out ${label}`, () => set({ ...draft, fields: undefined }));
     return [fieldsView(form, shape, draft, path, set), leaveOut];
   }
   const items = draft.items ?? [];
@@ -96,12 +146,25 @@ function groupView(form, { label, shape, isRequired, path, draft, set }) {
     const rename = ({ target }) => set({ ...draft, items: items.with(index, { ...item, name: target.value }) });
     const remove = () => set({ ...draft, items: items.toSpliced(index, 1) });
     const [name, isNamed] = [`${label} ${index + 1}`, shape.kind === "mapping"];
-    const field = { label: name, shape: itemOf(shape), isRequired: true, path: [...path, isNamed ? (item.name ?? "") : index] };
+    const field = {
+      label: name,
+      shape: itemOf(shape),
+      isRequired: true,
+      path: [...path, isNamed ? (item.name ?? "") : index],
+    };
     return [
-      isNamed && h("input", { "aria-label": `Name of ${name}`, placeholder: "name", readonly: form.isLocked, value: item.name ?? "", oninput: rename }),
+      isNamed &&
+        h("input", {
+          "aria-label": `Name of ${name}`,
+          placeholder: "name",
+          readonly: form.isLocked,
+          value: item.name ?? "",
+          oninput: rename,
+        }),
       fieldView(form, { ...field, draft: item, set: setItem, remove }),
     ];
   });
-  const byDefault = !items.length && Object.keys(shape.default ?? "").length > 0 && h("small", `By default, ${asText(shape.default)}`);
+  const byDefault =
+    !items.length && Object.keys(shape.default ?? "").length > 0 && h("small", `By default, ${asText(shape.default)}`);
   return [rows, byDefault, action(form, "Add", `Add to ${label}`, () => set({ ...draft, items: [...items, {}] }))];
 }

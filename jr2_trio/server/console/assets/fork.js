@@ -15,7 +15,11 @@ const OPTIONS = {
     model: { type: "string", description: "Another model, as <provider>/<id>." },
     context: { type: "object", description: "Fields of the context to change, as a JSON object." },
     agent: { type: "string", description: "Which Agent the note and the model are for, if there are several." },
-    retell: { type: "boolean", default: false, description: "Let an Agent's program start afresh, from an account of its session." },
+    retell: {
+      type: "boolean",
+      default: false,
+      description: "Let an Agent's program start afresh, from an account of its session.",
+    },
     upgrade: { type: "boolean", default: false, description: "Use the current code, and not the run's own." },
   },
 };
@@ -35,15 +39,25 @@ export function forkDialog({ runId, workflow }, at, when) {
       throw refusal;
     }
   };
-  const effectView = ({ slot, kind, times, lastAt }) => h("li.line", h("span.name", slot), h("small", `${kind}, ${counted(times, "time")}`), timeView(lastAt));
+  const effectView = ({ slot, kind, times, lastAt }) =>
+    h("li.line", h("span.name", slot), h("small", `${kind}, ${counted(times, "time")}`), timeView(lastAt));
   const unknown = rehearsal.value?.unknown ?? [];
   const blocked = !rehearsal.value && !rehearsal.problem && "Looking for Effects that would run again…";
   return dialog(
     `Fork ${shortId(runId)} ${when}`,
-    h("p.hint", `A new run starts from step ${at}, with that moment's files and conversations. This run stays as it is.`),
-    effects?.length > 0 && h("div.warning", h("p", "These Effects ran after that point, and the fork may run them again:"), h("ul.effects", effects.map(effectView))),
+    h(
+      "p.hint",
+      `A new run starts from step ${at}, with that moment's files and conversations. This run stays as it is.`,
+    ),
+    effects?.length > 0 &&
+      h(
+        "div.warning",
+        h("p", "These Effects ran after that point, and the fork may run them again:"),
+        h("ul.effects", effects.map(effectView)),
+      ),
     effects?.length === 0 && h("p", "No Effect has run since that point."),
-    unknown.length > 0 && h("p.warning", `In flight then, so the fork takes the outcome as unknown: ${unknown.join(", ")}.`),
+    unknown.length > 0 &&
+      h("p.warning", `In flight then, so the fork takes the outcome as unknown: ${unknown.join(", ")}.`),
     rehearsal.value?.changes.map((line) => h("p.hint", line)),
     problemView(rehearsal.problem?.message),
     formView({ key, schema: OPTIONS, buttons: [{ label: "Fork", send, blocked }] }),

@@ -20,14 +20,28 @@ const hasSecret = remembered((schema) => JSON.stringify(schema).includes('"forma
  * `{label, send(jsonText), look, blocked}`, where `blocked` says why it cannot be pressed. A `closed` form only shows
  * what was typed or sent. `amend(draft)` gives the draft to send, and `sent` is shown once that has been taken.
  */
-export function formView({ key, draftKey = key, schema, buttons, hint, closed = false, amend = (draft) => draft, sent }) {
+export function formView({
+  key,
+  draftKey = key,
+  schema,
+  buttons,
+  hint,
+  closed = false,
+  amend = (draft) => draft,
+  sent,
+}) {
   schema ??= ANY_OBJECT;
   const shape = shapeOf(schema, schema);
   const sending = state.sendings.get(key) ?? {};
   const draft = (closed && sending.sent) || draftOf(draftKey);
   const set = (next) => keepDraft(draftKey, next, { isSecret: hasSecret(schema) });
-  const problems = (sending.problems ?? []).map(({ path, problem }) => [JSON.stringify(fieldAt(shape, draft, path)), problem]);
-  const problemsAt = (path) => [...new Set(problems.filter(([at]) => at === JSON.stringify(path)).map(([, problem]) => problem))];
+  const problems = (sending.problems ?? []).map(({ path, problem }) => [
+    JSON.stringify(fieldAt(shape, draft, path)),
+    problem,
+  ]);
+  const problemsAt = (path) => [
+    ...new Set(problems.filter(([at]) => at === JSON.stringify(path)).map(([, problem]) => problem)),
+  ];
   const form = { id: encodeURIComponent(key), isLocked: closed || Boolean(sending.isBusy), problemsAt };
   const isLive = (button) => !form.isLocked && !button.blocked;
   const isSettled = !(state.settling.get(key) > performance.now());
@@ -53,18 +67,27 @@ export function formView({ key, draftKey = key, schema, buttons, hint, closed = 
 
   const buttonView = (button) => {
     const onclick = ({ detail, target }) => detail < 2 && isSettled && submit(target.form, button);
-    const props = { type: "button", "data-form": key, "data-live": isLive(button), "aria-disabled": !isLive(button) || !isSettled, onclick };
+    const props = {
+      type: "button",
+      "data-form": key,
+      "data-live": isLive(button),
+      "aria-disabled": !isLive(button) || !isSettled,
+      onclick,
+    };
     return h(`button.send.${button.look ?? "primary"}`, props, button.label);
   };
   const onkeydown = (press) => {
-    if (press.key === "Enter" && (press.ctrlKey || press.metaKey) && !press.repeat) submit(press.currentTarget, buttons[0]);
+    if (press.key === "Enter" && (press.ctrlKey || press.metaKey) && !press.repeat)
+      submit(press.currentTarget, buttons[0]);
   };
   const isPlain = shape.kind !== "object";
   const unplaced = isPlain ? [] : problemsAt([]);
   return h(
     "form",
     { key, onkeydown, onsubmit: (event) => event.preventDefault() },
-    isPlain ? fieldView(form, { label: "input", shape, path: [], draft, set }) : fieldsView(form, shape, draft, [], set),
+    isPlain
+      ? fieldView(form, { label: "input", shape, path: [], draft, set })
+      : fieldsView(form, shape, draft, [], set),
     h("div.buttons", buttons.map(buttonView), h("small", (!closed && buttons[0].blocked) || hint)),
     h("p.problem", { role: "alert" }, [sending.refusal, ...unplaced].filter(Boolean).join("\n")),
     h("p.sent", { role: "status" }, sending.sent && !closed && sent),
@@ -104,4 +127,5 @@ export function guardingButtons(draw) {
 }
 
 /** JSON text with more fields put before its own. */
-export const withFields = (fields, body) => `${JSON.stringify(fields).slice(0, -1)}${body === "{}" ? "" : ","}${body.slice(1)}`;
+export const withFields = (fields, body) =>
+  `${JSON.stringify(fields).slice(0, -1)}${body === "{}" ? "" : ","}${body.slice(1)}`;

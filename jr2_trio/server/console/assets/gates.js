@@ -17,7 +17,8 @@ const NOTES_FIELDS = ["notes", "note", "comments", "comment", "feedback", "reaso
 
 export const openingKey = ({ runId, gate, opening }) => `${runId} ${gate} ${opening}`;
 
-export const reviewLink = ({ workflow, runId, gate, opening }, view = "review") => linkTo({ workflow, run: runId, view, gate, opening });
+export const reviewLink = ({ workflow, runId, gate, opening }, view = "review") =>
+  linkTo({ workflow, run: runId, view, gate, opening });
 
 /** By `openingKey`, each opening that the run has had while it was on the screen, oldest first. */
 export function seenGates(run) {
@@ -35,7 +36,8 @@ export function standingAt({ gate, opening, openedAt }, run) {
   if (present?.opening === opening) return { isOpen: true, text: openedAt ? `Open since ${moment(openedAt)}` : "Open" };
   const next = present && { ...present, runId: run.runId, workflow: run.workflow };
   const answer = run.answers?.findLast((each) => each.gate === gate && each.opening === opening);
-  if (present?.previous?.opening === opening && present.previous.moved) return { next, text: "Closed, since the branch has moved" };
+  if (present?.previous?.opening === opening && present.previous.moved)
+    return { next, text: "Closed, since the branch has moved" };
   if (answer) return { next, text: `${callerName(answer.answeredBy)} answered ${answer.type}, ${moment(answer.at)}` };
   return { next, text: run.status === "active" ? "Closed" : `Closed: the run is ${standingOf(run)}` };
 }
@@ -49,7 +51,11 @@ function notesFieldOf({ name, input }) {
 /** The event that takes a reviewer's comments on lines, if the Gate has one. */
 export function eventForComments({ accepts }) {
   const withNotes = accepts.filter(notesFieldOf);
-  return withNotes.find(({ name }) => ASKS_FOR_MORE.test(name)) ?? withNotes.find(({ name }) => TURNS_DOWN.test(name)) ?? withNotes[0];
+  return (
+    withNotes.find(({ name }) => ASKS_FOR_MORE.test(name)) ??
+    withNotes.find(({ name }) => TURNS_DOWN.test(name)) ??
+    withNotes[0]
+  );
 }
 
 /**
@@ -76,7 +82,11 @@ export function answersView(gate, watched, { unread, comments } = {}) {
     };
     const mayApprove = !ASKS_FOR_MORE.test(name) && !TURNS_DOWN.test(name);
     const blocked = (mayApprove && unread) || (!gate.acceptsNow.includes(name) && "Not accepted at present.");
-    const aside = commented && (event === commented ? `With ${counted(comments.count, "comment")} on lines.` : "Your comments do not go with this.");
+    const aside =
+      commented &&
+      (event === commented
+        ? `With ${counted(comments.count, "comment")} on lines.`
+        : "Your comments do not go with this.");
     return formView({
       key: `${openingKey(gate)} ${name}`,
       draftKey: `${gate.runId} ${gate.gate} ${name}`,
@@ -111,5 +121,8 @@ export function gatesView(run, watched) {
     );
   };
   const rest = gates.length - shown.limit;
-  return [gates.slice(0, shown.limit).map(card), rest > 0 && h("button.more", { onclick: () => (shown.limit += PAGE) }, `Show more Gates (${rest})`)];
+  return [
+    gates.slice(0, shown.limit).map(card),
+    rest > 0 && h("button.more", { onclick: () => (shown.limit += PAGE) }, `Show more Gates (${rest})`),
+  ];
 }

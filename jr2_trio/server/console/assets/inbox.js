@@ -17,14 +17,18 @@ const PAGE = 30;
 export function attentionScreen() {
   const { run, gate: name, opening } = state.place;
   const board = source("inbox", () => ({ rows: new Map(), limit: PAGE }));
-  const open = reading(`/gates?attention=true&limit=${board.limit + 1}`, { every: 2000, version: run && runFeed(run).version });
+  const open = reading(`/gates?attention=true&limit=${board.limit + 1}`, {
+    every: 2000,
+    version: run && runFeed(run).version,
+  });
   const listed = new Map(open.value?.map((gate) => [openingKey(gate), gate]));
   for (const [key, gate] of listed) if (board.rows.has(key) || board.rows.size < board.limit) board.rows.set(key, gate);
 
   const closed = [];
   const rowView = ([key, gate]) => {
     // One that is no longer listed has closed, or older runs' Gates have pushed it off the page.
-    const { isOpen, text } = !open.value || listed.has(key) ? standingAt(gate, { gates: [gate] }) : standingOfUnlisted(gate);
+    const { isOpen, text } =
+      !open.value || listed.has(key) ? standingAt(gate, { gates: [gate] }) : standingOfUnlisted(gate);
     if (!isOpen) closed.push(key);
     const isSelected = key === openingKey({ runId: run, gate: name, opening });
     const summary = Object.values(gate.meta ?? {}).find((value) => typeof value === "string") ?? "";
@@ -51,17 +55,29 @@ export function attentionScreen() {
     h(
       "nav.inbox",
       { "aria-label": "Gates" },
-      h("div.bar", h("h2.section", "Attention"), h("button.small", { disabled: !closed.length, onclick: clear }, "Clear closed")),
+      h(
+        "div.bar",
+        h("h2.section", "Attention"),
+        h("button.small", { disabled: !closed.length, onclick: clear }, "Clear closed"),
+      ),
       h("div.scrolls", h("ul", rows), whenRead(open, end)),
     ),
-    run ? reviewView() : h("main.plain", h("h1.unseen-title", "Attention"), rows.length > 0 && h("p.empty", "Choose a Gate to read it and answer it.")),
+    run
+      ? reviewView()
+      : h(
+          "main.plain",
+          h("h1.unseen-title", "Attention"),
+          rows.length > 0 && h("p.empty", "Choose a Gate to read it and answer it."),
+        ),
   );
 }
 
 function standingOfUnlisted(gate) {
   const last = source(`standing ${openingKey(gate)}`, () => ({ isOpen: true, text: "Reading…" }));
   const path = route`/runs/${gate.runId}`;
-  const { value, problem } = loading(`unlisted ${openingKey(gate)}`, (signal) => get(path, { signal }), { every: last.isOpen ? 5000 : undefined });
+  const { value, problem } = loading(`unlisted ${openingKey(gate)}`, (signal) => get(path, { signal }), {
+    every: last.isOpen ? 5000 : undefined,
+  });
   if (value) Object.assign(last, { isOpen: false }, standingAt(gate, value));
   else if (problem) Object.assign(last, { isOpen: problem.mayPass, text: problem.message });
   return last;

@@ -65,6 +65,7 @@ class LiveRuns {
   }
 
   #note(runId, text) {
-    if (this.activity.push({ number: ++this.#notes, at: Date.now(), runId, text }) > ACTIVITY_KEPT) this.activity.shift();
+    if (this.activity.push({ number: ++this.#notes, at: Date.now(), runId, text }) > ACTIVITY_KEPT)
+      this.activity.shift();
   }
 }

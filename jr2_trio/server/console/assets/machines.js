@@ -44,7 +44,11 @@ const stateOf = ({ value }) => (value === undefined ? "ended" : leavesOf(value).
 
 export function machinesView(run) {
   const history = stepsOf(run);
-  return h("div.panel", { tabindex: 0 }, whenRead(history, (steps) => treeView(run, stepsByMachine(steps))));
+  return h(
+    "div.panel",
+    { tabindex: 0 },
+    whenRead(history, (steps) => treeView(run, stepsByMachine(steps))),
+  );
 }
 
 function treeView(run, steps) {
@@ -56,16 +60,33 @@ function treeView(run, steps) {
   const rowView = (machine) => {
     const href = linkTo({ workflow: run.workflow, run: run.runId, tab: "machines", machine: machine.path || null });
     const props = { href, "aria-current": machine === chosen ? "true" : null, style: { "--depth": machine.depth } };
-    return h("li", { key: machine.path }, h("a.row", props, h("span.name", machine.id), countView("gate", gates.get(machine.path)?.length), h("small", stateOf(machine))));
+    return h(
+      "li",
+      { key: machine.path },
+      h(
+        "a.row",
+        props,
+        h("span.name", machine.id),
+        countView("gate", gates.get(machine.path)?.length),
+        h("small", stateOf(machine)),
+      ),
+    );
   };
-  const search = { type: "search", "aria-label": "Find a Machine", placeholder: "Name or state", value: own.text, oninput: ({ target }) => (own.text = target.value) };
+  const search = {
+    type: "search",
+    "aria-label": "Find a Machine",
+    placeholder: "Name or state",
+    value: own.text,
+    oninput: ({ target }) => (own.text = target.value),
+  };
   return [
     tree.size > 12 && h("input.wide", search),
     h(
       "nav.tree",
       { "aria-label": "Machines" },
       h("ul", matching.slice(0, own.limit).map(rowView)),
-      matching.length > own.limit && h("button.more", { onclick: () => (own.limit += PAGE) }, `Show more (${matching.length - own.limit})`),
+      matching.length > own.limit &&
+        h("button.more", { onclick: () => (own.limit += PAGE) }, `Show more (${matching.length - own.limit})`),
     ),
     chosen ? machineView(run, chosen, steps.get(chosen.path) ?? []) : h("p.empty", "This run has no such Machine."),
   ];
@@ -81,7 +102,9 @@ function machineView(run, machine, steps) {
     { key: path, "aria-label": `Machine ${path || run.workflow}` },
     h("h2.run", h("span.name", path || run.workflow), h("span.entered", stateOf(machine))),
     h("h3.section", value === undefined ? "Last context in the journal" : "Context"),
-    value === undefined || run.queued ? contextView(last) : whenRead(contextOf(run, path), ({ context }) => contextView(context)),
+    value === undefined || run.queued
+      ? contextView(last)
+      : whenRead(contextOf(run, path), ({ context }) => contextView(context)),
     h("h3.section", "Steps"),
     latestView("ol.timeline", `steps ${run.runId} ${path}`, steps, (step) => [stepView(run, step)]),
     conversations,

@@ -41,9 +41,11 @@ function pageView() {
   if (document.title !== title) document.title = title;
 
   let content;
-  if (state.session.status === "checking" || !(canSee || config)) content = h("main.plain", h("p.empty", "Connecting…"));
+  if (state.session.status === "checking" || !(canSee || config))
+    content = h("main.plain", h("p.empty", "Connecting…"));
   else if (!canSee || (screen && !isLoggedIn())) content = h("main.plain", h("h1", "Log in"), loginView());
-  else if (screen && !mayOpen(screen)) content = h("main.plain", h("p.empty", `This needs the scope ${screen.scopes.join(" or ")}.`));
+  else if (screen && !mayOpen(screen))
+    content = h("main.plain", h("p.empty", `This needs the scope ${screen.scopes.join(" or ")}.`));
   else content = screen ? screen.draw() : workflowScreen();
   const notice = canSee && !screen && !state.dialog && problemView(state.session.problem);
   return [headerView(canSee), h("div.banner", notice), content, state.dialog?.()];
@@ -55,17 +57,31 @@ function headerView(canSee) {
   last.workflow = workflow ?? last.workflow;
   const counts = canSee && tally();
   const gates = counts && counts.count("gates");
-  const link = (place, label, isHere, count) => h("a", { href: linkTo(place), "aria-current": isHere ? "page" : null }, label, count);
+  const link = (place, label, isHere, count) =>
+    h("a", { href: linkTo(place), "aria-current": isHere ? "page" : null }, label, count);
   const others = [...SCREENS].filter(([, screen]) => screen.label && mayOpen(screen));
-  const isCutOff = counts && (counts.problem?.mayPass || (workflow && !view && liveRuns(workflow).connection === "reconnecting"));
+  const isCutOff =
+    counts && (counts.problem?.mayPass || (workflow && !view && liveRuns(workflow).connection === "reconnecting"));
   return h(
     "header",
-    h("a.brand", { href: "/", "aria-label": "jr2 Console" }, h("img", { src: "/assets/icon.svg", alt: "", width: 22, height: 22 }), h("span", "jr2")),
+    h(
+      "a.brand",
+      { href: "/", "aria-label": "jr2 Console" },
+      h("img", { src: "/assets/icon.svg", alt: "", width: 22, height: 22 }),
+      h("span", "jr2"),
+    ),
     h(
       "nav.screens",
       { "aria-label": "Screens" },
       canSee && link({ workflow: last.workflow }, "Runs", !view || view === "review"),
-      others.map(([name, { label }]) => link({ view: name }, label, view === name, name === "attention" && countView("gate", gates, counted(gates, "open Gate")))),
+      others.map(([name, { label }]) =>
+        link(
+          { view: name },
+          label,
+          view === name,
+          name === "attention" && countView("gate", gates, counted(gates, "open Gate")),
+        ),
+      ),
     ),
     h("span.connection", { role: "status" }, isCutOff && statusView("reconnecting")),
     sessionView(),
@@ -85,7 +101,13 @@ function selectedRun({ run: id, workflow }) {
     const choose = ({ runIds }) => {
       if (runIds.length === 1) settlePlace({ run: runIds[0] });
       if (runIds.length < 2) return h("p.empty", runIds.length ? "Reading…" : `No run's id starts with ${id}.`);
-      return [h("p", `Several runs' ids start with ${id}:`), h("ul", runIds.map((each) => h("li", runLink(each))))];
+      return [
+        h("p", `Several runs' ids start with ${id}:`),
+        h(
+          "ul",
+          runIds.map((each) => h("li", runLink(each))),
+        ),
+      ];
     };
     return { view: h("section.panel", whenRead(reading(route`/runs/resolve?prefix=${id}`), choose)) };
   }
@@ -98,30 +120,45 @@ function workflowScreen() {
   const { workflow, run: id } = state.place;
   const run = id && selectedRun(state.place);
   if (!workflow) {
-    const first = ([listing]) => (listing ? settlePlace({ workflow: listing.name }) : h("p.empty", "There are no Workflows to show."));
+    const first = ([listing]) =>
+      listing ? settlePlace({ workflow: listing.name }) : h("p.empty", "There are no Workflows to show.");
     return h("main.plain", run ? run.view : whenRead(listings(), first));
   }
-  const start = may("start", workflow) && h("button.primary", { onclick: () => openDialog(() => startDialog(workflow)) }, "Start a run");
+  const start =
+    may("start", workflow) &&
+    h("button.primary", { onclick: () => openDialog(() => startDialog(workflow)) }, "Start a run");
   const gates = run?.value?.gates?.length ?? 0;
-  const pane = (name, ...label) => h("button", { "aria-pressed": state.pane === name, onclick: () => (state.pane = name) }, label);
+  const pane = (name, ...label) =>
+    h("button", { "aria-pressed": state.pane === name, onclick: () => (state.pane = name) }, label);
   return h(
     "div.workbench",
     { "data-pane": state.pane },
     h("nav.lists", { "aria-label": "Workflows and runs" }, workflowsView(), runsView(workflow)),
     h(
       "main.machine",
-      h("div.bar", h("h1", h("a", { href: linkTo({ workflow }) }, workflow), id && h("span", ` / ${shortId(id)}`)), start),
+      h(
+        "div.bar",
+        h("h1", h("a", { href: linkTo({ workflow }) }, workflow), id && h("span", ` / ${shortId(id)}`)),
+        start,
+      ),
       diagramView(workflow, run?.value),
     ),
     h("aside.details", { "aria-label": "Details" }, run ? run.view : activityView(workflow)),
-    h("nav.panes", { "aria-label": "Panes" }, pane("lists", "Runs"), pane("machine", "Machine"), pane("details", "Details ", countView("gate", gates))),
+    h(
+      "nav.panes",
+      { "aria-label": "Panes" },
+      pane("lists", "Runs"),
+      pane("machine", "Machine"),
+      pane("details", "Details ", countView("gate", gates)),
+    ),
   );
 }
 
 /** What the Workflow's runs have emitted since it was selected, by type alone. */
 function activityView(workflow) {
   const { activity } = liveRuns(workflow);
-  const row = ({ number, at, runId, text }) => h("li", { key: number }, timeView(at), runLink(runId, workflow), h("span", text));
+  const row = ({ number, at, runId, text }) =>
+    h("li", { key: number }, timeView(at), runLink(runId, workflow), h("span", text));
   return h(
     "section.panel",
     { tabindex: 0, "aria-label": "Activity" },

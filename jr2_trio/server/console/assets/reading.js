@@ -45,7 +45,10 @@ class Reading {
     const { every = Infinity, pause = PAUSE_MS } = this.#options;
     const wait = this.#isStale ? pause : this.problem?.mayPass ? RETRY_MS : Math.max(every, 4 * this.#took);
     if (this.#current || this.#signal.aborted || document.hidden || wait === Infinity) return;
-    this.#timer = setTimeout(() => (this.#current ??= this.#read()), Math.max(0, this.#endedAt + wait - performance.now()));
+    this.#timer = setTimeout(
+      () => (this.#current ??= this.#read()),
+      Math.max(0, this.#endedAt + wait - performance.now()),
+    );
   }
 
   async #read() {

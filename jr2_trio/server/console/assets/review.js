@@ -18,7 +18,8 @@ import { counted } from "./words.js";
 
 const shortCommit = (id) => id.slice(0, 10);
 
-export const reviewScreen = () => (state.place.run ? reviewView() : h("main.plain", h("p.empty", "This link names no run.")));
+export const reviewScreen = () =>
+  state.place.run ? reviewView() : h("main.plain", h("p.empty", "This link names no run."));
 
 export function reviewView() {
   const { run: runId, gate: name, opening, view } = state.place;
@@ -34,7 +35,10 @@ export function reviewView() {
   const comments = hasWork && gate && !gate.refusal && eventForComments(gate) ? commentsOn(gate) : null;
   const work = hasWork ? workOf(run, gate, comments) : {};
 
-  const back = view === "attention" ? h("a.back.narrow", { href: linkTo({ view }) }, "← Gates") : h("a.back", { href: linkTo({ workflow: run.workflow, run: runId }) }, "← Run");
+  const back =
+    view === "attention"
+      ? h("a.back.narrow", { href: linkTo({ view }) }, "← Gates")
+      : h("a.back", { href: linkTo({ workflow: run.workflow, run: runId }) }, "← Run");
   const answer = h(
     "section.answer",
     { "aria-label": "Answer" },
@@ -48,20 +52,40 @@ export function reviewView() {
     "main.review",
     { key: openingKey(asked), "data-work": hasWork },
     h("div.bar", back, h("h1", name ?? "Changes"), h("span.of", `${run.workflow} `, runLink(runId, run.workflow))),
-    h("div.columns", h("div.reading", { tabindex: 0 }, gate?.meta && valueView(gate.meta), gate && hasWork && !run.partial && checksView(run, gate), work.view), name && answer),
+    h(
+      "div.columns",
+      h(
+        "div.reading",
+        { tabindex: 0 },
+        gate?.meta && valueView(gate.meta),
+        gate && hasWork && !run.partial && checksView(run, gate),
+        work.view,
+      ),
+      name && answer,
+    ),
   );
 }
 
 /** How each Command of the Gate's Machine ended, between an Agent's last word there and this opening. */
 function checksView(run, { path, openedAt }) {
   const machine = path.slice(0, -1).join("/");
-  const steps = (stepsOf(run).value ?? []).filter(({ actor, at }) => actor === machine && new Date(at) <= new Date(openedAt));
-  const since = steps.slice(steps.findLastIndex(({ sender, event }) => sender?.party === "agent" || event === "agent.fault") + 1);
+  const steps = (stepsOf(run).value ?? []).filter(
+    ({ actor, at }) => actor === machine && new Date(at) <= new Date(openedAt),
+  );
+  const since = steps.slice(
+    steps.findLastIndex(({ sender, event }) => sender?.party === "agent" || event === "agent.fault") + 1,
+  );
   const checks = since.filter(({ outcome }) => typeof outcome?.tail === "string");
   const checkView = ({ step, event, outcome }) => {
     const [status, words] = verdictOf(outcome);
     const summary = [h("span.name", event.replace("done.", "")), " ", statusView(status, words)];
-    return folding(".check", `check ${run.runId} ${step}`, summary, () => printedView(outcome.tail || "It printed nothing."), { open: status !== "done" });
+    return folding(
+      ".check",
+      `check ${run.runId} ${step}`,
+      summary,
+      () => printedView(outcome.tail || "It printed nothing."),
+      { open: status !== "done" },
+    );
   };
   return checks.length > 0 && [h("h2.section", "Checks"), checks.map(checkView)];
 }
@@ -88,10 +112,14 @@ function workOf(run, gate, comments) {
   const isForOpening = gate && diffs.value?.every(({ openings }) => openings[gate.gate] === gate.opening);
   own.isUnsure = !isForOpening;
 
-  const worktrees = (diffs.value ?? []).map((diff) => worktreeOf(run, gate, diff, { key, parts: own.parts, comments, isNamed: diffs.value.length > 1 }));
+  const worktrees = (diffs.value ?? []).map((diff) =>
+    worktreeOf(run, gate, diff, { key, parts: own.parts, comments, isNamed: diffs.value.length > 1 }),
+  );
   const isShown = isForOpening && !diffs.problem && worktrees.every((each) => each.isShown);
-  const unread = !isShown && (diffs.problem ? "The changes could not be read." : "Waits for the changes of this round to be shown.");
-  const mismatch = gate && !isForOpening && h("p.warning", "These changes are not known to be the ones that this opening is for.");
+  const unread =
+    !isShown && (diffs.problem ? "The changes could not be read." : "Waits for the changes of this round to be shown.");
+  const mismatch =
+    gate && !isForOpening && h("p.warning", "These changes are not known to be the ones that this opening is for.");
   const view = [
     whenRead(diffs, () => [mismatch, worktrees.map((each) => each.view)]),
     (diffs.problem || !gate) && h("button.more", { onclick: () => diffs.refresh() }, "Read again"),
@@ -105,19 +133,51 @@ function worktreeOf(run, gate, whole, { key, parts, comments, isNamed }) {
   const before = gate?.previous?.commits?.[slot];
   const part = parts.get(name) ?? "all";
   const choice = { workspace, slot, ...(part === "since" ? { since: before } : part !== "all" && { commit: part }) };
-  const shown = part === "all" ? { value: [whole] } : loading(`part ${key} ${query(choice)}`, (signal) => readDiffs(run.runId, choice, signal));
+  const shown =
+    part === "all"
+      ? { value: [whole] }
+      : loading(`part ${key} ${query(choice)}`, (signal) => readDiffs(run.runId, choice, signal));
   const choose = (next) => parts.set(name, next);
   const isSame = shown.value?.[0].commit === whole.commit;
-  const files = (list, group, asked, comments) => filesView(list, { key: `${key} ${name} ${group}`, runId: run.runId, commit: whole.commit, choice: asked, comments });
-  const commenting = comments?.within(isNamed ? `${slot}/` : "", part === "all" || part === "since" ? null : shortCommit(part));
+  const files = (list, group, asked, comments) =>
+    filesView(list, {
+      key: `${key} ${name} ${group}`,
+      runId: run.runId,
+      commit: whole.commit,
+      choice: asked,
+      comments,
+    });
+  const commenting = comments?.within(
+    isNamed ? `${slot}/` : "",
+    part === "all" || part === "since" ? null : shortCommit(part),
+  );
 
   const commitView = ({ id, message, author, at }) => {
     const [subject, ...body] = message.split("\n");
-    const button = h("button.commit", { "aria-pressed": part === id, onclick: () => choose(part === id ? "all" : id) }, h("span.id", shortCommit(id)), h("span", { dir: "auto" }, subject));
-    return h("li", { key: id }, h("div.line", button, h("small", author), timeView(at)), body.join("").trim() && proseView(body.join("\n").trim()));
+    const button = h(
+      "button.commit",
+      { "aria-pressed": part === id, onclick: () => choose(part === id ? "all" : id) },
+      h("span.id", shortCommit(id)),
+      h("span", { dir: "auto" }, subject),
+    );
+    return h(
+      "li",
+      { key: id },
+      h("div.line", button, h("small", author), timeView(at)),
+      body.join("").trim() && proseView(body.join("\n").trim()),
+    );
   };
-  const choices = [["all", "All changes"], before && ["since", "Since the last round"], part.length > 5 && [part, `Only ${shortCommit(part)}`]].filter(Boolean);
-  const nothing = part === "since" ? "Nothing has changed since the last round." : commits.length ? "No file differs." : "Nothing has been committed.";
+  const choices = [
+    ["all", "All changes"],
+    before && ["since", "Since the last round"],
+    part.length > 5 && [part, `Only ${shortCommit(part)}`],
+  ].filter(Boolean);
+  const nothing =
+    part === "since"
+      ? "Nothing has changed since the last round."
+      : commits.length
+        ? "No file differs."
+        : "Nothing has been committed.";
   const changes = ([diff]) => [
     !isSame && h("p.warning", "The branch has moved on, and this shows its newer commits."),
     diff.files.length ? files(diff.files, part, choice, commenting) : h("p.hint", nothing),
@@ -130,11 +190,17 @@ function worktreeOf(run, gate, whole, { key, parts, comments, isNamed }) {
     whole.problem && h("p.warning", `This may lack some work, since ${whole.problem}`),
     h("h2.section", `${counted(commits.length, "commit")} on `, h("span.branch", branch)),
     h("ol.commits", commits.map(commitView)),
-    h("div.bar.changes", h("h2.section", "Changes"), choices.length > 1 && switchView("Which changes", choices, part, choose)),
+    h(
+      "div.bar.changes",
+      h("h2.section", "Changes"),
+      choices.length > 1 && switchView("Which changes", choices, part, choose),
+    ),
     whenRead(shown, changes),
     (leftBehind.files.length > 0 || leftBehind.branches.length > 0) && h("h2.section", "Left behind by a push"),
     leftBehind.files.length > 0 && behind("Not committed", leftBehind.files),
-    leftBehind.branches.map((other) => behind(`${other.name}, with ${counted(other.commits.length, "commit")}`, other.files)),
+    leftBehind.branches.map((other) =>
+      behind(`${other.name}, with ${counted(other.commits.length, "commit")}`, other.files),
+    ),
   );
   return { view, isShown: isSame };
 }

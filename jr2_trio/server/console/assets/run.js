@@ -27,14 +27,23 @@ const TABS = [
 
 const option = (name, description) => ({ properties: { [name]: { type: "boolean", default: false, description } } });
 const KEEP = option("keep", "Keep its Workspaces, which are otherwise deleted.");
-const UPGRADE = option("upgrade", "A run keeps the code that it started with. If you have mended the code, choose true.");
+const UPGRADE = option(
+  "upgrade",
+  "A run keeps the code that it started with. If you have mended the code, choose true.",
+);
 
-const heading = (run) => [h("h2.run", h("span.id", run.runId), statusView(standingOf(run))), h("p.where", { title: placeOf(run) }, placeOf(run))];
+const heading = (run) => [
+  h("h2.run", h("span.id", run.runId), statusView(standingOf(run))),
+  h("p.where", { title: placeOf(run) }, placeOf(run)),
+];
 
 /** What anybody may see of a run. `run` is missing if it is not live. */
 export function observedView(run) {
   const what = run ? "its Gates, context, steps and Agents" : "this run, which is not live";
-  return [run && heading(run), h("p.empty", isLoggedIn() ? `You lack the scope to read ${what}.` : `Log in to see ${what}.`)];
+  return [
+    run && heading(run),
+    h("p.empty", isLoggedIn() ? `You lack the scope to read ${what}.` : `Log in to see ${what}.`),
+  ];
 }
 
 /** `watched` is the Reading of a run, and has a value. */
@@ -49,12 +58,22 @@ export function runView(watched) {
       target.parentNode.children[next]?.focus();
       if (TABS[next]) choose(TABS[next]);
     };
-    const props = { role: "tab", "aria-selected": tab === chosen, tabindex: tab === chosen ? 0 : -1, onclick: () => choose(tab), onkeydown };
+    const props = {
+      role: "tab",
+      "aria-selected": tab === chosen,
+      tabindex: tab === chosen ? 0 : -1,
+      onclick: () => choose(tab),
+      onkeydown,
+    };
     return h("button", props, tab.label, index === 0 && countView("gate", run.gates.length));
   };
   return [
     h("div.tabs", { role: "tablist", "aria-label": "Details of the run" }, TABS.map(tabView)),
-    h("section.tab", { key: `${run.runId} ${chosen.name}`, role: "tabpanel", "aria-label": chosen.label }, chosen.draw(run, watched)),
+    h(
+      "section.tab",
+      { key: `${run.runId} ${chosen.name}`, role: "tabpanel", "aria-label": chosen.label },
+      chosen.draw(run, watched),
+    ),
     problemView(watched.problem && `${watched.problem.message} What is shown may be out of date.`),
   ];
 }
@@ -62,26 +81,36 @@ export function runView(watched) {
 function summaryView(run, watched) {
   const section = (title, value) => hasContent(value) && [h("h3.section", title), valueView(value)];
   const control = (selector, title, label, schema, send) =>
-    folding(`.control${selector}`, `${title} ${run.runId}`, title, () => formView({ key: `${label} ${run.runId}`, schema, buttons: [{ label, send }] }));
+    folding(`.control${selector}`, `${title} ${run.runId}`, title, () =>
+      formView({ key: `${label} ${run.runId}`, schema, buttons: [{ label, send }] }),
+    );
   const resume = async (body) => {
     const { status } = await post(route`/runs/${run.runId}/resume`, body);
     await watched.refresh();
-    if (status === "error") throw new Refusal(409, { error: "It stopped again, on the fault above. If you have mended the code, set upgrade to true." });
+    if (status === "error")
+      throw new Refusal(409, {
+        error: "It stopped again, on the fault above. If you have mended the code, set upgrade to true.",
+      });
   };
-  const cancel = (body) => post(route`/runs/${run.runId}/events`, withFields({ type: "CANCEL" }, body)).then(() => watched.refresh());
+  const cancel = (body) =>
+    post(route`/runs/${run.runId}/events`, withFields({ type: "CANCEL" }, body)).then(() => watched.refresh());
   return h(
     "div.panel",
     { tabindex: 0 },
     heading(run),
     causeView(run),
-    may("start", run.workflow) && ["error", "drifted"].includes(run.status) && control("", "Resume…", "Resume this run", UPGRADE, resume),
+    may("start", run.workflow) &&
+      ["error", "drifted"].includes(run.status) &&
+      control("", "Resume…", "Resume this run", UPGRADE, resume),
     gatesView(run, watched),
     h("h3.section", "About"),
     factsOf(run),
     run.status === "active" && !run.queued && tasksView(run),
     section("Output", run.output),
     section("Context", run.context),
-    may("cancel", run.workflow) && ["active", "drifted"].includes(run.status) && control(".danger", "Cancel…", "Cancel this run", KEEP, cancel),
+    may("cancel", run.workflow) &&
+      ["active", "drifted"].includes(run.status) &&
+      control(".danger", "Cancel…", "Cancel this run", KEEP, cancel),
   );
 }
 
@@ -101,8 +130,19 @@ function causeView(run) {
 }
 
 function factsOf(run) {
-  const { runId, workflow, dispatchedBy: by, dispatched = [], forkedFrom, forks = [], answers = [], unpublished = [] } = run;
-  const hasWork = reading(route`/runs/${runId}/worktrees`, { version: `${run.status} ${placeOf(run)}`, pause: 2000 }).value?.length > 0;
+  const {
+    runId,
+    workflow,
+    dispatchedBy: by,
+    dispatched = [],
+    forkedFrom,
+    forks = [],
+    answers = [],
+    unpublished = [],
+  } = run;
+  const hasWork =
+    reading(route`/runs/${runId}/worktrees`, { version: `${run.status} ${placeOf(run)}`, pause: 2000 }).value?.length >
+    0;
   const byWhom = (caller) => (caller ? ` by ${callerName(caller)}` : "");
   const lastOf = (term, items, view) => [
     [term, items.length > 10 && `${counted(items.length - 10, "earlier one")}, not shown`],
@@ -110,13 +150,28 @@ function factsOf(run) {
   ];
   return facts([
     ["Started", moment(run.startedAt) + byWhom(run.startedBy)],
-    [run.status === "cancelled" ? "Cancelled" : "Ended", run.endedAt && `${moment(run.endedAt)}${byWhom(run.cancelledBy)}, after ${lasted(run.startedAt, run.endedAt)}`],
+    [
+      run.status === "cancelled" ? "Cancelled" : "Ended",
+      run.endedAt && `${moment(run.endedAt)}${byWhom(run.cancelledBy)}, after ${lasted(run.startedAt, run.endedAt)}`,
+    ],
     ["Code", hasOlderCode(run) && "older than the current code"],
-    ["Labels", Object.entries(run.labels ?? {}).map((pair) => pair.join("=")).join(", ")],
+    [
+      "Labels",
+      Object.entries(run.labels ?? {})
+        .map((pair) => pair.join("="))
+        .join(", "),
+    ],
     ["Cost", run.usage?.requests > 0 && spent(run.usage)],
     ["Work", hasWork && h("a", { href: linkTo({ workflow, run: runId, view: "review" }) }, "Commits and changes")],
-    ...unpublished.map(({ branch, commits, files }) => ["Not pushed", `${counted(commits, "commit")} and ${counted(files, "uncommitted file")} on ${branch}`]),
-    ...lastOf("Answer", answers, ({ gate, type, at, answeredBy }) => `${type} at ${gate}${byWhom(answeredBy)}, ${moment(at)}`),
+    ...unpublished.map(({ branch, commits, files }) => [
+      "Not pushed",
+      `${counted(commits, "commit")} and ${counted(files, "uncommitted file")} on ${branch}`,
+    ]),
+    ...lastOf(
+      "Answer",
+      answers,
+      ({ gate, type, at, answeredBy }) => `${type} at ${gate}${byWhom(answeredBy)}, ${moment(at)}`,
+    ),
     ["Forked from", forkedFrom && [runLink(forkedFrom.run), ` at step ${forkedFrom.step}`]],
     ...lastOf("Fork", forks, ({ run, step }) => [runLink(run), ` from step ${step}`]),
     ["Dispatched by", by && (by.instance ? `${by.run} of ${by.instance}` : runLink(by.run))],
@@ -129,7 +184,8 @@ function factsOf(run) {
 
 function tasksView(run) {
   const list = ({ children }) => {
-    const item = (task) => h("li", h("span.name", task.name), " ", h("small", task.waitsOn), task.children.length > 0 && list(task));
+    const item = (task) =>
+      h("li", h("span.name", task.name), " ", h("small", task.waitsOn), task.children.length > 0 && list(task));
     const rest = children.length > TASKS_SHOWN && h("li", h("small", `and ${children.length - TASKS_SHOWN} more`));
     return h("ul.tasks", children.slice(0, TASKS_SHOWN).map(item), rest);
   };

@@ -1,4 +1,5 @@
-// The list of runs. The Orchestrator searches all that it keeps; without the scope to read, the live ones are searched here.
+// The list of runs. The Orchestrator searches all that it keeps.
+// Without the scope to read, the live ones are searched here.
 
 import { get, query } from "./api.js";
 import { h } from "./dom.js";
@@ -13,7 +14,10 @@ import { hasOlderCode, tally } from "./workflows.js";
 
 const PAGE = 50;
 const ID_PREFIX = /^[0-9a-f][0-9a-f-]{3,35}$/;
-const STATUSES = [["active", "live"], ...["all", "done", "failed", "error", "cancelled", "drifted", "lost"].map((each) => [each, each])];
+const STATUSES = [
+  ["active", "live"],
+  ...["all", "done", "failed", "error", "cancelled", "drifted", "lost"].map((each) => [each, each]),
+];
 
 /** `ticket=12` is a label and `by:ana` a Caller. The rest is a state or the start of an id. */
 function termsOf(text) {
@@ -38,7 +42,10 @@ async function search({ word, ...filter }, limit, signal) {
 }
 
 function isIn(run, name) {
-  return leavesOf(run.value).some((leaf) => `.${leaf}.`.includes(`.${name}.`)) || run.children.some((child) => isIn(child, name));
+  return (
+    leavesOf(run.value).some((leaf) => `.${leaf}.`.includes(`.${name}.`)) ||
+    run.children.some((child) => isIn(child, name))
+  );
 }
 
 export function runsView(workflow) {
@@ -69,7 +76,10 @@ export function runsView(workflow) {
 
   const hasMore = found.value?.length > list.limit;
   const isPlain = !text.trim() && (!canRead || (status === "active" && !isEverywhere));
-  const total = isPlain && hasMore ? (live.active.length + (canRead ? tally().count("queued", workflow) : 0)).toLocaleString() : `${wanted.size}${hasMore ? "+" : ""}`;
+  const total =
+    isPlain && hasMore
+      ? (live.active.length + (canRead ? tally().count("queued", workflow) : 0)).toLocaleString()
+      : `${wanted.size}${hasMore ? "+" : ""}`;
   const showMore = () => Object.assign(list, { limit: list.limit + PAGE, isGrowing: found.value.length });
   const point = (isOver) => (event) => (pointer.isOver = isOver && event.pointerType === "mouse");
   return [
@@ -78,8 +88,14 @@ export function runsView(workflow) {
     h(
       "div.scrolls",
       { onpointerenter: point(true), onpointerleave: point(false) },
-      h("ul.runs", { "aria-label": "Runs" }, list.runs.map((run) => rowView(run, workflow))),
-      found.value?.length === 0 && !list.runs.length && h("p.empty", isPlain ? "No run is live." : `No ${canRead && status !== "active" ? "" : "live "}run matches.`),
+      h(
+        "ul.runs",
+        { "aria-label": "Runs" },
+        list.runs.map((run) => rowView(run, workflow)),
+      ),
+      found.value?.length === 0 &&
+        !list.runs.length &&
+        h("p.empty", isPlain ? "No run is live." : `No ${canRead && status !== "active" ? "" : "live "}run matches.`),
       hasMore && h("button.more", { onclick: showMore }, "Show more"),
     ),
     problemView(found.problem?.message),
@@ -96,11 +112,16 @@ function filtersView(canRead, first) {
     oninput: ({ target }) => (search.text = target.value),
     onkeydown: ({ key }) => key === "Enter" && first && go(linkTo({ workflow: first.workflow, run: first.runId })),
   });
-  const everywhere = { type: "checkbox", checked: search.isEverywhere, onchange: ({ target }) => (search.isEverywhere = target.checked) };
+  const everywhere = {
+    type: "checkbox",
+    checked: search.isEverywhere,
+    onchange: ({ target }) => (search.isEverywhere = target.checked),
+  };
   return h(
     "div.filters",
     input,
-    canRead && selectView({ "aria-label": "Which runs" }, STATUSES, search.status, (status) => (search.status = status)),
+    canRead &&
+      selectView({ "aria-label": "Which runs" }, STATUSES, search.status, (status) => (search.status = status)),
     canRead && h("label.mark", h("input", everywhere), "All Workflows"),
   );
 }
@@ -108,7 +129,11 @@ function filtersView(canRead, first) {
 function rowView(run, selected) {
   const { runId, workflow, startedAt, startedBy, labels = {}, isGone } = run;
   const about = [workflow !== selected && workflow, hasOlderCode(run) && "older code", placeOf(run)];
-  const whose = [startedAt && moment(startedAt), startedBy && callerName(startedBy), ...Object.entries(labels).map((pair) => pair.join("="))];
+  const whose = [
+    startedAt && moment(startedAt),
+    startedBy && callerName(startedBy),
+    ...Object.entries(labels).map((pair) => pair.join("=")),
+  ];
   const line = (parts) => h("small", { title: parts.filter(Boolean).join(" · ") }, parts.filter(Boolean).join(" · "));
   const link = h(
     "a.row.run",

@@ -1,8 +1,8 @@
 // From a JSON Schema to the shape of a form, and from what was typed in it to JSON text.
 //
-// A draft is `{text}` for a single value, `{fields}` for an object, `{items}` for a list, `{items}` of `{name, …}` for
-// a mapping, and `{choice, as}` for a union. Any may be marked `isNull` or `isEmpty`, and a decimal `isFloat`. The text is built here, and never
-// from a double, so that a number keeps every digit.
+// A draft is `{text}` for a single value, `{fields}` for an object, `{items}` for a list, `{items}` of `{name, …}`
+// for a mapping, and `{choice, as}` for a union. Any may be marked `isNull` or `isEmpty`, and a decimal `isFloat`.
+// The text is built here, and never from a double, so that a number keeps every digit.
 
 const NUMBER = /^(-?)0*(\d+(\.\d+)?([eE][+-]?\d+)?)$/;
 const FORMATS = { date: "date", "date-time": "datetime", time: "time", password: "password" };
@@ -10,7 +10,8 @@ const FORMATS = { date: "date", "date-time": "datetime", time: "time", password:
 /** One level of a schema: its `kind`, whether it `isNullable`, and what that kind needs. `root` has the `$defs`. */
 export function shapeOf(schema, root) {
   schema = dereferenced(schema, root);
-  const listed = schema.anyOf ?? schema.oneOf ?? (Array.isArray(schema.type) && schema.type.map((type) => ({ ...schema, type })));
+  const listed =
+    schema.anyOf ?? schema.oneOf ?? (Array.isArray(schema.type) && schema.type.map((type) => ({ ...schema, type })));
   const about = { description: schema.description, default: schema.default };
   if (!listed) return { ...schema, ...kindOf(schema), root };
   const options = listed.filter((each) => each.type !== "null");
@@ -19,7 +20,7 @@ export function shapeOf(schema, root) {
     const only = shapeOf(options[0], root);
     return { ...only, default: about.default, description: about.description ?? only.description, isNullable };
   }
-  // pydantic describes a Decimal just as it does `float | str`. Only a string keeps `19.90` as it is, so that comes first.
+  // pydantic describes a Decimal just as it does `float | str`. Only a string keeps `19.90` as it is, so it is first.
   const text = options.some(({ type }) => type === "number") && options.find(({ type }) => type === "string");
   if (text && options.length === 2) return { ...about, kind: "decimal", isNullable };
   return { ...about, kind: "union", options: [...new Set([text || options[0], ...options])], isNullable, root };
@@ -44,11 +45,17 @@ function kindOf(schema) {
 
 /** An object's or a tuple's fields, as `{name, shape, isRequired}`. */
 export function fieldsOf({ kind, properties, required = [], prefixItems, root }) {
-  if (kind === "tuple") return prefixItems.map((each, name) => ({ name, shape: shapeOf(each, root), isRequired: true }));
-  return Object.entries(properties).map(([name, each]) => ({ name, shape: shapeOf(each, root), isRequired: required.includes(name) }));
+  if (kind === "tuple")
+    return prefixItems.map((each, name) => ({ name, shape: shapeOf(each, root), isRequired: true }));
+  return Object.entries(properties).map(([name, each]) => ({
+    name,
+    shape: shapeOf(each, root),
+    isRequired: required.includes(name),
+  }));
 }
 
-export const itemOf = ({ kind, items, additionalProperties, root }) => shapeOf(kind === "list" ? items : additionalProperties, root);
+export const itemOf = ({ kind, items, additionalProperties, root }) =>
+  shapeOf(kind === "list" ? items : additionalProperties, root);
 
 export const optionOf = ({ options, root }, index = 0) => shapeOf(options[index], root);
 
@@ -57,9 +64,11 @@ export const fieldDraft = (draft, name) => (Object.hasOwn(draft?.fields ?? {}, n
 /** The JSON text of a draft, or undefined if it is left out. What cannot be read is added to `problems`. */
 export function jsonOf(shape, draft = {}, { path = [], isRequired = true, problems }) {
   const refuse = (problem, at = path) => void problems.push({ path: at, problem });
-  const inner = (part, each, its, isRequired = true) => jsonOf(each, its, { path: [...path, part], isRequired, problems });
+  const inner = (part, each, its, isRequired = true) =>
+    jsonOf(each, its, { path: [...path, part], isRequired, problems });
   // A row that was added and left blank is an empty text.
-  const item = (part, each, its) => inner(part, each, each.kind === "text" && !its?.text ? { ...its, isEmpty: true } : its);
+  const item = (part, each, its) =>
+    inner(part, each, each.kind === "text" && !its?.text ? { ...its, isEmpty: true } : its);
   const pair = (name, json) => `${JSON.stringify(name)}:${json}`;
   const { kind } = shape;
   const { text = "", items = [] } = draft;
@@ -72,7 +81,10 @@ export function jsonOf(shape, draft = {}, { path = [], isRequired = true, proble
   }
   if (kind === "object" || kind === "tuple") {
     if (!isRequired && !draft.fields) return undefined;
-    const given = fieldsOf(shape).map(({ name, shape, isRequired }) => [name, inner(name, shape, fieldDraft(draft, name), isRequired)]);
+    const given = fieldsOf(shape).map(({ name, shape, isRequired }) => [
+      name,
+      inner(name, shape, fieldDraft(draft, name), isRequired),
+    ]);
     if (kind === "tuple") return `[${given.map(([, json]) => json)}]`;
     return `{${given.filter(([, json]) => json !== undefined).map(([name, json]) => pair(name, json))}}`;
   }
@@ -104,11 +116,13 @@ export function jsonOf(shape, draft = {}, { path = [], isRequired = true, proble
 /** The browser's offset from UTC at that local time, such as `+01:00`. */
 function localOffset(time) {
   const minutes = -new Date(time).getTimezoneOffset();
-  const [hh, mm] = [Math.abs(minutes) / 60, Math.abs(minutes) % 60].map((part) => String(Math.floor(part)).padStart(2, "0"));
+  const [hh, mm] = [Math.abs(minutes) / 60, Math.abs(minutes) % 60].map((part) =>
+    String(Math.floor(part)).padStart(2, "0"),
+  );
   return `${minutes < 0 ? "-" : "+"}${hh}:${mm}`;
 }
 
-/** The path of the field that a problem belongs beside. A validator's path also names the union members that it tried. */
+/** The path of the field that a problem belongs beside. A validator's path also names the union members tried. */
 export function fieldAt(shape, draft, path) {
   if (shape.kind === "union") return fieldAt(optionOf(shape, draft?.choice), draft?.as, path);
   for (const [index, part] of path.entries()) {

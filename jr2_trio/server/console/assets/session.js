@@ -29,9 +29,13 @@ function become(session) {
 }
 
 async function useToken(token) {
-  const unknown = new Refusal(401, { error: "The Orchestrator does not know that token. It may have expired or been revoked." });
+  const unknown = new Refusal(401, {
+    error: "The Orchestrator does not know that token. It may have expired or been revoked.",
+  });
   if (!/^[ -~]+$/.test(token)) throw unknown;
-  const me = await get("/whoami", { token }).catch((refusal) => Promise.reject(refusal.message === "unauthorized" ? unknown : refusal));
+  const me = await get("/whoami", { token }).catch((refusal) =>
+    Promise.reject(refusal.message === "unauthorized" ? unknown : refusal),
+  );
   become({ status: "live", token, me });
 }
 
@@ -70,7 +74,12 @@ function tokenFromIssuer() {
   const refuse = (error) => Promise.reject(new Refusal(401, { error }));
   if (begun?.state !== given.get("state")) return refuse("That log-in was not begun in this tab. Log in again.");
   if (!given.has("code")) return refuse(`${begun.name} refused the log-in: ${given.get("error")}.`);
-  const login = { name: begun.name, code: given.get("code"), verifier: begun.verifier, redirectUri: `${location.origin}/` };
+  const login = {
+    name: begun.name,
+    code: given.get("code"),
+    verifier: begun.verifier,
+    redirectUri: `${location.origin}/`,
+  };
   return post("/console/login", login).then(({ token }) => token);
 }
 
@@ -78,7 +87,10 @@ function tokenFromIssuer() {
 async function goToIssuer({ name, clientId, scope, authorizationEndpoint }) {
   const begun = { name, state: randomText(), verifier: randomText(), from: location.href };
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(begun.verifier)));
-  const challenge = btoa(String.fromCharCode(...digest)).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  const challenge = btoa(String.fromCharCode(...digest))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
   sessionStorage.setItem(LOGIN, JSON.stringify(begun));
   const fields = query({
     response_type: "code",
@@ -112,7 +124,13 @@ export function loginView() {
       "form",
       { onsubmit },
       h("label.field", "Token", h("input", { name: "token", type: "password", autocomplete: "off", autofocus: true })),
-      h("p.hint", h("code", "jr2 console"), " opens this page logged in. ", h("code", "jr2 caller token NAME"), " makes a token for somebody else."),
+      h(
+        "p.hint",
+        h("code", "jr2 console"),
+        " opens this page logged in. ",
+        h("code", "jr2 caller token NAME"),
+        " makes a token for somebody else.",
+      ),
       h("div.buttons", h("button", "Use this token")),
     ),
     problemView(state.session.problem),
@@ -122,7 +140,12 @@ export function loginView() {
 export function sessionView() {
   const { status, me } = state.session;
   if (status === "checking") return h("div.session");
-  if (!me) return h("div.session", h("button", { onclick: () => openDialog(() => dialog("Log in", loginView())) }, "Log in"));
+  if (!me)
+    return h("div.session", h("button", { onclick: () => openDialog(() => dialog("Log in", loginView())) }, "Log in"));
   const logOut = () => become({ status: "none" });
-  return h("div.session", h("span.me", { title: `${me.via}/${me.name}` }, callerName(me)), h("button", { onclick: logOut }, "Log out"));
+  return h(
+    "div.session",
+    h("span.me", { title: `${me.via}/${me.name}` }, callerName(me)),
+    h("button", { onclick: logOut }, "Log out"),
+  );
 }

@@ -11,6 +11,7 @@ export function startDialog(workflow) {
     const { runId } = await post(route`/workflows/${workflow}/runs`, body);
     go(linkTo({ workflow, run: runId }));
   };
-  const form = ({ input }) => formView({ key: `start ${workflow}`, schema: input, buttons: [{ label: "Start", send }] });
+  const form = ({ input }) =>
+    formView({ key: `start ${workflow}`, schema: input, buttons: [{ label: "Start", send }] });
   return dialog(`Start ${workflow}`, whenRead(reading(route`/workflows/${workflow}`), form));
 }

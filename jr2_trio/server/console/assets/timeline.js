@@ -24,7 +24,10 @@ export function timelineView(run) {
   const feed = runFeed(run.runId);
   const checkpoints = new Map(checkpointsOf(run).value?.map((each) => [each.step, each])); // a step's last
   const list = (steps) => {
-    const rows = (entry) => (entry.step ? [stepView(run, entry), checkpoints.has(entry.step) && checkpointView(run, checkpoints.get(entry.step))] : [effectView(entry)]);
+    const rows = (entry) =>
+      entry.step
+        ? [stepView(run, entry), checkpoints.has(entry.step) && checkpointView(run, checkpoints.get(entry.step))]
+        : [effectView(entry)];
     const isPruned = feed.hasGap || steps[0]?.step > 1;
     return [
       isPruned && h("p.warning", "The journal no longer holds this run's earliest steps and output."),
@@ -40,7 +43,8 @@ export function latestView(selector, key, items, rows) {
   const shown = source(`latest ${key}`, () => ({ limit: PAGE }));
   const earlier = items.length - shown.limit;
   return [
-    earlier > 0 && h("button.more", { onclick: () => (shown.limit += PAGE) }, `Show earlier (${earlier.toLocaleString()})`),
+    earlier > 0 &&
+      h("button.more", { onclick: () => (shown.limit += PAGE) }, `Show earlier (${earlier.toLocaleString()})`),
     h(selector, items.slice(-shown.limit).flatMap(rows)),
   ];
 }
@@ -51,7 +55,10 @@ export function latestView(selector, key, items, rows) {
  */
 function merged(steps, effects) {
   const over = effects.filter(({ stage }) => stage !== "running");
-  const awaited = Map.groupBy(over.filter(({ stage }) => stage === "settled"), ({ slot }) => `done.${slot}`);
+  const awaited = Map.groupBy(
+    over.filter(({ stage }) => stage === "settled"),
+    ({ slot }) => `done.${slot}`,
+  );
   const takes = (step) => (effect) => step.outcome?.omitted || sameJson(step.outcome, effect.output);
   const taken = new Map();
   for (const step of steps) {
@@ -75,7 +82,12 @@ const sameJson = (one, other) => JSON.stringify(one ?? null) === JSON.stringify(
 export function faultOf({ event, payload, outcome }) {
   const [status, words] = event.startsWith("done.") && outcome?.outcome ? verdictOf(outcome) : [];
   if (status === "failed") return [words, outcome.reason ?? outcome.tail?.slice(-1000)].filter(Boolean).join("\n");
-  const fault = event === "agent.fault" || event === "workspace.lost" ? payload?.reason : event === "jr2.error" ? payload : event.startsWith("error.") && outcome;
+  const fault =
+    event === "agent.fault" || event === "workspace.lost"
+      ? payload?.reason
+      : event === "jr2.error"
+        ? payload
+        : event.startsWith("error.") && outcome;
   return typeof fault === "string" && fault;
 }
 
@@ -90,7 +102,9 @@ export function stepView(run, step) {
     h("small", [who && `by ${who}`, actor && `in ${actor}`].filter(Boolean).join(" ")),
     timeView(at),
   );
-  const parts = Object.entries({ Payload: payload, Outcome: outcome, Context: context }).filter(([, value]) => hasContent(value));
+  const parts = Object.entries({ Payload: payload, Outcome: outcome, Context: context }).filter(([, value]) =>
+    hasContent(value),
+  );
   const details = () => parts.map(([name, value]) => [h("p.part", name), valueView(value)]);
   const fault = !event.startsWith("done.") && faultOf(step);
   return h(
@@ -103,16 +117,30 @@ export function stepView(run, step) {
 
 function checkpointView(run, { step, reason, about }) {
   const when = MOMENTS[reason]?.(about) ?? reason;
-  const fork = { "aria-label": `Fork ${when}, at step ${step}`, onclick: () => openDialog(() => forkDialog(run, step, when)) };
-  return h("li.checkpoint", { key: `checkpoint ${step}` }, h("span.line", h("small", `Checkpoint ${when}`), may("start", run.workflow) && h("button.small", fork, "Fork…")));
+  const fork = {
+    "aria-label": `Fork ${when}, at step ${step}`,
+    onclick: () => openDialog(() => forkDialog(run, step, when)),
+  };
+  return h(
+    "li.checkpoint",
+    { key: `checkpoint ${step}` },
+    h("span.line", h("small", `Checkpoint ${when}`), may("start", run.workflow) && h("button.small", fork, "Fork…")),
+  );
 }
 
 function effectView({ id, slot, stage, about, note, printed, output }) {
   const verdict = stage === "settled" ? verdictOf(output) : [stage === "running" ? "active" : "cancelled", stage];
   // The feed may lack some output, but an outcome always has the end of it.
   const tail = output?.tail ?? "";
-  const text = printed.trimEnd().endsWith(tail.trimEnd().slice(-200)) ? printed : `${printed && `${printed}\n[the end of the output]\n`}${tail}`;
-  const line = h("span.line", h("span.name", slot), h("small", note || (about !== slot && about)), statusView(...verdict));
+  const text = printed.trimEnd().endsWith(tail.trimEnd().slice(-200))
+    ? printed
+    : `${printed && `${printed}\n[the end of the output]\n`}${tail}`;
+  const line = h(
+    "span.line",
+    h("span.name", slot),
+    h("small", note || (about !== slot && about)),
+    statusView(...verdict),
+  );
   return h("li.effect", { key: id }, line, text && printedView(text));
 }
 

@@ -10,7 +10,8 @@ const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 const isRecord = (value) => value && typeof value === "object" && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 
-export const hasContent = (value) => value !== undefined && value !== null && !(isRecord(value) && !Object.keys(value).length);
+export const hasContent = (value) =>
+  value !== undefined && value !== null && !(isRecord(value) && !Object.keys(value).length);
 
 /** Terms and their descriptions. A pair with no description is left out. */
 export function facts(pairs) {
@@ -33,12 +34,17 @@ export function valueView(value, depth = 0) {
 export const proseView = (text) => h("div.prose", abridged(text));
 
 /** What a program printed. It opens at its end, which is where a failure is. */
-export const printedView = (text) => h("pre.printed", { tabindex: 0, after: followEnd }, text.replace(TERMINAL_CODES, ""));
+export const printedView = (text) =>
+  h("pre.printed", { tabindex: 0, after: followEnd }, text.replace(TERMINAL_CODES, ""));
 
 /** A long text's start and end, with a button for the rest. */
 function abridged(text) {
   const [over, key] = [text.length - LONGEST, `text ${text.length} ${text.slice(0, 100)}`];
   if (over <= 0 || state.unfolded.get(key)) return text;
-  const rest = h("button.more", { onclick: () => state.unfolded.set(key, true) }, `Show ${over.toLocaleString()} more characters`);
+  const rest = h(
+    "button.more",
+    { onclick: () => state.unfolded.set(key, true) },
+    `Show ${over.toLocaleString()} more characters`,
+  );
   return [text.slice(0, LONGEST / 2), rest, text.slice(-LONGEST / 2)];
 }

@@ -28,13 +28,17 @@ export const stepsOf = (run) => growing(route`/runs/${run.runId}/history`, "step
 
 export const checkpointsOf = (run) => reading(route`/runs/${run.runId}/checkpoints`, pace(run));
 
-export const contextOf = (run, machine) => reading(route`/console/runs/${run.runId}/context?machine=${machine}`, pace(run));
+export const contextOf = (run, machine) =>
+  reading(route`/console/runs/${run.runId}/context?machine=${machine}`, pace(run));
 
 export const agentsOf = (run) => reading(route`/runs/${run.runId}/agents`, pace(run));
 
 export function entriesOf(run) {
   const { version, every } = pace(run);
-  return growing(route`/runs/${run.runId}/conversation`, "number", { every, version: `${version} ${runFeed(run.runId).pieces}` });
+  return growing(route`/runs/${run.runId}/conversation`, "number", {
+    every,
+    version: `${version} ${runFeed(run.runId).pieces}`,
+  });
 }
 
 class RunFeed {
@@ -71,7 +75,13 @@ class RunFeed {
       this.#take(event, data);
       changed();
     };
-    this.#after = await follow(this.#path, { signal: this.#signal, after: this.#after, onFrame, onState, isOver: () => this.#hasEnded });
+    this.#after = await follow(this.#path, {
+      signal: this.#signal,
+      after: this.#after,
+      onFrame,
+      onState,
+      isOver: () => this.#hasEnded,
+    });
     this.#isFollowing = false;
   }
 
@@ -104,4 +114,5 @@ class RunFeed {
   }
 }
 
-const lastPart = (text) => (text.length > OUTPUT_KEPT ? `[earlier output is not shown]\n${text.slice(-OUTPUT_KEPT)}` : text);
+const lastPart = (text) =>
+  text.length > OUTPUT_KEPT ? `[earlier output is not shown]\n${text.slice(-OUTPUT_KEPT)}` : text;

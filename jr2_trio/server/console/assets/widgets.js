@@ -11,12 +11,16 @@ export const timeView = (time) => h("time", { datetime: new Date(time).toISOStri
 
 export const problemView = (text) => text && h("p.problem", { role: "alert" }, text);
 
-export const countView = (kind, number, title) => number > 0 && h(`span.count.${kind}`, { title }, number.toLocaleString());
+export const countView = (kind, number, title) =>
+  number > 0 && h(`span.count.${kind}`, { title }, number.toLocaleString());
 
 /** `view(value)` once a Reading has one. If the latest try failed, it says so. */
 export function whenRead({ value, problem }, view) {
   const stale = problem && value !== undefined ? " What is shown may be out of date." : "";
-  return [value === undefined ? !problem && h("p.empty", "Reading…") : view(value), problemView(problem && problem.message + stale)];
+  return [
+    value === undefined ? !problem && h("p.empty", "Reading…") : view(value),
+    problemView(problem && problem.message + stale),
+  ];
 }
 
 /** A section that folds. `body()` is called only while it is open. */
@@ -31,14 +35,19 @@ export function folding(selector, key, summary, body, { open = false } = {}) {
 
 /** A row of buttons, of which one is pressed. `choices` are pairs of a value and its label. */
 export function switchView(label, choices, chosen, choose) {
-  const button = ([value, text]) => h("button", { "aria-pressed": value === chosen, onclick: () => choose(value) }, text);
+  const button = ([value, text]) =>
+    h("button", { "aria-pressed": value === chosen, onclick: () => choose(value) }, text);
   return h("div.switch", { role: "group", "aria-label": label }, choices.map(button));
 }
 
 export function selectView(props, choices, chosen, choose) {
   const index = String(choices.findIndex(([value]) => value === chosen));
   const onchange = ({ target }) => choose(choices[target.value][0]);
-  return h("select", { ...props, value: index, onchange }, choices.map(([, text], at) => h("option", { value: String(at) }, text)));
+  return h(
+    "select",
+    { ...props, value: index, onchange },
+    choices.map(([, text], at) => h("option", { value: String(at) }, text)),
+  );
 }
 
 export function openDialog(view) {

@@ -16,11 +16,16 @@ export const utcDay = (day) => new Date(day).toLocaleDateString([], { ...DAY, ti
 export const counted = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 
 /** `caller` is an Identity, or an id such as `token/ci`. */
-export const callerName = (caller) => caller.shown ?? (caller.via ? `${caller.via}/${caller.name}` : caller).replace(/^token\//, "");
+export const callerName = (caller) =>
+  caller.shown ?? (caller.via ? `${caller.via}/${caller.name}` : caller).replace(/^token\//, "");
 
 export function lasted(from, to) {
   const seconds = Math.max(0, (new Date(to) - new Date(from)) / 1000);
-  const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  const [unit, size] = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
   return `${Math.round(seconds / size)} ${unit}`;
 }
 
@@ -33,7 +38,8 @@ export function price({ cost, unpriced }) {
 
 export const tokensOf = ({ input, output, cacheRead, cacheWrite }) => input + output + cacheRead + cacheWrite;
 
-export const spent = (usage) => `${price(usage)} · ${counted(tokensOf(usage), "token")} · ${counted(usage.requests, "request")}`;
+export const spent = (usage) =>
+  `${price(usage)} · ${counted(tokensOf(usage), "token")} · ${counted(usage.requests, "request")}`;
 
 /** A state's `value` as an object, whichever of its two forms it has. */
 export const statesOf = (value) => (typeof value === "string" ? { [value]: {} } : (value ?? {}));

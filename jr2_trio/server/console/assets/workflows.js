@@ -12,8 +12,9 @@ import { counted } from "./words.js";
 export function tally() {
   const { workflow, view } = state.place;
   const version = workflow && !view ? liveRuns(workflow).version : 0;
-  const { value, problem } = reading("/console/tally", { every: 3000, version, pause: 1000 });
-  const count = (kind, name) => Object.entries(value?.[kind] ?? {}).reduce((sum, [each, number]) => sum + (!name || each === name ? number : 0), 0);
+  const { value, problem } = reading("/console/tally", { every: 3000, version, pause: 2000 });
+  const count = (kind, name) =>
+    Object.entries(value?.[kind] ?? {}).reduce((sum, [each, number]) => sum + (!name || each === name ? number : 0), 0);
   return { count, assembly: value?.assembly, problem };
 }
 
