@@ -87,6 +87,7 @@ def test_each_caller_sees_only_the_controls_that_their_scopes_allow(visit, jr2, 
     expect(button(starter, "approve")).to_have_count(0)
 
     screens(starter).get_by_text("Audit").click()
+    field(starter, "Caller").fill("lead")
     expect(starter.locator("tbody tr", has_text=own[:8])).to_contain_text("lead")
     inspect(starter, "audit")
     field(starter, "Caller").fill("approver")
