@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from jr2_trio.cli.main import NAMES, build_app
+from jr2_trio.server.routes import Band
 from jr2_trio.server.table import ROUTES
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -93,8 +94,14 @@ def command_line(app, words):
             yield from command_line(command, f"{words} {verb}")
 
 
+def token_for(band):
+    """Which of the Orchestrator's own tokens opens it by default. A Caller's scopes only ever add to that."""
+    own = {Band.PUBLIC: "open", Band.OPEN: "open", Band.AUTHENTICATED: "authenticated", Band.PUBLISH: "publish"}
+    return own.get(band, "instance")
+
+
 def current():
-    routes = (f"{route.method} {route.path} [{route.band.name.lower()}]" for route in ROUTES)
+    routes = (f"{route.method} {route.path} [{token_for(route.band)}]" for route in ROUTES)
     names = (fact for fact in python() if not fact.startswith(INTERNAL))
     return {*names, *command_line(build_app(described=NAMES), "jr2"), *routes}
 
