@@ -222,3 +222,11 @@ def test_an_overflow_is_known_in_each_providers_words(words):
     for body in ({"error": {"message": words}}, [{"error": {"message": words}}], {"detail": words}, {"error": words}):
         assert failure_of(400, body).trouble is Trouble.OVERFLOW
     assert failure_of(429, {"error": {"message": words}}).trouble is Trouble.BUSY
+
+
+def test_a_reply_in_one_piece_needs_no_finish_reason_but_a_chunk_does():
+    reply = {"choices": [{"message": {"tool_calls": [{"function": {"name": "read", "arguments": {"path": "a"}}}]}}]}
+    assert content(read("openai-completions", json.dumps(reply).encode()))[2] == [("read", '{"path": "a"}')]
+    for cut in ([reply | {"object": "chat.completion.chunk"}], [reply, reply]):
+        with pytest.raises(ProviderFailure, match="ended before"):
+            read("openai-completions", framed(cut))

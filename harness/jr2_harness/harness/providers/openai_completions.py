@@ -152,8 +152,12 @@ class CompletionsReader(ReplyReader):
         self._message: Json = {}
         """The reply as one piece, which some servers give in place of deltas, and some as well."""
         self._finish_reason = ""
+        self._events = 0
+        self._is_one_piece = False
+        """The only event so far has a choice with a whole message, as a reply that is not streamed does."""
 
     def _take(self, event: Json) -> None:
+        self._events += 1
         choices = objects(event.get("choices"), "choices")
         choice = choices[0] if choices else event
         for holder in (mapping(event.get("x_groq")), choice, event):
@@ -168,6 +172,8 @@ class CompletionsReader(ReplyReader):
         if message := mapping(choice.get("message")):
             self._message = message
             self.done |= "delta" not in choice and event.get("object") == "chat.completion"
+        is_chunk = "delta" in choice or event.get("object") == "chat.completion.chunk"
+        self._is_one_piece = self._events == 1 and bool(choices and message) and not is_chunk
         reason = choice.get("finish_reason") or choice.get("stop_reason") or mapping(delta).get("finish_reason")
         if word(reason).lower() not in ("", "null", "none"):
             self._finish_reason = word(reason).lower()
@@ -241,7 +247,8 @@ class CompletionsReader(ReplyReader):
         self._take_delta({key: value for key, value in self._message.items() if not streamed.get(key)})
         if reason in _BROKEN_OFF:
             raise failure_of(200, f"the server ended the reply with {reason!r}")
-        has_all = self.done and (draft.text or self._calls) and all(call.is_whole() for call in self._calls)
+        has_ended = self.done or (self._is_one_piece and not self._broken)
+        has_all = has_ended and (draft.text or self._calls) and all(call.is_whole() for call in self._calls)
         if not (reason or has_all):
             return
         draft.native.append(self._own | ({"reasoning_details": self._details} if self._details else {}))
