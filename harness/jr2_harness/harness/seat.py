@@ -15,7 +15,7 @@ from jr2_harness.processes.size_guard import SizeGuard
 from jr2_harness.protocol import briefing
 from jr2_harness.protocol.harness_settings import Settings
 from jr2_harness.protocol.picks import AgentDeliveryReceipt, MenuEntry
-from jr2_harness.protocol.schemas import flat
+from jr2_harness.protocol.schemas import flat, unquoted
 from jr2_harness.protocol.turns import Admission, JsonObject, LimitPassed, ToolSpec
 from jr2_harness.serving.calling import ProgramClient
 
@@ -188,6 +188,7 @@ class AgentSeat:
             arguments = call.parsed()
         except ValueError as error:
             return Output(f"Not run: the arguments must be one JSON object, but {error}.", error=True)
+        arguments = unquoted(arguments, next(spec.input for spec in self.specs if spec.name == call.name))
         if self.inbox.is_urgent:
             return Output(briefing.BEFORE_A_MESSAGE, error=True)
         key = f"{self.admission.submission_id}.{step}"

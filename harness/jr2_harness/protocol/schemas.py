@@ -7,7 +7,10 @@ arrival.
 
 import hashlib
 import re
+from contextlib import suppress
 from typing import Any
+
+from pydantic_core import from_json
 
 from .turns import JsonObject
 
@@ -39,6 +42,18 @@ def flat(schema: JsonObject) -> JsonObject:
     top = _Flattener(schema).flatten(schema, ("#",))
     kept = {key: value for key, value in top.items() if key not in _NOT_AT_THE_TOP}
     return kept | {"type": "object", "properties": top.get("properties", {})}
+
+
+def unquoted(arguments: JsonObject, schema: Json) -> JsonObject:
+    """Many models write an object or a list as a string of JSON. Reads those, where a flat schema takes no string."""
+    read = dict(arguments)
+    for name, value in arguments.items():
+        wanted = schema["properties"].get(name, {}).get("type")
+        if isinstance(value, str) and wanted in ("object", "array"):
+            with suppress(ValueError):
+                if isinstance(inner := from_json(value, allow_inf_nan=False), dict if wanted == "object" else list):
+                    read[name] = inner
+    return read
 
 
 class _Flattener:

@@ -172,6 +172,15 @@ def test_a_users_tool_runs_in_the_orchestrator(talk, model):
     assert unknown.startswith("There is no tool nope. The tools are: fetch_ticket, ")
 
 
+def test_an_object_written_as_a_string_is_read_unless_the_field_takes_a_string(talk, model):
+    fields = {"order": {"type": "object"}, "lines": {"type": "array"}, "note": {"type": "string"}}
+    tool = {"name": "file", "description": "Files one.", "input": {"type": "object", "properties": fields}}
+    talk.seat.answers = [{"ok": True, "text": "filed"}]
+    model.add(Reply.call("file", order='{"id": 7}', lines="[1,", note="{}"), "I stop.")
+    talk.run(tools=[tool], workspace="none")
+    assert talk.seat.calls[0][1] == {"order": {"id": 7}, "lines": "[1,", "note": "{}"}
+
+
 @pytest.mark.parametrize("lap", ["a", "ab", "aab", "abcd"])
 def test_the_call_that_would_end_a_fourth_lap_is_a_runaway_and_does_not_run(talk, model, lap):
     model.add(*[Reply.call("bash", command=f"printf {letter} >> ran") for letter in lap * 4], DONE)
