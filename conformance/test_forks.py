@@ -166,6 +166,8 @@ def test_a_fork_of_work_that_was_pushed_asks_again_and_gets_a_branch_of_its_own(
     origin, run = start(bash(commit("one")), FINISH)
     answer(jr2, run, jr2.wait_gate(run), "approve").raise_for_status()
     assert jr2.wait_ended(run)["status"] == "done"
+    for flags, is_said in (((), False), (("--same-branch",), True)):
+        assert ("stays on the remote branch" in jr2.cli("fork", run, "--dry-run", *flags).stderr) is is_said
     gate = jr2.wait_gate(fork := forked(jr2, run, "--yes"))
     answer(jr2, fork, gate, "approve").raise_for_status()
     assert jr2.wait_ended(fork)["status"] == "done"

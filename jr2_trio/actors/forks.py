@@ -8,6 +8,7 @@ from jr2_trio.wire.callers import Identity
 
 _SUFFIX = re.compile(r"-fork-[0-9a-f]{8}$")
 _LONGEST_STEM = 180
+FAULT_NOTES = "faulted/"
 
 
 class Lineage(NamedTuple):
@@ -60,6 +61,11 @@ def is_named(path: tuple[str, ...], agent: str, name: str) -> bool:
 def conversation_name(iid: str) -> str:
     """Without the run's id, so that it is the same in a fork."""
     return iid.partition("/")[2]
+
+
+def fault_note(turn: int) -> str:
+    """The key of the note that a Turn has faulted. A fork has the note, though not the Turn's row."""
+    return f"{FAULT_NOTES}{turn}"
 
 
 def moved_notice(branch: str) -> dict[str, Any]:

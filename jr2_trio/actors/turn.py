@@ -29,7 +29,7 @@ from jr2_trio.statechart.chart import AGENT_FAULT
 
 from .attendant import Attendant
 from .conversations import base_iid, turns_key
-from .forks import conversation_name, moved_notice
+from .forks import conversation_name, fault_note, moved_notice
 from .harness_link import HarnessRefused, Link, NoConversation
 from .host import Cause, Defect, Duty, Row, Services, Transcript, TurnHost
 from .parking import LOOK_EVERY, GateWait
@@ -77,7 +77,7 @@ class _Progress(BaseModel):
 
 
 async def run(host: TurnHost, agent: Agent) -> NoReturn:
-    if not host.row.get("faulted"):
+    if not (host.row.get("faulted") or host.recall(fault_note(host.serial))):
         await _Turn(host, agent).play()
     host.waits_on("its state to be left, after a fault")
     await trio.sleep_forever()
@@ -438,6 +438,7 @@ class _Turn:
                 self._take_records(*await _abort(host.services, self._duty().data))
         at.faulted = True
         host.note(at.model_dump(mode="json"))
+        host.remember(fault_note(host.serial), True)
         if at.base is not None:  # before the event, whose route may start the next Turn at once
             epoch = host.conversation(at.base)[0].epoch
             error = at.settled and at.settled.error

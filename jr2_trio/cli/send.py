@@ -124,5 +124,5 @@ async def _cancel(client: Client, run_id: str, flags: Sequence[str], *, keep: bo
 async def _open_gates(client: Client, run_id: str, flags: Sequence[str]) -> str:
     run = await client.status(run_id)
     lines = [line for gate in run.gates for line in gate_lines(run_id, gate, flags)]
-    without = f"The run is in {place_of(run)}, with no Gate open." if run.status == "active" else ""
+    without = f"The run is in {place_of(run)}, with no Gate open." if run.status == "active" and not run.reason else ""
     return "".join(f"\n{line}" for line in lines or [without] if line)

@@ -7,6 +7,7 @@ leaves one whole fork, or a marked folder with no run, which the next start dele
 
 import shutil
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,7 @@ from pydantic_core import to_json
 
 from jr2_harness.protocol.agent_programs import model_mismatch
 from jr2_harness.protocol.turns import LARGEST_HISTORY
-from jr2_trio.actors.forks import Lineage, conversation_name, is_named, suffix_of
+from jr2_trio.actors.forks import Lineage, conversation_name, fault_note, is_named, suffix_of
 from jr2_trio.analysis.providers import agents_of
 from jr2_trio.authoring.agents import model_problem
 from jr2_trio.records import ConversationRow, HistoryRow, ProgressRow, RunRow, StoredRun
@@ -45,6 +46,7 @@ from .run import HostedRun
 from .runs import RunRegistry
 
 _MARK = "being-forked"
+_NOT_SENT = ("rejected", "diverged")
 _PATIENCE = 30
 _MOST_TRIED = 50
 """How many checkpoints are read in looking for one that can be forked."""
@@ -218,6 +220,7 @@ class Forks:
         self._check_programs(point, code, histories, order)
         lineage = self._lineage(point, memory.fork, code, order, now.run_id)._replace(turns=turns)
         effects = await self._effects(point, turns)
+        point.changes += _cautions(order, effects, has_turn=bool(turns))
         moved = forks.workspaces_of(root, lineage, now.run_id)
         edits = {forks.machine_meant(root, order.machine): order.context} if order.context else {}
         then = Moment(original, stored.row.instance_id, at)
@@ -254,7 +257,7 @@ class Forks:
         """Where each open Turn goes on, and the history of each conversation that does.
 
         A Turn that was at work in a Workspace had written files since they were last read, unless the checkpoint is a
-        cancel's. So it starts over.
+        cancel's. So it starts over. One that had faulted is over, though its state stayed.
         """
         run, row = point.stored.row.run, point.checkpoint.row
         is_cancel = point.stored.row.status == "cancelled" and row.number == point.stored.progress.checkpoints
@@ -262,6 +265,9 @@ class Forks:
         turns, cuts = {}, {}
         for turn in parties(point.snapshot.root, InvokeKind.TURN):
             serial = turn.invocation.serial
+            if fault_note(serial) in point.checkpoint.memory.notes:
+                cuts[serial] = row.number
+                continue
             goes_on = is_cancel or not turn.at_rest() or turn.invocation.invoke.slot.workspace == "none"
             turns[serial] = (goes_on and begun.get(serial)) or inherited.get(serial)
             cuts[serial] = row.number if goes_on else 0
@@ -284,7 +290,8 @@ class Forks:
             if not order.retell:
                 raise Conflict(
                     f"the Agent {name} is a program, which keeps its own session and cannot be taken back to step "
-                    f"{point.step}. Fork it with retell: it then starts a new session, and is told of the old."
+                    f"{point.step}. Fork it with retell (`--retell`): it then starts a new session, and is told of "
+                    "the old."
                 )
             point.changes.append(f"the program of {name} starts a new session, and is told of the old")
 
@@ -361,6 +368,20 @@ class Forks:
             await trio.to_thread.run_sync(shutil.rmtree, folder, True)
         else:
             await trio.Path(folder / _MARK).unlink()
+
+
+def _cautions(order: Fork, effects: list[RepeatableEffect], *, has_turn: bool) -> Iterator[str]:
+    """What was asked for, and will not go as its words suggest."""
+    if order.say is not None and not has_turn:
+        yield (
+            "no Agent is at work at that step, so the note waits for its next Turn. To have it heard at once, "
+            "fork a step at which a Turn begins"
+        )
+    if order.same_branch and any(each.kind == "push" and each.outcome not in _NOT_SENT for each in effects):
+        yield (
+            "what the original pushed after that step stays on the remote branch, though the fork's diff does not "
+            "show it. To leave that behind, give the fork a branch of its own"
+        )
 
 
 def _share(original: Path, folder: Path, memory: Memory) -> None:

@@ -389,3 +389,38 @@ async def test_an_agent_that_was_waiting_for_an_answer_gets_the_forks_in_a_conve
     assert ("Right." in sent, "Left." in sent, "the log says [secret:DEPLOY]" in sent) == (True, False, True)
     with closing(sqlite3.connect(tmp_path / "runs.db")) as db:
         assert TOKEN not in str(db.execute("SELECT text FROM histories").fetchall())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_turn_that_had_faulted_is_not_prompted_again_in_a_fork_or_in_a_fork_of_that(
+    tmp_path, monkeypatch, is_cancelled
+):
+    machine = Machine("desk", context=Till)
+    working, done = machine.state("working"), machine.final("done")
+    working.turn(
+        Agent("clerk", model="anthropic/claude-haiku-4-5", instructions="Work.", workspace="none"), prompt="Go."
+    )
+    thinking, stuck = working.state("thinking"), working.state("stuck")
+    thinking.on(Close, to=done)
+    working.on(AgentFault, to=stuck)
+    stuck.gate(id="ask")
+    stuck.on(Answer, to=done)
+    with ScriptedModel([Reply.error(400), Reply.pick("close")]) as model:
+        for name, value in model.env.items():
+            monkeypatch.setenv(name, value)
+        async with open_orchestrator({"desk": machine}, store=tmp_path / "runs.db") as jr2:
+            run = original = await jr2.start("desk")
+            for _ in range(3):
+                await run.wait_gate()
+                with trio.fail_after(20):
+                    while "after a fault" not in str(await jr2._orchestrator.tree(run.id)):
+                        assert len(model.requests) == 1
+                        await trio.testing.wait_all_tasks_blocked(0.01)
+                if is_cancelled:
+                    await run.cancel()
+                plan = await jr2._orchestrator.fork(run.id, Fork(say="Try harder.", dry_run=True))
+                assert any("the note waits" in line for line in plan.changes)
+                run = await run.fork()
+            assert (await (await original.fork(at=1)).wait()).status == "done"
+    assert len(model.requests) == 2

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from jr2_trio.actors.forks import FAULT_NOTES
 from jr2_trio.records import CheckpointRow, Delete, MemoRow, Write
 from jr2_trio.statechart.saved import place_of
 from jr2_trio.statechart.signals import Path
@@ -31,7 +32,7 @@ class Checkpoint(NamedTuple):
     machines: Mapping[Path, tuple[bytes, bytes]]
     """The place and the context of each, as `statechart.saved.restore` takes them with `row.serial`."""
     memory: Memory
-    """Only the fields in `_KEPT`."""
+    """Only the fields in `_KEPT`, and the notes of which Turns had faulted."""
 
 
 def write(draft: Draft, writes: list[Write]) -> LastCheckpoint | None:
@@ -56,7 +57,8 @@ def _write_one(
         root = snapshot.root
         found = root.walk() if last is None else [(path, root.find(path)) for path in last.changed]
         machines = to_json([(path, actor and (place_of(actor), actor.context)) for path, actor in found])
-    memory = Memory(**{name: getattr(now, name) for name in _KEPT})
+    faults = {key: note for key, note in now.notes.items() if key.startswith(FAULT_NOTES)}
+    memory = Memory(**{name: getattr(now, name) for name in _KEPT}, notes=faults)
     memory = _NOTHING if memory == _NOTHING else memory  # every parked run keeps this
     changes = memory_writes(run, _NOTHING if last is None else last.memory, memory)
     memos = to_json([(each.key, each.value) if isinstance(each, MemoRow) else (each.key[1], None) for each in changes])  # type: ignore[union-attr]

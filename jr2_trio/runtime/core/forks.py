@@ -10,6 +10,7 @@
 | an approval under a rule | nothing, and no way to ask again, so such a checkpoint cannot be forked |
 | an Effect in flight | the outcome `unknown`; if it is idempotent and under no rule, another call with the same key |
 | a Turn | the same, going on in its conversation if the checkpoint has the files to match, or else starting over |
+| a Turn that had faulted while its state stayed | the same, never prompted |
 
 The snapshot that these functions take was just read from a checkpoint and is shared with nothing, so they change it.
 """
@@ -236,7 +237,7 @@ def memory_of(
         for turn, hold in old.holds.items()
     }
     memory = Memory(fork=lineage, continued=continued, notices=notices, holds=holds, steering=_unheard(root, old))
-    memory = memory._replace(kept_taken=old.kept_taken)
+    memory = memory._replace(kept_taken=old.kept_taken, notes=old.notes)
     for each_moved in moved:
         memory = _with_workspace(memory, root, old, each_moved, now)
     return memory
