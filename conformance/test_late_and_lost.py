@@ -179,6 +179,8 @@ def test_a_restored_backup_repeats_nothing_until_it_is_resumed(serving, tmp_path
     assert "runs, the schedules, the notices and all clean-up are held" in jr2.log
     assert "it is held" in jr2.cli("status", first).stderr
     assert jr2.send(unwanted, "paying", "pay").status_code == 409
+    refused = jr2.cli("send", unwanted, "--gate", "paying", "--event", "pay").stderr
+    assert ("it is held" in refused, "no Gate open" in refused) == (True, False)
     assert deliver(jr2, {"order": 3}, "pay").status_code == 503
     assert jr2.cancel(unwanted).is_success
     jr2.publish()
