@@ -8,6 +8,7 @@ import sys
 import pytest
 import trio
 
+from jr2_harness.serving.client import NEVER_SENT
 from jr2_trio.authoring.config import Sandbox
 from jr2_trio.sandbox.local import sandboxes as back_end
 from jr2_trio.sandbox.local import supervisor, upkeep
@@ -145,6 +146,16 @@ async def test_work_outlives_its_orchestrator_and_a_dead_harness_comes_back(tmp_
             assert await output(harness, "echo $NEW") == "setting"
         await sandboxes.delete("ws-one")
     assert os.listdir(tmp_path / "state/sandboxes") == []
+
+
+async def test_a_program_that_dies_just_after_it_was_seen_alive_fails_one_request_and_comes_back(tmp_path, monkeypatch):
+    async with open_rig(tmp_path) as sandboxes, sandboxes.open_effector(None) as effector:
+        await sandboxes._supervisors[None].programs["effector"].stop()
+        with monkeypatch.context() as patch:
+            patch.setattr(supervisor.Supervisor, "is_running", lambda self, service: True)
+            with pytest.raises(NEVER_SENT):
+                await effector.http.get("/healthz")
+        assert (await effector.http.get("/healthz")).status_code == 200
 
 
 async def test_programs_that_are_killed_outright_leave_no_process_and_start_again(tmp_path, origin):

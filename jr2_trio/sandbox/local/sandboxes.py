@@ -199,7 +199,7 @@ class LocalSandboxes:
         async def restart_if_dead() -> None:
             if start and not supervisor.is_running(service):
                 await supervisor.start(service)
-            elif not program.is_running():
+            elif not start and not program.is_running():
                 raise NotRunning(f"the {service.title()} of {name or 'the Instance'} is not running")
 
         outwait = partial(self._outwait, on_wait=supervisor.note_shortage)
