@@ -26,6 +26,7 @@ _IGNORED = (
     *("*~", ".*.sw?", ".#*", r"\#*#"),  # editors' files
 )
 _PRIVATE_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
+_KIND_SECRET = re.compile(rb"""\bkind["']?\s*:\s*["']?Secret\b""")
 _IGNORE_FILES = (".gitignore", ".jr2ignore")
 
 
@@ -44,7 +45,7 @@ def stage(root: Path) -> FileTree:
     """Read the Instance's own files. Raises `LoadError`."""
     try:
         entries = (_entry(root, path, status) for path, status in own_files(root))
-        return FileTree(entry for entry in entries if not _PRIVATE_KEY.match(entry.data))
+        return FileTree(entry for entry in entries if not _is_secret(entry))
     except BadEntry as error:
         raise LoadError(f"{error}. To leave it out of the Assembly, list it in .jr2ignore.") from None
     except OSError as error:
@@ -68,6 +69,12 @@ def own_files(root: Path) -> Iterator[tuple[str, os.stat_result]]:
                     pending.append(f"{path}/")
             elif (stat.S_ISREG(status.st_mode) or child.is_symlink()) and not _left_out(path, ignored):
                 yield path, status
+
+
+def _is_secret(entry: FileEntry) -> bool:
+    """`jr2 up` applies manifests from the Instance's folder, so nothing needs them in an Assembly."""
+    is_manifest = entry.path.startswith("manifests/") and entry.path.endswith((".yaml", ".yml", ".json"))
+    return bool(_PRIVATE_KEY.match(entry.data) or (is_manifest and _KIND_SECRET.search(entry.data)))
 
 
 def _left_out(path: str, ignored: GitIgnoreSpec) -> bool:

@@ -49,6 +49,15 @@ def test_secrets_state_virtualenvs_and_version_control_are_never_staged(tmp_path
     assert paths(tmp_path) == ["jr2_config.py", "lib", "workflows", "workflows/a.py"]
 
 
+def test_a_manifest_that_holds_a_secret_is_never_staged(tmp_path):
+    manifests = {
+        "manifests/both.yaml": "kind: Service\r\n---\r\nkind: Secret\r\nstringData: {password: hunter2}\r\n",
+        "manifests/list.json": '{"kind": "List", "items": [{"kind": "Secret"}]}',
+        "manifests/store.yml": "kind: SecretStore\n",
+    }
+    assert paths(write(tmp_path, manifests)) == ["jr2_config.py", "manifests", "manifests/store.yml"]
+
+
 def test_ignore_files_leave_out_more_and_can_bring_back_a_default(tmp_path):
     ignores = {".gitignore": b"\xef\xbb\xbfdata/\r\nbuilt.py\r\n", ".jr2ignore": "!built.py\n!seed.db\n"}
     write(tmp_path, dict.fromkeys(["data/big", "built.py", "serve.log", "seed.db", "runs.db"], "") | ignores)
