@@ -174,11 +174,6 @@ class Agent(Slot):
         self.steerable = steerable
 
     @property
-    def can_rewind(self) -> bool:
-        """Whether its conversation can go on from an earlier point exactly. A program keeps a history of its own."""
-        return self.program is None
-
-    @property
     def models(self) -> tuple[str, ...]:
         """Every model that it names."""
         return (self.model, *self.fallback) if isinstance(self.model, str) else self.fallback

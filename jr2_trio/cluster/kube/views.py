@@ -87,7 +87,6 @@ class ContainerExit(ObjectView):
     reason: str = ""
     exit_code: int
     message: str = ""
-    finished_at: datetime | None = None
 
 
 class ContainerWait(ObjectView):
