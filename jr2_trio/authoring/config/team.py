@@ -144,7 +144,7 @@ class Notify(Section):
     workflows: _Workflows = "all"
     """Whose runs it hears of."""
     on: Sequence[Literal["gate", "failure"]] = Field(default=("gate", "failure"), min_length=1)
-    """A failure is a run that ends `failed`, `error`, `drifted` or `lost`."""
+    """A failure is a run that ends `failed`, `error` or `drifted`."""
 
     @model_validator(mode="after")
     def _signs_if_standard(self) -> Self:
