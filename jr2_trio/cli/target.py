@@ -108,7 +108,7 @@ async def open_found(found: Found) -> AsyncIterator[Client]:
         try:
             yield client
         except Unauthorized as refusal:
-            cause = "does not know this token" if found.token else "needs a token"
+            cause = "does not know this token, which may have been revoked" if found.token else "needs a token"
             why = "" if str(refusal) == "unauthorized" else f" ({refusal})"
             raise Unauthorized(f"{found.url} {cause}{why}; set JR2_TOKEN to its Instance token or a Caller's") from None
 

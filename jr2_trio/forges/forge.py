@@ -37,7 +37,7 @@ class HostedRepo(ABC):
 
     def __init__(self, api: Api, url: str, strangers: dict[tuple[str, str], float]) -> None:
         self._api = api
-        self._url = url
+        self.url = url
         self._writers: set[str] = set()
         self._strangers = strangers
 
@@ -54,7 +54,7 @@ class HostedRepo(ABC):
         """A no is remembered for some minutes, so that a crowd of strangers cannot use up the rate limit."""
         if user in self._writers:
             return True
-        if not user or self._strangers.get((self._url, user), 0) > time.monotonic():
+        if not user or self._strangers.get((self.url, user), 0) > time.monotonic():
             return False
         access = await self._api.find(_Access, f"/collaborators/{quote(user, safe='')}/permission")
         if access and access.permission in ("write", "admin", "owner"):
@@ -62,7 +62,7 @@ class HostedRepo(ABC):
             return True
         if len(self._strangers) >= _MOST_STRANGERS:
             self._strangers.clear()
-        self._strangers[self._url, user] = time.monotonic() + _STRANGER_SECONDS
+        self._strangers[self.url, user] = time.monotonic() + _STRANGER_SECONDS
         return False
 
     async def tip(self, branch: str) -> str | None:
@@ -88,6 +88,10 @@ class HostedRepo(ABC):
 
     async def pull(self, number: int) -> Pull:
         return await self._api.get(Pull, f"/pulls/{number}")
+
+    async def pulls(self) -> list[Pull]:
+        """Those that are open."""
+        return await self._api.all(Pull, "/pulls", state="open")
 
     async def open_pull(self, *, branch: str, base: str, title: str, body: str) -> Pull:
         fields = {"head": branch, "base": base, "title": title, "body": body}

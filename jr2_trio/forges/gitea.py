@@ -71,7 +71,7 @@ class _GiteaRepo(HostedRepo):
         except ForgeError:
             jobs = []
         urls = (f"{self._api.base}/actions/jobs/{each.id}/logs" for each in jobs if each.html_url.endswith(job))
-        return await self._api.tail(next(urls, f"{self._url}{job}/logs"))
+        return await self._api.tail(next(urls, f"{self.url}{job}/logs"))
 
     async def merge(self, number: int, *, commit: str, method: MergeMethod) -> None:
         await self._api.send("POST", f"/pulls/{number}/merge", {"Do": method, "head_commit_id": commit})

@@ -51,6 +51,7 @@ class Pull(Written):
     mergeable: bool | None = None
     mergeable_state: str = ""
     head: str = Field(validation_alias=AliasPath("head", "sha"))
+    branch: str = Field(default="", validation_alias=AliasPath("head", "ref"))
     base: str = Field(validation_alias=AliasPath("base", "ref"))
 
 

@@ -205,8 +205,10 @@ class GitHubRepo:
         self.pull_requests[number] = {"head": head, "base": base, "reviews": [], "comments": [], "merged": False}
         return 201, self.pulls_get(number)[1]
 
-    def pulls_list(self, state, head):
-        assert state == "all"
+    def pulls_list(self, state, head=None):
+        if state == "open":
+            pulls = [self.pulls_get(n)[1] for n in self.pull_requests if self.is_open(n)]
+            return 200, [{name: pull[name] for name in pull if not name.startswith("merge")} for pull in pulls]
         return 200, [{"number": n} for n, pull in self.pull_requests.items() if f"acme:{pull['head']}" == head]
 
     def pulls_get(self, pull_number):

@@ -10,7 +10,7 @@ from jsonschema import ValidationError
 from jr2_trio.authoring.effects.function import CURRENT, CurrentEffect
 from jr2_trio.forges import ForgeBusy, ForgeError
 from jr2_trio.machines.pull_request.events import Ended, Hindered, Mergeable, NeedsWork
-from jr2_trio.machines.pull_request.forge_effects import Announcement, ForgeEffects, TaskOrder
+from jr2_trio.machines.pull_request.forge_effects import Announcement, ForgeEffects, Rival, TaskOrder
 from jr2_trio.machines.pull_request.survey import Following, MergeTerms
 
 pytestmark = pytest.mark.forge
@@ -115,6 +115,41 @@ async def test_it_is_mergeable_only_when_the_approved_commit_has_passed_and_no_w
     assert (
         await bot.look(terms=on_the_forge.model_copy(update={"required_checks": []}), seen=seen, commit=later) is None
     )
+
+
+async def test_two_runs_for_one_issue_open_one_pull_request_unless_told(server, repo, colleague):
+    bot, branches, found = Bot(server, repo, None), ("jr2/a", "jr2/b"), {}
+    issue = f"{repo.url}/issues/{repo.open_issue('colleague', 'Fix', '')}"
+    assignment = await bot.read(issue=issue)
+    for branch in branches:
+        colleague.push(branch, {"new.py": branch}, onto="main")
+
+    async def announce(branch, **fields):
+        what = {"repo": repo.url, "branch": branch, "assignment": assignment, "number": None, "summary": "Done."}
+        found[branch] = await bot.call(bot.effects.announce, Announcement(**what, turn=1, **fields))
+
+    async with trio.open_nursery() as nursery:
+        for branch in branches:
+            nursery.start_soon(announce, branch)
+    winner, loser = sorted(branches, key=lambda branch: isinstance(found[branch], Rival))
+    assert len(repo.pulls()) == 1
+    assert found[loser] == await bot.read(issue=issue) == Rival(rival=found[winner].url)
+    assert await bot.read(issue=issue, branch=winner) == await bot.read(issue=issue, allows_rival=True) == assignment
+    await announce(loser, allows_rival=True)
+    assert len(repo.pulls()) == 2
+
+
+async def test_a_summary_closes_no_other_issue(server, repo, colleague):
+    other = repo.open_issue("colleague", "Another", "")
+    bot = Bot(server, repo, colleague.push(BRANCH, {"new.py": ""}, onto="main"))
+    await bot.announce(f"Closes #{other}, and fixes: {repo.url}/issues/{other}")
+    await bot.announce(f"Now it resolves #{other}.", turn=2, number=bot.number)
+    assert repo.comments(bot.number)[0][1].startswith(f"Now it resolves issue #{other}.")
+    repo.run_ci(bot.commit, passed=True)
+    await bot.look_until(Mergeable, terms=MERGING)
+    await bot.call(bot.effects.merge, bot.known(terms=MERGING))
+    assert (await bot.look_until(Ended)).merged
+    assert repo.is_open(other)
 
 
 async def test_a_pull_request_that_was_closed_before_its_answer_came_is_not_opened_again(repo, bot):

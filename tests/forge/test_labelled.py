@@ -65,6 +65,23 @@ async def test_each_labelled_issue_of_a_writer_gets_one_run_a_few_at_a_time(serv
     assert [said(number) for number in (first, second, third)] == [["jr2 is working on"]] * 3
 
 
+async def test_two_standing_runs_take_an_issue_once(server, repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("FORGE_TOKEN", server.tokens["bot"])
+    config = Config(name="forge", secrets=[Secret(name="FORGE_TOKEN")], ca_bundle=server.ca_bundle)
+    machine = labelled_issues("resolve", forge=server.forge(), repo=repo.url, poll_every=0.1)
+    numbers = [repo.open_issue(who, "Fix", "", "jr2") for who in ("stranger", "colleague", "colleague")]
+    async with open_orchestrator(
+        {"issues": machine, "resolve": resolving}, store=tmp_path / "db", config=config
+    ) as jr2:
+        standing = [await jr2.start("issues"), await jr2.start("issues")]
+        while len(await jr2.gates(workflow="resolve")) < 2 or "taking" in [  # noqa: ASYNC110
+            child.value for run in standing for child in (await run.status()).children
+        ]:
+            await trio.sleep(0.05)
+        assert len(await jr2.runs(workflow="resolve")) == 2
+    assert [len(repo.comments(number)) for number in numbers] == [1, 1, 1]
+
+
 async def test_a_revoked_token_opens_a_gate(server, repo, tmp_path, monkeypatch):
     monkeypatch.setenv("FORGE_TOKEN", "0" * 40)
     config = Config(name="forge", secrets=[Secret(name="FORGE_TOKEN")], ca_bundle=server.ca_bundle)

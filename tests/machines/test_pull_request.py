@@ -23,7 +23,7 @@ from jr2_trio.machines.pull_request import (
     wake_on_webhook,
 )
 from jr2_trio.machines.pull_request.events import Ended, Hindered, Mergeable, NeedsWork
-from jr2_trio.machines.pull_request.forge_effects import Assignment, MergeAnswer
+from jr2_trio.machines.pull_request.forge_effects import Assignment, MergeAnswer, Rival
 from jr2_trio.machines.pull_request.survey import Following, survey
 from jr2_trio.outcomes import Diverged, Exited, Pushed, Raised, Rejected
 from jr2_trio.testing import simulate
@@ -215,6 +215,22 @@ def test_trouble_on_the_forge_waits_at_a_gate_and_goes_on_where_it_was():
     assert (run.output["outcome"], run.output["commit"]) == ("given up", SHA)
 
 
+@pytest.mark.parametrize("effect", ["read", "announce"])
+def test_a_second_pull_request_for_an_issue_waits_for_a_person(effect):
+    run = simulate(pull_request(model="anthropic/some"), {"issue": f"{REPO}/issues/7"})
+    if effect == "read":
+        run.settle("read", Rival(rival=PULL.url))
+    else:
+        run.settle("read", Raised(error="ForgeError", message="The token was revoked."))
+        run.send(TryAgain())
+        assert not run.input_of("read")["allows_rival"]
+        run.settle("read", TASK)
+        publish(run, Rival(rival=PULL.url))
+    assert meta(run)["reason"].startswith(f"Another run opened {PULL.url}")
+    run.send(TryAgain())
+    assert run.input_of(effect)["allows_rival"]
+
+
 def test_a_merge_that_came_before_the_last_push_is_not_passed_over():
     run = publish(start())
     come_back(run)
@@ -228,9 +244,10 @@ def test_a_fork_leaves_its_originals_pull_request_alone_and_opens_its_own():
     body.context = body.context.replace(b'"branch":"jr2/', b'"branch":"forked/')
     come_back(run)
     run.send(Finish(summary="Done."))
+    assert (meta(run).get("pull_request"), meta(run)["original_pull_request"]) == (None, PULL.url)
     run.send(Approve())
     run.settle("publish", Pushed(published=SHA, source=SHA, new_commits=0))
-    assert run.input_of("announce")["number"] is None
+    assert (run.input_of("announce")["number"], run.input_of("announce")["allows_rival"]) == (None, True)
 
     run.settle("announce", PULL)
     known = Following.model_validate({**run.input_of("look"), "branch": "again/x"})

@@ -71,7 +71,9 @@ async def test_an_answer_is_for_one_opening_across_a_restart_and_after_the_end(t
     async with open_orchestrator({"looping": looping()}, store=tmp_path / "db") as jr2:
         run = jr2.run(run.id)
         assert await run.wait_gate() == second
-        with pytest.raises(Conflict, match=f"was answered with rework .* now at opening {second.opening}"):
+        with pytest.raises(
+            Conflict, match=f"was answered with rework by token/instance .* now at opening {second.opening}"
+        ):
             await run.send(first, Approve())
         await run.send(second.gate, Approve())
         await run.wait()

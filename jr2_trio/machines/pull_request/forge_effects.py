@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from jr2_trio import EffectSlot, Retry, current_effect, effect
-from jr2_trio.forges import Forge, ForgeBusy, ForgeError, MergeMethod, Pull
+from jr2_trio.forges import Forge, ForgeBusy, ForgeError, HostedRepo, MergeMethod, Pull
 from jr2_trio.machines.coding import quoted
 from jr2_trio.outcomes import FunctionOutcome, Outcome, Raised
 
 from .events import Ended, Hindered, Mergeable, NeedsWork
-from .marks import comment_once, key_in, marked
+from .marks import closing_nothing, comment_once, key_in, lock_for, marked
 from .survey import Branched, Following, attributed, is_for_coder, survey
 
 T = TypeVar("T")
@@ -30,6 +30,13 @@ class TaskOrder(BaseModel):
     prompt: str
     base: str | None
     branch: str
+    allows_rival: bool = False
+
+
+class Rival(BaseModel):
+    """Another run's open pull request for the same issue."""
+
+    rival: str
 
 
 class Assignment(BaseModel):
@@ -49,6 +56,7 @@ class Announcement(Branched):
     summary: str | None
     turn: int
     """How many Turns the coder has had. Each summary is posted once."""
+    allows_rival: bool = False
 
 
 class MergeAnswer(BaseModel):
@@ -70,7 +78,7 @@ class ForgeEffects:
         self.merge = patient(forge, "merge", self._merge)
         self.look = effect(name="look", idempotent=True, timeout="5m", secrets=[forge.token])(self._look)
 
-    async def _read(self, request: TaskOrder) -> Assignment:
+    async def _read(self, request: TaskOrder) -> Assignment | Rival:
         async with self._forge.open_repo(request.repo) as repo:
             details = await repo.details()
             base = request.base or details.default_branch
@@ -85,6 +93,8 @@ class ForgeEffects:
                     raise ForgeError(f"{issue.url} is {'a pull request' if issue.pull_request else 'closed'}.")
                 if not issue.url.lower().endswith(f"/{details.full_name}/issues/{number}".lower()):
                     raise ForgeError(f"The issue has moved to {issue.url}. Start a run with that.")
+                if not request.allows_rival and (rival := await _find_rival(repo, number, request.branch)):
+                    return rival
                 comments = [attributed(each) for each in await repo.comments(number) if await is_for_coder(repo, each)]
                 words = quoted(f"{issue.title}\n\n{issue.body}".strip())
                 title = issue.title
@@ -94,7 +104,7 @@ class ForgeEffects:
             repo_name=details.full_name, base=base, title=title[:_LONGEST_TITLE], text=text, issue_number=number
         )
 
-    async def _announce(self, what: Announcement) -> Pull:
+    async def _announce(self, what: Announcement) -> Pull | Rival:
         """Open the pull request; or, if there is one, say on it what has changed."""
         if what.left_by_fork:
             raise ForgeError(what.left_by_fork)
@@ -106,13 +116,10 @@ class ForgeEffects:
             else:
                 found = await repo.find_pull(branch=what.branch, base=task.base)
                 if found is None or (found.state == "closed" and key_in(found.body) != key):
-                    # The link comes first, since a summary that leaves a code fence open would hide it.
-                    link = f"Closes #{task.issue_number}" if task.issue_number else None
-                    body = marked("\n\n".join(filter(None, (link, what.summary))), key)
-                    return await repo.open_pull(branch=what.branch, base=task.base, title=task.title, body=body)
+                    return await _open_pull(repo, what, key)
                 pull = found
             if what.summary and pull.state == "open" and key_in(pull.body) != key:
-                await comment_once(repo, pull.number, what.summary, key)
+                await comment_once(repo, pull.number, closing_nothing(what.summary), key)
             return pull
 
     async def _look(self, known: Following) -> NeedsWork | Mergeable | Ended | Hindered | timedelta | None:
@@ -138,6 +145,29 @@ class ForgeEffects:
                     raise
                 return MergeAnswer(asked=True, refusal=f"The forge will not merge it yet. {error}")
         return MergeAnswer(asked=True)
+
+
+def _link(issue: int) -> str:
+    return f"Closes #{issue}"
+
+
+async def _find_rival(repo: HostedRepo, issue: int, branch: str) -> Rival | None:
+    for pull in await repo.pulls():
+        is_for_issue = key_in(pull.body) and pull.body.splitlines()[0] == _link(issue)
+        if is_for_issue and pull.branch != branch and await repo.can_write(pull.author):
+            return Rival(rival=pull.url)
+    return None
+
+
+async def _open_pull(repo: HostedRepo, what: Announcement, key: str) -> Pull | Rival:
+    task, issue = what.assignment, what.assignment.issue_number
+    # The link comes first, since a summary that leaves a code fence open would hide it.
+    parts = (_link(issue) if issue else None, closing_nothing(what.summary or ""))
+    body = marked("\n\n".join(filter(None, parts)), key)
+    async with lock_for(repo, issue or 0):
+        if issue and not what.allows_rival and (rival := await _find_rival(repo, issue, what.branch)):
+            return rival
+        return await repo.open_pull(branch=what.branch, base=task.base, title=task.title, body=body)
 
 
 def reason_of(outcome: Outcome) -> str:

@@ -4,12 +4,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from jr2_trio import Dispatch, Duration, LoadError, Machine, Source, effect, pool
+from jr2_trio import Dispatch, Duration, LoadError, Machine, Source, current_effect, effect, pool
 from jr2_trio.forges import Forge, ForgeError, HostedRepo
 
 from .events import GiveUp, TryAgain
 from .forge_effects import patient, reason_of
-from .marks import comment_once, has_comment
+from .marks import comment_once, first_key, lock_for, marked
 
 _TAKEN, _DECLINED = "taken", "declined"
 _DECLINING = (
@@ -31,7 +31,7 @@ def labelled_issues(
     """Start the `pull_request` Workflow named `workflow` for each open issue of `repo` that has `label`.
 
     At most `cap` of those runs are live at once, each with its own budget and history. A comment on the issue
-    records that it was taken, so it is taken once, even by a later run of this Machine.
+    records that it was taken, so it is taken once, even by another run of this Machine.
     """
     try:
         forge.locate(repo)
@@ -47,9 +47,13 @@ def labelled_issues(
             # A pool only retries a poll that fails. This needs a person, so a worker takes it to a Gate.
             return Labelled(url=repo, reason=str(error))
 
-    async def take(number: int) -> None:
-        async with forge.open_repo(repo) as hosted:
-            await comment_once(hosted, number, "jr2 is working on this issue.", _TAKEN)
+    async def take(number: int) -> bool:
+        """Whether this run has the issue. Of several that want it, the one whose comment is first has."""
+        ours = f"{_TAKEN}/{current_effect().run_id}"
+        async with forge.open_repo(repo) as hosted, lock_for(hosted, number):
+            if not await first_key(hosted, number, _TAKEN):
+                await hosted.comment(number, marked("jr2 is working on this issue.", ours))
+            return await first_key(hosted, number, _TAKEN) in (ours, None)
 
     worker = Machine("issue", context=Labelled, input=Labelled)
     choosing, unreadable = worker.state("choosing"), worker.state("unreadable")
@@ -63,7 +67,8 @@ def labelled_issues(
     unreadable.on(TryAgain, to=done)
 
     taken = taking.invoke(patient(forge, "take", take), input=lambda issue: issue.number)
-    taken.on_ok(to=running)
+    taken.on_ok(to=running, when=lambda issue, is_ours: is_ours)
+    taken.on_ok(to=done)
     taken.on_outcome(to=untaken).keep(lambda issue: issue.reason, reason_of)
 
     start = Dispatch("start", workflow=workflow, wait=True, timeout="3650d")
@@ -86,7 +91,7 @@ def _id_of(issue: Labelled) -> str:
 
 async def _first_untaken(repo: HostedRepo, label: str, passed_over: set[str]) -> Labelled | None:
     for issue in await repo.labelled(label):
-        if str(issue.number) in passed_over or await has_comment(repo, issue.number, _TAKEN):
+        if str(issue.number) in passed_over or await first_key(repo, issue.number, _TAKEN):
             continue
         # A label is no sign that anybody has read the issue: a template can add it, and the text can change.
         if await repo.can_write(issue.author):

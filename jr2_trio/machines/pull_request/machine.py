@@ -53,7 +53,7 @@ from jr2_trio.outcomes import CommandOutcome, Diverged, Pushed
 
 from . import prompts
 from .events import Accept, Ended, GiveUp, Hindered, Mergeable, NeedsWork, Propose, SendBack, TryAgain, Wake
-from .forge_effects import Announcement, Assignment, ForgeEffects, MergeAnswer, TaskOrder, reason_of
+from .forge_effects import Announcement, Assignment, ForgeEffects, MergeAnswer, Rival, TaskOrder, reason_of
 from .survey import Following, MergeTerms
 
 _MOST_SEND_BACKS = 2
@@ -104,6 +104,9 @@ class Change(Work):
     standing: str | None = None
     refused: str | None = None
     stuck_in: str | None = None
+    has_rival: bool = False
+    allows_rival: bool = False
+    """It may open a pull request although the issue has one: a person said so, or forked the run that has it."""
     outcome: Literal["merged", "closed", "given up"] = "given up"
 
     @property
@@ -183,14 +186,24 @@ def pull_request(
 
     def or_stuck(call: Invocation[Change, Any, Any], step: State[Change], name: str) -> None:
         call.on_outcome(to=stuck, do=lambda change, outcome: _stick(change, name, reason_of(outcome)))
-        stuck.on(TryAgain, to=step, when=lambda change, event: change.stuck_in == name, do=_forget_trouble)
+        stuck.on(
+            TryAgain, to=step, when=lambda change, event: change.stuck_in == name, do=(_allow_rival, _forget_trouble)
+        )
+
+    def unless_rival(call: Invocation[Change, Any, Any], name: str) -> Invocation[Change, Any, Any]:
+        call.on_ok(
+            to=stuck,
+            when=lambda change, found: isinstance(found, Rival),
+            do=lambda change, found: _keep_rival(change, name, found),
+        )
+        return call
 
     def has_rounds(change: Change, cause: object) -> bool:
         return change.rounds < max_rounds
 
     # From the issue to the push
 
-    read = reading.invoke(effects.read, input=_request)
+    read = unless_rival(reading.invoke(effects.read, input=_request), "reading")
     read.on_ok(to=_add_planning(body, model, program, working, done) if plan else working, do=_keep_assignment)
     or_stuck(read, reading, "reading")
 
@@ -211,7 +224,7 @@ def pull_request(
     pushed.on_outcome(to=syncing, when=lambda c, outcome: isinstance(outcome, Diverged) and has_rounds(c, outcome))
     pushed.on_outcome(to=review).keep(lambda c: c.reason, lambda outcome: f"The push did not go through: {outcome}")
 
-    announced = announcing.invoke(effects.announce, input=_announcement)
+    announced = unless_rival(announcing.invoke(effects.announce, input=_announcement), "announcing")
     announced.on_ok(to=stuck, when=_missed_the_merge, do=(_keep_pull, _keep_missed_merge))
     announced.on_ok(to=following, do=_keep_pull)
     or_stuck(announced, announcing, "announcing")
@@ -348,7 +361,8 @@ def _announcement(change: Change) -> Announcement:
 
 
 def _links(change: Change) -> dict[str, str]:
-    return {name: url for name, url in {"issue": change.issue, "pull_request": change.url}.items() if url}
+    pull = "pull_request" if change.pushed_to == change.workspace.branch else "original_pull_request"
+    return {name: url for name, url in {"issue": change.issue, pull: change.url}.items() if url}
 
 
 def _shown(change: Change) -> dict[str, str]:
@@ -407,7 +421,7 @@ def _keep_emptiness(change: Change, pushed: Pushed) -> None:
 
 def _keep_push(change: Change, pushed: Pushed) -> None:
     if change.pushed_to not in (None, change.workspace.branch):  # a fork opens a pull request of its own
-        change.number, change.url, change.seen = None, None, []
+        change.number, change.url, change.seen, change.allows_rival = None, None, [], True
     change.pushed_to = change.workspace.branch
     change.commit, change.reason, change.merge_base = pushed.published, None, None
     change.feedback, change.send_backs, change.check_failures = [], 0, 0
@@ -415,6 +429,15 @@ def _keep_push(change: Change, pushed: Pushed) -> None:
 
 def _keep_pull(change: Change, pull: Pull) -> None:
     change.number, change.url = pull.number, pull.url
+
+
+def _keep_rival(change: Change, step: str, found: Rival) -> None:
+    change.has_rival = True
+    _stick(change, step, f"Another run opened {found.rival} for this issue. Give up, or try again to open a second.")
+
+
+def _allow_rival(change: Change, event: object) -> None:
+    change.allows_rival |= change.has_rival
 
 
 def _keep_missed_merge(change: Change, pull: Pull) -> None:

@@ -3,10 +3,19 @@ whose answer was lost be found again. The author cannot serve for that, since th
 """
 
 import re
+from weakref import WeakValueDictionary
+
+import trio
 
 from jr2_trio.forges import HostedRepo
 
 _LONGEST = 60_000  # GitHub takes 65,536 characters
+_CLOSING = re.compile(
+    r"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?|reopen(?:s|ed)?)\b:?)(?=\s*(?:(?:[\w.-]+/[\w.-]+)?[#!]\d|GH-\d"
+    r"|https?://\S+/(?:issues|pulls?)/\d))",
+    re.IGNORECASE,
+)
+_locks: WeakValueDictionary[tuple[str, int], trio.Lock] = WeakValueDictionary()
 
 
 def marked(text: str, key: str) -> str:
@@ -19,14 +28,29 @@ def key_in(body: str) -> str | None:
     return mark[1] if mark else None
 
 
-async def has_comment(repo: HostedRepo, number: int, key: str) -> bool:
-    """Anybody can type a mark, so one counts only from somebody who can write to the repository."""
+def closing_nothing(text: str) -> str:
+    """A forge takes "fixes #3" as an order to close that issue at the merge. "fixes issue #3" only links to it."""
+    return _CLOSING.sub(r"\1 issue", text)
+
+
+def lock_for(repo: HostedRepo, number: int) -> trio.Lock:
+    """Hold this from a look at an issue to the write that it allows, so that two runs cannot both find nothing."""
+    return _locks.setdefault((repo.url.lower(), number), trio.Lock())
+
+
+async def first_key(repo: HostedRepo, number: int, key: str) -> str | None:
+    """The first mark among the comments that is `key` or `key/...`.
+
+    Anybody can type a mark, so one counts only from somebody who can write to the repository.
+    """
     for comment in await repo.comments(number):
-        if key_in(comment.body) == key and await repo.can_write(comment.author):
-            return True
-    return False
+        found = key_in(comment.body)
+        if f"{found}/".startswith(f"{key}/") and await repo.can_write(comment.author):
+            return found
+    return None
 
 
 async def comment_once(repo: HostedRepo, number: int, text: str, key: str) -> None:
-    if not await has_comment(repo, number, key):
-        await repo.comment(number, marked(text, key))
+    async with lock_for(repo, number):
+        if not await first_key(repo, number, key):
+            await repo.comment(number, marked(text, key))

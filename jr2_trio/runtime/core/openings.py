@@ -77,7 +77,9 @@ def refuse_stale(row: RunRow, memory: Memory, name: str, gate: Party | None, ope
         return
     past, story = memory.closed.get(name), [f"nothing was done: the Gate {name!r:.200} is not at opening {opening}."]
     if past is not None:
-        how = f"was answered with {past.event}" if past.event else "closed with no answer"
+        answers = [each for each in memory.answers.values() if (each.gate, each.opening) == (name, past.opening)]
+        by = f" by {answers[-1].answered_by.id}" if answers else ""
+        how = f"was answered with {past.event}{by}" if past.event else "closed with no answer"
         how = "ended when the branch moved" if past.moved else how
         story.append(f"Opening {past.opening} {how} at {past.closed_at:%Y-%m-%d %H:%M:%S} UTC.")
     if gate is None:
