@@ -49,6 +49,10 @@ class Package:
         if isinstance(error, ModuleNotFoundError) and error.name == "jr2":
             # Advice to install that name would bring somebody else's code.
             return LoadError(f"{error}. The command is jr2, but the package is jr2_trio. ({where})")
+        if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("jr2_trio."):
+            return MissingDependency(
+                f"{error}. Import from jr2_trio itself, since its inner modules move between releases. ({where})"
+            )
         if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith(self.name):
             return MissingDependency(
                 f"{error}. Install it where jr2 runs, and list it in the Instance's dependencies. ({where})"

@@ -87,6 +87,7 @@ def test_an_absolute_import_of_a_sibling_is_refused_with_the_line_to_write(
             "the Instance has no workflows/_gone.py, or its .gitignore",
         ),
         ({"workflows/a.py": "from jr2 import Machine"}, "the package is jr2_trio"),
+        ({"workflows/a.py": "from jr2_trio.authoring.moved import x"}, "Import from jr2_trio itself"),
         ({"workflows/a.py": "import not_installed_anywhere"}, "list it in the Instance's dependencies"),
         ({"workflows/a.py": f"{DONE}machine.state('done')"}, "(workflows/a.py:5)"),
         ({"workflows/a.py": DONE.encode("utf-16")}, "workflows/a.py"),
