@@ -250,7 +250,7 @@ def test_history_shows_each_step_and_the_context_after_any(jr2):
     jr2.send(run, "waiting", "comment", text="\x1b[2Jfirst")
     jr2.send(run, "waiting", "approve")
     text = jr2.cli("history", run[:8]).stdout
-    assert "approve from gate waiting  waiting -> approved" in text
+    assert "approve from gate waiting by token/instance  waiting -> approved" in text
     assert "\x1b" not in text
     steps = json.loads(jr2.cli("history", run, "--json").stdout)
     assert [step["event"] for step in steps] == ["jr2.start", "comment", "approve"]

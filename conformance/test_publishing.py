@@ -176,7 +176,7 @@ def test_up_with_a_url_publishes_another_folder_and_needs_the_publish_token(relo
 def test_a_publish_is_turned_away_while_another_is_being_sent(reloading):
     kit = reloading.http.get("/assembly").json()["kitVersion"]
     headers = {"jr2-kit-version": kit, "jr2-assembly-hash": "0" * 12}
-    slow = {**headers, "host": "jr2", "authorization": f"Bearer {reloading.publish_token}", "content-length": 9}
+    slow = {**headers, "host": "localhost", "authorization": f"Bearer {reloading.publish_token}", "content-length": 9}
     head = "".join(f"{name}: {value}\r\n" for name, value in slow.items())
     url = httpx.URL(reloading.url)
     with reloading.client(reloading.publish_token) as client:
