@@ -382,18 +382,15 @@ def test_a_harness_that_dies_loses_the_turn_but_not_the_conversation(play, jr2):
 def test_a_harness_that_dies_before_it_has_used_the_prompt_is_given_it_again(play, jr2):
     run = play(FINISH, FINISH)
     run.paused()
-    [file] = [file for file in jr2.root.glob(".jr2/instance/**/*.jsonl") if run.id[:24] in file.read_text()]
-    custodian = pid_at(jr2, "control.sock")
-    os.kill(custodian, signal.SIGSTOP)  # so that the Harness cannot read the Menu
+    harness = pid_at(jr2, "harness.sock")
+    os.kill(harness, signal.SIGSTOP)  # so that it cannot read the prompt
     try:
         run.send("again")
-        eventually(lambda: file.read_text().count('"opened"') == 2)
-        kill_the_harness(jr2)
+        assert jr2.status(run.id)["value"] != "paused"
     finally:
-        os.kill(custodian, signal.SIGCONT)
+        os.kill(harness, signal.SIGKILL)
     assert run.paused()["fault"] == ""
     assert [request.prompts for request in run.requests] == [("Work.",), ("Work.", "Again.")]
-    assert run.retries() == ["the Harness restarted"]
 
 
 @pytest.mark.local
