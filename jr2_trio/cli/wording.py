@@ -116,9 +116,10 @@ def _cost_of(usage: Usage) -> str:
 
 def gate_lines(run_id: str, gate: GateView, flags: Sequence[str]) -> Iterator[str]:
     """What a Gate asks, and each `jr2 send` line that answers it."""
-    yield f"waiting at Gate {one_line(gate.gate)}" + (
-        ", again since the branch moved" if gate.previous and gate.previous.moved else ""
-    )
+    again = ", again since the branch moved" if gate.previous and gate.previous.moved else ""
+    yield f"waiting at Gate {one_line(gate.gate)}{again}"
+    if again and gate.meta:
+        yield "  What follows may be of an earlier commit."
     for name, value in (gate.meta or {}).items():
         yield f"  {one_line(name)}: {brief(value, 400)}"
     if gate.refusal:

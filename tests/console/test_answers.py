@@ -146,3 +146,8 @@ def test_a_phone_shows_that_a_gate_waits_draws_the_runs_chart_and_answers(visit,
     page.get_by_role("button", name="Details").click()
     press(page, "yes")
     assert jr2.wait_ended(run)["status"] == "done"
+
+
+def test_attention_gives_a_gates_reason_before_its_summary(visit, jr2):
+    jr2.start_run("setback")
+    expect(visit("/?view=attention").locator(".inbox .summary")).to_have_text("The push was refused.")

@@ -46,7 +46,7 @@ def test_the_search_reaches_every_run_by_id_label_caller_status_and_any_state(vi
     expect(page.locator("ul.runs li")).to_have_count(55)
 
     status.select_option(label="all")
-    for text in ("ticket=12", "by:lead", "rejected by:lead", oldest[:5]):
+    for text in ("ticket=12", "by:lead", "rejected by:lead", oldest[:5], oldest.upper()):
         search.fill("nowhere")
         expect(page.get_by_text("No run matches.")).to_be_visible()
         search.fill(text)

@@ -112,3 +112,44 @@ def test_approve_is_dead_until_the_diff_has_been_read(visit, jr2, model, origin)
     blind = visit(page.url, "approver")
     expect(blind.get_by_text("The changes could not be read.")).to_be_visible()
     expect(button(blind, "approve")).to_be_disabled()
+
+
+def test_a_check_is_not_shown_as_passing_for_a_commit_that_it_never_saw(visit, jr2, model, origin):
+    model.add(Reply.call("bash", command=ROUND), Reply.pick("finish", summary="Totals are rounded to cents."))
+    run = start_fix(jr2, origin)
+    page = visit("/?view=attention")
+    page.locator(".inbox li a").click()
+    expect(page.locator(".check .status")).to_have_text("exit 0")
+    expect(page.locator(".moved")).to_have_count(0)
+
+    breaking = "cd /work/app/jr2* && echo 'raise SystemExit(1)' > test_it.py && git commit -qam 'Break the test'"
+    assert jr2.cli("ssh", run, "--", "sh", "-c", breaking).returncode == 0
+    press(page, "approve")
+    page.get_by_role("link", name="Read the new round").click()
+    expect(page.locator(".commits")).to_contain_text("Break the test")
+    expect(page.locator(".moved")).to_be_visible()
+    expect(page.locator(".check .status")).to_have_text("exit 0, on an earlier commit")
+    assert "may be of an earlier commit" in jr2.cli("gates").stderr
+
+    page.route("**/events?opening=*", lambda route: route.abort())
+    field(page, "notes").fill("Never arrives.")
+    press(page, "request_changes")
+    expect(page.get_by_text("Send it again")).to_be_visible()
+    page.unroute("**/events?opening=*")
+    press(page, "approve")
+    expect(page.locator(".next")).to_have_text("The run is now done")
+    expect(page.get_by_text("Send it again")).to_have_count(0)
+
+
+def test_a_start_that_breaks_at_once_keeps_what_was_typed(visit, jr2, model, origin):
+    model.add(Reply.error(401, "bad key"))
+    page = visit("/workflows/fix")
+    press(page, "Start a run")
+    field(page, "prompt").fill("A prompt that took an hour.")
+    field(page, "repo").fill("not a url")
+    press(page, "Start")
+    expect(page.locator("dialog .problem")).to_contain_text("is not a Repo url")
+    expect(field(page, "prompt")).to_have_value("A prompt that took an hour.")
+    field(page, "repo").fill(str(origin))
+    press(page, "Start")
+    assert jr2.status(selected_run(page))["context"]["input"]["prompt"] == "A prompt that took an hour."

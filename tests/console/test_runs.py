@@ -125,6 +125,9 @@ def test_an_agent_is_watched_as_it_prints_and_is_steered_interrupted_and_stopped
 
     press(page, "Stop")
     expect_lit(page, "paused")
+    expect(page.locator("li.steering", has_text="stopped the Turn")).to_contain_text("reviewer")
+    jr2.http.post(f"/runs/{run}/steering", json={"text": "For later."}).raise_for_status()
+    expect(page.locator("li.steering", has_text="For later.").locator(".name")).to_have_text("instance")
     expect(button(page, "Stop")).to_be_disabled()
     reader = visit(page.url, "reader")
     expect(reader.locator("li.text")).to_be_visible()

@@ -23,6 +23,7 @@ const DOES = {
   answer: "reads",
 };
 const DOING = { text: "is writing", thinking: "is thinking", output: "is running a command" };
+const UNHEARD = { held: "has a message waiting", "not-delivered": "was not heard" };
 const MESSAGE = { properties: { text: { type: "string" } } };
 const LONG = 600;
 
@@ -78,17 +79,22 @@ export function conversationsIn(run, machine) {
 }
 
 function conversationView(run, id, entries, hasTurn) {
-  const unheard = (run.steering ?? []).filter(({ agent, outcome }) => agent === id && outcome !== "heard");
-  const unheardView = ({ author, text, at, outcome }) =>
+  // A stop makes no entry, so it is shown here until the Agent has another Turn.
+  const askedAt = new Date(entries.findLast(({ type }) => type === "prompt")?.at ?? 0);
+  const isLastStop = ({ stop, at }) => stop && new Date(at) >= askedAt;
+  const unheard = (run.steering ?? []).filter(
+    (each) => each.agent === id && (each.outcome !== "heard" || isLastStop(each)),
+  );
+  const unheardView = ({ author, text, at, outcome, stop }) =>
     h(
       "li.steering",
       h(
         "span.line",
-        h("span.name", callerName(author.name ?? author.kind)),
-        h("small", outcome === "held" ? "has a message waiting" : "was not heard"),
+        h("span.name", callerName(author.name ?? (author.kind === "caller" ? "instance" : author.kind))),
+        h("small", [stop && "stopped the Turn", UNHEARD[outcome]].filter(Boolean).join(", and ")),
         timeView(at),
       ),
-      proseView(text),
+      text && proseView(text),
     );
   const stream = hasTurn && runFeed(run.runId).streams.get(id);
   return [

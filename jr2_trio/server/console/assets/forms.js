@@ -81,6 +81,7 @@ export function formView({
       submit(press.currentTarget, buttons[0]);
   };
   const isPlain = shape.kind !== "object";
+  const refusal = !(closed && sending.isLost) && sending.refusal;
   const unplaced = isPlain ? [] : problemsAt([]);
   return h(
     "form",
@@ -89,7 +90,7 @@ export function formView({
       ? fieldView(form, { label: "input", shape, path: [], draft, set })
       : fieldsView(form, shape, draft, [], set),
     h("div.buttons", buttons.map(buttonView), h("small", (!closed && buttons[0].blocked) || hint)),
-    h("p.problem", { role: "alert" }, [sending.refusal, ...unplaced].filter(Boolean).join("\n")),
+    h("p.problem", { role: "alert" }, [refusal, ...unplaced].filter(Boolean).join("\n")),
     h("p.sent", { role: "status" }, sending.sent && !closed && sent),
   );
 }
@@ -98,8 +99,9 @@ function refused(error) {
   if (!(error instanceof Refusal)) throw error;
   const { fields, report = [] } = error.details;
   if (fields?.length) return { problems: fields, refusal: "Nothing was done. Mend what is marked." };
-  const again = error.status === 0 ? " Send it again: it will not be done twice." : "";
-  return { refusal: [error.message + again, ...[report].flat().map((line) => line.message ?? line)].join("\n") };
+  if (error.status === 0)
+    return { refusal: `${error.message} Send it again: it will not be done twice.`, isLost: true };
+  return { refusal: [error.message, ...[report].flat().map((line) => line.message ?? line)].join("\n") };
 }
 
 function settle(key) {

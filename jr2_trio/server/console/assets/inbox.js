@@ -31,7 +31,8 @@ export function attentionScreen() {
       !open.value || listed.has(key) ? standingAt(gate, { gates: [gate] }) : standingOfUnlisted(gate);
     if (!isOpen) closed.push(key);
     const isSelected = key === openingKey({ runId: run, gate: name, opening });
-    const summary = Object.values(gate.meta ?? {}).find((value) => typeof value === "string") ?? "";
+    const said = [gate.meta?.reason, ...Object.values(gate.meta ?? {})];
+    const summary = said.find((value) => value && typeof value === "string") ?? "";
     const link = h(
       "a.row.gate",
       { href: reviewLink(gate, "attention"), "aria-current": isSelected ? "page" : null, "data-open": isOpen },

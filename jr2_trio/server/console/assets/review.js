@@ -14,7 +14,9 @@ import { verdictOf } from "./timeline.js";
 import { printedView, proseView, valueView } from "./values.js";
 import { stepsOf, watchRun } from "./watch.js";
 import { folding, problemView, statusView, switchView, timeView, whenRead } from "./widgets.js";
-import { counted } from "./words.js";
+import { counted, standingOf } from "./words.js";
+
+const MOVED = "The branch moved while this Gate was open, so what the Gate says may be of an earlier commit.";
 
 const shortCommit = (id) => id.slice(0, 10);
 
@@ -30,10 +32,11 @@ export function reviewView() {
   if (present && !opening) settlePlace({ opening: present.opening });
   const asked = { runId, gate: name, opening: opening ? Number(opening) : present?.opening };
   const gate = seenGates(run).get(openingKey(asked));
-  const { next } = standingAt(asked, run);
+  const { isOpen, next } = standingAt(asked, run);
   const hasWork = !name || gate?.workspace !== undefined;
   const comments = hasWork && gate && !gate.refusal && eventForComments(gate) ? commentsOn(gate) : null;
   const work = hasWork ? workOf(run, gate, comments) : {};
+  const round = gate && hasWork && !run.partial ? roundOf(run, gate) : [];
 
   const back =
     view === "attention"
@@ -46,6 +49,7 @@ export function reviewView() {
     gate && answersView(gate, watched, { unread: work.unread, comments }),
     comments?.listView(),
     next && h("p.next", "This Gate has opened again. ", h("a", { href: reviewLink(next, view) }, "Read the new round")),
+    !isOpen && !next && h("p.next", "The run is now ", statusView(standingOf(run))),
     problemView(watched.problem?.message),
   );
   return h(
@@ -57,8 +61,9 @@ export function reviewView() {
       h(
         "div.reading",
         { tabindex: 0 },
+        (gate?.previous?.moved || round.some(isMove)) && h("p.warning.moved", MOVED),
         gate?.meta && valueView(gate.meta),
-        gate && hasWork && !run.partial && checksView(run, gate),
+        checksView(run, round),
         work.view,
       ),
       name && answer,
@@ -66,19 +71,27 @@ export function reviewView() {
   );
 }
 
-/** How each Command of the Gate's Machine ended, between an Agent's last word there and this opening. */
-function checksView(run, { path, openedAt }) {
-  const machine = path.slice(0, -1).join("/");
+const isMove = ({ event }) => event === "jr2.reopen";
+
+/** The steps of the Gate's Machine, and the moves of its branch, between an Agent's last word and this opening. */
+function roundOf(run, { gate, path, openedAt }) {
+  const [machine, opened] = [path.slice(0, -1).join("/"), new Date(openedAt)];
   const steps = (stepsOf(run).value ?? []).filter(
-    ({ actor, at }) => actor === machine && new Date(at) <= new Date(openedAt),
+    (step) => (isMove(step) ? step.payload.gate === gate : step.actor === machine) && new Date(step.at) <= opened,
   );
-  const since = steps.slice(
+  return steps.slice(
     steps.findLastIndex(({ sender, event }) => sender?.party === "agent" || event === "agent.fault") + 1,
   );
-  const checks = since.filter(({ outcome }) => typeof outcome?.tail === "string");
+}
+
+/** How each Command of a round ended. */
+function checksView(run, round) {
+  const movedAt = round.findLast(isMove)?.step ?? 0;
+  const checks = round.filter(({ outcome }) => typeof outcome?.tail === "string");
   const checkView = ({ step, event, outcome }) => {
     const [status, words] = verdictOf(outcome);
-    const summary = [h("span.name", event.replace("done.", "")), " ", statusView(status, words)];
+    const verdict = step < movedAt ? statusView("idle", `${words}, on an earlier commit`) : statusView(status, words);
+    const summary = [h("span.name", event.replace("done.", "")), " ", verdict];
     return folding(
       ".check",
       `check ${run.runId} ${step}`,

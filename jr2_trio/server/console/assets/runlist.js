@@ -13,7 +13,7 @@ import { callerName, leavesOf, moment, placeOf, shortId, standingOf } from "./wo
 import { hasOlderCode, tally } from "./workflows.js";
 
 const PAGE = 50;
-const ID_PREFIX = /^[0-9a-f][0-9a-f-]{3,35}$/;
+const ID_PREFIX = /^[0-9a-f][0-9a-f-]{3,35}$/i;
 const STATUSES = [
   ["active", "live"],
   ...["all", "done", "failed", "error", "cancelled", "drifted", "lost"].map((each) => [each, each]),
@@ -33,7 +33,7 @@ function termsOf(text) {
 /** Up to one more run than `limit`, newest first. An id finds its run whatever else is chosen. */
 async function search({ word, ...filter }, limit, signal) {
   const ask = (fields) => get(`/runs${query({ ...fields, limit: PAGE + 1 })}`, { signal });
-  const runs = ID_PREFIX.test(word ?? "") ? await ask({ prefix: word, status: "all" }) : [];
+  const runs = ID_PREFIX.test(word ?? "") ? await ask({ prefix: word.toLowerCase(), status: "all" }) : [];
   for (let before, page; runs.length <= limit && (!page || page.length > PAGE); before = page.at(-1)?.runId) {
     page = await ask({ ...filter, state: word, before });
     runs.push(...page.filter(({ runId }) => !runs.some((run) => run.runId === runId)));
