@@ -159,6 +159,41 @@ def test_an_approval_of_no_commits_pushes_nothing(jr2, start):
 
 
 @pytest.mark.local
+def test_retention_and_gc_spare_the_only_copy_of_some_work(serve, tmp_path):
+    origin = write_origin(tmp_path / "app.git", {"README": "hello\n"})
+
+    def config(more=""):
+        return f"""\
+from jr2_trio import Config, Git, GitCredential, Sandbox
+
+git = Git(credentials=[GitCredential(match="{origin}")])
+config = Config(name="w", git=git, {more})
+"""
+
+    def is_swept(run):
+        jr2.restart()
+        return jr2.http.get(f"/runs/{run}").status_code == 404
+
+    jr2 = serve({"jr2_config.py": config(), "workflows/ship.py": TEMPLATE / "workflows/ship.py"})
+    dropped, shipped = (jr2.start_run("ship", {"repo": str(origin)}) for _ in range(2))
+    jr2.wait_gate(dropped)
+    fix_by_hand(jr2, dropped, "truncate --size 600M data.bin")
+    jr2.cli("send", dropped, "--event", "CANCEL")
+    [left] = eventually(lambda: [each for each in jr2.status(dropped)["unpublished"] if "kept" in each])
+    answer(jr2, shipped, jr2.wait_gate(shipped), "ship")
+    assert "unpublished" not in jr2.wait_ended(shipped)
+
+    brief = "retention=0.01, sandbox=Sandbox(keep_for=0.01)"
+    (jr2.root / "jr2_config.py").write_text(config(brief))
+    eventually(lambda: is_swept(shipped))
+    assert jr2.cli("gc").returncode == 0
+    assert [each["name"] for each in json.loads(jr2.cli("ls", "--json").stdout)] == [left["kept"]]
+    assert git(exported(jr2, dropped, tmp_path / "clone"), "log", "--format=%s").split() == ["work", "Begin"]
+    (jr2.root / "jr2_config.py").write_text(config(f"{brief}, keep_unpublished=0.01"))
+    eventually(lambda: is_swept(dropped))
+
+
+@pytest.mark.local
 def test_a_backup_holds_the_work_and_a_sandbox_with_more_than_fits_is_kept(serve, tmp_path):
     origin = write_origin(tmp_path / "app.git", {"README": "hello\n"})
     config = f"""\

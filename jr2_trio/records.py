@@ -319,3 +319,12 @@ class StoredRun:
     memos: dict[str, Any] = field(default_factory=dict)
     damage: str | None = None
     """Why some row of it could not be read."""
+
+
+class EndedRun(NamedTuple):
+    """What a sweep needs to know of a run."""
+
+    ended_at: float
+    run: int
+    id: str
+    had_workspace: bool

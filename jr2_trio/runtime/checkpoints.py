@@ -117,6 +117,8 @@ class Checkpoints:
                     capture.spec.run_id, m.Captured(record), m.Checkpointed("workspace-end", record.name)
                 )
             if record is not None and record.problem:
+                with suppress(SandboxGone):
+                    await self._sandboxes.spare(sandbox)
                 log.warning("the Sandbox %s is kept, since its checkpoint is not whole: %s", sandbox, record.problem)
             elif not keep:
                 await self._sandboxes.delete(sandbox)

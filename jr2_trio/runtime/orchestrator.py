@@ -120,7 +120,7 @@ class Orchestrator(RunReader):
         if self.clock.can_jump:
             self._nursery.start_soon(self.clock.watch, self._rearm, name="jr2 clock")
         if self.clock.is_virtual:  # it would leap from one round to the next for ever
-            await sweep(self._runs, self._work, self.events.kept)
+            await sweep(self._runs, self._work, self.events.kept, set())
         else:
             self._nursery.start_soon(keep_house, self._runs, self._work, self.events.kept, name="jr2 housekeeping")
 

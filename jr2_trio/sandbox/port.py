@@ -200,6 +200,9 @@ class Sandboxes(Protocol):
     async def wait_lost(self, name: str, on_wait: OnWait) -> Loss:
         """Return once the Sandbox is gone. `on_wait` hears of an idle Sandbox that waits for room to wake."""
 
+    async def spare(self, name: str) -> None:
+        """It has the only copy of some work, so from now on only `delete` removes it. Raises `SandboxError`."""
+
     async def delete(self, name: str) -> None:
         """End its processes and remove its files. A name that is unknown is no error."""
 

@@ -1,5 +1,6 @@
 """The store's queries. Each takes a connection, and is a method of `Store` to the rest of jr2."""
 
+import math
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from jr2_trio.records import Cause, CheckpointRow, DueDuty, Duty, Intent, ProgressRow, RunRow, StoredRun
+from jr2_trio.records import Cause, CheckpointRow, DueDuty, Duty, EndedRun, Intent, ProgressRow, RunRow, StoredRun
 
 from . import pieces
 from .writes import json_columns
@@ -80,13 +81,16 @@ def code_of_runs(db: sqlite3.Connection) -> list[tuple[str, str]]:
     return db.execute("SELECT DISTINCT assembly, workflow FROM runs WHERE assembly IS NOT NULL").fetchall()
 
 
-def expired(db: sqlite3.Connection, before: float, limit: int) -> list[tuple[int, str]]:
-    """Runs that ended before then and have no duty left. A drifted run never expires."""
-    return db.execute(
-        "SELECT run, id FROM runs WHERE ended_at < ? AND +status != 'drifted' "
-        "AND run NOT IN (SELECT run FROM duties) LIMIT ?",
-        (before, limit),
-    ).fetchall()
+def expired(db: sqlite3.Connection, before: float, after: EndedRun | None, limit: int) -> list[EndedRun]:
+    """Runs that ended before then and have no duty left, in the order of their ends. A drifted run never expires."""
+    rows = db.execute(
+        "SELECT ended_at, run, id, "
+        "EXISTS (SELECT 1 FROM memos WHERE memos.run = runs.run AND key GLOB 'workspaces/*') FROM runs "
+        "WHERE ended_at < ? AND (ended_at, run) > (?, ?) AND +status != 'drifted' "
+        "AND run NOT IN (SELECT run FROM duties) ORDER BY ended_at, run LIMIT ?",
+        (before, *(after[:2] if after else (-math.inf, 0)), limit),
+    )
+    return [EndedRun(*row) for row in rows]
 
 
 def frames_after(db: sqlite3.Connection, run: int, frame_id: int) -> tuple[list[Any], bool]:

@@ -40,7 +40,9 @@ class Config(Section):
     env: Mapping[_AgentVariable, str] = {}
     """Variables for Agents and their commands. These are not secret."""
     retention: Period = "7d"
-    """How long an ended run is kept."""
+    """How long an ended run is kept, unless it has the only copy of some work."""
+    keep_unpublished: Period | None = None
+    """How long an ended run is kept if it has commits or files that were not pushed. By default, for good."""
     keep_tool_results: bool = False
     """Whether a conversation shows what its Agent's tools gave, cut and with the Config's secrets scrubbed."""
     run_limits: Sequence[RunLimit] = ()

@@ -20,7 +20,7 @@ class Sandbox(Section):
     rest_after: Period = "60s"
     """How long a Sandbox keeps its pod or processes with no Turn or Effect in it."""
     keep_for: Period = "7d"
-    """How long a Sandbox keeps its files once no live run holds it."""
+    """How long a Sandbox keeps its files once no live run holds it. One whose last checkpoint failed stays."""
     read_only: Sequence[FileName] = ()
     """More folders of the host that a local Sandbox may read, such as a toolchain under home."""
 

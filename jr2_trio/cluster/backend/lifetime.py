@@ -171,11 +171,14 @@ class Lifetimes:
     def _expect(self, written: Object) -> None:
         self._watch.expect(SandboxResource.model_validate(written))
 
+    async def spare(self, name: str) -> None:
+        await self._change(name, {"metadata": {"annotations": {names.SPARED: "true"}}})
+
     async def sweep(self, keep_for: float) -> None:
-        """Delete the Sandboxes that no run has held for that many seconds."""
+        """Delete the Sandboxes that no run has held for that many seconds, but for those that are spared."""
         for sandbox in self._watch.all():
             about = sandbox.metadata
-            if about.name in self._leases or record.SPEC not in about.annotations:
+            if about.name in self._leases or record.SPEC not in about.annotations or names.SPARED in about.annotations:
                 continue
             if (since := about.moment(names.UNLEASED)) is None:
                 annotations = {names.UNLEASED: stamp(this_second())}

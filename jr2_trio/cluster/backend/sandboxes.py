@@ -218,6 +218,9 @@ class ClusterSandboxes:
             await self._watch.wait_changed(sandbox)
         return loss
 
+    async def spare(self, name: str) -> None:
+        await self._lifetimes.spare(name)
+
     async def delete(self, name: str) -> None:
         await patiently(lambda: self._kube.delete(SANDBOX, self._namespace, name))
         self._watch.forget(name)

@@ -38,6 +38,8 @@ class SandboxRecord(BaseModel):
     attached: Attached | None = None
     unleased_since: float | None = None
     """When it was first seen that no live run holds it."""
+    spared: bool = False
+    """It has work that no checkpoint holds, so it never expires."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -165,6 +165,9 @@ class LocalSandboxes:
                 await changed.wait()
         return Loss("Deleted", f"the Sandbox {name} was deleted")
 
+    async def spare(self, name: str) -> None:
+        await self._outwait(partial(self._update, name, spared=True))
+
     async def delete(self, name: str) -> None:
         await self._outwait(partial(self._delete, name))
 

@@ -70,11 +70,11 @@ def unused_repos(state: Path, ttl: float) -> list[RepoRecord]:
 
 
 def expired(state: Path, keep_for: float) -> list[Folder]:
-    """The Sandboxes that no run has held for `keep_for` seconds."""
+    """The Sandboxes that no run has held for `keep_for` seconds, but for those that are spared."""
     return [
         folder
         for folder, record in all_records(state)
-        if record.unleased_since is not None and time.time() - record.unleased_since >= keep_for
+        if not record.spared and record.unleased_since is not None and time.time() - record.unleased_since >= keep_for
     ]
 
 
