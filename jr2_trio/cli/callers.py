@@ -10,7 +10,7 @@ from .filters import OnlyJson, moment_of
 from .target import ANYWHERE, Target, open_target
 from .terminal import listing, result, say, show, table
 
-app = App(name="caller", help="Make, replace and end the tokens of Callers. These need the Instance token.")
+app = App(name="caller", help="Make, replace and end Callers' tokens, with the Instance token.")
 
 _SHOWN_ONCE = "Only its digest is kept, so it cannot be shown again."
 

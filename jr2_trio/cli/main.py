@@ -54,7 +54,7 @@ VERBS = {
     ),
     "Team": (
         ("whoami", "callers:whoami", "Show which Caller you are, and your scopes."),
-        ("caller", "callers:app", "Make, replace and end the tokens of Callers."),
+        ("caller", "callers:app", "Make, replace and end Callers' tokens, with the Instance token."),
         ("audit", "callers:audit", "List who did what."),
         ("usage", "fleet:usage", "Add up what model requests have used."),
     ),

@@ -1,5 +1,6 @@
 """A feed of Frames, as Server-Sent Events."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -14,13 +15,13 @@ _PING = b":\n\n"
 _WRITE_BYTES = 64 * limits.KIB
 
 
-class StreamedAnswer(TrioResponse):
+class StreamedAnswer(TrioResponse, ABC):
     """An answer that is written piece by piece, until it ends or its client leaves."""
 
     automatically_set_content_length = False
 
-    async def pour(self, write: Callable[[bytes], Awaitable[None]]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def pour(self, write: Callable[[bytes], Awaitable[None]]) -> None: ...
 
 
 class Feed(StreamedAnswer):

@@ -1,10 +1,11 @@
+from types import SimpleNamespace
+
 import httpx
 import pytest
 import trio
 
 from jr2_harness.protocol.backoff import pauses
 from jr2_trio.actors import remote
-from jr2_trio.sandbox.port import Connection
 
 
 async def test_the_tries_end_soon_after_the_patience(autojump_clock):
@@ -22,5 +23,5 @@ async def test_an_orchestrator_that_was_frozen_during_a_poll_still_gets_the_outc
         return httpx.Response(200, json={"outcome": {"outcome": "exited", "code": 0}})
 
     async with httpx.AsyncClient(transport=httpx.MockTransport(harness), base_url="http://harness") as http:
-        job = remote.RemoteJob(Connection(http, key=""), remote.Place("Harness", "sandbox"), "job")
+        job = remote.RemoteJob(SimpleNamespace(http=http), remote.Place("Harness", "sandbox"), "job")
         assert await job.outcome() == {"outcome": "exited", "code": 0}

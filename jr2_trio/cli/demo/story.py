@@ -19,7 +19,6 @@ from jr2_trio.cli.wording import short_id
 from jr2_trio.client import Client
 from jr2_trio.sandbox.local import bubblewrap
 from jr2_trio.sandbox.local.agent_programs import program_problem
-from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.testing.model import ScriptedModel
 from jr2_trio.wire.errors import Jr2Error
 from jr2_trio.wire.runs import RunDetail
@@ -49,7 +48,7 @@ class _Cast:
 
 
 async def tell_story(model: str | None, kind: ProgramKind | None) -> None:
-    screen, no_isolation = Screen(), await _isolation_problem()
+    screen, no_isolation = Screen(), _isolation_problem()
     program = _installed(kind, no_isolation) if kind else None
     with ExitStack() as stack:
         cast = _real(model, program, no_isolation) if model is not None else stack.enter_context(_scripted(kind))
@@ -179,12 +178,6 @@ def _real(model: str, program: Acp | None, no_isolation: str | None) -> _Cast:
     return _Cast(model, {})
 
 
-async def _isolation_problem() -> str | None:
-    """Only a trial shows whether this machine lets bubblewrap make its namespaces."""
-    try:
-        argv = [*bubblewrap.sandboxed(read_only={}, writable={}, private=(), seccomp=None), "/bin/sh", "-c", "true"]
-    except SandboxError as error:
-        return str(error).rpartition(". ")[0] + "."  # its last sentence offers a flag that the demo lacks
-    trial = await trio.run_process(argv, capture_stderr=True, check=False)
-    words = trial.stderr.decode(errors="replace").strip()
-    return f"bubblewrap cannot make a Sandbox here ({words})." if trial.returncode else None
+def _isolation_problem() -> str | None:
+    problem = bubblewrap.isolation_problem()
+    return problem and problem.removesuffix(bubblewrap.ALTERNATIVE).strip()  # which is a flag that the demo lacks

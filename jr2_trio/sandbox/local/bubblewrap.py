@@ -38,7 +38,7 @@ _ETC = (
     *("mime.types", "fonts", "terminfo", "java*", "python3*", "perl", "R"),
 )
 _NAME_SERVICE = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/gai.conf")
-_ALTERNATIVE = "To run Agents with all of your own access instead, use `jr2 serve --no-isolation`."
+ALTERNATIVE = "To run Agents with all of your own access instead, use `jr2 serve --no-isolation`."
 
 Mounts = Mapping[str, Path]
 """Host paths, by where they appear."""
@@ -47,25 +47,25 @@ Mounts = Mapping[str, Path]
 def program() -> str:
     """Raises `SandboxError` where Sandboxes cannot be isolated."""
     if sys.platform != "linux":
-        raise SandboxError(f"a Workspace is isolated only on Linux. Use `jr2 up` and a cluster. {_ALTERNATIVE}")
+        raise SandboxError(f"a Workspace is isolated only on Linux. Use `jr2 up` and a cluster. {ALTERNATIVE}")
     if (found := shutil.which("bwrap")) is None:
         raise SandboxError(
             "a Workspace needs bubblewrap: `sudo apt install bubblewrap`, or `sudo dnf install bubblewrap`. "
-            + _ALTERNATIVE
+            + ALTERNATIVE
         )
     if not landlock.abi():
-        raise SandboxError(f"a Workspace needs Landlock: Linux 5.19 or newer, with it enabled. {_ALTERNATIVE}")
+        raise SandboxError(f"a Workspace needs Landlock: Linux 5.19 or newer, with it enabled. {ALTERNATIVE}")
     if landlock.abi() < 2:
         raise SandboxError(
             "a Workspace needs Linux 5.19 or newer. This kernel's Landlock lets no file move to another folder, "
-            f"which breaks git and package managers. {_ALTERNATIVE}"
+            f"which breaks git and package managers. {ALTERNATIVE}"
         )
     return found
 
 
 def system_call_filter() -> bytes:
     if (found := filter_for(platform.machine())) is None:
-        raise SandboxError(f"jr2 has no seccomp filter for a {platform.machine()} processor. {_ALTERNATIVE}")
+        raise SandboxError(f"jr2 has no seccomp filter for a {platform.machine()} processor. {ALTERNATIVE}")
     return found
 
 
@@ -85,7 +85,7 @@ def explained(words: str) -> str:
     if "bwrap:" in words and ("namespace" in words or "Permission denied" in words or "not permitted" in words):
         return (
             f"{words}. bubblewrap needs unprivileged user namespaces, which containers and AppArmor "
-            f"often deny. {_ALTERNATIVE}"
+            f"often deny. {ALTERNATIVE}"
         )
     return words
 
