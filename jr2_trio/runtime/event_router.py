@@ -15,6 +15,7 @@ from .checkpoints import Checkpoints
 from .core import gates
 from .core import messages as m
 from .core.commit import Commit
+from .core.meta_sends import TAKEN
 from .core.state import RunState
 from .gate_index import GateIndex
 from .kept_events import KeptEvents
@@ -53,13 +54,12 @@ class EventRouter:
             if any(event.key not in state.memory.kept_taken for event in waiting):
                 self._runs.hosted[state.row.id].report(m.KeptOffered(self.kept))
 
-    def candidates(self, meta: JsonObject, workflow: str | None) -> list[HostedRun]:
-        """Oldest first, every live run that has a Gate with these items, and perhaps others."""
+    def _candidates(self, send: m.SendByMeta, workflow: str | None) -> list[HostedRun]:
+        """Oldest first, every live run that it is for and that has a Gate with its items, and perhaps others."""
         hosted = self._runs.hosted
-        runs = [hosted[run_id] for run_id in self._index.candidates(meta) if run_id in hosted]
-        return sorted(
-            (run for run in runs if workflow in (None, run.state.row.workflow)), key=lambda r: r.state.row.run
-        )
+        rows = [hosted[run_id].state.row for run_id in self._index.candidates(send.meta) if run_id in hosted]
+        numbered = ((row.run, row.id) for row in rows if row.run <= send.last_run and workflow in (None, row.workflow))
+        return [hosted[run_id] for _, run_id in sorted(numbered)]
 
     async def send(
         self,
@@ -73,13 +73,16 @@ class EventRouter:
     ) -> Routed:
         """Return once it is taken or kept, on disk. A run takes each `key` once, and a kept one stays a kept one.
 
+        A repeat reaches no run that started after the first, which may be one that the same delivery started.
         A run whose Gate finds fault with the event does not keep it from the others, but its refusal is raised.
         """
         await self._runs.wait_restored()
         if key in self.kept:
             return Routed([], True)
-        answered, refusal, message = [], None, m.SendByMeta(meta, body, key, self.kept, caller=caller)
-        for run in self.candidates(meta, workflow):
+        last_run = self._runs.store.last_run  # first, since a repeat may race the send that it repeats
+        last_run = await self._runs.store.mark(TAKEN, key) or last_run
+        answered, refusal, message = [], None, m.SendByMeta(meta, body, key, last_run, self.kept, caller=caller)
+        for run in self._candidates(message, workflow):
             try:
                 if await self._send_to(run, message):
                     answered.append(run.state.row.id)
@@ -101,5 +104,5 @@ class EventRouter:
         except StoreError as error:
             raise Unavailable(f"no Gate took the event, and it could not be kept, since {error}") from None
         finally:  # it is kept even if its sender has gone
-            for run in self.candidates(message.meta, workflow):
+            for run in self._candidates(message, workflow):
                 self._offer(run.state, filter(None, map(gates.meta_of, run.state.gates())))

@@ -59,7 +59,7 @@ class KeptEvents:
 
     async def keep(self, send: SendByMeta, workflow: str | None, now: float) -> bool:
         """Return once it is saved, or False if a Gate took it in an earlier delivery. Raises `StoreError`."""
-        key, last_run, expires = send.key, self._store.last_run, now + limits.KEPT_EVENT_HOURS * 3600
+        key, last_run, expires = send.key, send.last_run, now + limits.KEPT_EVENT_HOURS * 3600
         async with self._changing:
             if key in self._events or await self._store.mark(TAKEN, key):
                 return key in self._events

@@ -63,12 +63,13 @@ class Crash(BaseException):
     pass
 
 
-async def test_a_redelivery_finishes_one_that_a_crash_cut_short(tmp_path):
+@pytest.mark.parametrize(("last_save", "left"), [(2, ["second"]), (3, ["first", "second"])])
+async def test_a_redelivery_finishes_one_that_a_crash_cut_short_and_reaches_no_later_run(tmp_path, last_save, left):
     saves = []
 
     def probe(where, run_id, effect):
         saves.extend([where] if where == "after-save" else [])
-        if len(saves) == 2:
+        if len(saves) == last_save:
             raise Crash
 
     async def first_life():
@@ -80,7 +81,7 @@ async def test_a_redelivery_finishes_one_that_a_crash_cut_short(tmp_path):
         await first_life()
     assert crashed.group_contains(Crash)
     async with hooked(tmp_path / "db", approve_and_start) as (jr2, deliver):
-        assert [run.value for run in await jr2.runs()] == ["second"]
+        assert [run.value for run in await jr2.runs()] == left
         assert (await deliver()).status_code == 200
         assert [run.value for run in await jr2.runs(status=None)] == ["first", "second"]
 

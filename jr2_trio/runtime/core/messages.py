@@ -262,6 +262,8 @@ class SendByMeta(Request[bool]):
     meta: JsonObject
     body: JsonObject
     key: str
+    last_run: int
+    """It is for the runs up to this one, which had started when it was first sent."""
     kept: Kept
 
 

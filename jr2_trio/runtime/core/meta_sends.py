@@ -23,7 +23,7 @@ from .messages import KeptEvent, KeptOffered, SendByMeta
 log = logging.getLogger("jr2.webhooks")
 
 TAKEN = "taken-event"
-"""The kind of the mark which says that some Gate has taken the event with that key."""
+"""The kind of the mark which says that some Gate has taken the event with that key. It holds its `last_run`."""
 
 
 def send(draft: Draft, message: SendByMeta) -> bool:
@@ -34,7 +34,7 @@ def send(draft: Draft, message: SendByMeta) -> bool:
         if message.body["type"] in gate.names and gates.has_meta(gate, message.meta):
             with suppress(Conflict, Forbidden, NotFound):  # its guards or its `by` refuse, or the last send closed it
                 gates.deliver(draft, gate.gate, message.body, message.caller)
-                _note_taken(draft, message.key)
+                _note_taken(draft, message)
     return message.key in draft.memory.sends
 
 
@@ -56,7 +56,7 @@ def _take_oldest(draft: Draft, message: KeptOffered) -> bool:
         if sum(_took(draft, gate, event) for gate in takers):
             still_kept = without(draft.memory.kept_taken, lambda key: key not in message.kept)
             draft.memory = draft.memory._replace(kept_taken={**still_kept, event.key: event.number})
-            _note_taken(draft, event.key)
+            _note_taken(draft, event)
             return True
     return False
 
@@ -80,11 +80,11 @@ def _took(draft: Draft, gate: Party, event: KeptEvent) -> bool:
     return True
 
 
-def _note_taken(draft: Draft, key: str) -> None:
-    if key not in draft.memory.sends:
-        gates.keep_key(draft, key, "")
+def _note_taken(draft: Draft, event: SendByMeta | KeptEvent) -> None:
+    if event.key not in draft.memory.sends:
+        gates.keep_key(draft, event.key, "")
         expires = draft.moment.now + limits.WEBHOOK_MEMORY_DAYS * 86400
-        draft.writes = [*draft.writes, MarkRow(TAKEN, key, expires, b"true")]
+        draft.writes = [*draft.writes, MarkRow(TAKEN, event.key, expires, b"%d" % event.last_run)]
 
 
 def _open_gates(draft: Draft) -> list[Party]:
