@@ -2,23 +2,16 @@
 
 from typing import Any, Generic, Literal, cast
 
-from pydantic import BaseModel, ConfigDict, JsonValue
-from pydantic.alias_generators import to_camel
+from pydantic import JsonValue
 from typing_extensions import TypeVar
+
+from .api import Wire
 
 ParsedT = TypeVar("ParsedT", default=Any)
 
 
-class Outcome(BaseModel):
+class Outcome(Wire):
     """How an Effect ended. `str()` of it is fit to show a person or a model."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        alias_generator=to_camel,
-        validate_by_name=True,
-        serialize_by_alias=True,
-        defer_build=True,
-    )
 
     @property
     def ok(self) -> bool:
@@ -94,7 +87,7 @@ class Response(Outcome, Generic[ParsedT]):
 
     outcome: Literal["response"] = "response"
     status: int
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
     content_type: str = ""
     size: int = 0
     body: str | None = None
