@@ -1,7 +1,5 @@
 """`jr2 console`."""
 
-import webbrowser
-
 import trio
 
 from jr2_trio.client import Client, segment
@@ -9,6 +7,7 @@ from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Forbidden, Jr2Error, NotFound
 from jr2_trio.wire.requests import Health
 
+from .browser import open_address, open_secret_link
 from .target import ANYWHERE, Target, find_orchestrator, full_run_id, open_found
 from .terminal import say, show
 
@@ -38,7 +37,7 @@ async def console(
         async with open_found(found) as client:
             address = await _address(client, run)
             link = await _unlocked(client, address) if found.token else address
-        if no_browser or not await trio.to_thread.run_sync(webbrowser.open, link, abandon_on_cancel=True):
+        if no_browser or not await (open_address if link == address else open_secret_link)(link):
             show(link)
             once = f" It unlocks the page once, within {limits.LINK_SECONDS // 60} minutes." if link != address else ""
             say(f"Open that address in a browser.{once}")
@@ -58,7 +57,7 @@ async def _address(client: Client, run: str | None) -> str:
 
 
 async def _unlocked(client: Client, address: str) -> str:
-    """The token itself stays out of the address, which other users can read in the browser's arguments."""
+    """The token itself stays out of the address, which the browser's history keeps."""
     try:
         made = await client.request("POST", "/console/links")
     except (Forbidden, NotFound):  # a token that expires makes no link, and an older Orchestrator has none
