@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import groupby
 
 from jr2_harness.protocol import turns as wire
-from jr2_harness.protocol.scrub import Scrubber
+from jr2_harness.protocol.scrub import Scrubber, unfinished_at
 from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.config.secrets import SHORTEST
 from jr2_trio.records import HistoryPart, JsonObject, Transcript
@@ -79,7 +79,7 @@ class Transcriber:
         if kind != self._withheld[0]:
             yield from self._release()
         text = self._scrubber.text(self._withheld[1] + "".join(piece.text for piece in pieces))
-        safe = min((_unfinished(text, secret) for secret in self._secrets.values()), default=len(text))
+        safe = min((unfinished_at(text, secret) for secret in self._secrets.values()), default=len(text))
         self._withheld = kind, text[safe:]
         if safe:
             yield self._frame(kind, text=text[:safe], **skipped)
@@ -116,16 +116,6 @@ class Transcriber:
     @cached_property
     def _scrubber(self) -> Scrubber:
         return Scrubber(self._secrets)
-
-
-def _unfinished(text: str, secret: str) -> int:
-    """Where the longest end of `text` that `secret` begins with starts."""
-    start = max(0, len(text) - len(secret))
-    while (start := text.find(secret[0], start)) >= 0:
-        if secret.startswith(text[start:]):
-            return start
-        start += 1
-    return len(text)
 
 
 def _cut(text: str) -> str:

@@ -1,10 +1,12 @@
-"""Taking secrets out of a server's answer, so that no line of a stream is held up. There is no I/O here."""
+"""Taking secrets out of a server's answer, as it streams. There is no I/O here."""
 
 import re
 from collections.abc import Mapping
 from functools import cache
 
 from jr2_harness.protocol.scrub import Scrubber
+
+from .spelling import SpelledKeyFilter
 
 LONGEST_LINE = 16 * 2**20
 _SHORTEST_REAL_KEY = 16
@@ -18,13 +20,18 @@ class LineTooLong(Exception):
 
 class KeyFilter:
     """A short key is a word such as `ollama`, which a local server takes in place of one. A model may write that word
-    in earnest, so it is hidden only in errors.
+    in earnest, so it is hidden only in errors, unless `strict`.
     """
 
-    def __init__(self, keys: Mapping[str, str], *, failed: bool) -> None:
+    def __init__(self, keys: Mapping[str, str], *, strict: bool) -> None:
         self._scrubber = _scrubber(tuple(keys.items()))
-        self._everywhere = failed or all(len(key) >= _SHORTEST_REAL_KEY for key in keys.values())
+        self._everywhere = strict or all(len(key) >= _SHORTEST_REAL_KEY for key in keys.values())
         self._held = bytearray()
+        self._spelled = [
+            SpelledKeyFilter(name, key)
+            for name, key in keys.items()
+            if self._everywhere and len(key) >= _SHORTEST_HIDDEN
+        ]
 
     def whole(self, text: bytes) -> bytes:
         return self._scrubber.text(text.decode("latin-1")).encode("latin-1")
@@ -33,13 +40,21 @@ class KeyFilter:
         """What is safe to pass on so far. No key has a line break in it."""
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         self._held += chunk[:end]
-        safe = self.close() if end else b""
+        safe = self._take_lines() if end else b""
+        for spelled in self._spelled:
+            safe = spelled.feed(safe)
         self._held += chunk[end:]
-        if len(self._held) > LONGEST_LINE:
+        if len(self._held) + sum(spelled.held_bytes for spelled in self._spelled) > LONGEST_LINE:
             raise LineTooLong
         return safe
 
     def close(self) -> bytes:
+        safe = self._take_lines()
+        for spelled in self._spelled:
+            safe = spelled.feed(safe) + spelled.close()
+        return safe
+
+    def _take_lines(self) -> bytes:
         lines, self._held = bytes(self._held), bytearray()
         if self._everywhere:
             return self.whole(lines)

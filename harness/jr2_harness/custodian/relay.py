@@ -40,7 +40,7 @@ async def relay(
 
     Servers quote a key that they refuse, even in a stream that began well. Others echo a request. So the
     secrets in `hide`, by name, are cut from every answer. If the server `serves_files`, they are masked in place in
-    an answer that is no error.
+    an answer that is neither an error nor a stream of events.
     """
     await _send_request(near, far, request)
     if near.http.their_state is h11.SEND_BODY:
@@ -76,7 +76,7 @@ async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[st
     except (trio.TooSlowError, *BROKEN):
         raise ErrorReply(502, "jr2: the server closed the connection without an answer") from None
     if hide:
-        await _pass_filtered(near, far, answer, hide, may_be_file=serves_files and answer.status_code < 400)
+        await _pass_filtered(near, far, answer, hide, serves_files)
         return
     near.put(h11.Response(status_code=answer.status_code, headers=end_to_end(answer), reason=answer.reason))
     # If the body breaks off, so does ours: the connection closes with the message unfinished.
@@ -88,14 +88,15 @@ async def _pass_answer(near: H11Connection, far: H11Connection, hide: Mapping[st
 
 
 async def _pass_filtered(
-    near: H11Connection, far: H11Connection, answer: h11.Response, keys: Mapping[str, str], *, may_be_file: bool
+    near: H11Connection, far: H11Connection, answer: h11.Response, keys: Mapping[str, str], serves_files: bool
 ) -> None:
+    may_be_file = serves_files and answer.status_code < 400 and _media_type(answer) != b"text/event-stream"
     encoding = b",".join(value.lower() for name, value in answer.headers if name == b"content-encoding")
     keeps_bytes = may_be_file and (encoding in _PLAIN or _is_stored_compressed(answer))
     if not keeps_bytes and encoding not in (*_PLAIN, b"gzip", b"deflate"):
         raise ErrorReply(502, "jr2: the server compressed its answer in a way that was not asked for")
     unzip = None if keeps_bytes or encoding in _PLAIN else _Unzip()
-    in_head = KeyFilter(keys, failed=answer.status_code >= 300)
+    in_head = KeyFilter(keys, strict=serves_files or answer.status_code >= 300)
     in_body = SecretMask(keys) if may_be_file else in_head
     framing = () if keeps_bytes else ("content-length", "transfer-encoding", "content-encoding")
     headers = [(name, in_head.whole(value)) for name, value in end_to_end(answer, without=framing)]
@@ -115,8 +116,11 @@ async def _pass_filtered(
 
 def _is_stored_compressed(answer: h11.Response) -> bool:
     """Some servers give a `.tar.gz` a Content-Encoding, and a client checks the hash of its bytes as they came."""
-    kind = dict(answer.headers).get(b"content-type", b"").partition(b";")[0].strip().lower()
-    return answer.status_code == 206 or kind in _ARCHIVES
+    return answer.status_code == 206 or _media_type(answer) in _ARCHIVES
+
+
+def _media_type(answer: h11.Response) -> bytes:
+    return dict(answer.headers).get(b"content-type", b"").partition(b";")[0].strip().lower()
 
 
 class _Unzip:

@@ -97,8 +97,22 @@ class ScrubStream:
         return self._scrubber._up_to(held, len(held), self._keeps_length)[0]
 
 
+def mark_of(name: str) -> str:
+    return f"[secret:{name}]"
+
+
+def unfinished_at(text: str, secret: str) -> int:
+    """Where the longest end of `text` that `secret` begins with starts."""
+    start = max(0, len(text) - len(secret))
+    while (start := text.find(secret[0], start)) >= 0:
+        if secret.startswith(text[start:]):
+            return start
+        start += 1
+    return len(text)
+
+
 def _forms(name: str, value: str) -> list[_Form]:
-    mark = f"[secret:{name}]"
+    mark = mark_of(name)
     spelled = _Form(re.compile("".join(map(_spellings, value))), mark, _WIDEST * len(value))
     encoded = [_in_base64(value.encode(errors="surrogateescape"), offset, mark) for offset in range(3)]
     return [spelled, *(form for form in encoded if form is not None)]

@@ -3,6 +3,7 @@
 import base64
 import json
 import posixpath
+import re
 from urllib.parse import quote, unquote
 
 import h11
@@ -38,8 +39,8 @@ def as_a_server_reads(target):
     return posixpath.normpath(unquote(target.decode().partition("?")[0]).replace("\\", "/")) + "/"
 
 
-def filtered(key, body, size, *, failed=False):
-    hidden = KeyFilter({"key": key}, failed=failed)
+def filtered(key, body, size, *, strict=False):
+    hidden = KeyFilter({"key": key}, strict=strict)
     return b"".join([*(hidden.feed(body[at : at + size]) for at in range(0, len(body), size)), hidden.close()])
 
 
@@ -58,15 +59,44 @@ def test_a_file_keeps_its_length_and_every_byte_but_a_secrets_however_it_is_spli
     assert passed.decode("latin-1") == "".join("*" * len(part) if part in SPELLINGS else part for part in parts)
 
 
+def event(piece, index=0):
+    """As .NET writes it, which escapes a plus."""
+    data = json.dumps({"model": KEY[:9], "index": index, "delta": {"text": piece}}, ensure_ascii=False)
+    return f"event: delta\ndata: {data}\n\n".replace("+", "\\u002B").encode()
+
+
+@settings(SEEDED, max_examples=60)
+@given(st.lists(st.sampled_from([KEY, KEY[:9], "s", ' é"\n']), max_size=5), st.integers(1, 30), st.integers(0, 2))
+def test_a_key_that_is_spelled_over_many_events_is_cut_and_all_else_is_kept(parts, letters, between):
+    """Between the pieces comes nothing, or another call's text, or each piece is a block of its own."""
+    text = "".join(parts)
+    pieces = [text[at : at + letters] for at in range(0, len(text), letters)]
+    other = event("other", 1) if between == 1 else b""
+    body = b"".join(event(piece, 2 + at if between == 2 else 0) + other for at, piece in enumerate(pieces))
+    passed = filtered(KEY, body, 50)
+    events = [json.loads(line[6:]) for line in passed.splitlines() if line.startswith(b"data: ")]
+    joined = "".join(each["delta"]["text"] for each in events if each["index"] != 1)
+    expected = "(s|sk|sk-)?\\[secret:key]".join(map(re.escape, text.split(KEY)))
+    assert re.fullmatch(expected, joined)
+    assert KEY in text or passed == body
+
+
+def test_a_stream_is_held_up_only_while_it_may_be_spelling_the_key():
+    hidden = KeyFilter({"key": KEY}, strict=False)
+    assert hidden.feed(event("a task-")) == event("a task-")
+    assert b"data" not in (early := hidden.feed(event("can")))
+    assert early + hidden.feed(event("dle")) == event("can") + event("dle")
+
+
 def test_a_word_that_stands_in_for_a_key_is_hidden_only_in_errors():
     reply = json.dumps({"error": None, "text": 'import ollama  # "error"'}).encode() + b"\n"
     assert filtered("ollama", reply + b'{"error": "not ollama"}', 7) == reply + b'{"error": "not [secret:key]"}'
-    assert filtered("ollama", b"not ollama", 7, failed=True) == b"not [secret:key]"
+    assert filtered("ollama", b"not ollama", 7, strict=True) == b"not [secret:key]"
 
 
 def test_a_line_with_no_end_is_not_held_for_ever():
     with pytest.raises(LineTooLong):
-        KeyFilter({"key": KEY}, failed=False).feed(bytes(LONGEST_LINE + 1))
+        KeyFilter({"key": KEY}, strict=False).feed(bytes(LONGEST_LINE + 1))
 
 
 @SEEDED
