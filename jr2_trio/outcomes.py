@@ -109,7 +109,7 @@ class Returned(Outcome, Generic[ValueT]):
 
 
 class Raised(Outcome):
-    """The function raised an exception of the class named `error`. The traceback is in the log."""
+    """The function raised an exception of the class named `error`. It is logged, with a traceback if unforeseen."""
 
     outcome: Literal["raised"] = "raised"
     error: str

@@ -17,7 +17,7 @@ from jr2_trio.authoring.effects.function import CURRENT, CurrentEffect, Function
 from jr2_trio.authoring.machines.look import Looking
 from jr2_trio.outcomes import Raised, TimedOut, Unknown
 from jr2_trio.wire.bodies import explain
-from jr2_trio.wire.errors import LoadError
+from jr2_trio.wire.errors import Jr2Error, LoadError
 
 from .frames import show
 from .host import Defect, Host
@@ -153,11 +153,15 @@ async def _in_thread(
 def _raised(
     host: Host, slot: Function[Any], error: Exception, scrubber: Scrubber
 ) -> tuple[dict[str, JsonValue], Exception]:
-    trace = scrubber.text("".join(traceback.format_exception(error)))
-    log.warning("run %s: the Effect %s raised:\n%s", host.run_id, slot.name, trace.rstrip())
+    whole = error
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:  # from a nursery of its own
         error = error.exceptions[0]
     message = scrubber.text(str(error))[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    if isinstance(error, Jr2Error):  # raised on purpose, with the cause and the fix
+        log.warning("run %s: the Effect %s raised %s: %s", host.run_id, slot.name, type(error).__name__, message)
+    else:
+        trace = scrubber.text("".join(traceback.format_exception(whole)))
+        log.warning("run %s: the Effect %s raised:\n%s", host.run_id, slot.name, trace.rstrip())
     return Raised(error=type(error).__name__, message=message).wire(), error
 
 

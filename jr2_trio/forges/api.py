@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from jr2_trio import Jr2Error
+
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 _PAGE_SIZE = 100
@@ -24,7 +26,7 @@ _LOG_BYTES = 256 << 10
 _LONGEST_WAIT = 3600
 
 
-class ForgeError(Exception):
+class ForgeError(Jr2Error):
     """The forge refused, and asking again will not help until a person has acted. The message says how."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
@@ -32,7 +34,7 @@ class ForgeError(Exception):
         self.status = status
 
 
-class ForgeBusy(Exception):
+class ForgeBusy(Jr2Error):
     """The forge is down or limits our rate. A write may have gone through all the same."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:

@@ -5,6 +5,7 @@ import pytest
 import trio
 
 from jr2_trio import Config, Retry, Secret, current_effect, effect, open_orchestrator
+from jr2_trio.forges import ForgeBusy, ForgeError
 from tests.counting import until
 from tests.restarts import until_killed
 
@@ -148,6 +149,16 @@ async def test_a_secret_reaches_the_function_and_no_outcome_log_or_store(tmp_pat
     assert "[secret:API_KEY]" in caplog.text
     assert canary not in caplog.text
     assert not any(canary.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize(("error", "is_traced"), [(ForgeError, False), (ForgeBusy, False), (KeyError, True)])
+async def test_only_an_error_that_was_not_foreseen_logs_a_traceback(tmp_path, caplog, error, is_traced):
+    @effect
+    async def read() -> None:
+        raise error("it answered 404")
+
+    await ended(read, tmp_path)
+    assert ("it answered 404" in caplog.text, "Traceback" in caplog.text) == (True, is_traced)
 
 
 async def test_a_call_that_lacked_its_secret_is_made_when_the_run_is_resumed(tmp_path, monkeypatch):
