@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from jr2_trio.authoring.wrappers.customize import customize
     from jr2_trio.authoring.wrappers.open_body import ChartText, OpenBody
     from jr2_trio.authoring.wrappers.pool import PoolOutput, Source, pool
-    from jr2_trio.authoring.wrappers.workspace import FindCommit, FindLeftBehind, WorkspaceHandles, workspace
+    from jr2_trio.authoring.wrappers.workspace import FindCommit, FindLooseEnds, WorkspaceHandles, workspace
     from jr2_trio.authoring.wrappers.workspace_options import Setup
 
     from .authoring.agents import Agent, Mcp
@@ -72,6 +72,7 @@ if TYPE_CHECKING:
     from .handles import Jr2, Run
     from .statechart.signals import Failure, Fault
     from .sync_client import SyncJr2, SyncRun, connect_sync
+    from .wire.closing import closing_nothing
     from .wire.errors import (
         BadRequest,
         Conflict,
@@ -115,7 +116,7 @@ __all__ = [
     "Failure",
     "Fault",
     "FindCommit",
-    "FindLeftBehind",
+    "FindLooseEnds",
     "Forbidden",
     "Git",
     "GitCredential",
@@ -168,6 +169,7 @@ __all__ = [
     "basic",
     "bearer",
     "cancel",
+    "closing_nothing",
     "connect",
     "connect_sync",
     "current_child",
@@ -248,13 +250,14 @@ _HOMES = {
     "authoring.programs": ("Acp", "ClaudeCode", "Codex"),
     "authoring.slots": ("OPEN", "EffectSlot", "Open"),
     "authoring.machines.states": ("Invocation", "State"),
-    "authoring.wrappers.workspace": ("FindCommit", "FindLeftBehind", "WorkspaceHandles", "workspace"),
+    "authoring.wrappers.workspace": ("FindCommit", "FindLooseEnds", "WorkspaceHandles", "workspace"),
     "authoring.wrappers.workspace_options": ("Setup",),
     "client": ("connect",),
     "handles": ("Jr2", "Run"),
     "embed": ("open_orchestrator",),
     "statechart.signals": ("Failure", "Fault"),
     "sync_client": ("SyncJr2", "SyncRun", "connect_sync"),
+    "wire.closing": ("closing_nothing",),
     "wire.errors": (
         "BadRequest",
         "Conflict",

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from jr2_trio.statechart.parties import Party
     from jr2_trio.wire.runs import Dispatched, DispatchedBy, RunStatus, StartedRun
     from jr2_trio.wire.steering import SteeringMessage
+    from jr2_trio.wire.work import WorktreeDiff
 
     from .forks import Inheritance, Lineage
 
@@ -85,6 +86,9 @@ class KeptWork(Protocol):
         `ending` is for a Turn's own duty. `moved_from` has the tips from before an Effect of the Machine's own, and
         `pushed` the slot, source and published commit of a push.
         """
+
+    async def review(self, run_id: str, record: WorkspaceRecord, slot: str) -> WorktreeDiff:
+        """Raises `Conflict` if the record's objects cannot be read."""
 
     async def release(self, sandbox: str, *, keep: bool = False) -> WorkspaceRecord | None:
         """Capture it, then delete it, unless `keep` or unless the capture lacks something."""

@@ -6,10 +6,12 @@ does again the steps that the wrapper was already past.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import PurePosixPath
+from typing import Any
 
 import trio
 from pydantic import JsonValue
@@ -27,8 +29,11 @@ from jr2_trio.sandbox.checks import problems_of
 from jr2_trio.sandbox.port import Attached, Binding, SandboxError, SandboxSpec, Wait
 from jr2_trio.sandbox.pushing import push_refusals, pushes_of
 from jr2_trio.sandbox.specs import binding, check_fence, sandbox_name, sandbox_spec
+from jr2_trio.sandbox.work.records import WorkspaceRecord
+from jr2_trio.sandbox.work.review import slips_in
 from jr2_trio.statechart.chart import WORKSPACE_LOST
 from jr2_trio.wire.base import instant
+from jr2_trio.wire.errors import Conflict
 from jr2_trio.wire.runs import RunWaiting
 
 from .forks import stem_of
@@ -114,15 +119,22 @@ async def _checkpoint(host: Host, name: str) -> bool:
     return record is not None and not any(slot.may_pass for slot in record.worktrees.values())
 
 
-async def _answer(host: Host, slot: WorktreeQuestion) -> str | None:
+async def _answer(host: Host, slot: WorktreeQuestion) -> JsonValue:
     if (workspace := enclosing_workspace(host)) is None:
         raise Defect(f"{slot.name}: {type(slot).__name__} runs in a Workspace. Wrap this Machine in workspace(...).")
     name = workspace.slot(slot.slot or next(iter(workspace.worktrees)))
     host.waits_on("the Worktree to be read")
     record = await host.services.work.capture(workspace.sandbox)
-    if record is None:
-        return None
-    return record.tips().get(name) if isinstance(slot, FindCommit) else record.left_behind(name)
+    if isinstance(slot, FindCommit):
+        return record.tips().get(name) if record else None
+    return await _loose_ends(host, record, name) if record else {}
+
+
+async def _loose_ends(host: Host, record: WorkspaceRecord, slot: str) -> JsonValue:
+    found: dict[str, Any] = {"left_behind": record.left_behind(slot)}
+    with suppress(Conflict):  # The diff tells the reviewer why it cannot be shown.
+        found |= slips_in(await host.services.work.review(host.run_id, record, slot))
+    return {name: value for name, value in found.items() if value}
 
 
 async def _hold_lease(host: Host, slot: WorkspaceStep, name: str) -> None:

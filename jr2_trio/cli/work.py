@@ -161,7 +161,10 @@ def diff_lines(diff: WorktreeDiff, *, with_patches: bool) -> Iterator[str]:
     """Every name and count comes before any patch, so that a long patch cannot push one off the screen."""
     place = f"{diff.workspace}, {diff.slot}" if diff.workspace else diff.slot
     ends = f" ({(diff.base or 'nothing')[:12]}..{diff.commit[:12]})" if diff.commit else ""
-    yield f"{place}: {diff.branch} has {len(diff.commits)} new commit{'s' * (len(diff.commits) != 1)}{ends}"
+    pushed = sum(commit.pushed for commit in diff.commits)
+    new = len(diff.commits) - pushed
+    older = f", and {pushed} pushed already" if pushed else ""
+    yield f"{place}: {diff.branch} has {new} new commit{'s' * (new != 1)}{older}{ends}"
     if diff.problem:
         yield f"warning: this may lack some work, since {diff.problem}"
     yield from _commit_lines(diff.commits)
@@ -182,8 +185,10 @@ def diff_lines(diff: WorktreeDiff, *, with_patches: bool) -> Iterator[str]:
 
 def _commit_lines(commits: Sequence[CommitView]) -> Iterator[str]:
     for commit in commits:
-        yield f"\n  commit {commit.id[:12]}  {commit.author}"
+        yield f"\n  commit {commit.id[:12]}  {commit.author}" + "  (pushed already)" * commit.pushed
         yield from (f"    | {line}".rstrip() for line in commit.message.split("\n"))
+        if commit.closing_words:
+            yield f"    When this is merged, the forge acts on: {', '.join(commit.closing_words)}"
 
 
 def _file_lines(files: Sequence[FileChange]) -> Iterator[str]:
@@ -193,6 +198,7 @@ def _file_lines(files: Sequence[FileChange]) -> Iterator[str]:
         remarks = [
             _REMARKS.get(file.status) or (file.old_path and f"was {file.old_path}"),
             file.old_mode and file.mode and file.mode != file.old_mode and f"mode {file.mode}",
+            file.conflict_markers and "has conflict markers",
             file.escaped and "has characters that cannot be seen",
             file.truncated and "cut short; use --path",
         ]

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import AliasChoices, BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -14,7 +14,7 @@ from jr2_trio import (
     AgentFault,
     Command,
     Event,
-    FindLeftBehind,
+    FindLooseEnds,
     LoadError,
     Open,
     State,
@@ -28,6 +28,16 @@ You are a software engineer, working alone in a git worktree. Read the code befo
 conventions, and keep the change to what the task needs. Run the project's tests if it has any. Commit your work
 on the current branch, since only its commits are pushed, and do not push. Then finish, with a summary for the person
 who will review it: what changed, how you checked it, and what you left undone."""
+
+_REMINDERS = {
+    "leftBehind": "Only the commits of {branch} are pushed, so this would be left behind: {}. "
+    "Commit on that branch whatever belongs to the task.",
+    "conflictMarkers": "You committed conflict markers in {}. Unless they belong there, resolve them and commit.",
+    "closesOtherIssues": "At the merge, the forge would take these words of your commit messages as orders to close or "
+    "reopen an issue: {}. Unless the task asks for that, reword those commits, which are not pushed yet, and no "
+    'earlier ones. "See #3" closes nothing.',
+}
+_NAMED = 10
 
 Text = Annotated[str, Field(pattern=r"\S")]
 Check: TypeAlias = str | Sequence[str | Sequence[str]] | Command | None
@@ -61,10 +71,10 @@ class Work(BaseModel):
     """How the check ended: `passed`, or its outcome with the end of its output."""
     check_failures: int = 0
     """How many times in a row it has failed since a person last had a say."""
-    left_behind: str | None = None
-    """What a push would not send, as of the coder's last finish."""
+    loose_ends: dict[str, str] = {}
+    """What is amiss for a push, as of the coder's last finish, under the names that the Gate shows."""
     is_reminded: bool = False
-    """The coder has just been sent back for that."""
+    """The coder has just been sent back for those."""
     commit: str | None = None
     """The last commit that was pushed."""
 
@@ -108,16 +118,39 @@ def add_coder(
     working.on(AgentFault, to=review, do=_keep_fault)
 
 
-def add_reminder(body: State[W], *, finished: State[W], working: State[W]) -> State[W]:
-    """The state that sends the coder back, once, for work that a push would leave behind. Then the reviewer is told."""
+def add_reminder(
+    body: State[W],
+    *,
+    finished: State[W],
+    working: State[W],
+    may_close: Callable[[W, str], bool] = lambda work, words: True,
+) -> State[W]:
+    """The state that sends the coder back, once, for loose ends. Then the reviewer is told of those that remain.
 
-    def is_news(work: Work, left_behind: str | None) -> bool:
-        return left_behind not in (None, work.left_behind) and not work.is_reminded
+    `may_close` says whether a commit message may have these closing words.
+    """
+
+    def in_words(work: W, found: Mapping[str, Any]) -> dict[str, str]:
+        closing = [
+            f'"{words}" in {commit[:12]}'
+            for commit, each in found.get("closing_words", {}).items()
+            for words in each
+            if not may_close(work, words)
+        ]
+        ends = {
+            "leftBehind": found.get("left_behind"),
+            "conflictMarkers": _listed(found.get("conflict_markers", [])),
+            "closesOtherIssues": _listed(closing),
+        }
+        return {name: words for name, words in ends.items() if words}
+
+    def is_news(work: W, found: Mapping[str, Any]) -> bool:
+        return not work.is_reminded and not in_words(work, found).items() <= work.loose_ends.items()
 
     inspecting = body.state("inspecting")
-    look = inspecting.invoke(FindLeftBehind("inspect"))
-    look.on_ok(to=working, when=is_news, do=_remind)
-    look.on_ok(to=finished, do=_keep_left_behind)
+    look = inspecting.invoke(FindLooseEnds("inspect"))
+    look.on_ok(to=working, when=is_news, do=lambda work, found: _remind(work, in_words(work, found)))
+    look.on_ok(to=finished, do=lambda work, found: _keep_loose_ends(work, in_words(work, found)))
     return inspecting
 
 
@@ -156,7 +189,7 @@ def add_review(
     """Open the Gate at which a person approves the work. `meta` adds to what it shows."""
 
     def shown(work: W) -> dict[str, object]:
-        told = {"summary": work.summary, "reason": work.reason, "check": work.check, "leftBehind": work.left_behind}
+        told = {"summary": work.summary, "reason": work.reason, "check": work.check, **work.loose_ends}
         told_too = meta(work) if meta else {}
         place = {"branch": work.workspace.branch, "worktree": work.worktree}
         return {name: value for name, value in {**told, **told_too}.items() if value is not None} | place
@@ -207,21 +240,23 @@ def _keep_summary(work: Work, pick: Finish) -> None:
 
 def _keep_fault(work: Work, fault: AgentFault) -> None:
     work.summary, work.reason = None, fault.reason
-    work.left_behind, work.is_reminded = None, False
+    work.loose_ends, work.is_reminded = {}, False
     if work.check == "passed":  # the files may have changed since
         work.check = None
 
 
-def _remind(work: Work, left_behind: str) -> None:
-    work.left_behind, work.is_reminded = left_behind, True
-    work.feedback.append(
-        f"Only the commits of {work.workspace.branch} are pushed, so this would be left behind: {left_behind}. "
-        "Commit on that branch whatever belongs to the task. Then finish again, with your whole summary."
-    )
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join(items[:_NAMED]) + (f" and {len(items) - _NAMED} more" if len(items) > _NAMED else "")
 
 
-def _keep_left_behind(work: Work, left_behind: str | None) -> None:
-    work.left_behind, work.is_reminded = left_behind, False
+def _remind(work: Work, ends: dict[str, str]) -> None:
+    work.loose_ends, work.is_reminded = ends, True
+    work.feedback += [_REMINDERS[name].format(words, branch=work.workspace.branch) for name, words in ends.items()]
+    work.feedback.append("Then finish again, with your whole summary.")
+
+
+def _keep_loose_ends(work: Work, ends: dict[str, str]) -> None:
+    work.loose_ends, work.is_reminded = ends, False
 
 
 def _keep_pass(work: Work, outcome: CommandOutcome) -> None:

@@ -104,6 +104,11 @@ class Checkpoints:
             await self._report(capture.spec.run_id, m.Captured(updated, 0 if ending else serial, moves))
             return updated
 
+    async def review(
+        self, run_id: str, record: WorkspaceRecord, slot: str, choice: DiffChoice | None = None
+    ) -> WorktreeDiff:
+        return await self._read(lambda: review(self._store(run_id, record, slot), record, slot, choice or DiffChoice()))
+
     async def release(self, sandbox: str, *, keep: bool = False) -> WorkspaceRecord | None:
         async with self._capturing(sandbox, waits=True, wake=True) as taking:
             record = None
@@ -240,7 +245,7 @@ class Checkpoints:
                 bound = state.memory.bound.get(gate.invocation.serial)
                 if bound is not None and (slot, record.slots[slot].state.tip) in bound.commits.items():
                     open_for[gate.gate] = bound.opening
-        diff = await self._read(lambda: review(self._store(run_id, record, slot), record, slot, choice))
+        diff = await self.review(run_id, record, slot, choice)
         return diff.model_copy(update={"openings": open_for})
 
     async def _compare(

@@ -15,6 +15,7 @@ class FileChange(Wire):
 
     What cannot be seen is written out, as `<U+000D>` or, for a byte that is not UTF-8, `<FF>`; that sets `escaped`.
     `truncated` says that `patch` lacks some or all of its lines: ask for that `path` alone.
+    `conflictMarkers` says that it adds a line such as `<<<<<<< HEAD`.
     """
 
     path: str
@@ -27,11 +28,16 @@ class FileChange(Wire):
     binary: bool = False
     escaped: bool = False
     truncated: bool = False
+    conflict_markers: bool = False
     patch: str
 
 
 class CommitView(Wire):
-    """One commit. For a merge, `paths` has only those that differ from every parent."""
+    """One commit. For a merge, `paths` has only those that differ from every parent.
+
+    `pushed` says that the Repo has it already. `closingWords` are those of its message, such as "fixes #3", that make
+    a forge close or reopen an issue when it is merged.
+    """
 
     id: str
     parents: list[str]
@@ -39,6 +45,8 @@ class CommitView(Wire):
     at: Instant
     message: str
     paths: list[str]
+    pushed: bool = False
+    closing_words: list[str] = Field(default_factory=list)
 
 
 class SideBranch(Wire):

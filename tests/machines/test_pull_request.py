@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from jr2_trio import AgentFault, Delivery, LoadError
+from jr2_trio import AgentFault, Delivery, FindLooseEnds, LoadError, Push
 from jr2_trio.analysis.checks import check_chart
 from jr2_trio.authoring.machines.compile import compiled
 from jr2_trio.forges import Pull
@@ -154,6 +154,30 @@ def test_with_no_approval_only_trouble_opens_the_gate(trouble):
         if run.running("publish"):
             run.settle("publish", trouble)
     assert state(run) == "review"
+
+
+@pytest.mark.parametrize("approve", [True, False])
+def test_markers_and_words_that_close_another_issue_go_back_once_and_then_to_a_person(approve, monkeypatch):
+    own = ["Fixes #7", "closes: Acme/app#7", f"resolved {REPO}/issues/7"]
+    found = {"conflict_markers": ["a.py"], "closing_words": {SHA: [*own, "fixes #77", "fix acme/lib#7", "reopens #7"]}}
+    monkeypatch.setattr(FindLooseEnds, "simulated", lambda slot, input: found)
+    others = ", ".join(f'"{words}" in {SHA[:12]}' for words in ("fixes #77", "fix acme/lib#7", "reopens #7"))
+    run = start(approve=approve)
+    run.send(Finish(summary="Done."))
+    assert all(part in run.input_of("coder")["prompt"] for part in ("markers in a.py.", f"issue: {others}."))
+    run.send(Finish(summary="Done."))
+    assert (meta(run)["conflictMarkers"], meta(run)["closesOtherIssues"]) == ("a.py", others)
+    found = {"closing_words": {SHA: own}}
+    run.send(RequestChanges(notes="Mend them."))
+    run.send(Finish(summary="Mended."))
+    assert state(run) == ("review" if approve else "pushing")
+    assert not any("closesOtherIssues" in each for each in run.gates.values())
+
+
+def test_a_squashed_commit_closes_no_issue():
+    run = start(approve=False, push=Push("publish", squash=True))
+    run.send(Finish(summary="This also fixes #3."))
+    assert run.input_of("publish") == {"message": "This also fixes issue #3."}
 
 
 @pytest.mark.parametrize(("previous", "then"), [(None, "review"), (SHA, "announcing")])

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from jr2_trio.cli.work import diff_lines
 from jr2_trio.exporting import export
 from jr2_trio.sandbox.work.capturing import Capture, first_record
 from jr2_trio.sandbox.work.objects import ObjectStore
 from jr2_trio.sandbox.work.packing import write_export
 from jr2_trio.sandbox.work.records import WorkspaceRecord
 from jr2_trio.sandbox.work.restoring import restore
-from jr2_trio.sandbox.work.review import review
+from jr2_trio.sandbox.work.review import review, slips_in
 from jr2_trio.wire import limits
 from jr2_trio.wire.errors import Conflict, Jr2Error
 from jr2_trio.wire.work import DiffChoice
@@ -133,6 +134,20 @@ async def test_a_file_that_was_committed_and_then_removed_is_shown(bench):
     assert "+hunter2" in diff.patch
     assert "+secret" in (await bench.diff(commit=first)).patch
     assert "-secret" in (await bench.diff(since=first)).patch
+
+
+async def test_conflict_markers_and_closing_words_are_flagged_and_pushed_commits_are_not_called_new(bench):
+    conflict = "<<<<<<< HEAD\r\nours\r\n=======\r\ntheirs\r\n>>>>>>> main\r\n"
+    bench.commit("Fixes #2", {"fixture.txt": conflict})
+    git(bench.worktree, "push", bench.origin, "HEAD")
+    await bench.capture.sandboxes.ask_fetch("ws-one", bench.capture.spec.repos[0].identity)
+    message = "Tidy a prefix #1\n\nSee #4. Closes:\nacme/lib#3, and fixed https://git.test/a/b/issues/5."
+    tip = bench.commit(message, {"a.txt": conflict, "notes.md": "Heading\n=======\n>>>>>>>>\n"})
+    diff, words = await bench.diff(), ["Closes: acme/lib#3", "fixed https://git.test/a/b/issues/5"]
+    assert slips_in(diff) == {"conflict_markers": ["a.txt"], "closing_words": {tip: words}}
+    shown = "\n".join(diff_lines(diff, with_patches=False))
+    assert "has 1 new commit, and 1 pushed already" in shown
+    assert (shown.count("has conflict markers"), f"the forge acts on: {', '.join(words)}" in shown) == (2, True)
 
 
 async def test_large_and_many_files_hide_no_other(bench, monkeypatch):

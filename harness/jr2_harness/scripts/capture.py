@@ -359,10 +359,12 @@ class Worktree:
                 commits += own
         pairs: list[Any] = [*((line["base"], line["tip"]) for line in others), *([(head, files)] if files else [])]
         tips = self.agents.lines("rev-list", "--walk-reflogs", f"refs/heads/{name}", may_fail=True)
+        unpushed = self._line(name, tip, published)[0] if tip else {"commits": 0, "edge": []}
         return {
             "branch": branch,
             "others": others,
-            "unpushed": self._line(name, tip, published)[0]["commits"] if tip else 0,
+            "unpushed": unpushed["commits"],
+            "pushed_edge": unpushed["edge"],
             "had": list(dict.fromkeys([*tips[:_REMEMBERED_TIPS], *tips[-1:]])),
             "branch_objects": sorted(needed),
             "other_objects": sorted(self._objects(commits, pairs) - needed),

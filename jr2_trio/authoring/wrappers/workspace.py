@@ -78,7 +78,7 @@ class WorkspaceStep(ServiceSlot):
 
 
 class WorktreeQuestion(ServiceSlot):
-    """Reads a Worktree. `slot` is the Repo Slot, by default the first. In a simulation the answer is None."""
+    """Reads a Worktree. `slot` is the Repo Slot, by default the first. A simulation finds nothing."""
 
     kind = "workspace"
     settles = True
@@ -91,8 +91,16 @@ class WorktreeQuestion(ServiceSlot):
         return None
 
 
-class FindLeftBehind(WorktreeQuestion):
-    """`on_ok` gets a phrase for the uncommitted files, other branches and stashes that a push would leave, or None."""
+class FindLooseEnds(WorktreeQuestion):
+    """`on_ok` gets a dict of what is amiss for the next push, with a key only for what was found.
+
+    - `left_behind`: a phrase for the uncommitted files, other branches and stashes that it would leave.
+    - `conflict_markers`: the paths that it would send with conflict markers in them.
+    - `closing_words`: by commit, the words such as "fixes #3" in the messages that it would send.
+    """
+
+    def simulated(self, input: JsonValue) -> JsonValue:
+        return {}
 
 
 class FindCommit(WorktreeQuestion):

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from jr2_trio import EffectSlot, Retry, current_effect, effect
+from jr2_trio import EffectSlot, Retry, closing_nothing, current_effect, effect
 from jr2_trio.forges import Forge, ForgeBusy, ForgeError, HostedRepo, MergeMethod, Pull
 from jr2_trio.machines.coding import quoted
 from jr2_trio.outcomes import FunctionOutcome, Outcome, Raised
 
 from .events import Ended, Hindered, Mergeable, NeedsWork
-from .marks import closing_nothing, comment_once, key_in, lock_for, marked
+from .marks import comment_once, key_in, lock_for, marked
 from .survey import Branched, Following, attributed, is_for_coder, survey
 
 T = TypeVar("T")
@@ -167,7 +167,7 @@ async def _open_pull(repo: HostedRepo, what: Announcement, key: str) -> Pull | R
     async with lock_for(repo, issue or 0):
         if issue and not what.allows_rival and (rival := await _find_rival(repo, issue, what.branch)):
             return rival
-        return await repo.open_pull(branch=what.branch, base=task.base, title=task.title, body=body)
+        return await repo.open_pull(branch=what.branch, base=task.base, title=closing_nothing(task.title), body=body)
 
 
 def reason_of(outcome: Outcome) -> str:

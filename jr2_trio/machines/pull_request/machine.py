@@ -10,6 +10,7 @@
 History is never rewritten: `syncing` merges in what others have pushed, so no push needs force.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, get_args
 
@@ -32,6 +33,7 @@ from jr2_trio import (
     State,
     WorkspaceLost,
     arg,
+    closing_nothing,
     workspace,
 )
 from jr2_trio.forges import Forge, GitHub, MergeMethod, Pull
@@ -207,18 +209,22 @@ def pull_request(
     read.on_ok(to=_add_planning(body, model, program, working, done) if plan else working, do=_keep_assignment)
     or_stuck(read, reading, "reading")
 
-    ready = review if approve else pushing
+    ready = review if approve else _add_screening(body, pushing=pushing, review=review)
     if reviewer is not None:
         ready = _add_reviewer(body, reviewer, accepted=ready, working=working, review=review)
     ready = add_check(body, check_command(check), retries=check_retries, passed=ready, working=working, review=review)
-    inspecting = add_reminder(body, finished=ready, working=working)
+    inspecting = add_reminder(
+        body, finished=ready, working=working, may_close=lambda change, words: push.squash or _is_own(change, words)
+    )
     add_coder(working, model=model, program=program, finished=inspecting, review=review)
     working.on_entry(_count_turn)
     add_review(review, approved=pushing, working=working, meta=_links)
 
     if approve:
         body.require(push, after=Approve)
-    pushed = pushing.invoke(push, input=lambda change: {"message": change.summary or change.task.title})
+    pushed = pushing.invoke(
+        push, input=lambda change: {"message": closing_nothing(change.summary or change.task.title)}
+    )
     pushed.on_ok(to=review, when=_is_empty, do=_keep_emptiness)
     pushed.on_ok(to=announcing, do=_keep_push)
     pushed.on_outcome(to=syncing, when=lambda c, outcome: isinstance(outcome, Diverged) and has_rounds(c, outcome))
@@ -297,6 +303,14 @@ def _add_planning(
     plan.on(RequestChanges, to=planning, do=lambda change, request: change.plan_notes.append(request.notes))
     plan.on(GiveUp, to=done)
     return planning
+
+
+def _add_screening(body: Body, *, pushing: State[Change], review: State[Change]) -> State[Change]:
+    """A pushed commit is never rewritten, so a person sees these first, even if pushes need no approval."""
+    screening = body.state("screening")
+    screening.always(to=review, when=lambda change: change.loose_ends.keys() - {"leftBehind"})
+    screening.always(to=pushing)
+    return screening
 
 
 def _add_reviewer(
@@ -389,6 +403,14 @@ def _is_empty(change: Change, pushed: Pushed) -> bool:
     return bool(pushed.unchanged) and pushed.previous is None
 
 
+def _is_own(change: Change, closing_words: str) -> bool:
+    """Whether they name the issue that this run resolves."""
+    name, number = change.task.repo_name, change.task.issue_number
+    own = ("#", "GH-", f"{name}#", f"{change.repo}/issues/")
+    verb = re.match(r"(?i)(?:close|fix|resolve)(?:e?[sd])?:? ?", closing_words)
+    return verb is not None and closing_words[verb.end() :].lower() in [f"{each}{number}".lower() for each in own]
+
+
 def _missed_the_merge(change: Change, pull: Pull) -> bool:
     return pull.merged and pull.head != change.commit
 
@@ -425,6 +447,7 @@ def _keep_push(change: Change, pushed: Pushed) -> None:
     change.pushed_to = change.workspace.branch
     change.commit, change.reason, change.merge_base = pushed.published, None, None
     change.feedback, change.send_backs, change.check_failures = [], 0, 0
+    change.loose_ends = {name: words for name, words in change.loose_ends.items() if name == "leftBehind"}
 
 
 def _keep_pull(change: Change, pull: Pull) -> None:

@@ -10,11 +10,6 @@ import trio
 from jr2_trio.forges import HostedRepo
 
 _LONGEST = 60_000  # GitHub takes 65,536 characters
-_CLOSING = re.compile(
-    r"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?|reopen(?:s|ed)?)\b:?)(?=\s*(?:(?:[\w.-]+/[\w.-]+)?[#!]\d|GH-\d"
-    r"|https?://\S+/(?:issues|pulls?)/\d))",
-    re.IGNORECASE,
-)
 _locks: WeakValueDictionary[tuple[str, int], trio.Lock] = WeakValueDictionary()
 
 
@@ -26,11 +21,6 @@ def key_in(body: str) -> str | None:
     """A person's reply that quotes a mark has none of its own."""
     mark = re.fullmatch(r"<!-- jr2:(\S+) -->", body.rstrip().rpartition("\n")[2])
     return mark[1] if mark else None
-
-
-def closing_nothing(text: str) -> str:
-    """A forge takes "fixes #3" as an order to close that issue at the merge. "fixes issue #3" only links to it."""
-    return _CLOSING.sub(r"\1 issue", text)
 
 
 def lock_for(repo: HostedRepo, number: int) -> trio.Lock:

@@ -26,6 +26,8 @@ _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 _UNSEEN_CATEGORIES = ("Cc", "Cf", "Co", "Cs", "Zl", "Zp", "Zs")
 # Fillers, joiners and variation selectors: letters and marks to Unicode, and blank on a screen.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+# A line of `=======` alone is as often the underline of a heading.
+_NEW_MARKER = re.compile(rb"\n\+(?:<{7}|>{7}|\|{7})(?!\S)")
 _HUNK_HEADS = re.compile(rb"^[@\\][^\n]*\n?", re.MULTILINE)
 
 
@@ -80,6 +82,7 @@ class _File:
     hunks: bytearray = field(default_factory=bytearray)
     is_cut: bool = False
     in_hunks: bool = False
+    has_marker: bool = False
     additions: int = 0
     deletions: int = 0
     content: _Content = field(default_factory=_Content)
@@ -92,6 +95,7 @@ class _File:
             lines, self.in_hunks = lines[start:], True
         self.additions += lines.count(b"\n+")
         self.deletions += lines.count(b"\n-")
+        self.has_marker = self.has_marker or bool(_NEW_MARKER.search(lines))
         self.content.add(lines)
         self.is_cut |= len(self.hunks) + len(lines) > self.room
         self.hunks += lines[: max(0, self.room - len(self.hunks))]
@@ -207,6 +211,7 @@ def _change(store: ObjectStore, file: _File) -> FileChange:
         binary=is_binary,
         escaped=(path + text).encode() != file.path + _without_uniform_returns(hunks),
         truncated=is_cut,
+        conflict_markers=file.has_marker and not is_binary,
         patch="\n".join(lines) + "\n" + text + cut,
     )
 

@@ -31,6 +31,8 @@ class WorktreeState(_Record):
     branch: CommitRange | None = None
     """The Workspace's own, from its merge base. None if it has no commit at all."""
     unpushed: int = 0
+    pushed_edge: tuple[ObjectId, ...] = ()
+    """The newest commits of the branch that the Repo has."""
     had: tuple[ObjectId, ...] = ()
     """The latest commits that the branch has been at, and the first."""
     others: tuple[CommitRange, ...] = ()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from jr2_trio.sandbox.git_cache import CacheGitFailed
+from jr2_trio.wire.closing import closing_words_in
 from jr2_trio.wire.errors import Conflict, NotFound
 from jr2_trio.wire.work import CommitView, DiffChoice, FileChange, LeftBehind, SideBranch, WorktreeDiff
 
@@ -16,6 +17,7 @@ from .records import CommitRange, SlotRecord, WorkspaceRecord, WorktreeState
 _NEW_OID = re.compile(r"^\+oid sha256:([0-9a-f]{64})$", re.MULTILINE)
 _LATEST_DATE = 253_402_300_799  # 9999-12-31
 _LONGEST_MESSAGE = 16_384
+_MOST_CLOSING_WORDS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ def review(store: ObjectStore, record: WorkspaceRecord, slot: str, choice: DiffC
         commits = _commits(store, state.branch) if state.branch else []
         base, files = _sent(store, state.branch, commits, choice) if state.branch else (None, [])
         left = _left_behind(store, state, choice.path) if state.stored == "all" else LeftBehind()
-        views, files = [commit.view for commit in commits], _with_large_files(store, state, files)
+        views, files = _views(commits, record.slots[slot]), _with_large_files(store, state, files)
         for path, submodule in record.submodules_of(slot).items():
             inner = _of_submodule(store, visible_line(path.encode()), submodule, choice)
             views, files, problem = views + inner.commits, files + inner.files, problem or inner.problem
@@ -70,6 +72,17 @@ def review(store: ObjectStore, record: WorkspaceRecord, slot: str, choice: DiffC
     )
 
 
+def slips_in(diff: WorktreeDiff) -> dict[str, object]:
+    """The conflict markers and closing words of the commits that are not pushed yet."""
+    new = [commit for commit in diff.commits if not commit.pushed]
+    touched = {path for commit in new for path in commit.paths}
+    marked = (file.path for file in diff.files if file.conflict_markers and file.status != "history")
+    return {
+        "conflict_markers": [path for path in marked if path in touched],
+        "closing_words": {commit.id: commit.closing_words for commit in new if commit.closing_words},
+    }
+
+
 def _of_submodule(store: ObjectStore, path: str, record: SlotRecord, choice: DiffChoice) -> _Submodule:
     """All of its new commits, whatever part of its parent's was asked for: a push would send them all."""
     state, prefix = record.state, f"{path}/"
@@ -85,12 +98,21 @@ def _of_submodule(store: ObjectStore, path: str, record: SlotRecord, choice: Dif
     def moved(files: Sequence[FileChange]) -> list[FileChange]:
         return [below(prefix, file) for file in files]
 
-    views = [each.view.model_copy(update={"paths": [prefix + name for name in each.view.paths]}) for each in commits]
+    views = [it.model_copy(update={"paths": [prefix + name for name in it.paths]}) for it in _views(commits, record)]
     branches = [
         each.model_copy(update={"name": f"{path}: {each.name}", "files": moved(each.files)}) for each in left.branches
     ]
     left = LeftBehind(files=moved(left.files), branches=branches)
     return _Submodule(views, moved(_with_large_files(store, state, sent)), left, record.problem)
+
+
+def _views(commits: Sequence[_Commit], record: SlotRecord) -> list[CommitView]:
+    """With those that the Repo has marked."""
+    pushed = {*record.state.pushed_edge, *record.pushed}
+    for commit in reversed(commits):
+        if commit.view.id in pushed:
+            pushed.update(commit.view.parents)
+    return [commit.view.model_copy(update={"pushed": commit.view.id in pushed}) for commit in commits]
 
 
 def below(prefix: str, file: FileChange) -> FileChange:
@@ -125,7 +147,7 @@ def _sent(
     if choice.commit is not None:
         one = next((commit.view for commit in commits if commit.view.id.startswith(choice.commit)), None)
         if one is None:
-            raise NotFound(f"{choice.commit} is not one of the new commits of {branch.name}.")
+            raise NotFound(f"{choice.commit} is not one of the commits that are shown for {branch.name}.")
         parent = next(iter(one.parents), None)
         return parent, changed_files(store, parent, one.id, only=choice.path)
     if choice.since is not None:
@@ -200,6 +222,7 @@ def _view(id: str, text: bytes, paths: Sequence[bytes]) -> CommitView:
     author, _, when = next((value for name, value in headers if name == b"author"), b"").rpartition(b"> ")
     seconds = when.partition(b" ")[0]
     cut = f"\n[cut: the message has {len(message)} bytes]" if len(message) > _LONGEST_MESSAGE else ""
+    closing = closing_words_in(message.decode(errors="replace"))
     return CommitView(
         id=id,
         parents=[value.decode() for name, value in _leading(headers[1:], b"parent")],
@@ -207,6 +230,7 @@ def _view(id: str, text: bytes, paths: Sequence[bytes]) -> CommitView:
         at=datetime.fromtimestamp(min(int(seconds[:20]), _LATEST_DATE) if seconds.isdigit() else 0, UTC),
         message=visible(message[:_LONGEST_MESSAGE]).rstrip("\n") + cut,
         paths=[visible_line(path) for path in paths],
+        closing_words=[visible_line(words.encode()) for words in closing[:_MOST_CLOSING_WORDS]],
     )
 
 

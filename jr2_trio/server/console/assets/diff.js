@@ -44,7 +44,7 @@ const rowsOf = remembered((file) => {
 
 const sizesOf = ({ additions, deletions }) => h("span.sizes", h("ins", `+${additions}`), h("del", `−${deletions}`));
 
-function marksOf({ status, oldPath, binary, truncated, escaped }) {
+function marksOf({ status, oldPath, binary, truncated, escaped, conflictMarkers }) {
   const change = { modified: null, renamed: `renamed from ${oldPath}`, history: "only in the history" }[status];
   const marks = [
     change === undefined ? status : change,
@@ -52,7 +52,8 @@ function marksOf({ status, oldPath, binary, truncated, escaped }) {
     truncated && "cut short",
     escaped && "has unseen characters",
   ];
-  return h("small", marks.filter(Boolean).join(", "));
+  const words = marks.filter(Boolean).join(", ");
+  return h("small", words, conflictMarkers && [words && ", ", h("strong", "has conflict markers")]);
 }
 
 /** `choice` is the query that gave these files, at `commit`. `comments` is null where none can be made. */

@@ -165,7 +165,7 @@ function worktreeOf(run, gate, whole, { key, parts, comments, isNamed }) {
     part === "all" || part === "since" ? null : shortCommit(part),
   );
 
-  const commitView = ({ id, message, author, at }) => {
+  const commitView = ({ id, message, author, at, pushed, closingWords }) => {
     const [subject, ...body] = message.split("\n");
     const button = h(
       "button.commit",
@@ -176,8 +176,9 @@ function worktreeOf(run, gate, whole, { key, parts, comments, isNamed }) {
     return h(
       "li",
       { key: id },
-      h("div.line", button, h("small", author), timeView(at)),
+      h("div.line", button, h("small", author, pushed && ", pushed already"), timeView(at)),
       body.join("").trim() && proseView(body.join("\n").trim()),
+      closingWords.length > 0 && h("p.warning", `When this is merged, the forge acts on: ${closingWords.join(", ")}`),
     );
   };
   const choices = [
