@@ -22,6 +22,7 @@ from jr2_harness.protocol.git_remote import plain_environment, remote_environmen
 PROBE_LIMIT = 5 * 60
 CLONE_LIMIT = 20 * 60
 FETCH_LIMIT = 60
+LONG_FETCH_LIMIT = 5 * 60
 _LOOSE_OBJECTS, _PACKS = 500, 50
 _SHORTAGE = re.compile(b"Resource temporarily unavailable|Too many open files|allocate memory")
 _DETACHED = "refs/jr2/detached"

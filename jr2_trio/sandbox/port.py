@@ -186,7 +186,7 @@ class Sandboxes(Protocol):
         """Record the Sandbox, and return once it has room. There is no deadline."""
 
     async def provision(self, name: str) -> None:
-        """Return once the Sandbox is ready, with a fetch of each Repo tried. Raises `SandboxError`."""
+        """Return once the Sandbox is ready, with each Repo just fetched. Raises `SandboxError`."""
 
     async def attach(self, spec: SandboxSpec) -> Attached:
         """Make the clones and Worktrees. Raises `SandboxError`."""

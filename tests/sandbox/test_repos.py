@@ -1,14 +1,13 @@
 """The Repo cache, against real git servers on loopback."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
 import trio
 
 from jr2_trio.authoring.config import Git, GitCredential
-from jr2_trio.sandbox import git_cache
+from jr2_trio.sandbox import freshness, git_cache
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.wire.errors import NotFound
 from jr2_trio.wire.repos import Fetched, Stale
@@ -89,17 +88,30 @@ async def test_ssh_clones_with_the_key_and_checks_the_host_strictly(tmp_path, or
                 await provision(sandboxes, url)
 
 
-async def test_a_warm_cache_serves_while_the_remote_is_down(tmp_path, origin, caplog):
+async def test_while_the_remote_is_down_a_warm_cache_serves_a_fork_and_no_new_work(tmp_path, origin, monkeypatch):
+    monkeypatch.setattr(freshness, "pauses", lambda *_, **__: [0, 0])
     async with rig(tmp_path) as sandboxes:
         repo = await provision(sandboxes, origin)
-        shutil.rmtree(origin)
-        await provision(sandboxes, origin, "ws-two")
+        base = git(origin, "rev-parse", "main").strip()
+        away = origin.rename(tmp_path / "away")
+        with pytest.raises(SandboxError, match=r"Repo Slot app: cannot fetch .* does not appear to be a git repo"):
+            await provision(sandboxes, origin, "ws-two")
+        await sandboxes.place(spec_of("ws-fork", app=origin).model_copy(update={"bases": {"app": base}}), no_wait)
+        await sandboxes.provision("ws-fork")
         answer = await sandboxes.ask_fetch("ws-two", repo.identity)
         [node] = (await sandboxes.repos()).repos[0].nodes
+
+        def come_back_after_one_try(*_, **__):
+            yield 0
+            away.rename(origin)
+            yield 0
+
+        monkeypatch.setattr(freshness, "pauses", come_back_after_one_try)
+        await sandboxes.provision("ws-two")
+        assert (await sandboxes.repos()).repos[0].nodes[0].synced
     assert isinstance(answer, Stale)
     assert (answer.as_of, answer.stale) == (node.last_fetched, node.last_error)
     assert (node.present, node.synced) == (True, False)
-    assert "Repo Slot app starts from a stale cache" in caplog.text
 
 
 async def test_asks_that_come_together_share_a_fetch_and_too_many_are_stale(tmp_path, origin):

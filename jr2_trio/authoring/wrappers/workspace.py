@@ -146,8 +146,9 @@ def workspace(
 
     A url is `https://`, `http://`, `ssh://`, `git://`, `user@host:path`, `file://` or an absolute path, with no
     password or query. Its identity is its host in lower case, any port but the default, and its path without `.git`.
-    All spellings of one identity share one cache. A clone may take 20 minutes, and a fetch 60 seconds. Only the
-    committed files of a local checkout are cloned; it may be shallow, or at a commit with no branch.
+    All spellings of one identity share one cache. A clone may take 20 minutes, and a new Workspace's fetch 5, or 1 in
+    a cluster. Only the committed files of a local checkout are cloned; it may be shallow, or at a commit with no
+    branch.
 
     A Worktree is at `/work/<slot>/<branch, with - for />`. It starts from the first of these that the Repo has:
 

@@ -38,6 +38,7 @@ from jr2_trio.cluster.kube.views import stamp
 from jr2_trio.cluster.programs import PROXY
 from jr2_trio.cluster.resources import Phase, SandboxResource
 from jr2_trio.sandbox import attaching, tokens
+from jr2_trio.sandbox.freshness import fetch_again
 from jr2_trio.sandbox.port import (
     REPLACED,
     Attached,
@@ -55,7 +56,7 @@ from jr2_trio.sandbox.port import (
     Wait,
 )
 from jr2_trio.wire.errors import LoadError, NotFound, Unavailable
-from jr2_trio.wire.repos import FetchAnswer, Repos
+from jr2_trio.wire.repos import FetchAnswer, Repos, Stale
 
 log = logging.getLogger("jr2.cluster")
 
@@ -123,8 +124,15 @@ class ClusterSandboxes:
 
     async def provision(self, name: str) -> None:
         sandbox = await self._lifetimes.wait_started(name, await self._start_timeout())
-        if (fresh := sandbox.status.condition("ReposFresh")).status == "False":
-            log.warning("%s starts from a stale cache: %s", name, fresh.message)
+
+        async def fetch(key: str) -> str | None:
+            answer = await self._ask_cache(await self._find(name), key, ())
+            return answer.stale if isinstance(answer, Stale) else None
+
+        if sandbox.status.condition("ReposFresh").status == "False":  # It is set once, and says not which Repo failed.
+            spec = record.spec_of(sandbox)
+            for binding in spec.repos:
+                await fetch_again(spec, binding, partial(fetch, binding.key))
 
     async def attach(self, spec: SandboxSpec) -> Attached:
         async def run(verb: str, request: object) -> bytes:

@@ -11,14 +11,13 @@ from typing import Literal
 from jr2_trio.cluster.resources import NodeCache
 from jr2_trio.sandbox import git_cache
 
-_ROUTINE_FETCH_LIMIT = 5 * 60
 _FIRST_RETRY, _LONGEST_RETRY = 5, 5 * 60
 
 
 @dataclass(frozen=True, slots=True)
 class CacheJob:
     kind: Literal["Probe", "Clone", "Fetch"]
-    fetch_limit: float = _ROUTINE_FETCH_LIMIT
+    fetch_limit: float = git_cache.LONG_FETCH_LIMIT
 
 
 def next_job(

@@ -11,6 +11,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -24,8 +25,9 @@ from jr2_trio.authoring.config.section import located
 from jr2_trio.authoring.repo_urls import parse_url
 from jr2_trio.sandbox import git_cache
 from jr2_trio.sandbox.cache_contents import CacheContents
+from jr2_trio.sandbox.freshness import fetch_again
 from jr2_trio.sandbox.git_cache import CacheGitFailed, Remote
-from jr2_trio.sandbox.port import Binding, SandboxError
+from jr2_trio.sandbox.port import Binding, SandboxError, SandboxSpec
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.errors import LoadError
 from jr2_trio.wire.repos import FetchAnswer, Fetched, RepoNodeState, RepoStatus, Stale
@@ -64,6 +66,8 @@ class _Repo:
     """Set when the job that has not begun yet is over."""
     wanted: set[Wanted] = field(default_factory=set)
     """What that job is to fetch besides the Repo's own objects."""
+    limit: float = git_cache.FETCH_LIMIT
+    """How long that job may fetch. A new Sandbox cannot do without it, and the cache may be months behind."""
     open_asks: int = 0
 
 
@@ -102,22 +106,33 @@ class RepoCaches:
                 repo.record.bound = not repo.record.bound
                 await self._save(repo)
 
-    def refresh(self, binding: Binding) -> trio.Event:
-        """Clone or fetch for a new Sandbox. The event is set when that is over, however it went."""
+    def _refresh(self, binding: Binding) -> trio.Event:
+        """The event is set when the job is over, however it went."""
         url = parse_url(binding.url)
         if url.scheme == "file" and Path(url.path).resolve().is_relative_to(self._state):
             raise SandboxError(f"Repo Slot {binding.slot}: {binding.url} is inside jr2's own state folder.")
         repo = self._repo(binding)
-        repo.record.last_attached = time.time()
+        repo.record.last_attached, repo.limit = time.time(), git_cache.LONG_FETCH_LIMIT
         return self._refreshed(repo, binding)
 
-    def check_ready(self, binding: Binding) -> None:
-        """A cache that is present will do, even if its last fetch failed, unless a moment's wait would mend that."""
+    async def wait_fresh(self, spec: SandboxSpec) -> None:
+        """Clone or fetch each Repo of a new Sandbox. Raises `SandboxError`."""
+
+        async def fetch(binding: Binding) -> str | None:
+            await self._refresh(binding).wait()
+            return self._fetch_error(binding)
+
+        for refresh in [self._refresh(binding) for binding in spec.repos]:
+            await refresh.wait()
+        for binding in [binding for binding in spec.repos if self._fetch_error(binding)]:
+            await fetch_again(spec, binding, partial(fetch, binding))
+
+    def _fetch_error(self, binding: Binding) -> str | None:
+        """Raises if there is no cache, or the machine is short of something, which the caller waits out."""
         error = self._repo(binding).record.last_error
-        if not git_cache.is_present(self._folder / binding.key) or lacking(error) not in (None, "disk"):
+        if not git_cache.is_present(self._folder / binding.key) or lacking(error):
             raise SandboxError(f"Repo Slot {binding.slot}: cannot clone {binding.url}: {error}")
-        if error:
-            _logger.warning("Repo Slot %s starts from a stale cache: %s", binding.slot, error)
+        return error
 
     async def fetch_contents(self, binding: Binding, wanted: Wanted) -> None:
         await self._refreshed(self._repo(binding), binding, [wanted]).wait()
@@ -183,9 +198,10 @@ class RepoCaches:
         cache, record = self._folder / repo.record.key, repo.record
         async with repo.one_job, self._jobs:
             wanted, repo.wanted, repo.next_job = repo.wanted, set(), None
+            limit, repo.limit = repo.limit, git_cache.FETCH_LIMIT
             began, present = time.time(), git_cache.is_present(cache)
             try:
-                await self._bring_up_to_date(cache, record, url, present)
+                await self._bring_up_to_date(cache, record, url, present, limit)
                 record.last_fetched, record.last_error = began, None
             except (CacheGitFailed, LoadError, OSError, RuntimeError, UnicodeError) as error:
                 record.last_error = str(error)
@@ -202,10 +218,10 @@ class RepoCaches:
                 except (CacheGitFailed, OSError, RuntimeError) as error:
                     _logger.warning("the cache of %s was not repacked: %s", record.identity, error)
 
-    async def _bring_up_to_date(self, cache: Path, record: RepoRecord, url: str, present: bool) -> None:
+    async def _bring_up_to_date(self, cache: Path, record: RepoRecord, url: str, present: bool, limit: float) -> None:
         """The first spelling of a Repo's url wins for as long as it works."""
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        update = git_cache.fetch if present else git_cache.clone
+        update = partial(git_cache.fetch, limit=limit) if present else git_cache.clone
         try:
             await update(cache, self._remote(record.url))
         except (CacheGitFailed, OSError):

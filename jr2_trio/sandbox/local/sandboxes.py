@@ -126,11 +126,7 @@ class LocalSandboxes:
 
     async def _provision(self, name: str) -> None:
         async with self._supervisor(name).used():
-            repos = self._record(name).spec.repos
-            for refresh in [self._caches.refresh(binding) for binding in repos]:
-                await refresh.wait()
-            for binding in repos:
-                self._caches.check_ready(binding)
+            await self._caches.wait_fresh(self._record(name).spec)
 
     async def attach(self, spec: SandboxSpec) -> Attached:
         return await self._outwait(partial(self._attach, spec))
