@@ -291,6 +291,14 @@ def test_a_limit_stops_the_model_before_its_next_request(play, who, each, reason
     assert len(run.requests) == 3
 
 
+def test_the_turn_after_a_limit_goes_on_in_the_same_conversation(play):
+    run = play(Reply("A costly finding.") + spending(0.03, n=1), FINISH, workflow="limited", who="cheap")
+    assert run.paused()["fault"].startswith("cost limit")
+    run.send("again")
+    eventually(lambda: len(run.requests) == 2)
+    assert "A costly finding." in str(run.requests[1].body)
+
+
 def test_a_turn_that_takes_too_long_is_a_fault(play):
     assert play(Hold(FINISH), workflow="limited", who="hasty").paused()["fault"].startswith("time limit")
 

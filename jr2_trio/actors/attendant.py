@@ -17,7 +17,7 @@ from jr2_trio.wire.steering import SteeringMessage
 
 from .harness_link import HarnessRefused, Link
 from .host import TurnHost
-from .turn_limits import TurnStopped
+from .turn_limits import TurnCut
 
 _PATIENCE = 5
 _SPEAKERS: dict[str, Literal["person", "workflow", "other"]] = {
@@ -84,7 +84,7 @@ class Attendant:
             self._unwatched_poll = None if self._host.is_watched else scope
             yield
 
-    async def until_stopped(self) -> TurnStopped:
+    async def until_stopped(self) -> TurnCut:
         host = self._host
         while (stop := host.stopped_by) is None:
             held = host.steering
@@ -99,4 +99,4 @@ class Attendant:
             with trio.CancelScope() as self._idle:
                 await host.wait_alert()
         by = f" by {stop.author.name}" if stop.author.name else " by a person"
-        return TurnStopped(f"stopped{by}: {stop.text}" if stop.text else f"stopped{by}")
+        return TurnCut(f"stopped{by}: {stop.text}" if stop.text else f"stopped{by}")

@@ -35,7 +35,7 @@ from .host import Cause, Defect, Duty, Row, Services, Transcript, TurnHost
 from .parking import LOOK_EVERY, GateWait
 from .projects import project_sources
 from .transcripts import Transcriber
-from .turn_limits import HarnessRestarted, TurnFault, TurnLimits, TurnStopped
+from .turn_limits import TurnCut, TurnFault, TurnLimits
 from .workspace import enclosing_workspace
 
 log = logging.getLogger("jr2.agents")
@@ -155,7 +155,7 @@ class _Turn:
             await self._record()
         left = math.inf if agent.timeout is None else host.began + agent.timeout - host.services.now()
         late = f"time limit: the Turn ran for {agent.timeout or 0:g} s. Raise the Agent's timeout= to allow more."
-        fault: Exception = TurnFault(late)
+        fault: Exception = TurnCut(late)
 
         async def race(until: Callable[[], Awaitable[Exception]]) -> None:
             nonlocal fault
@@ -203,7 +203,7 @@ class _Turn:
                 model=model or self.input.get("model"), thinking_level=self.input.get("thinkingLevel")
             )
         except ValueError as error:
-            raise TurnFault(str(error)) from None
+            raise TurnCut(str(error)) from None
         for each in (definition.model, *definition.fallback):
             self.limits.check_price(each)
         return definition
@@ -358,7 +358,7 @@ class _Turn:
         elif error.type == "allowance_spent":
             await self._record()  # so that the run's usage has this Submission's
             self.limits.left(at.tokens, at.usd)
-            raise TurnFault(f"budget: {error.message}")
+            raise TurnCut(f"budget: {error.message}")
         else:
             raise TurnFault(_PREFIXES.get(error.type, "") + error.message)
 
@@ -401,7 +401,7 @@ class _Turn:
             return
         if exit is not None and exit.reason == "OOMKilled":
             raise TurnFault("memory limit: the Harness was killed for its memory. Give the Workspace a larger Size.")
-        raise HarnessRestarted(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
+        raise TurnCut(f"Turn lost (Harness restarted{f': {exit.reason}, exit {exit.code}' if exit else ''})")
 
     async def _wait_answer(self) -> None:
         """Wait for the answer to a pick whose Submission has ended, and keep it for the next."""
@@ -443,7 +443,7 @@ class _Turn:
             epoch = host.conversation(at.base)[0].epoch
             error = at.settled and at.settled.error
             by_provider = error is not None and error.type in ("provider_limit", "provider_failed")
-            if not (by_provider or isinstance(fault, HarnessRestarted | TurnStopped)):
+            if not (by_provider or isinstance(fault, TurnCut)):
                 host.move_conversation(at.base, Continued(epoch + 1), [_conversation_new(reason)])
         # A Machine may route the fault and drop its reason, so that is also said here.
         log.warning("run %s: the Turn of %s faulted: %r", host.run_id, self.agent.name, reason)

@@ -13,12 +13,8 @@ class TurnFault(Exception):
     """The Turn cannot go on, for this reason."""
 
 
-class HarnessRestarted(TurnFault):
-    """The Turn was lost with its Harness. Its conversation was not at fault, and is kept."""
-
-
-class TurnStopped(TurnFault):
-    """A person stopped the Turn. Its conversation is kept."""
+class TurnCut(TurnFault):
+    """A limit, a person or a restart of the Harness ended the Turn. Its conversation was not at fault, and is kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,23 +32,23 @@ class TurnLimits:
         """A Turn's own model is known only now, so the check at load cannot have covered it."""
         has_cost_limit = self.agent.max_usd is not None or self.budget is not None
         if has_cost_limit and (problem := price_problem(model, self.host.services.config())):
-            raise TurnFault(problem)
+            raise TurnCut(problem)
 
     def is_budget_spent(self) -> bool:
         budget = self.budget
         return budget is not None and self.host.usage.cost >= budget
 
-    def over_budget(self) -> TurnFault:
+    def over_budget(self) -> TurnCut:
         spent = self.host.usage.cost
-        return TurnFault(f"budget: the run has cost ${spent:.4f}, and its Machine has budget_usd={self.budget}.")
+        return TurnCut(f"budget: the run has cost ${spent:.4f}, and its Machine has budget_usd={self.budget}.")
 
     def left(self, tokens: int, usd: float) -> Allowance:
-        """For a Turn that has used this much. Raises `TurnFault` if a limit is reached."""
+        """For a Turn that has used this much. Raises `TurnCut` if a limit is reached."""
         max_tokens, max_usd, budget = self.agent.max_tokens, self.agent.max_usd, self.budget
         if max_tokens is not None and tokens >= max_tokens:
-            raise TurnFault(f"token limit: the Turn used {tokens} tokens, and its Agent has max_tokens={max_tokens}.")
+            raise TurnCut(f"token limit: the Turn used {tokens} tokens, and its Agent has max_tokens={max_tokens}.")
         if max_usd is not None and usd >= max_usd:
-            raise TurnFault(f"cost limit: the Turn cost ${usd:.4f}, and its Agent has max_usd={max_usd}.")
+            raise TurnCut(f"cost limit: the Turn cost ${usd:.4f}, and its Agent has max_usd={max_usd}.")
         if self.is_budget_spent():
             raise self.over_budget()
         pairs = ((max_usd, usd), (budget, self.host.usage.cost))

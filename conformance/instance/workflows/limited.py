@@ -62,7 +62,7 @@ def keep_usage(job: Job) -> None:
 
 def give_a_state(agent: Agent) -> None:
     state = machine.state(agent.name)
-    state.turn(agent, prompt="Work.", model=lambda job: job.model)
+    state.turn(agent, prompt="Work.", model=lambda job: job.model, continues=agent.name == "cheap")
     state.on(Finish, to=paused)
     choosing.always(to=state, when=lambda job: job.who == agent.name)
 
