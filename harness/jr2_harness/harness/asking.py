@@ -23,6 +23,7 @@ _ADVICE = {
     Trouble.BUSY: "Try again later, or run fewer Agents at once, or give the Agent a fallback.",
     Trouble.KEY: "Check the provider's key.",
     Trouble.NO_MODEL: "Check the model's id and the provider's base URL.",
+    Trouble.WEB_PAGE: "Check the provider's base URL, which often ends in /v1, and whether a proxy wants a log-in.",
 }
 
 

@@ -1,6 +1,7 @@
 """Turns that a program drives. The program is `tests/acp_agent.py`, or a few lines that misbehave."""
 
 import json
+import shlex
 import sys
 import threading
 from pathlib import Path
@@ -226,8 +227,10 @@ def test_a_program_that_misbehaves_is_a_fault_that_says_how_and_leaves_no_proces
 
 def test_a_long_command_is_no_hang_and_a_crash_in_it_is_a_fault(talk, model):
     model.add(bash("sleep 3; kill -9 $PPID"))
-    fault = talk.run(program=agent(idle_timeout=2)).error
+    chatty = shell(f"echo starting up >&2; exec {shlex.join(agent()['command'])}", idle_timeout=2)
+    fault = talk.run(program=chatty).error
     assert "was killed by signal 9" in fault.message or "exit code 137" in fault.message
+    assert "starting up" not in fault.message
 
 
 def test_a_missing_program_is_a_fault_with_the_line_that_installs_it(talk):

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic_core import to_json
 
+from jr2_harness.harness.patience import Patience
 from jr2_harness.harness.providers.failures import ProviderFailure, Trouble, failure_of
 from jr2_harness.harness.providers.messages import AssistantMessage, PartialReply, ProviderRequest, UserMessage
 from jr2_harness.harness.providers.wires import WIRES
@@ -230,3 +231,11 @@ def test_a_reply_in_one_piece_needs_no_finish_reason_but_a_chunk_does():
     for cut in ([reply | {"object": "chat.completion.chunk"}], [reply, reply]):
         with pytest.raises(ProviderFailure, match="ended before"):
             read("openai-completions", framed(cut))
+
+
+@pytest.mark.parametrize("api", sorted(WIRES))
+def test_a_web_page_in_place_of_a_reply_is_named_and_not_asked_for_again(api):
+    page = b"\xef\xbb\xbf\n<!DOCTYPE html>\n<head><title>Sign in &amp; go</title>\n<script>\n{go()}\n</script>"
+    with pytest.raises(ProviderFailure, match="the answer is a web page: 'Sign in & go'") as raised:
+        read(api, page[:5], page[5:])
+    assert Patience(["a/b"]).after(raised.value, 0, billed=False) is None

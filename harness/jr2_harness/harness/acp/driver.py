@@ -247,6 +247,7 @@ class ProgramDriver:
             return
         self._has_asked = True
         self._session.keep()
+        self._session.note_at_work()
         self._running_tools.clear()
         request = ProviderRequest(seat.asker.model, seat.provider, "", (), (), "off", relayed=relayed)
         sampler = DraftSampler(lambda: seat.asker.draft, seat.report.streamed)

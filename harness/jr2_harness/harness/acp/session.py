@@ -129,6 +129,10 @@ class AcpSession:
         if (kept := ProgramSession(kind=self._program.kind, id=self._id)) != self._seat.conversation.session:
             self._seat.conversation.append(kept)
 
+    def note_at_work(self) -> None:
+        """What it has logged so far did not stop it, and would bury the cause of a later failure."""
+        self._stderr.clear()
+
     async def cancel(self) -> bool:
         """End the prompt, if one is running. False if the program will not."""
         with trio.move_on_after(_CANCEL_LIMIT):

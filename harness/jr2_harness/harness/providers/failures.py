@@ -61,6 +61,7 @@ class Trouble(Enum):
     LEVEL = auto()  # perhaps the thinking level is one that the model lacks
     KEY = auto()
     NO_MODEL = auto()
+    WEB_PAGE = auto()  # whatever answered is no model's API
     REJECTED = auto()
 
 

@@ -4,7 +4,9 @@ Servers speak the wires loosely, so nothing is assumed of a field's shape. What 
 do without, and cannot be read, is a `ProviderFailure` that names the field. No input raises anything else.
 """
 
+import html
 import json
+import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from contextlib import suppress
@@ -20,6 +22,8 @@ Json = dict[str, Any]
 LONGEST_REPLY = 256 * 2**20
 _NOT_DATA = (b":", b"id:", b"retry:")
 _MOST_TOKENS = 10**10
+_KEPT_START = 16 * 2**10
+_TITLE = re.compile(r"<title>([^<]+)", re.IGNORECASE)
 
 
 class ReplyReader(ABC):
@@ -33,8 +37,9 @@ class ReplyReader(ABC):
         self._pending: list[bytes] = []
         self._event_name = ""
         self._size = 0
+        self._start = b""
         self._stray = b""
-        """The first line that was no event, such as a proxy's keep-alive or the start of its error page."""
+        """The first line that was no event, such as a proxy's keep-alive."""
         self._broken: ProviderFailure | None = None
         """Set by an event that is not JSON. What it held is lost, so nothing after it is read."""
 
@@ -42,6 +47,7 @@ class ReplyReader(ABC):
         self._size += len(chunk)
         if self._size > LONGEST_REPLY:
             raise ProviderFailure(Trouble.REJECTED, f"the reply is over {LONGEST_REPLY >> 20} MiB")
+        self._start += chunk[: _KEPT_START - len(self._start)]
         self._line += chunk
         if b"\n" in chunk or b"\r" in chunk:
             lines = bytes(self._line).splitlines(keepends=True)
@@ -57,6 +63,7 @@ class ReplyReader(ABC):
         self._take_pending()
         self._conclude()
         if self.draft.stop is None:  # a call that was cut could pass for a whole one
+            self._refuse_a_page()
             stray = f", after {_excerpt(self._stray)}" if self._stray else ""
             raise self._broken or ProviderFailure(Trouble.PASSING, f"the stream ended before the reply did{stray}")
 
@@ -66,6 +73,14 @@ class ReplyReader(ABC):
     @abstractmethod
     def _conclude(self) -> None:
         """Sets the draft's `stop` if the reply is whole."""
+
+    def _refuse_a_page(self) -> None:
+        """The content type cannot tell, since some servers send their streams as `text/html`."""
+        start = self._start.decode("utf-8-sig", "replace").lstrip()
+        if start.startswith("<"):
+            self.draft.begun = False  # no model was asked, so nothing is billed
+            shown = html.unescape(title[1]) if (title := _TITLE.search(start)) else start
+            raise ProviderFailure(Trouble.WEB_PAGE, f"the answer is a web page: {_excerpt(shown.encode())}")
 
     def _take_line(self, line: bytes) -> None:
         line = line.removeprefix(BOM_UTF8).strip()
