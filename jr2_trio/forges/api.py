@@ -4,6 +4,7 @@ The token goes only to the forge's own origin, whatever a redirect says.
 """
 
 import re
+import ssl
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
@@ -159,7 +160,7 @@ class Api:
                     yield answer
                     return
         except httpx.RequestError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            if _is_untrusted(error):
                 raise ForgeError(f"The certificate of {url.host} is not trusted. Set the Config's ca_bundle.") from None
             raise ForgeBusy(f"{url.host} did not answer: {error or type(error).__name__}") from None
         raise ForgeError(f"{home.host} redirects in a circle.")
@@ -170,6 +171,8 @@ class Api:
         if status in (403, 429) and (wait := _rate_limit(answer, said)) is not None:
             self.memory.limited_until = time.time() + wait
             return ForgeBusy(what, wait)
+        # Both forges answer 405 to a merge that a rule forbids, and to one that only came at a bad moment. That moment
+        # is over before the pull request can be read again, so the words are all that tells the two apart.
         if status >= 500 or status == 408 or (status == 405 and re.search(r"try (the merge )?again", said, re.I)):
             return ForgeBusy(what)
         hints = {
@@ -186,6 +189,12 @@ def parse(model: type[ModelT], data: object) -> ModelT:
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise ForgeError(f"The forge's answer has no usable {field or 'object'}. Is it the right kind?") from None
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _json(answer: httpx.Response) -> Any:
@@ -210,7 +219,7 @@ def _rate_limit(answer: httpx.Response, said: str) -> float | None:
         wait = float(headers["retry-after"])
     elif headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
         wait = int(headers["x-ratelimit-reset"]) - time.time()
-    elif answer.status_code == 429 or "rate limit" in said.lower():
+    elif answer.status_code == 429 or "rate limit" in said.lower():  # a secondary limit may be a 403 with no header
         wait = 60
     else:
         return None

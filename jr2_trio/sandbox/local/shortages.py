@@ -20,15 +20,18 @@ from jr2_trio.sandbox.port import OnWait, SandboxError, Wait
 T = TypeVar("T")
 _logger = logging.getLogger("jr2.sandbox")
 
-# git and bubblewrap say why they failed only in words, which are the C library's.
-_SIGNS = {
-    os.strerror(errno.EAGAIN): "processes",
+_BY_ERRNO = {
+    errno.EAGAIN: "processes",
+    errno.EMFILE: "file descriptors",
+    errno.ENOMEM: "memory",
+    errno.ENOSPC: "disk",
+    errno.EDQUOT: "disk",
+}
+# git, bubblewrap and the shell have one exit code for all failures, and say which only in words. A look at the machine
+# cannot replace those: the program that failed has by then given back the processes and memory that it had.
+_SIGNS = {os.strerror(number): what for number, what in _BY_ERRNO.items()} | {
     "can't start new thread": "processes",
     "Cannot fork": "processes",
-    os.strerror(errno.EMFILE): "file descriptors",
-    os.strerror(errno.ENOMEM): "memory",
-    os.strerror(errno.ENOSPC): "disk",
-    os.strerror(errno.EDQUOT): "disk",
 }
 _FULL_BELOW = 16 << 20
 _TRIES_WITH_DISK_TO_SPARE = 3
@@ -37,6 +40,8 @@ _TRIES_WITH_DISK_TO_SPARE = 3
 
 def lacking(error: object) -> str | None:
     """What the machine was out of, if that is what an error says."""
+    if isinstance(error, OSError) and error.errno is not None:
+        return _BY_ERRNO.get(error.errno)
     return next((what for sign, what in _SIGNS.items() if sign in str(error)), None)
 
 
