@@ -20,7 +20,7 @@ from jr2_trio.authoring.effects.http import MAX_BODY
 from jr2_trio.outcomes import DispatchOutcome, DispatchRefused, Settled, Started, Unknown, Unreachable
 from jr2_trio.sandbox.port import SandboxError
 from jr2_trio.wire.base import instant
-from jr2_trio.wire.errors import RequestError, Unavailable
+from jr2_trio.wire.errors import RequestError, StoreError, Unavailable
 from jr2_trio.wire.runs import Dispatched, DispatchedBy
 
 from .frames import show
@@ -70,12 +70,11 @@ class _Local:
         self._deadline = deadline
 
     async def start(self, by: DispatchedBy) -> DispatchOutcome:
+        """The deadline does not end this. Only a stop or a failing store delays it, and the caller shares both."""
         while True:
             try:
                 started = await self._host.services.runs.start(self._workflow, self._host.input, dispatched_by=by)
-            except Unavailable as error:
-                if trio.current_time() >= self._deadline:
-                    return Unknown(reason=str(error))
+            except (Unavailable, StoreError):
                 await trio.sleep(_UNAVAILABLE_PAUSE)
             except RequestError as error:
                 return _refused(error.status, {"error": str(error), **error.details})
@@ -88,7 +87,7 @@ class _Local:
             while True:
                 try:
                     ended = await self._host.services.runs.wait_ended(run)
-                except Unavailable:  # The Orchestrator is stopping, and the next one takes up the wait.
+                except (Unavailable, StoreError):  # If the Orchestrator is stopping, the next one takes up the wait.
                     await trio.sleep(_UNAVAILABLE_PAUSE)
                 except RequestError as error:
                     return Unknown(reason=f"run {run} was started, but its end cannot be read: {error}")

@@ -6,7 +6,9 @@ from pydantic import BaseModel
 
 from jr2_trio import Config, Dispatch, Machine, Secret, open_orchestrator, secret
 from jr2_trio.actors import dispatch
+from jr2_trio.runtime.orchestrator import Orchestrator
 from jr2_trio.wire import limits
+from jr2_trio.wire.errors import NoAnswer, StoreError, Unavailable
 from tests.counting import until
 from tests.restarts import until_killed
 
@@ -67,6 +69,22 @@ async def test_a_restart_does_not_extend_the_timeout(tmp_path, autojump_clock):
     async with until_killed(machines(600, wait=True, timeout=30), tmp_path) as jr2:
         assert (await jr2.run(run.id).wait()).output["status"] == "live"
     assert trio.current_time() == pytest.approx(30, abs=1)
+
+
+@pytest.mark.parametrize("refusal", [Unavailable, NoAnswer, StoreError])
+async def test_a_start_outlasts_a_store_that_fails_past_the_timeout(tmp_path, autojump_clock, monkeypatch, refusal):
+    start_once = Orchestrator.start_once
+
+    async def failing(*args, **options):
+        if trio.current_time() < 100:
+            raise refusal("the disk is full")
+        return await start_once(*args, **options)
+
+    monkeypatch.setattr(Orchestrator, "start_once", failing)
+    async with until_killed(machines(60, timeout=30), tmp_path) as jr2:
+        caller = await (await jr2.start("one")).wait()
+        started = await jr2.runs(workflow="nap")
+    assert [caller.output] == [{"outcome": "started", "run": run.run_id} for run in started]
 
 
 async def test_cancelling_the_caller_leaves_the_callee_running(tmp_path, autojump_clock):

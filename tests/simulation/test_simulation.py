@@ -1,6 +1,10 @@
+import os
+import subprocess
+import sys
 import uuid
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -14,13 +18,24 @@ from jr2_trio.runtime.tree import Tree
 from jr2_trio.store.database import Store
 from jr2_trio.wire.errors import StoreError
 
-from .world import simulate
+from .world import simulate, story
 
 
 def test_random_machines_keep_every_guarantee_through_crashes_failed_commits_and_clock_jumps():
     counts = sum(map(simulate, range(12)), Counter())
     assert counts["crashes"] >= 600
     assert min(counts[what] for what in ("stops", "refused by the disk", "clock jumps", "unknown", "taken")) > 0
+
+
+def test_a_seed_gives_the_same_story_in_another_process_whatever_was_played_before():
+    replay = "from tests.simulation.world import story; print(story(2), story(1))"
+    another_hash_order = os.environ | {"PYTHONHASHSEED": "1"}
+    told = subprocess.check_output(
+        [sys.executable, "-c", replay], cwd=Path(__file__).parents[2], env=another_hash_order, text=True
+    )
+    first, second = story(1), story(2)
+    assert told.split() == [second, first]
+    assert first != second
 
 
 def forget_intents(patch):

@@ -5,15 +5,19 @@ writes, the wall clock jumps, and the Orchestrator crashes: at a save or a call,
 `check` then holds what they saw against each line of docs/guarantees.md that is about runs.
 """
 
+import hashlib
 import logging
 import os
 import random
 import sqlite3
+import uuid
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import trio
@@ -22,6 +26,7 @@ from pydantic_core import from_json
 
 from jr2_trio import Config, RequestError
 from jr2_trio.authoring.machines.compile import compiled
+from jr2_trio.runtime import pacing
 from jr2_trio.runtime import runs as registry
 from jr2_trio.runtime.checkpoints import Checkpoints
 from jr2_trio.runtime.clock import WATCH_SECONDS, Clock
@@ -199,6 +204,7 @@ class World:
         assert all(n == 1 for (what, _), n in took.items() if what == "poke"), "an event was taken twice"
         assert all(n == 1 for n in tags.values()), "a start or a dispatch made two runs"
         assert all(label in tags for what, label in took if what.startswith("send")), "a dispatch made no run"
+        assert not any(what.startswith("send") and "unknown" in what for what, _ in took), "a dispatch was in doubt"
         # An Effect runs at most once for each entry to its state, unless it is idempotent.
         assert all(n == 1 for call, n in calls.items() if call.startswith("charge")), "an Effect ran twice"
         assert not any(what == "read unknown" for what, _ in took), "an idempotent Effect was not called again"
@@ -228,23 +234,49 @@ class World:
                 assert slot == "gate" or began > now - LONGEST_CALL - 2, "an outcome never came"
 
 
-def simulate(seed):
-    """Play one world, and return what happened in it. A seed always gives the same Machine and the same misfortunes,
-    but Trio shuffles the tasks that are ready, so a failure may take a few tries to come again.
+@contextmanager
+def chance_from(seed):
+    """Take from the seed all that would differ between two plays: the order of ready tasks, ids, and CPU time.
+
+    Trio has no public switch for its order. These two names are the ones that it keeps for Hypothesis.
     """
+    chance = random.Random(f"chance {seed}")
+    with (
+        patch.multiple(trio._core._run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=chance),
+        patch.object(uuid, "uuid4", lambda: uuid.UUID(int=chance.getrandbits(128), version=4)),
+        patch.object(pacing, "time", SimpleNamespace(perf_counter=count(step=0.0004).__next__)),
+    ):
+        yield
+
+
+@contextmanager
+def played(seed):
     logging.disable()
     try:
         with (
             closing(sqlite3.connect(":memory:", isolation_level=None)) as db,
             TemporaryDirectory() as folder,
             closing(Tally(Path(folder, "store"))) as tally,
+            chance_from(seed),
         ):
             migrate(db, "memory")
             world = World(seed, db, tally)
             trio.run(world.play, clock=trio.testing.MockClock(autojump_threshold=0))
+            yield world
     except BaseException as error:
         error.add_note(f"Replay it with: python -m tests.simulation --seed {seed} --crashes 1")
         raise
     finally:
         logging.disable(logging.NOTSET)
-    return world.counts
+
+
+def simulate(seed):
+    """Play one world, and count what happened in it. A seed always gives the same story."""
+    with played(seed) as world:
+        return world.counts
+
+
+def story(seed):
+    """A digest of every call that one world made, in order, and of every row that it left."""
+    with played(seed) as world:
+        return hashlib.sha256(repr([world.counts, world.calls, *world.db.iterdump()]).encode()).hexdigest()

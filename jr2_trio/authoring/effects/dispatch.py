@@ -32,7 +32,7 @@ class Dispatch(Effect[OkT, DispatchOutcome]):
     - `input`: a model that the invoke's input must fit.
     - `wait`: the outcome is then `Settled`, whose `status` is `live` if the timeout came first.
     - `timeout`: 30 seconds, or 10 minutes with `wait`. It counts from the first intent, so a restart does not extend
-      it.
+      it. A start on this Orchestrator outlasts it if the store cannot be written, and is never `Unknown`.
     - `target`: another Orchestrator's origin as `url`, and as `token` the secret that holds its Instance token. A start
       that gets a 5xx or no answer is sent again until the timeout, and is then `Unknown`. A wait asks every 5 seconds,
       and outlasts that Orchestrator's restart.
