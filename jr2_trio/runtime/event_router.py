@@ -39,7 +39,8 @@ class EventRouter:
         runs.on_restore = self._restored
 
     def committed(self, commit: Commit) -> None:
-        self._offer(commit.state, self._index.follow(commit))
+        if commit.draft.moves_gates or commit.draft.restarts or commit.row_changed:
+            self._offer(commit.state, self._index.follow(commit))
 
     def ended(self, state: RunState) -> None:
         pass

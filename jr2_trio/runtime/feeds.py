@@ -121,8 +121,8 @@ class FeedPublisher:
             return
         state, row = commit.state, commit.state.row
         own, observers = self._of_run.get(row.id, ()), self._of_workflow.get(row.workflow, ())
-        if own and commit.frames:
-            _give(own, [Frame(name, data, number) for number, name, data in commit.frames])
+        if own and commit.draft.frames:
+            _give(own, [Frame(name, data, number) for number, name, data in commit.draft.frames])
         if observers and (frames := _observed(commit)):
             _give(observers, frames)
         if row.id in self._paused:
@@ -170,6 +170,6 @@ def _give(readers: Iterable[Reader], frames: list[Frame]) -> None:
 def _observed(commit: Commit) -> list[Frame]:
     return [
         Frame(name, {"runId": commit.state.row.id, **{field: data[field] for field in fields}})
-        for _, name, data in commit.frames
+        for _, name, data in commit.draft.frames
         if (fields := _OPEN_FIELDS.get(name))
     ]

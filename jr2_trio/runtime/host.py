@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -136,14 +135,15 @@ class ActorHost:
         """Whether stopping this now would leave its outcome unknown."""
         return self._is_uninterrupted and not self._is_paused
 
-    @contextmanager
-    def uninterrupted(self) -> Iterator[None]:
-        before, self._is_uninterrupted = self._is_uninterrupted, True
-        try:
-            yield
-        finally:
-            self._is_uninterrupted = before
-            self._run.notify()
+    def uninterrupted(self) -> ActorHost:
+        return self
+
+    def __enter__(self) -> None:
+        self._is_uninterrupted = True
+
+    def __exit__(self, *_: object) -> None:
+        self._is_uninterrupted = False
+        self._run.notify()
 
     def pause(self, what: str) -> None:
         self._is_paused, self.waiting = True, what

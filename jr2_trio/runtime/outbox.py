@@ -34,7 +34,8 @@ class Outbox:
     def add_to(self, commit: Commit) -> None:
         """Call this before the commit is saved."""
         config, state = self._config(), commit.state
-        if not (receivers := [each for each in config.notify if covers(each.workflows, state.row.workflow)]):
+        receivers = config.notify and [each for each in config.notify if covers(each.workflows, state.row.workflow)]
+        if not receivers:
             return
         now = commit.draft.moment.now
         for index, notice in enumerate(_notices(commit, config)):

@@ -191,11 +191,17 @@ class HostedRun:
 
     async def _take_mail(self) -> None:
         reports, self._reports = self._reports, []
-        due, self._due = sorted(self._due), []
-        asked, self._asked = self._asked[:REQUESTS_PER_SAVE], self._asked[REQUESTS_PER_SAVE:]
-        if len(reports) > REPORTS_PER_SAVE and not asked and not due:
+        due: Sequence[m.TimerDue] = ()
+        asked: Sequence[_Asked] = ()
+        messages: Sequence[m.Message] = reports
+        if self._due or self._asked:
+            due, self._due = sorted(self._due), []
+            asked, self._asked = self._asked[:REQUESTS_PER_SAVE], self._asked[REQUESTS_PER_SAVE:]
+            messages = [*reports, *due, *[each.request for each in asked]]
+        elif len(reports) > REPORTS_PER_SAVE:
             reports, self._reports = _cut(reports)
-        env, messages = self.env, [*reports, *due, *[each.request for each in asked]]
+            messages = reports
+        env = self.env
         commit = advance(self.state, messages, env.clock.now(), starts_work=not env.is_stopping)
         if commit.writes:
             self._owner.before_save(commit)
@@ -218,8 +224,8 @@ class HostedRun:
         self._apply(commit)
         if self._waiters:
             self._wake_reporters(reports)
-        for each, reply in zip(asked, commit.replies, strict=True):
-            each.reply = reply
+        for index, each in enumerate(asked):
+            each.reply = commit.replies[index]
             each.done.set()
         self._owner.committed(commit)
         self.notify()

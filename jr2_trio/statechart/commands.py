@@ -3,7 +3,7 @@
 It is a difference, not a log, so an invocation that was entered and left between the two never starts.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from .signals import Path
@@ -38,15 +38,22 @@ def commands_between(before: Actor | None, after: Actor | None, touched: Iterabl
         commands.save.append((path, new))
         if old is None:
             commands.start += [(path, child) for child in (new, *_leaves(new))]
-        elif old.invocations is not new.invocations or old.timers is not new.timers:
-            commands.stop += [(path, child) for child in _leaves(old) if not _runs(new, child)]
-            commands.start += [(path, child) for child in _leaves(new) if not _runs(old, child)]
+            continue
+        if old.invocations is not new.invocations:
+            _compare(commands, path, old.invocations, new.invocations)
+        if old.timers is not new.timers:
+            _compare(commands, path, old.timers, new.timers)
     return commands
+
+
+def _compare(commands: Commands, path: Path, old: Mapping[int, Child], new: Mapping[int, Child]) -> None:
+    for serial in old:
+        if serial not in new:
+            commands.stop.append((path, old[serial]))
+    for serial in new:
+        if serial not in old:
+            commands.start.append((path, new[serial]))
 
 
 def _leaves(actor: Actor) -> tuple[LiveInvoke | Timer, ...]:
     return (*actor.invocations.values(), *actor.timers.values())
-
-
-def _runs(actor: Actor, child: LiveInvoke | Timer) -> bool:
-    return child.serial in actor.invocations or child.serial in actor.timers

@@ -42,6 +42,9 @@ class Microstep:
     after: Configuration
     finishes: bool
     """The Machine has reached its end."""
+    left: tuple[str, ...]
+    entered: tuple[str, ...]
+    """The names of its exits and its entries, for a run's history."""
 
 
 class Configuration:
@@ -273,7 +276,8 @@ def _enter(
         entries.append(Entry(state, state not in entering.staying, completes))
     actions = tuple(action for transition in transitions for action in transition.actions)
     after = Configuration.of(chart, active)
-    return Microstep(transitions, exits, actions, tuple(entries), remembered, after, chart.root in completed)
+    names = (tuple(state.keys for state in states if state.keys) for states in (exits, _in_order(entering.states)))
+    return Microstep(transitions, exits, actions, tuple(entries), remembered, after, chart.root in completed, *names)
 
 
 def _completions(final: Node, active: set[Node], completed: set[Node]) -> tuple[Node, ...]:

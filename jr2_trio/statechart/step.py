@@ -126,10 +126,12 @@ class _Tree:
             self._mail[actor] += signals
             return
         mail = self._mail[actor] = deque(signals)
-        while mail and self._to_change(path) is actor:
+        while mail:
             signal = mail.popleft()
-            if isinstance(signal, _Begin | Deliver) or is_current(self._root, signal):
+            if isinstance(signal, (_Begin, Deliver)) or is_current(self._root, signal):
                 self._macrostep(path, actor, signal)
+            if mail and self._to_change(path) is not actor:
+                break
         del self._mail[actor]
 
     def _macrostep(self, path: Path, actor: Actor, signal: Signal | _Begin) -> None:
@@ -165,7 +167,7 @@ class _Tree:
 
     def _check_starts(self, macrostep: Macrostep) -> None:
         path, actor = macrostep.path, macrostep.actor
-        starting = sum(isinstance(work, StartChild) for work in macrostep.deferred)
+        starting = sum(isinstance(work, StartChild) for work in macrostep.deferred) if macrostep.deferred else 0
         if starting and len(path) >= MOST_DEPTH:
             raise Broken(f"child Machines nest at most {MOST_DEPTH} deep.")
         if len(actor.children) + starting > limits.CHILDREN:

@@ -21,8 +21,10 @@ _LOOK_AHEAD = 256 << 10
 _OWN = "run = ? AND path = CAST(? AS TEXT)"
 
 
-def in_pieces(db: sqlite3.Connection, row: MachineRow) -> MachineRow:
-    """Write the pieces that the store lacks, and return the row that names them."""
+def as_stored(db: sqlite3.Connection, row: MachineRow) -> MachineRow:
+    """Of a large context, write the pieces that the store lacks, and return the row that names them."""
+    if len(row.context) <= LARGE:
+        return row
     key, text = (row.run, row.path), row.context
     old = _pieces(db, *key)
     before = db.execute(

@@ -214,6 +214,8 @@ def migrate(db: sqlite3.Connection, name: str) -> None:
             f"{name} was written by a newer release of jr2 (store format {version}; this one reads up to "
             f"{len(MIGRATIONS)}). Upgrade jr2-trio. The file was not changed."
         )
+    if not version:  # a step changes a few bytes in each of eight pages, and each is written whole
+        db.execute("PRAGMA page_size = 2048")
     if db.execute("PRAGMA auto_vacuum").fetchone() == (0,):  # without it, a sweep never shrinks the file
         db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         if version:

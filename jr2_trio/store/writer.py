@@ -113,10 +113,8 @@ class Writer:
     def _began_in_thread(self, transaction: _Transaction) -> bool:
         """False when the machine has no thread to give."""
         try:
-            trio.lowlevel.start_thread_soon(
-                lambda: self._commit(transaction),
-                lambda _: self._loop.run_sync_soon(self._end, transaction),
-                name="jr2 store",
+            trio.lowlevel.start_thread_soon(  # with no name, which Trio would give the thread anew for each call
+                lambda: self._commit(transaction), lambda _: self._loop.run_sync_soon(self._end, transaction)
             )
         except RuntimeError:
             return False

@@ -1,10 +1,12 @@
 """Turning rows into SQL, and committing many saves as one transaction."""
 
+import math
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, TypeAlias, get_type_hints
+from typing import Any, TypeAlias, cast, get_type_hints
 
 from jr2_trio.records import (
     AuditRow,
@@ -54,7 +56,8 @@ _UPDATED_IN_PLACE: dict[Table, tuple[str, Sequence[str]]] = {
 }
 
 # Each statement gives up the GIL, and a busy event loop is slow to hand it back, so rows go many at a time.
-_ROWS_AT_ONCE = (512, 64, 8, 1)
+_ROWS_AT_ONCE = (512, 64, 16, 4)
+_FEW_ROWS = _ROWS_AT_ONCE[-1]
 
 
 def commit(db: sqlite3.Connection, saves: Iterable[Sequence[Write]]) -> int:
@@ -62,32 +65,34 @@ def commit(db: sqlite3.Connection, saves: Iterable[Sequence[Write]]) -> int:
 
     Writes are grouped by table and not kept in order, so the saves must not write one row twice.
     """
-    puts: dict[Table, list[Row]] = {}
-    deletes: dict[str, list[tuple[object, ...]]] = {}
-    large: list[MachineRow] = []
+    puts: dict[Table, list[Row]] = defaultdict(list)
+    deletes: dict[str, list[list[object]]] = defaultdict(list)
     for write in chain.from_iterable(saves):
-        if isinstance(write, Delete):
-            table: Table = write.table
-            deletes.setdefault(_delete(table, len(write.key), write.up_to), []).append(write.key)
-            if table is MachineRow:
-                deletes.setdefault(_delete(table, len(write.key), False, "pieces"), []).append(write.key)
-        elif isinstance(write, MachineRow) and len(write.context) > pieces.LARGE:
-            large.append(write)
-        else:
-            puts.setdefault(type(write), []).append(write)
+        if not isinstance(write, Delete):
+            puts[type(write)].append(write)
+            continue
+        table: Table = write.table
+        deletes[_delete(table, len(write.key), write.up_to)].append(key := _bound([write.key]))
+        if table is MachineRow:
+            deletes[_delete(table, len(key), False, "pieces")].append(key)
     with db:
         db.execute("BEGIN IMMEDIATE")
-        for row in large:
-            puts.setdefault(MachineRow, []).append(pieces.in_pieces(db, row))
         for table, rows in puts.items():
+            if table is MachineRow:
+                rows[:] = [pieces.as_stored(db, row) for row in cast(list[MachineRow], rows)]
             done = 0
-            for count in _ROWS_AT_ONCE:
-                while len(rows) - done >= count:
-                    db.execute(_put(table, count), tuple(chain.from_iterable(rows[done : done + count])))
-                    done += count
+            while left := len(rows) - done:
+                count = left if left < _FEW_ROWS else next(count for count in _ROWS_AT_ONCE if count <= left)
+                db.execute(_put(table, count), _bound(rows[done : done + count]))
+                done += count
         for sql, keys in deletes.items():
             db.executemany(sql, keys)
-    return max((row.run for row in puts.get(RunRow, ()) if isinstance(row, RunRow)), default=0)
+    return max(row.run for row in cast(list[RunRow], puts[RunRow])) if RunRow in puts else 0
+
+
+def _bound(rows: Iterable[Iterable[object]]) -> list[object]:
+    """sqlite3 seeks an adapter for each `bytes` and None, at a third of a save's cost. SQLite stores NaN as NULL."""
+    return [v.decode() if type(v) is bytes else math.nan if v is None else v for row in rows for v in row]
 
 
 def give_back_space(db: sqlite3.Connection) -> None:
@@ -96,17 +101,13 @@ def give_back_space(db: sqlite3.Connection) -> None:
 
 @cache
 def json_columns(table: Table) -> frozenset[str]:
-    """Those that are bound as bytes and stored as text."""
+    """Those that are bytes in a row, and text in the store."""
     return frozenset(name for name, hint in get_type_hints(table).items() if hint in (bytes, bytes | None))
-
-
-def _placeholder(table: Table, column: str) -> str:
-    return "CAST(? AS TEXT)" if column in json_columns(table) else "?"
 
 
 @cache
 def _put(table: Table, count: int) -> str:
-    values = f"({', '.join(_placeholder(table, column) for column in table._fields)})"
+    values = f"({', '.join('?' * len(table._fields))})"
     into = f"INTO {_TABLES[table]} ({', '.join(table._fields)}) VALUES {', '.join([values] * count)}"
     if table not in _UPDATED_IN_PLACE:
         return f"REPLACE {into}"
@@ -117,5 +118,5 @@ def _put(table: Table, count: int) -> str:
 @cache
 def _delete(table: Table, width: int, up_to: bool, name: str | None = None) -> str:
     columns = table._fields[:width]
-    tests = (f"{c} {'<=' if up_to and c == columns[-1] else '='} {_placeholder(table, c)}" for c in columns)
+    tests = (f"{c} {'<=' if up_to and c == columns[-1] else '='} ?" for c in columns)
     return f"DELETE FROM {name or _TABLES[table]} WHERE {' AND '.join(tests)}"

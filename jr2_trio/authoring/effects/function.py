@@ -244,7 +244,7 @@ class Function(Effect[OkT, FunctionOutcome]):
         return super().decode_outcome(saved)
 
     def ok_value(self, outcome: FunctionOutcome) -> OkT:
-        assert isinstance(outcome, Returned)
+        assert outcome.outcome == "returned"
         value: OkT = outcome.value
         return value
 
@@ -258,14 +258,15 @@ class Function(Effect[OkT, FunctionOutcome]):
 
 
 def _encoded(adapter: TypeAdapter[Any], value: object) -> JsonValue:
-    plain = adapter.dump_python(adapter.validate_python(value), mode="json", by_alias=False, round_trip=True)
+    valid = adapter.validator.validate_python(value)
+    plain = adapter.serializer.to_python(valid, mode="json", by_alias=False, round_trip=True)
     # Through text, which refuses what JSON cannot hold: infinity, NaN, half of a surrogate pair.
     saved: JsonValue = as_json(plain)
     return saved
 
 
 def _decoded(adapter: TypeAdapter[Any], saved: JsonValue) -> Any:
-    return adapter.validate_json(to_json(saved), by_name=True)
+    return adapter.validator.validate_json(to_json(saved), by_name=True)
 
 
 class _Decorator(Protocol):

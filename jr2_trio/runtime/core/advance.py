@@ -35,7 +35,8 @@ def _advance(
     state: RunState, messages: Sequence[m.Message], now: float, starts_work: bool, *, is_careful: bool
 ) -> Commit:
     """To be careful is to try closing the draft after each message, which finds the one that cannot be saved."""
-    draft, replies = Draft(state, now), list[Any]()
+    draft = Draft(state, now)
+    replies: list[Any] = []
     for index, message in enumerate(messages):
         is_request = isinstance(message, m.Request)
         before = draft.copy() if index and (is_request or is_careful) else None

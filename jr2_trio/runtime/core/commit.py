@@ -12,7 +12,6 @@ from jr2_trio.records import (
     Delete,
     DutyRow,
     Intent,
-    JsonObject,
     LedgerRow,
     MachineRow,
     ProgressRow,
@@ -41,7 +40,6 @@ class Commit:
     """The Machines, invocations and timers to stop and to start."""
     intended: list[int]
     """The serials whose intent this writes, so that their work has not begun."""
-    frames: list[tuple[int, str, JsonObject]]
     replies: list[Any]
     """For each request in order, its reply or the `RequestError` that refuses it."""
     draft: Draft
@@ -81,10 +79,9 @@ def close(draft: Draft, replies: list[Any], *, starts_work: bool) -> Commit:
     if draft.memory is not base.memory:
         _write_memory(draft, intents, writes)
     last_checkpoint = checkpoints.write(draft, writes)
-    frames = [(number, *frame) for number, frame in enumerate(draft.frames, base.progress.frames + 1)]
-    progress = _write_progress(draft, frames, writes)
+    progress = _write_progress(draft, writes)
     state = RunState(draft.row, progress, draft.snapshot, intents, duties, draft.memory, last_checkpoint)
-    return Commit(state, writes, commands, intended, frames, replies, draft)
+    return Commit(state, writes, commands, intended, replies, draft)
 
 
 def _write_machines(draft: Draft, writes: list[Write]) -> Commands:
@@ -102,7 +99,7 @@ def _write_machines(draft: Draft, writes: list[Write]) -> Commands:
         elif isinstance(child, Actor) and after.find(path) is None:
             writes.append(Delete(MachineRow, (run, to_json(path))))
     for path, actor in commands.save:
-        writes.append(MachineRow(run, to_json(path), place_of(actor), actor.context))
+        writes.append(MachineRow(run, to_json(path) if path else b"[]", place_of(actor), actor.context))
     draft.status_changed = True
     return commands
 
@@ -146,10 +143,13 @@ def _write_memory(draft: Draft, intents: Mapping[int, Intent], writes: list[Writ
     writes += memory_writes(draft.row.run, before, draft.memory)
     writes += attribution.label_writes(draft)
     writes += attribution.usage_rows(draft)
-    draft.status_changed |= any(getattr(before, name) != getattr(draft.memory, name) for name in IN_STATUS)
+    draft.status_changed = draft.status_changed or any(
+        getattr(before, name) != getattr(draft.memory, name) for name in IN_STATUS
+    )
 
 
-def _write_progress(draft: Draft, frames: list[tuple[int, str, JsonObject]], writes: list[Write]) -> ProgressRow:
+def _write_progress(draft: Draft, writes: list[Write]) -> ProgressRow:
+    frames = draft.frames
     run, serial, steps, last_frame, size, entries, recorded = draft.base.progress
     last_frame += len(frames) + draft.status_changed  # a status takes an id, though it is not saved
     if draft.steps or frames:

@@ -15,7 +15,7 @@ from jr2_trio.records import Cause, DueDuty, HistoryRow, Intent, JsonObject, Tra
 from jr2_trio.statechart import saved
 from jr2_trio.statechart.chart import Chart, EventSender
 from jr2_trio.statechart.macrostep import PastLimit
-from jr2_trio.statechart.signals import Defective, Deliver, Done, Failure, Fault, Path, Settle, Signal
+from jr2_trio.statechart.signals import Defective, Deliver, Done, Fault, Path, Settle, Signal
 from jr2_trio.statechart.snapshot import Actor, Snapshot
 from jr2_trio.statechart.step import Step, is_current, start, step
 from jr2_trio.wire import limits
@@ -47,6 +47,8 @@ class Draft:
     is_new = False
     restarts = False
     """The snapshot was read afresh, so every task starts anew."""
+    moves_gates = False
+    """A Gate has opened or closed."""
     is_taken_up = False
     """This is a fork's first step, so each of its Gates is news."""
     status_changed = False
@@ -74,7 +76,7 @@ class Draft:
         self.touched: set[Path] = set()
         self.ledger: dict[int, Intent | Closed | None] = {}
         """The rows that have changed. None withdraws an intent."""
-        self.frames: list[tuple[str, JsonObject]] = []
+        self.frames: list[tuple[int, str, JsonObject]] = []
         self.steps: list[bytes] = []
 
     def copy(self) -> Draft:
@@ -143,8 +145,12 @@ class Draft:
 
     def _labelled(self, taken: Step) -> Step:
         """Keep the labels that the step's actions gave. Raises `Defective` if they are too many."""
-        if given := [pair for macrostep in taken.macrosteps for pair in macrostep.labels]:
-            labels = {key: value for key, value in {**self.memory.labels, **dict(given)}.items() if value is not None}
+        given: dict[str, str | None] = {}
+        for macrostep in taken.macrosteps:
+            if macrostep.labels:
+                given.update(macrostep.labels)
+        if given:
+            labels = {key: value for key, value in {**self.memory.labels, **given}.items() if value is not None}
             if len(labels) > limits.LABELS:
                 problem = PastLimit(f"label() would give the run more than {limits.LABELS} labels, which is the limit.")
                 raise Defective(Fault(str(problem), problem))
@@ -163,7 +169,7 @@ class Draft:
             self.show("emit", {"type": name, **payload})
         if isinstance(taken.ending, Done):
             self.end("done", Cause.EXIT, output=to_json(taken.ending.output))
-        elif isinstance(taken.ending, Failure):
+        elif taken.ending is not None:
             self.end("failed", Cause.EXIT, output=to_json(taken.ending.as_output()))
         if self.memory.holds:
             self.memory = holds.follow(self.memory, self.root, taken, self.moment, picker, self.show)
@@ -179,7 +185,8 @@ class Draft:
         )
 
     def show(self, name: str, data: JsonObject) -> None:
-        self.frames.append((name, data if name == "emit" else {"kind": name, **data}))
+        data = data if name == "emit" else {"kind": name, **data}
+        self.frames.append((self.base.progress.frames + len(self.frames) + 1, name, data))
 
     def add_transcript(self, transcript: Transcript, turn: int) -> None:
         if (part := transcript.history) is not None:

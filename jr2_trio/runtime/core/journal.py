@@ -22,18 +22,23 @@ from jr2_trio.wire import limits
 from jr2_trio.wire.base import instant
 from jr2_trio.wire.runs import HistoryStep
 
-_TOO_LARGE = to_json({"omitted": f"over {limits.JOURNAL_VALUE_BYTES} bytes"})
+_OMITTED = {"omitted": f"over {limits.JOURNAL_VALUE_BYTES} bytes"}
 
 
 def step_text(number: int, at: float, macrostep: Macrostep) -> bytes:
     event, payload, sender = _cause(macrostep)
     plans = macrostep.plans if macrostep.ending is None else _completed(macrostep)
-    left = [state.keys for plan in plans for state in plan.exits if state.keys]
-    entered = [entry.state.keys for plan in plans for entry in plan.entries if entry.state.keys]
+    left: list[str] = []
+    entered: list[str] = []
+    for plan in plans:
+        left += plan.left
+        entered += plan.entered
     has_news = macrostep.context_changed or macrostep.signal is None
-    context = _kept(macrostep.actor.context) if has_news else b"null"
-    before, after = to_json((number, at, macrostep.path, event)), to_json((sender, left, entered))
-    return b"%s,%s,%s,%s]" % (before[:-1], _kept(to_json(payload)), after[1:-1], context)
+    context = macrostep.actor.context if has_news else b"null"
+    text = to_json((number, at, macrostep.path, event, payload, sender, left, entered))
+    if len(text) > limits.JOURNAL_VALUE_BYTES and len(to_json(payload)) > limits.JOURNAL_VALUE_BYTES:
+        text = to_json((number, at, macrostep.path, event, _OMITTED, sender, left, entered))
+    return b"%s,%s]" % (text[:-1], context if len(context) <= limits.JOURNAL_VALUE_BYTES else to_json(_OMITTED))
 
 
 def _completed(macrostep: Macrostep) -> Sequence[Microstep]:
@@ -61,10 +66,6 @@ def _cause(macrostep: Macrostep) -> tuple[str, object, object]:
 def note_text(number: int, at: float, event: str, payload: object, caller: str | None = None) -> bytes:
     """A step that the host took, such as a cancel."""
     return to_json((number, at, (), event, payload, caller and (None, None, caller), (), (), None))
-
-
-def _kept(text: bytes) -> bytes:
-    return text if len(text) <= limits.JOURNAL_VALUE_BYTES else _TOO_LARGE
 
 
 def append(

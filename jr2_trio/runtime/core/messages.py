@@ -58,8 +58,7 @@ class Kept(Protocol):
 # Reports
 
 
-@dataclass(frozen=True, slots=True)
-class ActorEnded:
+class ActorEnded(NamedTuple):
     path: Path
     serial: int
     kind: str
@@ -96,8 +95,7 @@ class Remembered:
     value: JsonValue
 
 
-@dataclass(frozen=True, slots=True)
-class Shown:
+class Shown(NamedTuple):
     name: str
     data: JsonObject
 

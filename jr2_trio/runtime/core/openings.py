@@ -138,6 +138,7 @@ def follow(draft: Draft, commands: Commands) -> None:
     """Note the Gates that a commit closes and opens, and the Turns that it begins."""
     for path, child in commands.stop:
         if isinstance(child, LiveInvoke) and child.invoke.kind is InvokeKind.GATE:
+            draft.moves_gates = True
             _close(draft, gate_id(path, child.invoke, child.input), child)
     if (root := draft.root) is None:
         return
@@ -147,6 +148,7 @@ def follow(draft: Draft, commands: Commands) -> None:
         if child.invoke.kind is InvokeKind.TURN and draft.memory.approvals and (actor := root.find(path)):
             note_agent_at_work(draft, Party(path, actor, child))
         elif child.invoke.kind is InvokeKind.GATE:
+            draft.moves_gates = True
             sandbox = sandbox_around(root, path, draft.row.id)
             inherited = draft.memory.workspaces.get(sandbox) if sandbox and sandbox in draft.memory.inherited else None
             if inherited is not None and (actor := root.find(path)):  # There is no Sandbox to read yet.
