@@ -22,8 +22,8 @@ _COVERED = (
 _HAS_LABEL = "EXISTS (SELECT 1 FROM labels WHERE labels.run = runs.run AND key = ? AND value = ?)"
 # A cancelled run keeps the rows of its child Machines, which its status does not show.
 _PLACES_WITH = (
-    "(SELECT group_concat(place) FROM machines WHERE machines.run = runs.run AND instr(place, ?) "
-    "AND (path = '[]' OR status != 'cancelled'))"
+    "(SELECT group_concat('[' || path || ',' || place || ']') FROM machines "
+    "WHERE machines.run = runs.run AND instr(place, ?) AND (path = '[]' OR status != 'cancelled'))"
 )
 
 
@@ -99,9 +99,12 @@ def _rarest(db: sqlite3.Connection, labels: Sequence[tuple[str, str]], wanted: R
 
 
 def _is_in_state(places: str, state: str) -> bool:
+    """The name may begin in the Machine's path, as a Gate's does, but it ends in a state."""
     try:
         return any(
-            f".{state}." in f".{leaf}." for place in from_json(f"[{places}]") for leaf in _leaves(place["value"])
+            f".{state}." in f"{('.' + '.'.join(path))[-len(state) :]}.{leaf}."
+            for path, place in from_json(f"[{places}]")
+            for leaf in _leaves(place["value"])
         )
     except (ValueError, LookupError, TypeError):  # a corrupt run is in no state
         return False

@@ -40,6 +40,7 @@ def test_each_kind_of_field_sends_what_was_typed_and_has_its_error_beside_it(vis
     def error_beside(name):
         return form.locator(f'[id="{field(form, name).get_attribute("aria-describedby")}"]')
 
+    expect(form.get_by_text("keeps every digit")).to_have_count(2)
     press(form, "Start")
     expect(error_beside("extra")).to_contain_text("not JSON")
     field(form, "extra").fill('["a"]')

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.long
 
 ROUND = """sed -i 's/sum(prices)/round(sum(prices), 2)/' prices.py
 printf '# Prices\\n\\nA total is rounded to whole cents.\\n' > README.md
-git add . && git commit -qm 'Round totals to cents' && echo scratch > notes.txt"""
+printf '<<<<<<< HEAD\\n' >> README.md
+git add . && git commit -qm 'Round totals to cents' -m 'Fixes #3' && echo scratch > notes.txt"""
 
 
 def commit(name, text):
@@ -64,6 +65,9 @@ def test_comments_on_lines_reach_the_agent_from_a_phone_and_each_round_has_its_o
         page.locator(".inbox li a").click()
     expect(phone.locator(".check")).to_contain_text("exit 0")
     expect(phone.locator(".listing .name")).to_have_text(["README.md", "prices.py"])
+    expect(phone.locator(".prompt .prose")).to_have_text("Round totals to cents.")
+    expect(phone.locator(".listing li").first).to_contain_text("has conflict markers")
+    expect(phone.locator(".commits .warning")).to_contain_text("the forge acts on: Fixes #3")
     expect(phone.locator(".files").last).to_contain_text("notes.txt")
     button(phone, "Comment on line 5").tap()
     phone.keyboard.type("Say so in a changelog.")

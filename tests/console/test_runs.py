@@ -104,7 +104,7 @@ def test_an_agent_is_watched_as_it_prints_and_is_steered_interrupted_and_stopped
     held = Hold(Reply.pick("finish"))
     model.add(
         Reply("First I will see what is here.") + Reply.call("bash", command="ls"),
-        Reply.call("bash", command="echo still $((6 * 7)); sleep 600"),
+        Reply.call("bash", command="while echo still $((6 * 7)); do sleep 0.3; done"),
         held,
     )
     run = jr2.start_run("scribe", {"repo": str(origin)})
@@ -112,6 +112,8 @@ def test_an_agent_is_watched_as_it_prints_and_is_steered_interrupted_and_stopped
     expect(page.locator("li.result").first).to_contain_text("prices.py")
     expect(page.locator("li.call")).to_have_count(2)
     expect(page.locator("li.streaming")).to_contain_text("still 42")
+    page.reload()
+    expect(page.locator("li.streaming")).to_contain_text("earlier output may be missing]\nstill 42")
 
     field(page, "text").fill("Use Decimal.")
     press(page, "Send")

@@ -1,9 +1,9 @@
-"""A search by label or by Caller does no more work in a larger store."""
+"""What a search finds, and that it does no more work in a larger store."""
 
 import sqlite3
 from contextlib import closing
 
-from jr2_trio import open_orchestrator
+from jr2_trio import Machine, open_orchestrator
 from jr2_trio.store.search import matching
 from jr2_trio.wire.runs import RunFilter
 from tests.benchmarks import approval, trials
@@ -33,6 +33,15 @@ async def instructions(store, size):
             assert len(matching(db, RunFilter(**which, limit=20), ["approval"], None).ids) == expected
             counts.append(len(ticks))
     return counts
+
+
+async def test_a_state_is_found_by_the_name_of_its_gate_and_a_machines_name_is_no_state(tmp_path):
+    outer = Machine("outer")
+    outer.state("running").invoke(approval.machine, id="body").on_ok(to=outer.final("done"))
+    async with open_orchestrator({"outer": outer}, store=tmp_path / "db") as jr2:
+        gate = await (await jr2.start("outer")).wait_gate()
+        names = [gate.gate, "waiting", "running", "body", "ody.waiting", "other.waiting", "body.running"]
+        assert [name for name in names if await jr2.runs(state=name)] == ["body.waiting", "waiting", "running"]
 
 
 async def test_a_search_takes_the_same_instructions_among_ten_times_the_runs(tmp_path, monkeypatch):

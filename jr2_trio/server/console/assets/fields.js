@@ -12,6 +12,8 @@ const ZONES = [
 ];
 const KIND_NAMES = { integer: "whole number", json: "JSON", datetime: "date and time", choice: "one of a list" };
 const GROUPS = ["object", "tuple", "list", "mapping", "union"];
+const AS_TEXT = "It is sent as text, which keeps every digit of a decimal.";
+const AS_NUMBER = "As a number, it may be rounded.";
 
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
@@ -57,7 +59,7 @@ export function fieldView(form, field) {
       "div.caption",
       h(`${isGroup ? "span" : "label"}.name`, { for: !isGroup && id, "data-required": isRequired && !remove }, label),
       mayBeEmpty && mark("isEmpty", "empty"),
-      shape.kind === "decimal" && mark("isFloat", "a float"),
+      shape.kind === "decimal" && mark("isFloat", "sent as a number"),
       shape.isNullable && mark("isNull", "null"),
       remove && action(form, "Remove", `Remove ${label}`, remove),
     ),
@@ -69,6 +71,7 @@ export function fieldView(form, field) {
       { id: `${id}-about` },
       problems.map((text) => h("p.problem", text)),
       shape.description && h("small", shape.description),
+      shape.kind === "decimal" && draft.text && h("small", draft.isFloat ? AS_NUMBER : AS_TEXT),
     ),
   );
 }

@@ -17,6 +17,7 @@ import { folding, problemView, statusView, switchView, timeView, whenRead } from
 import { counted, standingOf } from "./words.js";
 
 const MOVED = "The branch moved while this Gate was open, so what the Gate says may be of an earlier commit.";
+const LONG_PROMPT = 1000;
 
 const shortCommit = (id) => id.slice(0, 10);
 
@@ -62,6 +63,7 @@ export function reviewView() {
         "div.reading",
         { tabindex: 0 },
         (gate?.previous?.moved || round.some(isMove)) && h("p.warning.moved", MOVED),
+        gate && hasWork && !run.partial && promptView(run, gate),
         gate?.meta && valueView(gate.meta),
         checksView(run, round),
         work.view,
@@ -69,6 +71,15 @@ export function reviewView() {
       name && answer,
     ),
   );
+}
+
+/** What was asked for: the `prompt` in the context of the Gate's Machine. It is read once, since that Machine may end. */
+function promptView(run, gate) {
+  const [key, machine] = [`prompt ${openingKey(gate)}`, gate.path.slice(0, -1).join("/")];
+  const read = loading(key, (signal) => get(route`/console/runs/${run.runId}/context?machine=${machine}`, { signal }));
+  const prompt = read.value?.context?.prompt;
+  if (typeof prompt !== "string" || !prompt) return null;
+  return folding(".prompt", key, "The prompt", () => proseView(prompt), { open: prompt.length <= LONG_PROMPT });
 }
 
 const isMove = ({ event }) => event === "jr2.reopen";

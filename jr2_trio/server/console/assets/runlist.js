@@ -41,10 +41,11 @@ async function search({ word, ...filter }, limit, signal) {
   return runs;
 }
 
-function isIn(run, name) {
+/** The name may begin in the Machine's `path`, as a Gate's does, but it ends in a state. */
+function isIn(run, name, path = "") {
   return (
-    leavesOf(run.value).some((leaf) => `.${leaf}.`.includes(`.${name}.`)) ||
-    run.children.some((child) => isIn(child, name))
+    leavesOf(run.value).some((leaf) => `${path.slice(-name.length)}.${leaf}.`.includes(`.${name}.`)) ||
+    run.children.some((child) => isIn(child, name, `${path}.${child.id}`))
   );
 }
 

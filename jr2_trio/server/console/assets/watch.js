@@ -57,6 +57,8 @@ class RunFeed {
   #isFollowing = false;
   #after = "0";
   #hasEnded = false;
+  /** The Agents whose calls have been seen since the feed connected. */
+  #callers = new Set();
 
   constructor(runId, signal) {
     [this.#path, this.#signal] = [route`/runs/${runId}/events`, signal];
@@ -69,6 +71,7 @@ class RunFeed {
     const onState = (connection) => {
       this.connection = connection;
       this.streams.clear();
+      this.#callers.clear();
       changed();
     };
     const onFrame = (event, data) => {
@@ -105,10 +108,13 @@ class RunFeed {
     const before = this.streams.get(agentId(whose));
     if (type === "end" || type === "call") {
       this.pieces += 1;
+      if (type === "call") this.#callers.add(agentId(whose));
       if (before) before.isOver = true;
       return;
     }
-    const start = before?.type === type && !before.isOver ? before.text : "";
+    const isJoined = type === "output" && !this.#callers.has(agentId(whose));
+    const opening = isJoined ? "[the command had begun already, so earlier output may be missing]\n" : "";
+    const start = before?.type === type && !before.isOver ? before.text : opening;
     const hole = skipped ? "\n[some of this came too fast to show]\n" : "";
     this.streams.set(agentId(whose), { type, text: lastPart(start + hole + text) });
   }
