@@ -211,9 +211,13 @@ def test_a_backup_holds_the_work_and_a_sandbox_with_more_than_fits_is_kept(serve
     assert "past the limit" in left["problem"]
     assert [each["name"] for each in json.loads(jr2.cli("ls", "--json").stdout)] == [left["kept"]]
 
+    live = jr2.start_run("ship", {"repo": str(origin)})
+    jr2.wait_gate(live)
     assert jr2.cli("backup", str(tmp_path / "backup")).returncode == 0
     jr2.stop()
     (jr2.root / ".jr2").rename(tmp_path / "lost")
     (tmp_path / "backup").rename(jr2.root / ".jr2")
     jr2.start()
     assert git(exported(jr2, run, tmp_path / "clone"), "log", "--format=%s").split() == ["work", "Begin"]
+    assert jr2.http.post("/runs/resume", json={"dryRun": True}).json()["lost"] == [live]
+    assert f"jr2 fork {live[:8]}" in jr2.cli("resume", live).stderr

@@ -1,6 +1,8 @@
 """`jr2 resume`."""
 
-from .target import ANYWHERE, Target, full_run_id, open_target
+import shlex
+
+from .target import ANYWHERE, Target, flags_of, full_run_id, open_target
 from .terminal import UsageError, result, say
 from .wording import short_id
 
@@ -43,6 +45,8 @@ async def resume(
         say(change)
     verb = "would be" if dry_run else "is"
     say(f"run {short_id(report.run_id)} was {'held' if report.was_held else report.was} and {verb} {report.status}")
+    if report.lost_workspace:
+        _suggest_fork(report.run_id, target, is_held=dry_run)
 
 
 async def _resume_all(target: Target, *, dry_run: bool) -> None:
@@ -54,3 +58,11 @@ async def _resume_all(target: Target, *, dry_run: bool) -> None:
         say(f"{runs}, the schedules, the notices and clean-up {'would go' if dry_run else 'go'} on")
     else:
         say("nothing is held. A run that ended `error` or `drifted` is resumed by its id")
+    for run_id in report.lost or ():
+        _suggest_fork(run_id, target, is_held=dry_run)
+
+
+def _suggest_fork(run_id: str, target: Target, *, is_held: bool) -> None:
+    fork = shlex.join(["jr2", "fork", short_id(run_id), *flags_of(target)])
+    how = "resume or cancel it, and then" if is_held else "use"
+    say(f"run {short_id(run_id)} has lost its Workspace. To go on from its last checkpoint, {how}: {fork}")

@@ -100,7 +100,7 @@ def task_body(
     working = body.state("working")
     review = body.state("review")
     done = body.final("done", output=_output)
-    body.on(WorkspaceLost, to=body.failure("lost", reason="the Workspace was lost"))
+    body.on(WorkspaceLost, to=body.failure("lost", reason="the Workspace was lost. `jr2 fork` goes on with its work"))
 
     command = check_command(check)
     checking = add_check(body, command, retries=check_retries, passed=review, working=working, review=review)

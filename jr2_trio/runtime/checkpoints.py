@@ -213,6 +213,15 @@ class Checkpoints:
             if sandbox is not None and not await self._refresh(sandbox):
                 raise Unavailable("the Workspace is still being read, so nothing was done. Ask again.")
 
+    async def has_lost_workspace(self, run_id: str) -> bool:
+        """Whether the Sandbox of a live Workspace is gone, as it is for the runs of a restored backup."""
+        state = await self._state(run_id)
+        records = state.memory.workspaces.values() if state.row.status == "active" else ()
+        live = [record.sandbox for record in records if record.phase == "live"]
+        with suppress(SandboxError):
+            return None in [await self._sandboxes.attachment(name) for name in live]
+        return False
+
     async def after_cancel(self, run: HostedRun) -> None:
         """Wait a little for the last captures, so that the reply can say what is unpublished."""
         with trio.move_on_after(_CANCEL_PATIENCE):

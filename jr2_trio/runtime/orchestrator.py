@@ -330,7 +330,8 @@ class Orchestrator(RunReader):
             return await self._resume(run_id, upgrade, dry_run, caller)
         row = row_of(await self._runs.find(run_id))
         if not row.is_queued and row.status in ("active", "error", "drifted"):
-            return (await self._resume(run_id, upgrade, dry_run, caller)).model_copy(update={"was_held": True})
+            held = {"was_held": True, "lost_workspace": await self._work.has_lost_workspace(run_id) or None}
+            return (await self._resume(run_id, upgrade, dry_run, caller)).model_copy(update=held)
         if not dry_run:  # it has no step to go on from, only a turn in the queue or duties
             audit = AuditRow(self.clock.now(), "resume", to_json(caller), row.workflow, run_id, None)
             with trio.CancelScope(shield=True):
@@ -343,7 +344,8 @@ class Orchestrator(RunReader):
     async def resume_all(self, *, dry_run: bool = False, caller: Identity = INSTANCE) -> ResumedAll:
         """Lift the hold on a restored store."""
         self._runs.refuse_if_stopping()
-        held = ResumedAll(was_held=not self.unheld.is_set(), run_ids=sorted(self._runs.hold.runs))
+        lost = [each for each in sorted(self._runs.hold.runs) if await self._work.has_lost_workspace(each)]
+        held = ResumedAll(was_held=not self.unheld.is_set(), run_ids=sorted(self._runs.hold.runs), lost=lost or None)
         if held.was_held and not dry_run:
             audit = AuditRow(self.clock.now(), "resume", to_json(caller), None, None, to_json({"all": True}))
             with trio.CancelScope(shield=True):  # or runs that are no longer held would not be running either

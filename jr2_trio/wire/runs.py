@@ -248,6 +248,7 @@ class RunFilter(Wire):
 
     `since` bounds the start time. `before` is a run id, the last of the previous page. `prefix` is the start of
     an id, `caller` is who started the run, and `state` is one that any of its Machines is in, or ended in.
+    That may follow the Machine's path, as in `body.review`.
     """
 
     workflow: str | None = None
@@ -297,7 +298,10 @@ class HistoryStep(Wire):
 
 
 class ResumeReport(Wire):
-    """What a resume did, or would do if `dry_run`. `changes` has a line for each rename and migration."""
+    """What a resume did, or would do if `dry_run`. `changes` has a line for each rename and migration.
+
+    `lostWorkspace` says that a held run's Sandbox is gone, so it gets `WorkspaceLost`. A fork goes on with its work.
+    """
 
     run_id: str
     dry_run: bool
@@ -307,10 +311,12 @@ class ResumeReport(Wire):
     assembly: Maybe[str] = None
     changes: list[str]
     was_held: Maybe[Literal[True]] = None
+    lost_workspace: Maybe[Literal[True]] = None
 
 
 class ResumedAll(Wire):
-    """Whether the store was held after a restore, and the runs that were let go."""
+    """Whether the store was held after a restore, the runs that were let go, and those that have `lost` a Workspace."""
 
     was_held: bool
     run_ids: list[str]
+    lost: Maybe[list[str]] = None

@@ -71,7 +71,7 @@ def test_each_task_has_a_branch_of_its_own():
 def test_a_lost_workspace_fails_the_task():
     run = start()
     run.send(WorkspaceLost(reason="Deleted", message="gone"))
-    assert (run.status, run.output["reason"]) == ("failed", "the Workspace was lost")
+    assert (run.status, "the Workspace was lost. `jr2 fork`" in run.output["reason"]) == ("failed", True)
 
 
 def test_a_refused_push_goes_back_to_review():

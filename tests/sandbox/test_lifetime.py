@@ -10,8 +10,8 @@ import trio
 
 from jr2_harness.serving.client import NEVER_SENT
 from jr2_trio.authoring.config import Sandbox
+from jr2_trio.sandbox.local import keeper, supervisor, upkeep
 from jr2_trio.sandbox.local import sandboxes as back_end
-from jr2_trio.sandbox.local import supervisor, upkeep
 from jr2_trio.sandbox.local.folders import folder_of, remove_tree
 from jr2_trio.sandbox.local.programs import Launch, Program
 from jr2_trio.sandbox.port import Exit, NotRunning, SandboxError, SandboxGone, Size
@@ -171,8 +171,8 @@ async def test_programs_that_are_killed_outright_leave_no_process_and_start_agai
             held = os.open(worktree / "held", os.O_RDONLY | os.O_NONBLOCK)
             with pytest.raises(BlockingIOError):
                 os.read(held, 1)
-            for keeper in keepers_under(tmp_path):
-                os.kill(keeper, signal.SIGKILL)
+            for pid in keepers_under(tmp_path):
+                os.kill(pid, signal.SIGKILL)
             async with trio.lowlevel.FdStream(held) as stream:
                 assert await stream.receive_some() == b""
             await until(lambda: not is_working(tmp_path))
@@ -222,6 +222,21 @@ async def test_a_program_that_nobody_holds_ends_by_itself(tmp_path):
     program.let_go()
     await until(lambda: not program.is_running())
     assert program.last_exit() is None
+
+
+async def test_a_program_outlives_a_move_of_the_state_folder_but_not_a_restore(tmp_path):
+    (programs := tmp_path / "state/sandboxes/ws/programs").mkdir(parents=True)
+    lineage, program = keeper._lineage(str(programs)), Program(programs / "sleeper", tmp_path / "none.sock")
+    await program.start(Launch(["/bin/sleep", "1000"], {}, {}), "", orphan_seconds=1000)
+    program.let_go()
+    (tmp_path / "state").rename(tmp_path / "old")
+    moved = Program(tmp_path / "old/sandboxes/ws/programs/sleeper", tmp_path / "none.sock")
+    try:
+        assert (moved.is_running(), keeper._is_replaced(lineage)) == (True, False)
+        (tmp_path / "state").mkdir()
+        await until(lambda: not moved.is_running())
+    finally:
+        await moved.stop()
 
 
 async def test_a_program_that_cannot_start_is_quoted(tmp_path):

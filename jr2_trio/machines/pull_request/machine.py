@@ -178,7 +178,7 @@ def pull_request(
     syncing = body.state("syncing", description="Merging in what others have pushed")
     stuck = body.state("stuck", description="A person must put something right")
     done = body.final("done", output=_output)
-    body.on(WorkspaceLost, to=body.failure("lost", reason="the Workspace was lost"))
+    body.on(WorkspaceLost, to=body.failure("lost", reason="the Workspace was lost. `jr2 fork` goes on with its work"))
     effects = ForgeEffects(forge, merge or "merge")
 
     def is_unpushed_fork(change: Change, event: object) -> bool:

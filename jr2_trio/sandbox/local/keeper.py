@@ -6,7 +6,8 @@ The keeper holds `STEM.lock` for as long as the program lives, and reads the FIF
 Orchestrator holds the leash open, and writes a byte to stop the program. So nobody ever signals a pid that
 may have been reused. A program whose leash nobody has held for ORPHAN_SECONDS is stopped, as is one whose
 folder is gone. If the program ends by itself, its exit code goes to `STEM.exit`. It reaches these files
-through their open folder, so a folder that is moved is not gone.
+through their open folder, so a folder that is moved is not gone. But once another has taken its place, as when
+a backup is restored, no Orchestrator will come for the program, so it is stopped as soon as nobody holds it.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 
 _GRACE = 3
@@ -29,7 +31,23 @@ def _die_with_keeper() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _wait_for_end(program: subprocess.Popen[bytes], leash: int, orphan_seconds: float) -> None:
+def _lineage(folder: str) -> dict[str, os.stat_result]:
+    """The folder and each one above it, nearest first."""
+    parent = os.path.dirname(folder)
+    return {folder: os.stat(folder)} | (_lineage(parent) if parent != folder else {})
+
+
+def _is_replaced(lineage: dict[str, os.stat_result]) -> bool:
+    """Whether the nearest of these paths that still exists is now another folder."""
+    for path, was in lineage.items():
+        with contextlib.suppress(OSError):
+            return not os.path.samestat(os.stat(path), was)
+    return False
+
+
+def _wait_for_end(
+    program: subprocess.Popen[bytes], leash: int, orphan_seconds: float, is_replaced: Callable[[], bool]
+) -> None:
     """Return once the program has ended, or should."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -38,7 +56,7 @@ def _wait_for_end(program: subprocess.Popen[bytes], leash: int, orphan_seconds: 
     last_held = time.monotonic()
     while program.poll() is None and os.fstat(leash).st_nlink:
         try:
-            if os.read(leash, 1) or time.monotonic() - last_held > orphan_seconds:
+            if os.read(leash, 1) or time.monotonic() - last_held > orphan_seconds or is_replaced():
                 return
             # A FIFO with no writer is always ready to read, so it cannot be waited on.
             ready = select.select([woken], [], [], 0.1)[0]
@@ -63,11 +81,12 @@ def main(stem: str, orphan_seconds: str, *argv: str) -> None:
     fcntl.flock(lock, fcntl.LOCK_EX)
     leash = os.open(f"{stem}.leash", os.O_RDONLY | os.O_NONBLOCK)
     folder = os.open(os.path.dirname(stem), os.O_RDONLY)
+    lineage = _lineage(os.path.dirname(os.path.abspath(stem)))
     # The Orchestrator waits for this parent alone, and so knows that the lock is held.
     if os.fork():
         os._exit(0)
     program = subprocess.Popen(argv, close_fds=False, process_group=0, preexec_fn=_die_with_keeper)
-    _wait_for_end(program, leash, float(orphan_seconds))
+    _wait_for_end(program, leash, float(orphan_seconds), partial(_is_replaced, lineage))
     if program.returncode is not None:
         opener = partial(os.open, mode=0o600, dir_fd=folder)
         with contextlib.suppress(OSError), open(f"{os.path.basename(stem)}.exit", "w", opener=opener) as file:
