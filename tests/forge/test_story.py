@@ -34,8 +34,8 @@ def start(serve, server, model, options):
     return serve(files, env={**model.env, "FORGE_TOKEN": server.tokens["bot"]})
 
 
-def commit(script):
-    return Reply.call("bash", command=f"{script} && git add --all && git commit --quiet --message Work; env")
+def commit(script, message="Work"):
+    return Reply.call("bash", command=f"{script} && git add --all && git commit --quiet --message '{message}'; env")
 
 
 def gate_in(jr2, run, state):
@@ -69,7 +69,10 @@ def test_an_issue_is_merged_through_a_failed_check_comments_a_colleagues_push_an
         )
 
         # The first round. The Orchestrator dies in the Turn, at the Gate, and before it hears of its pull request.
-        model.add(commit("sed -i 's/a - b/a + b/' calc.py"), first := Hold(Reply.pick("finish", summary="It adds.")))
+        # Its commit would close another issue, so the coder is sent back to reword it.
+        fix = commit("sed -i 's/a - b/a + b/' calc.py", f"Fixes #{issue}, and closes #999")
+        reword = Reply.call("bash", command=f"git commit --amend --message 'Fixes #{issue}'")
+        model.add(fix, first := Hold(finish := Reply.pick("finish", summary="It adds.")), reword, finish)
         run = jr2.start_run("pull-request", {"issue": f"{repo.url}/issues/{issue}"})
         reach(first.reached, jr2, run)
         assert "> add(2, 3) gives -1.\n\ncolleague wrote:\n> It is in calc.py." in model.requests[0].prompt
@@ -77,6 +80,8 @@ def test_an_issue_is_merged_through_a_failed_check_comments_a_colleagues_push_an
         first.release()
         jr2.start()
         branch = gate_in(jr2, run, "review")["meta"]["branch"]
+        assert 'issue: "closes #999" in ' in model.requests[-1].prompt
+        assert "closesOtherIssues" not in gate_in(jr2, run, "review")["meta"]
         jr2.restart()
         assert not front.sent("POST .*/pulls")
         with front.losing_the_answer_to("POST .*/pulls$") as opened:
@@ -148,7 +153,7 @@ def test_an_issue_is_merged_through_a_failed_check_comments_a_colleagues_push_an
     replies = [text.partition("\n")[0] for who, text in repo.comments(pull) if who == "bot"]
     assert replies == ["A test.", "A docstring.", "Merged main."]
     heard = json.dumps([request.body for request in model.requests])
-    assert (len(model.requests), "STRANGE" in heard, "HOME=" in heard) == (8, False, True)
+    assert (len(model.requests), "STRANGE" in heard, "HOME=" in heard) == (10, False, True)
     assert server.tokens["bot"] not in heard + jr2.log + jr2.http.get(f"/runs/{run}/history").text
 
 
