@@ -108,10 +108,9 @@ def test_a_body_that_ends_or_fails_or_is_cancelled_leaves_no_sandbox_unless_it_i
         ({"branch": "two words"}, "git does not take 'two words' as a branch"),
     ],
 )
-def test_input_that_gives_no_sound_workspace_is_an_error_before_any_sandbox(jr2, origin, input, words):
-    run = jr2.start_run("workbench", {"repo": origin[1], **input})
-    assert words in jr2.wait_ended(run)["fault"]
-    assert jr2.http.get(f"/runs/{run}/diff").status_code == 404
+def test_input_that_gives_no_sound_workspace_starts_no_run(jr2, origin, input, words):
+    refused = jr2.http.post("/workflows/workbench/runs", json={"repo": origin[1], **input})
+    assert (refused.status_code, words in refused.json()["error"]) == (400, True), refused.text
 
 
 def test_a_repo_that_cannot_be_cloned_is_an_error_in_gits_words(jr2, origin):

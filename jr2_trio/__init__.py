@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from jr2_trio.authoring.wrappers.workspace import FindCommit, FindLooseEnds, WorkspaceHandles, workspace
     from jr2_trio.authoring.wrappers.workspace_options import Setup
 
-    from .authoring.agents import Agent, Mcp
+    from .authoring.agents import Agent, Mcp, ModelOf
     from .authoring.ask import Ask
     from .authoring.attachments import Attachment
     from .authoring.config import (
@@ -133,6 +133,7 @@ __all__ = [
     "Look",
     "Machine",
     "Mcp",
+    "ModelOf",
     "NoAnswer",
     "NotFound",
     "Notify",
@@ -210,7 +211,7 @@ _HOMES = {
         "steer",
         "stop",
     ),
-    "authoring.agents": ("Agent", "Mcp", "ThinkingLevel"),
+    "authoring.agents": ("Agent", "Mcp", "ModelOf", "ThinkingLevel"),
     "authoring.ask": ("Ask",),
     "authoring.attachments": ("Attachment",),
     "authoring.effects.command": ("Command", "arg"),

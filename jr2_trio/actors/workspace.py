@@ -192,7 +192,7 @@ def _spec(host: Host, slot: WorkspaceStep) -> SandboxSpec:
 
 async def _place(host: Host, slot: WorkspaceStep) -> None:
     spec, config, sandboxes = _spec(host, slot), host.services.config(), host.services.sandboxes
-    check_fence(spec, config)
+    check_fence(spec.repos, config)
     for problem in problems_of(slot.options, config):
         raise Defect(problem)
     for problem in push_refusals(slot.options, {repo.slot: repo.url for repo in spec.repos}, config):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from jr2_harness.protocol.agent_programs import model_mismatch, served_apis
 from jr2_harness.protocol.prices import has_price
-from jr2_trio.authoring.agents import Agent
+from jr2_trio.authoring.agents import Agent, model_problem
 from jr2_trio.authoring.config import Config
 from jr2_trio.statechart.chart import Chart, InvokeKind
 
@@ -36,6 +36,19 @@ def provider_refusals(chart: Chart, config: Config) -> Iterator[str]:
             )
 
 
+def choice_refusals(model: str, agents: Iterable[Agent], config: Config) -> Iterator[str]:
+    """For a model that a caller chooses in place of these Agents' own."""
+    providers, name = config.all_providers(), model.partition("/")[0]
+    if problem := model_problem(model):
+        yield problem
+    elif name not in providers:
+        yield f"there is no provider {name!r:.100}. There are: {', '.join(providers)}."
+    else:
+        for agent in agents:
+            if agent.program and (problem := model_mismatch(agent.program.spec, model, providers[name].api)):
+                yield f"Agent {agent.name}: {problem}"
+
+
 def price_problem(model: str, config: Config) -> str | None:
     provider = config.all_providers().get(model.partition("/")[0])
     if has_price(model, provider.for_harness() if provider else None):
@@ -46,13 +59,15 @@ def price_problem(model: str, config: Config) -> str | None:
     )
 
 
-def budget_refusals(chart: Chart, config: Config) -> Iterator[str]:
+def cost_limited_agents(chart: Chart) -> Iterator[Agent]:
     family = chart.family()
     budgeted = {below for each in family if getattr(each.source, "budget_usd", None) for below in each.family()}
     for each in family:
-        turns = {invoke.src: invoke for invoke in each.invokes() if invoke.kind is InvokeKind.TURN}
-        for turn in turns.values():
-            agent = turn.slot
-            if each in budgeted or agent.max_usd is not None:
-                for problem in filter(None, (price_problem(model, config) for model in agent.models)):
-                    yield f"Agent {agent.name}: {problem} ({agent.origin})"
+        agents = {invoke.src: invoke.slot for invoke in each.invokes() if invoke.kind is InvokeKind.TURN}
+        yield from (agent for agent in agents.values() if each in budgeted or agent.max_usd is not None)
+
+
+def budget_refusals(chart: Chart, config: Config) -> Iterator[str]:
+    for agent in cost_limited_agents(chart):
+        for problem in filter(None, (price_problem(model, config) for model in agent.models)):
+            yield f"Agent {agent.name}: {problem} ({agent.origin})"

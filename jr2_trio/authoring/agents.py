@@ -211,6 +211,18 @@ class Agent(Slot):
         )
 
 
+class ModelOf:
+    """Marks the field of a Workflow's input that chooses the model of these Agents, as in
+    `model: Annotated[str, ModelOf("coder")]`. The Turn still takes it by `model=`.
+
+    A start is then refused if the provider is unknown or has no key, if an Agent's program cannot speak to it, or if a
+    cost limit needs a price that is not known. Only the provider can tell whether it has a model of that id.
+    """
+
+    def __init__(self, agent: str, *others: str) -> None:
+        self.agents = (agent, *others)
+
+
 def model_problem(model: object) -> str | None:
     """Why `model` cannot name a model, if it cannot."""
     if isinstance(model, str) and re.fullmatch(r"[^/\s]+/\S+", model):

@@ -16,6 +16,7 @@ from jr2_trio import (
     Event,
     FindLooseEnds,
     LoadError,
+    ModelOf,
     Open,
     State,
     ThinkingLevel,
@@ -46,7 +47,9 @@ Check: TypeAlias = str | Sequence[str | Sequence[str]] | Command | None
 
 class CodingInput(BaseModel):
     branch: str | None = None
-    model: str | None = Field(default=None, pattern=r"^[^/\s]+/\S+$", description="<provider>/<id>")
+    model: Annotated[str | None, ModelOf("coder", "planner")] = Field(
+        default=None, pattern=r"^[^/\s]+/\S+$", description="<provider>/<id>"
+    )
     thinking_level: ThinkingLevel | None = Field(
         default=None, validation_alias=AliasChoices("thinkingLevel", "thinking_level")
     )

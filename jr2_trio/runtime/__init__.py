@@ -46,7 +46,7 @@ Each imports only from rows below its own. Code outside this package uses `lifet
     keyring, outbox                 Callers' tokens; notices that wait to be sent
     event_router                    sends by `meta`, with `gate_index` and `kept_events`
     housekeeping                    the sweep
-    forks                           starting a run from a checkpoint of another
+    forks; start_checks             starting a run from a checkpoint of another; checking a new run's input
     checkpoints                     capturing Worktrees; diffs and exports
     runs, queue, restoring          which runs are hosted; places under limits; fitting a stored run to code
     run                             the mailbox and the loop

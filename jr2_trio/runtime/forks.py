@@ -15,11 +15,9 @@ from pathlib import Path
 import trio
 from pydantic_core import to_json
 
-from jr2_harness.protocol.agent_programs import model_mismatch
 from jr2_harness.protocol.turns import LARGEST_HISTORY
 from jr2_trio.actors.forks import Lineage, conversation_name, fault_note, is_named, suffix_of
-from jr2_trio.analysis.providers import agents_of
-from jr2_trio.authoring.agents import model_problem
+from jr2_trio.analysis.providers import agents_of, choice_refusals
 from jr2_trio.records import ConversationRow, HistoryRow, ProgressRow, RunRow, StoredRun
 from jr2_trio.sandbox.work.objects import ObjectStore, share_objects
 from jr2_trio.statechart.chart import InvokeKind
@@ -311,20 +309,14 @@ class Forks:
         )
 
     def _check_model(self, root: Actor, code: Code, model: str, name: str) -> None:
-        providers, provider = self._runs.catalog.config().all_providers(), model.partition("/")[0]
-        if problem := model_problem(model):
-            raise BadRequest(problem)
-        if provider not in providers:
-            raise BadRequest(f"there is no provider {provider!r}. There are: {', '.join(providers)}.")
         agents = agents_of([code.chart, *(actor.chart for _, actor in root.walk())])
         paths = [path for path, _ in root.walk()]
         named = [agent for agent in agents if any(is_named(path, agent.name, name) for path in paths)]
+        for problem in choice_refusals(model, named, self._runs.catalog.config()):
+            raise BadRequest(problem)
         if not named:
             known = ", ".join(dict.fromkeys(agent.name for agent in agents)) or "none"
             raise BadRequest(f"the run has no Agent {name and repr(name)}".rstrip() + f". It has: {known}.")
-        for agent in named:
-            if agent.program and (problem := model_mismatch(agent.program.spec, model, providers[provider].api)):
-                raise BadRequest(f"Agent {agent.name}: {problem}")
 
     async def _effects(self, point: _Point, turns: dict[int, str | None]) -> list[RepeatableEffect]:
         in_flight = [party.invocation.serial for party, _ in forks.effects_in_flight(point.snapshot.root)]

@@ -13,7 +13,6 @@ from pydantic_core import to_json
 
 from jr2_trio.actors.host import Services
 from jr2_trio.authoring.config import Config
-from jr2_trio.authoring.machines.door import unread_fields
 from jr2_trio.records import AuditRow, Delete, MarkRow, ProgressRow, RunRow
 from jr2_trio.sandbox.port import Sandboxes
 from jr2_trio.store.database import Store
@@ -52,6 +51,7 @@ from .reading import RunReader, row_of
 from .restoring import resumption
 from .run import HostedRun
 from .runs import Restored, RunRegistry
+from .start_checks import checked_input
 from .telemetry import Telemetry
 from .workflows import Catalog
 
@@ -216,14 +216,7 @@ class Orchestrator(RunReader):
         if workflow is None:
             raise self.no_such_workflow(name, "all" if caller == INSTANCE and by is None else ())
         run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
-        try:
-            given = workflow.door(input, instance_id)
-            unread = unread_fields(workflow.chart.source, input, given)
-        except RequestError:
-            raise
-        except (Exception, SystemExit) as error:  # the input model's validators are user code
-            log.exception("a validator of the input of %s raised", name)
-            raise BadRequest(f"checking the input of {name} raised {type(error).__name__}: {error}") from None
+        given, unread = checked_input(workflow, input, instance_id, self.config)
         code = workflow.code
         identity = (self._store.new_run(), run_id, name, instance_id, self.clock.now(), code.fingerprint)
         row = RunRow(*identity, code.assembly, key, digest, to_json(by) if by else None)

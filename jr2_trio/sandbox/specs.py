@@ -98,9 +98,9 @@ def sandbox_spec(
     )
 
 
-def check_fence(spec: SandboxSpec, config: Config) -> None:
+def check_fence(repos: Iterable[Binding], config: Config) -> None:
     """A run's input may name only a Repo that the Config admits, or it could aim jr2 at any host or path."""
-    for repo in spec.repos:
+    for repo in repos:
         if repo.per_run and config.git.credential_for(repo.identity) is None:
             entries = ", ".join(entry.match for entry in config.git.credentials) or "none"
             raise SandboxError(

@@ -149,10 +149,10 @@ def test_a_secret_with_hosts_that_no_workspace_holds_is_warned_of():
 def test_only_a_per_run_repo_must_match_whole_segments_of_an_entry():
     config = Config(name="test", git=Git(credentials=[GitCredential(match="example.com/acme")]))
     machine = workspace(body(), input=Task, repos={"docs": "/srv/docs", "app": lambda task: task.repo})
-    check_fence(spec_of(machine, Task()), config)
+    check_fence(spec_of(machine, Task()).repos, config)
     for url in ("https://example.com/acme-evil/app", "https://example.com/acme/%2e%2e/evil/app", "/srv/docs"):
         with pytest.raises(SandboxError, match=r"Entries: example\.com/acme\."):
-            check_fence(spec_of(machine, Task(repo=url)), config)
+            check_fence(spec_of(machine, Task(repo=url)).repos, config)
     assert [repo.identity for repo in bound_repos([compiled(machine)])] == ["/srv/docs"]
 
 

@@ -21,7 +21,7 @@ class NoContext:
         self._input = input
 
     def create(self, input: JsonValue) -> None:
-        _read_input(self._input, input)
+        read_input(self._input, input)
 
     def load(self, text: bytes) -> None:
         return None
@@ -40,7 +40,7 @@ class ModelContext:
         self._holds_times = _has_datetime(model.__pydantic_core_schema__)
 
     def create(self, input: JsonValue) -> BaseModel:
-        given = _read_input(self._input, input)
+        given = read_input(self._input, input)
         if self._init is not None:
             context = self._init(given)
             if not isinstance(context, self._model):
@@ -105,7 +105,7 @@ def _instance_id(input: JsonValue) -> dict[str, JsonValue]:
     return {"instance_id": input[INSTANCE_ID]} if isinstance(input, dict) and INSTANCE_ID in input else {}
 
 
-def _read_input(model: type[BaseModel] | None, input: JsonValue) -> Any:
+def read_input(model: type[BaseModel] | None, input: JsonValue) -> Any:
     if model is None:
         return input
     if isinstance(input, dict) and INSTANCE_ID in input:
