@@ -6,7 +6,7 @@ import uuid
 
 from jsonschema import Draft202012Validator
 
-from jr2_trio.assembly.instance import stage
+from jr2_trio.assembly.staging import stage
 
 from .instances import write_instance
 

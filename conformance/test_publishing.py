@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from jr2_trio.assembly.instance import stage
+from jr2_trio.assembly.staging import stage
 from tests.assembly.instances import ORDER, WRAPPER, chart, order, write
 
 from .orchestrators import Local, eventually

@@ -20,10 +20,10 @@ from jr2_trio.wire.errors import LoadError
 
 from .allowances import allowance_refusals, allowance_warnings
 from .dispatches import check_dispatches
-from .instance import own_files
 from .loading import chart_files, load_config, load_workflows
 from .operations import operations_refusals, operations_warnings
 from .package import Package
+from .staging import own_files
 
 _KIT_PACKAGES = ("jr2_trio", "jr2_harness")
 

@@ -7,7 +7,7 @@ import trio
 
 from jr2_trio.wire.errors import LoadError
 
-from .instance import own_files
+from .staging import own_files
 
 _POLL_SECONDS = 0.25
 

@@ -4,13 +4,12 @@ import io
 import os
 from pathlib import Path
 
+from jr2_trio.assembly.instance import find_instance
 from jr2_trio.wire.errors import Jr2Error, LoadError
 
 
 def enclosing_instance() -> Path | None:
     """The root of the Instance that holds the working folder, if there is one."""
-    from jr2_trio.assembly.instance import find_instance
-
     try:
         return find_instance()
     except LoadError:

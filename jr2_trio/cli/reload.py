@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import trio
 
-from jr2_trio.assembly.instance import stage
+from jr2_trio.assembly.staging import stage
 from jr2_trio.assembly.watching import Watcher
 from jr2_trio.publishing.publisher import Publisher
 from jr2_trio.wire.errors import LoadError, StoreError

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jr2_trio.assembly.folder import AssemblyFolder
-from jr2_trio.assembly.instance import own_files
+from jr2_trio.assembly.staging import own_files
 
 from .address import live_address
 from .environment import enclosing_instance

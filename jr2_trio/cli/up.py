@@ -5,7 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from jr2_trio.assembly.instance import find_instance, stage
+from jr2_trio.assembly.instance import find_instance
+from jr2_trio.assembly.staging import stage
 from jr2_trio.cluster.converge.dialogue import Dialogue
 from jr2_trio.cluster.converge.needs import Needs
 from jr2_trio.cluster.converge.up import Up

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import trio
 
-from jr2_trio.assembly.instance import stage
 from jr2_trio.assembly.library import Assembly, Library, kit_version
 from jr2_trio.assembly.named_charts import ChartFolder, Named
+from jr2_trio.assembly.staging import stage
 from jr2_trio.assembly.tree import FileTree
 from jr2_trio.authoring.config import Config
 from jr2_trio.charts.text import chart_hash

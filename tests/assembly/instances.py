@@ -3,7 +3,7 @@
 import json
 from textwrap import dedent
 
-from jr2_trio.assembly.instance import stage
+from jr2_trio.assembly.staging import stage
 from jr2_trio.publishing.publisher import open_published
 from jr2_trio.sandbox.local import open_local_sandboxes
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import trio
 
-from jr2_trio.assembly.instance import stage
+from jr2_trio.assembly.staging import stage
 
 from .instances import serving
 

@@ -8,7 +8,8 @@ import pytest
 from jr2_trio import LoadError
 from jr2_trio.assembly.archive import pack, unpack
 from jr2_trio.assembly.folder import AssemblyFolder
-from jr2_trio.assembly.instance import find_instance, stage
+from jr2_trio.assembly.instance import find_instance
+from jr2_trio.assembly.staging import stage
 from jr2_trio.assembly.tree import BadEntry, FileEntry, FileKind, FileTree
 
 from .instances import write

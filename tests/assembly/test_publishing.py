@@ -9,8 +9,8 @@ import trio
 
 from jr2_trio import LoadError
 from jr2_trio.assembly.check import check_package
-from jr2_trio.assembly.instance import stage
 from jr2_trio.assembly.package import Package
+from jr2_trio.assembly.staging import stage
 from jr2_trio.cli.check import fit_of_runs
 from jr2_trio.wire.errors import BadRequest, Conflict, NotFound, Unprocessable
 from tests.needs import ROOT

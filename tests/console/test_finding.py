@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from conformance.instances import write_files
-from jr2_trio.assembly.instance import stage
+from jr2_trio.assembly.staging import stage
 
 from .pages import expect_lit, expect_status, field, inspect, press, state
 
