@@ -1,16 +1,13 @@
-"""The Quart application: every route behind its band, and every refusal as JSON."""
+"""The ASGI application: every route behind its band, and every refusal as JSON."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, cast
+from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
+from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, Scope
 from pydantic_core import to_json
-from quart import Response
-from quart.globals import request_ctx
-from quart_trio import QuartTrio
-from quart_trio.wrappers import TrioResponse
-from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.exceptions import MethodNotAllowed, NotFound
+from werkzeug.routing import Map, Rule
 
 from jr2_trio.runtime.pacing import paced_map
 from jr2_trio.wire.errors import Jr2Error, RequestError, StoreError
@@ -20,40 +17,42 @@ from .calls import Call, ServerContext
 from .console.page import page, wants_page
 from .exchange import Exchange
 from .hosts import check_host
+from .responses import StreamedResponse, WholeResponse
 from .routes import PARAMETER, Band, Route
 
 log = logging.getLogger("jr2.server")
 
 PAGE_OF_A_WORKFLOW = "/workflows/{name}"
+_JSON_HEADERS = {"content-type": "application/json", "x-content-type-options": "nosniff", "cache-control": "no-store"}
 _HEADERS_OF = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
-def build_app(context: ServerContext, routes: Iterable[Route]) -> QuartTrio:
-    app = QuartTrio("jr2", static_folder=None, template_folder=None, root_path="/")
-    app.asgi_http_class = Exchange
-    app.url_map.merge_slashes = False
-    app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
-    for route in routes:
-        rule = PARAMETER.sub(r"<\1>", route.path)
-        app.add_url_rule(rule, f"{route.method} {route.path}", _view(context, route), methods=[route.method])
-    app.register_error_handler(HTTPException, _no_route)
-    return app
+class Application:
+    def __init__(self, context: ServerContext, routes: Iterable[Route]) -> None:
+        self._context, self._routes = context, list(routes)
+        rules = [
+            Rule(PARAMETER.sub(r"<\1>", route.path), endpoint=index, methods=[route.method])
+            for index, route in enumerate(self._routes)
+        ]
+        self._router = Map(rules, merge_slashes=False).bind("")
 
+    async def __call__(self, scope: Scope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+        if scope["type"] == "http":
+            await Exchange(scope, receive, send).run(self._route)
+        else:  # a WebSocket, which this refuses with a 403
+            await send({"type": "websocket.close", "code": 1000, "reason": None})
 
-def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Response]]:
-    names = route.parameters
-
-    async def view(**encoded: str) -> Response:
-        current = request_ctx.request
+    async def _route(self, exchange: Exchange) -> WholeResponse | StreamedResponse:
         try:
-            check_host(current, lambda: context.orchestrator.config.allowed_hosts)
-            if route.path == PAGE_OF_A_WORKFLOW and wants_page(current.accept_mimetypes):
-                return page()  # It is the same for every name, and a browser brings no token to it.
-            path = {name: unquote(encoded[name]) for name in names}
-            grant, credential = await admit(context, route.band, current.headers.get("authorization", ""), path)
-            call = Call(context, route, current, cast(Any, current.scope)["jr2.exchange"], grant, credential)
-            call.exchange.wait_lapsed = call.wait_lapsed
-            return await _response(await route.handler(call, *path.values()))
+            index, encoded = self._router.match(exchange.request.path, exchange.request.method)
+        except NotFound:
+            return _json(404, {"error": "no such route; GET /openapi.json lists them"})
+        except MethodNotAllowed as error:
+            allowed = ", ".join(sorted(error.valid_methods or ()))
+            return _json(405, {"error": f"this route takes {allowed}"}, allow=allowed)
+        route = self._routes[index]
+        try:
+            return await self._call(route, exchange, encoded)
         except RequestError as refusal:
             return _json(refusal.status, {"error": str(refusal), **refusal.details})
         except StoreError as error:
@@ -65,35 +64,29 @@ def _view(context: ServerContext, route: Route) -> Callable[..., Awaitable[Respo
             known |= isinstance(error, Jr2Error) and len(route.band.scopes) == 1
             return _json(500, {"error": str(error) if known else "internal error; see the Orchestrator's log"})
 
-    return view
+    async def _call(
+        self, route: Route, exchange: Exchange, encoded: Mapping[str, str]
+    ) -> WholeResponse | StreamedResponse:
+        context, request = self._context, exchange.request
+        check_host(request, lambda: context.orchestrator.config.allowed_hosts)
+        if route.path == PAGE_OF_A_WORKFLOW and wants_page(request.accept_mimetypes):
+            return page()  # It is the same for every name, and a browser brings no token to it.
+        path = {name: unquote(encoded[name]) for name in route.parameters}
+        grant, credential = await admit(context, route.band, request.headers.get("authorization", ""), path)
+        call = Call(context, route, exchange, grant, credential)
+        exchange.wait_lapsed = call.wait_lapsed
+        answer = await route.handler(call, *path.values())
+        if isinstance(answer, WholeResponse | StreamedResponse):
+            return answer
+        status, value = answer if isinstance(answer, tuple) else (200, answer)
+        if isinstance(value, list):
+            return _json_text(status, b"[%s]" % b",".join(await paced_map(to_json, value)))
+        return WholeResponse(b"", {}, status) if value is None else _json(status, value)
 
 
-async def _response(answer: object) -> Response:
-    if isinstance(answer, Response):
-        return answer
-    status, value = answer if isinstance(answer, tuple) else (200, answer)
-    if isinstance(value, list):
-        return _json_text(status, b"[%s]" % b",".join(await paced_map(to_json, value)))
-    return TrioResponse(b"", status) if value is None else _json(status, value)
+def _json(status: int, value: object, **headers: str) -> WholeResponse:
+    return _json_text(status, to_json(value), **headers)
 
 
-def _json(status: int, value: object) -> Response:
-    return _json_text(status, to_json(value))
-
-
-def _json_text(status: int, text: bytes) -> Response:
-    headers = {
-        "x-content-type-options": "nosniff",
-        "cache-control": "no-store",
-        **_HEADERS_OF.get(status, {}),
-    }
-    return TrioResponse(text, status, headers, content_type="application/json")
-
-
-async def _no_route(error: HTTPException) -> Response:
-    if not isinstance(error, MethodNotAllowed):
-        return _json(error.code or 404, {"error": "no such route; GET /openapi.json lists them"})
-    allowed = ", ".join(sorted(error.valid_methods or ()))
-    response = _json(405, {"error": f"this route takes {allowed}"})
-    response.headers["allow"] = allowed
-    return response
+def _json_text(status: int, text: bytes, **headers: str) -> WholeResponse:
+    return WholeResponse(text, {**_JSON_HEADERS, **_HEADERS_OF.get(status, {}), **headers}, status)

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import trio
-from quart import Request
+from werkzeug.sansio.request import Request
 
 from jr2_trio.runtime.runs import no_such_run
 from jr2_trio.wire import limits
@@ -65,10 +65,13 @@ class ServerContext:
 class Call:
     context: ServerContext
     route: Route
-    request: Request
     exchange: Exchange
     grant: Grant
     credential: Credential
+
+    @property
+    def request(self) -> Request:
+        return self.exchange.request
 
     @property
     def orchestrator(self) -> Orchestrator:

@@ -20,7 +20,7 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
-from .app import build_app
+from .app import Application
 from .calls import ServerContext
 from .capacity import most_connections
 from .routes import Route
@@ -46,7 +46,7 @@ async def serve(
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Serve until cancelled, or until `until` returns; requests under way then get a moment to finish."""
-    connections = _Connections(ASGIWrapper(build_app(context, routes)))
+    connections = _Connections(ASGIWrapper(Application(context, routes)))
     listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
     async with trio.open_nursery() as handlers:
         try:

@@ -1,7 +1,6 @@
 """Routes that only the Console calls. They may change in any release."""
 
 from pydantic_core import from_json
-from quart import Response
 
 from jr2_trio.wire.base import Json, Maybe, Wire
 from jr2_trio.wire.callers import INSTANCE
@@ -10,6 +9,7 @@ from jr2_trio.wire.errors import NotFound
 from .calls import Call
 from .console.page import asset, page, served, wants_page
 from .grants import ANYBODY
+from .responses import WholeResponse
 from .routes import Band, Field, RawBody, Routes
 from .workflows import read_machine, read_run_machine
 
@@ -30,14 +30,14 @@ class WorkflowCounts(Wire):
 
 
 @_open.add("GET /", band=Band.PUBLIC, answers={200: RawBody("text/html")}, refusals=[NotFound])
-async def read_page(call: Call) -> Response:
+async def read_page(call: Call) -> WholeResponse:
     if not wants_page(call.request.accept_mimetypes):
         raise NotFound("this is the Console, for a browser; GET /openapi.json lists the API's routes")
     return page()
 
 
 @_open.add("GET /assets/{file}", band=Band.PUBLIC, answers={200: RawBody("*/*")}, refusals=[NotFound])
-async def read_asset(call: Call, name: str) -> Response:
+async def read_asset(call: Call, name: str) -> WholeResponse:
     return asset(name)
 
 
@@ -47,7 +47,7 @@ async def read_asset(call: Call, name: str) -> Response:
     answers={200: RawBody("image/svg+xml")},
     refusals=[NotFound],
 )
-async def read_diagram(call: Call, name: str) -> Response:
+async def read_diagram(call: Call, name: str) -> WholeResponse:
     query = call.query()
     doc = await (read_run_machine(call, name, query["run"]) if "run" in query else read_machine(call, name))
     svg = await call.context.diagrams.svg(doc, query.get("folded", "").split(","))

@@ -1,4 +1,4 @@
-"""One request and its answer, between hypercorn and Quart. This replaces quart-trio's own connection class.
+"""One request and its answer, over hypercorn's ASGI calls.
 
 - Routing sees the path as it was sent, so an encoded `/` in a name cannot reach another route.
 - A body is read only when its handler asks, so a refused request is never held in memory.
@@ -10,41 +10,47 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import Any, cast
+from http import HTTPStatus
+from typing import Self
 from urllib.parse import urlsplit
 
 import trio
-from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable
-from quart import Response
-from quart.utils import encode_headers
-from quart_trio.asgi import TrioASGIHTTPConnection
+from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, HTTPScope
+from werkzeug.datastructures import Headers
+from werkzeug.sansio.request import Request
 
 from jr2_trio.wire.errors import BadRequest
 
-from .feeds import StreamedAnswer
+from .responses import StreamedResponse, WholeResponse
 
 # A client may send all of its body before it reads a refusal. Closing sooner would reset the connection.
 _LINGER_SECONDS = 5
 
 
-class Exchange(TrioASGIHTTPConnection):
-    held: AsyncExitStack
-    """What a handler opened for its answer; closed once that is sent."""
+class Exchange:
     wait_lapsed: Callable[[], Awaitable[None]]
     """Returns once the caller may no longer have the answer, which then ends."""
 
-    async def __call__(self, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
-        self._receive = receive
-        self._send = send
-        self._body_ended = False
-        self._client_left = False
-        target = self.scope["raw_path"].decode("ascii")
-        self.scope["path"] = target if target.startswith("/") else _path_of(target)
-        cast(dict[str, Any], self.scope)["jr2.exchange"] = self
+    def __init__(self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+        self._receive, self._send = receive, send
+        self._body_ended = self._client_left = False
+        self.held = AsyncExitStack()
+        """What a handler opened for its answer; closed once that is sent."""
+        target = scope["raw_path"].decode("ascii")
+        self.request = Request(
+            method=scope["method"],
+            scheme=scope["scheme"],
+            server=scope["server"],
+            root_path="",
+            path=target if target.startswith("/") else _path_of(target),
+            query_string=scope["query_string"],
+            headers=Headers([(name.decode("latin1"), value.decode("latin1")) for name, value in scope["headers"]]),
+            remote_addr=None,
+        )
 
-        async with AsyncExitStack() as self.held:
-            response = await self.app.handle_request(self._create_request_from_scope(send))
-            await self._answer(cast(Response, response))
+    async def run(self, handle: Callable[[Self], Awaitable[WholeResponse | StreamedResponse]]) -> None:
+        async with self.held:
+            await self._answer(await handle(self))
         await self._finish()
 
     async def receive_some(self) -> bytes:
@@ -65,19 +71,16 @@ class Exchange(TrioASGIHTTPConnection):
         self._body_ended = not message["more_body"]
         return message["body"]
 
-    async def _answer(self, response: Response) -> None:
-        headers = encode_headers(response.headers)
+    async def _answer(self, response: WholeResponse | StreamedResponse) -> None:
+        headers = [(name.encode(), value.encode()) for name, value in response.headers.items()]
+        if isinstance(response, WholeResponse) and response.status != HTTPStatus.NO_CONTENT:
+            headers.append((b"content-length", b"%d" % len(response.body)))
         await self._send(
-            {
-                "type": "http.response.start",
-                "status": response.status_code,
-                "headers": headers,
-                "trailers": False,
-            }
+            {"type": "http.response.start", "status": response.status, "headers": headers, "trailers": False}
         )
-        if not isinstance(response, StreamedAnswer):
-            await self._write(await response.get_data(as_text=False))
-        elif self.scope["method"] != "HEAD":
+        if isinstance(response, WholeResponse):
+            await self._write(response.body)
+        elif self.request.method != "HEAD":
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._cancel_when_client_leaves, nursery.cancel_scope)
                 nursery.start_soon(self._cancel_when_lapsed, nursery.cancel_scope)

@@ -1,30 +1,21 @@
 """A feed of Frames, as Server-Sent Events."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 
 import trio
 from pydantic_core import to_json
-from quart_trio.wrappers import TrioResponse
 
 from jr2_trio.wire import limits
 from jr2_trio.wire.frames import Frame
+
+from .responses import StreamedResponse
 
 _RETRY = b"retry: 2000\n"
 _PING = b":\n\n"
 _WRITE_BYTES = 64 * limits.KIB
 
 
-class StreamedAnswer(TrioResponse, ABC):
-    """An answer that is written piece by piece, until it ends or its client leaves."""
-
-    automatically_set_content_length = False
-
-    @abstractmethod
-    async def pour(self, write: Callable[[bytes], Awaitable[None]]) -> None: ...
-
-
-class Feed(StreamedAnswer):
+class Feed(StreamedResponse):
     """An answer that lasts until its channel ends. `view` gives the frame to show for each one, if any."""
 
     def __init__(
@@ -32,8 +23,7 @@ class Feed(StreamedAnswer):
         frames: trio.MemoryReceiveChannel[Frame],
         view: Callable[[Frame], Frame | None] = lambda frame: frame,
     ) -> None:
-        headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        super().__init__(headers=headers, content_type="text/event-stream")
+        self.headers = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
         self._frames = frames
         self._view = view
 

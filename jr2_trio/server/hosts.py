@@ -8,7 +8,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Sequence
 
-from quart import Request
+from werkzeug.sansio.request import Request
 
 from jr2_trio.wire.errors import Forbidden
 

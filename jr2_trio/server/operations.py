@@ -3,8 +3,6 @@
 import hashlib
 import logging
 
-from quart_trio.wrappers import TrioResponse
-
 from jr2_trio.authoring.config.deliveries import Delivery
 from jr2_trio.triggers import webhooks
 from jr2_trio.wire.base import Json
@@ -23,6 +21,7 @@ from jr2_trio.wire.webhooks import Delivered
 
 from . import signatures
 from .calls import Call
+from .responses import WholeResponse
 from .routes import Band, RawBody, Routes
 
 log = logging.getLogger("jr2.webhooks")
@@ -65,9 +64,9 @@ async def take_delivery(call: Call, name: str) -> Delivered:
 
 
 @guarded.add("GET /metrics", answers={200: RawBody("text/plain", "Prometheus's text format")}, refusals=[NotFound])
-async def read_metrics(call: Call) -> TrioResponse:
+async def read_metrics(call: Call) -> WholeResponse:
     """Counts of what the runs do, if the Config asks for them. `jr2 caller token metrics` makes its token."""
     metrics = call.orchestrator.metrics()
     if metrics is None:
         raise NotFound("metrics are off; turn them on with Config(metrics=True)")
-    return TrioResponse(metrics, content_type="text/plain; version=0.0.4; charset=utf-8")
+    return WholeResponse(metrics, {"content-type": "text/plain; version=0.0.4; charset=utf-8"})

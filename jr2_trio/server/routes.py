@@ -7,7 +7,7 @@
         '''One run's status.'''
 
 The token check, `/openapi.json` and the reference in the docs all come from that. A handler returns a wire
-type or plain JSON (200), `(status, value)`, a Feed or a Quart Response; it refuses with a RequestError.
+type or plain JSON (200), `(status, value)`, or a response of its own; it refuses with a RequestError.
 """
 
 import inspect

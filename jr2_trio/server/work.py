@@ -13,7 +13,7 @@ from jr2_trio.wire.errors import Conflict, NotFound, Unavailable
 from jr2_trio.wire.work import CheckpointView, DiffChoice, WorktreeChoice, WorktreeDiff, WorktreeRefs
 
 from .calls import Call
-from .feeds import StreamedAnswer
+from .responses import StreamedResponse
 from .routes import Band, Field, RawBody, Routes
 
 routes = Routes(Band.READ)
@@ -57,7 +57,7 @@ async def list_worktrees(call: Call, run_id: str) -> list[WorktreeRefs]:
     answers={200: RawBody("application/octet-stream", "One line of JSON with the refs, then a git pack")},
     refusals=[NotFound, Conflict, Unavailable],
 )
-async def export_worktree(call: Call, run_id: str) -> StreamedAnswer:
+async def export_worktree(call: Call, run_id: str) -> StreamedResponse:
     """What `jr2 export` makes a clone of one Worktree from."""
     choice = read_model(WorktreeChoice, call.query(), "the query")
     file = call.exchange.held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -71,10 +71,14 @@ async def list_checkpoints(call: Call, run_id: str) -> list[CheckpointView]:
     return await call.orchestrator.checkpoints(run_id)
 
 
-class _Download(StreamedAnswer):
+class _Download(StreamedResponse):
     def __init__(self, file: IO[bytes]) -> None:
-        headers = {"content-length": str(file.tell()), "cache-control": "no-store"}
-        super().__init__(headers=headers, content_type="application/octet-stream")
+        length = str(file.tell())
+        self.headers = {
+            "content-type": "application/octet-stream",
+            "content-length": length,
+            "cache-control": "no-store",
+        }
         self._file = file
 
     async def pour(self, write: Callable[[bytes], Awaitable[None]]) -> None:

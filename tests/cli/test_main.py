@@ -48,7 +48,7 @@ def test_a_list_is_words_on_a_terminal_and_json_in_a_pipe(monkeypatch, capsys, i
 def test_help_imports_nothing_heavy():
     program = (
         "import sys; from jr2_trio.cli.main import main; main(['--help']); "
-        "sys.exit(', '.join({'trio', 'httpx', 'pydantic', 'quart', 'cyclopts'} & sys.modules.keys()) or 0)"
+        "sys.exit(', '.join({'trio', 'httpx', 'pydantic', 'werkzeug', 'cyclopts'} & sys.modules.keys()) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

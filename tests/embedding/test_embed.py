@@ -226,7 +226,7 @@ def test_a_program_with_only_functions_starts_no_process_and_imports_no_http(sto
                 print((await (await jr2.start("m")).wait()).status)
 
         trio.run(main)
-        print(seen, {"quart", "httpx", "hypercorn"} & sys.modules.keys())
+        print(seen, {"werkzeug", "httpx", "hypercorn"} & sys.modules.keys())
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(program), store], capture_output=True, text=True)
     assert done.stdout == "done\n[] set()\n", done.stderr

@@ -1,4 +1,4 @@
-"""Quart-Trio and hypercorn as this server uses them, over real sockets, with routes of the tests' own."""
+"""Hypercorn as this server uses it, over real sockets, with routes of the tests' own."""
 
 import contextlib
 import math

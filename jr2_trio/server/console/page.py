@@ -3,10 +3,9 @@
 from importlib import resources
 from pathlib import PurePath
 
-from quart import Response
-from quart_trio.wrappers import TrioResponse
 from werkzeug.datastructures import MIMEAccept
 
+from jr2_trio.server.responses import WholeResponse
 from jr2_trio.wire.errors import NotFound
 
 # Trusted Types with no policy: the browser itself refuses to parse any string as markup.
@@ -30,11 +29,11 @@ def wants_page(accepted: MIMEAccept) -> bool:
     return accepted.best_match(["application/json", "text/html"]) == "text/html"
 
 
-def page() -> Response:
+def page() -> WholeResponse:
     return asset("index.html")
 
 
-def asset(name: str) -> Response:
+def asset(name: str) -> WholeResponse:
     """The name is looked up among the files, and never joined to a path."""
     diagram = resources.files("jr2_trio.analysis.diagram").joinpath("diagram.css")
     for file in (diagram, *resources.files(__package__).joinpath("assets").iterdir()):
@@ -43,5 +42,5 @@ def asset(name: str) -> Response:
     raise NotFound(f"the Console has no file {name!r:.100}")
 
 
-def served(content: bytes, suffix: str) -> Response:
-    return TrioResponse(content, 200, _HEADERS, content_type=f"{_TYPES[suffix]}; charset=utf-8")
+def served(content: bytes, suffix: str) -> WholeResponse:
+    return WholeResponse(content, {"content-type": f"{_TYPES[suffix]}; charset=utf-8", **_HEADERS})
