@@ -112,6 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # the process is ours
         gc.set_threshold(*collector.THRESHOLDS)
+        gc.disable()  # until the verb is imported, since imports make much and free little
         atexit.register(gc.freeze)  # or Python would walk every object once more before it ends
         _write_utf8()
     # Importing httpx also imports its own command line, with click and pygments: a tenth of `jr2 status`.
@@ -175,6 +176,9 @@ def _run_verb(tokens: list[str]) -> int:
         if unknown == "--json" and unknown in tokens and tokens[0] in _ALWAYS_JSON:
             return _run_verb([token for token in tokens if token != "--json"])
         raise UsageError(str(error)) from None
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     if verb != app.help_print and tokens[0] not in _WITHOUT_DOTENV:
         load_dotenv()
     if inspect.iscoroutinefunction(verb):

@@ -53,6 +53,7 @@ async def serve(
             async with trio.open_nursery() as accepting:
                 accept = partial(trio.serve_listeners, handler_nursery=handlers)
                 accepting.start_soon(accept, connections.handle, listeners)
+                accepting.start_soon(connections.drop_long_idle)
                 task_status.started()
                 await until()
                 accepting.cancel_scope.cancel()
@@ -70,11 +71,10 @@ class _Connections:
         self._config = Config()
         self._config.errorlog = log
         self._config.include_server_header = False
-        self._config.keep_alive_timeout = _IDLE_SECONDS
         self._config.keep_alive_max_requests = 2**31
         self._open: set[trio.SocketStream] = set()
-        self._idle: dict[trio.SocketStream, None] = {}
-        """Those with no request under way, the longest idle first."""
+        self._idle: dict[trio.SocketStream, float] = {}
+        """Those with no request under way and since when, the longest idle first."""
         self._one_closed = trio.lowlevel.ParkingLot()
 
     async def handle(self, stream: trio.SocketStream) -> None:
@@ -84,7 +84,7 @@ class _Connections:
                 os.read(stream.socket.fileno(), 2**16)  # Unread data would make the close a reset.
             return stream.socket.close()
         self._open.add(stream)
-        self._idle[stream] = None
+        self._note_idle(stream, True)
         try:
             connection = _Connection(self._app, self._config, self._context, ConnectionState({}), cast(Any, stream))
             connection.on_idle = partial(self._note_idle, stream)
@@ -99,7 +99,9 @@ class _Connections:
     def _note_idle(self, stream: trio.SocketStream, is_idle: bool) -> None:
         self._idle.pop(stream, None)
         if is_idle and stream in self._open:
-            self._idle[stream] = None
+            self._idle[stream] = trio.current_time()
+            if self._context.terminated.is_set():
+                self._drop_one_idle()
 
     def _drop_one_idle(self) -> bool:
         """So that connections which ask nothing cannot keep out one that brings a cancel."""
@@ -109,9 +111,17 @@ class _Connections:
             stream.socket.close()
         return stream is not None
 
+    async def drop_long_idle(self) -> None:
+        while True:
+            while self._idle and next(iter(self._idle.values())) + _IDLE_SECONDS <= trio.current_time():
+                self._drop_one_idle()
+            await trio.sleep_until(next(iter(self._idle.values()), trio.current_time()) + _IDLE_SECONDS)
+
     async def wait_finished(self) -> None:
         """Close each connection once it is idle, and return when none is left."""
         await self._context.terminated.set()
+        while self._idle:
+            self._drop_one_idle()
         while self._open:
             await self._one_closed.park()
 
@@ -123,23 +133,18 @@ class _Connections:
 class _Connection(TCPServer):
     """Hypercorn's own, with two changes.
 
-    It takes no lock for a write that need not wait, or for its idle timer, which cost a dozen turns of the loop on
-    each request. And once its client has gone, it does not keep the socket until that timer ends.
+    It takes no lock for a write that need not wait, and starts no idle timer after each request. Those cost a dozen
+    turns of the loop, and the timer kept the socket of a client that had gone.
     """
 
     on_idle: Callable[[bool], None]
-    _idle: trio.CancelScope | None = None
-    _client_left = False
 
-    async def _read_data(self) -> None:
-        await super()._read_data()
-        self._client_left = True
-        await self._set_idle(False)
+    async def _idle_timeout(self) -> None:
+        """`_Connections` drops those that are idle."""
 
     async def protocol_send(self, event: Event) -> None:
         if isinstance(event, Updated):
             self.on_idle(event.idle)
-            await self._set_idle(event.idle)
         elif not isinstance(event, RawData):
             await super().protocol_send(event)
         else:
@@ -154,16 +159,3 @@ class _Connection(TCPServer):
             with suppress(OSError):
                 return data[os.write(cast(Any, self.stream).socket.fileno(), data) :]
         return data
-
-    async def _set_idle(self, is_idle: bool) -> None:
-        async def close_in_time(scope: trio.CancelScope) -> None:
-            with scope:
-                await self._idle_timeout()
-
-        if self._idle is None:  # until its first request, a connection is watched by hypercorn
-            await self.idle_task.stop()
-        else:
-            self._idle.cancel()
-        self._idle = trio.CancelScope()
-        if is_idle and not self._client_left:
-            self._task_group.spawn(close_in_time, self._idle)

@@ -7,6 +7,7 @@ A web page can have its own name resolve to 127.0.0.1, and a browser then lets i
 import ipaddress
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from werkzeug.sansio.request import Request
 
@@ -23,6 +24,7 @@ def check_host(request: Request, allowed: Callable[[], Sequence[str]]) -> None:
     raise Forbidden(f"this port does not answer to the name {name!r:.100}. List it in Config(allowed_hosts=[...]).")
 
 
+@lru_cache(maxsize=64)
 def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(text)

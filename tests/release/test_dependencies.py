@@ -48,7 +48,7 @@ def test_a_cluster_verb_names_the_extra_that_it_lacks(monkeypatch, capsys, tmp_p
 
 def test_hypercorn_has_the_private_names_that_the_server_builds_on():
     connection = TCPServer(None, None, None, None, None)
-    assert all(hasattr(connection, name) for name in ("_read_data", "_idle_timeout", "idle_task", "send_lock"))
+    assert all(hasattr(connection, name) for name in ("_idle_timeout", "send_lock"))
     assert "_task_group" in TCPServer.run.__code__.co_names
 
 

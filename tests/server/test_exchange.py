@@ -254,6 +254,17 @@ async def test_a_websocket_or_a_strange_target_is_refused_and_logs_nothing(bench
     assert not caplog.text
 
 
+async def test_a_connection_that_stays_idle_is_closed_and_one_with_a_request_is_not(mock_clock, bench):
+    async with await bench.send_raw("POST /things/a/events") as busy, await bench.send_raw("POST /things/a") as idle:
+        await bench.began.wait()
+        await read_until(idle, b'{"name":"a"}')
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.jump(100)
+        assert await idle.receive_some() == b""
+        bench.proceed.set()
+        assert (await read_until(busy, b"\r\n")).startswith(b"HTTP/1.1 200")
+
+
 async def test_a_request_that_breaks_hypercorns_parser_ends_only_its_own_connection(bench):
     upgrade = ("connection: upgrade", "upgrade: h2c", "http2-settings: A")
     async with await bench.send_raw("GET /feed", *upgrade) as stream:
