@@ -3,11 +3,12 @@
 Each start and send is saved under a key made of the delivery's identity and its place in the list. The delivery is
 marked as taken only when all are done, so a redelivery finishes one that was cut short and repeats no part of it.
 A send that no Gate takes is done once it is kept. It is not done while a run that it is meant for waits to be
-restored.
+restored. Copies of one delivery that come at once take turns, so all but the first are redeliveries.
 """
 
 import logging
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 import trio
 from pydantic_core import from_json
@@ -28,6 +29,7 @@ _SAME_BODY = (
     "an earlier delivery had the same body, and GitHub signs nothing else, so this one cannot be told from a replay. "
     "To have it done again, make the body differ, as with a workflow input that takes a new value each time."
 )
+_turns = WeakValueDictionary[tuple[Orchestrator, str], trio.Lock]()
 
 
 async def take(
@@ -35,6 +37,11 @@ async def take(
 ) -> Delivered:
     """`identity` is made of what was signed. `label` is the sender's own id for the delivery, which may not be."""
     key = f"{webhook.name}:{identity}"
+    async with _turns.setdefault((orchestrator, key), trio.Lock()):
+        return await _take(orchestrator, webhook, key, delivery, label)
+
+
+async def _take(orchestrator: Orchestrator, webhook: Webhook, key: str, delivery: Delivery, label: str) -> Delivered:
     if orchestrator.is_stopping:
         raise Unavailable("the Orchestrator is stopping. Deliver this again once it is back.")
     if (earlier := await orchestrator.mark(_KIND, key)) is not None:

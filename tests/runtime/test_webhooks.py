@@ -89,9 +89,16 @@ async def test_a_redelivery_finishes_one_that_a_crash_cut_short_and_reaches_no_l
 async def test_the_same_delivery_many_times_at_once_is_done_once_and_a_backup_knows_it(tmp_path):
     async with hooked(tmp_path / "db", approve_and_start) as (jr2, deliver):
         await jr2.start("release")
+        answers = []
+
+        async def note_answer():
+            answers.append((await deliver()).json())
+
         async with trio.open_nursery() as nursery:
             for _ in range(8):
-                nursery.start_soon(deliver)
+                nursery.start_soon(note_answer)
+        [first] = [answer for answer in answers if "repeated" not in answer]
+        assert answers.count(first | {"repeated": True}) == 7
         assert [run.value for run in await jr2.runs(status=None)] == ["first", "second"]
         backup(tmp_path / "copy", state=tmp_path / "db")
     shutil.copy(tmp_path / "copy" / "db", tmp_path / "restored")
