@@ -128,6 +128,20 @@ def test_a_signal_ends_the_feeds_refuses_work_and_lets_an_effect_finish_and_a_se
     assert "Traceback" not in jr2.log
 
 
+def test_a_third_signal_ends_a_clean_up_that_never_does(serve, tmp_path):
+    shielded = SLOW.replace("await trio.sleep(0.02)", "with trio.CancelScope(shield=True): await trio.sleep_forever()")
+    jr2 = serve({"workflows/slow.py": shielded})
+    run = jr2.start_run("slow", {"folder": str(tmp_path)})
+    eventually((tmp_path / "began").exists)
+    for answer in ("being parked", "kills the process"):
+        jr2.process.terminate()
+        eventually(lambda answer=answer: answer in jr2.log)
+    jr2.process.terminate()
+    assert jr2.process.wait() == -signal.SIGTERM
+    jr2.start()
+    assert jr2.wait_ended(run)["value"] == "unsure"
+
+
 def test_a_missing_key_is_named_and_fails_only_the_run_that_needed_it(serve):
     with socket.create_server(("127.0.0.1", 0)) as provider:
         config = f"""\

@@ -28,7 +28,7 @@ async def serve(
 
     It publishes the folder's code, restores the saved runs, and serves the HTTP API. Other `jr2` commands in the
     folder then find it. Ctrl-C or SIGTERM parks the runs, after up to 20 s for `@effect`s to finish; a second one
-    stops at once.
+    cancels them, and a third kills the process.
 
     Parameters
     ----------

@@ -89,6 +89,10 @@ class Service:
             say("stopping: runs are being parked. Ctrl-C again stops at once.")
             self._asked_to_stop.set()
             await anext(signals)
+            # An @effect may shield its clean-up for as long as it likes, and a kill loses nothing.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            say("stopping now. If an @effect's clean-up holds that up, Ctrl-C again kills the process.")
         process.cancel()
 
     def _open_sandboxes(self, config: Callable[[], Config]) -> AbstractAsyncContextManager[Sandboxes]:
