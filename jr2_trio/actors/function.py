@@ -156,13 +156,20 @@ def _raised(
     whole = error
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:  # from a nursery of its own
         error = error.exceptions[0]
-    message = scrubber.text(str(error))[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    message = scrubber.text(_causes(error))[:_LONGEST_MESSAGE].encode(errors="replace").decode()
     if isinstance(error, Jr2Error):  # raised on purpose, with the cause and the fix
         log.warning("run %s: the Effect %s raised %s: %s", host.run_id, slot.name, type(error).__name__, message)
     else:
         trace = scrubber.text("".join(traceback.format_exception(whole)))
         log.warning("run %s: the Effect %s raised:\n%s", host.run_id, slot.name, trace.rstrip())
     return Raised(error=type(error).__name__, message=message).wire(), error
+
+
+def _causes(error: Exception) -> str:
+    """A group's own text only counts what is in it."""
+    if not isinstance(error, ExceptionGroup):
+        return str(error)
+    return "; ".join(f"{type(each).__name__}: {_causes(each)}" for each in error.exceptions)
 
 
 async def _secrets(host: Host, slot: Function[Any]) -> dict[str, str]:

@@ -156,6 +156,7 @@ class RunReader:
     async def _live(self, workflow: str | None) -> list[RunState]:
         """Oldest first. After the restore, there is no checkpoint before they are taken."""
         await self.wait_restored()
+        self._runs.refuse_if_stopping()  # its runs are losing their tasks, so the list would be short
         states = (run.state for run in self._runs.hosted.values())
         live = [state for state in states if state.is_live and workflow in (None, state.row.workflow)]
         return sorted(live, key=lambda state: state.row.run)

@@ -12,7 +12,7 @@ from jr2_trio.wire.errors import Conflict, DriftError
 
 from .core.messages import Refitted, ResumeRun
 from .core.state import RunState, state_of
-from .workflows import Catalog, Workflow
+from .workflows import Catalog, FixedCatalog, Workflow
 
 
 def fit(stored: StoredRun, chart: Chart, now: float) -> RunState:
@@ -85,7 +85,8 @@ def resumption(
         code = (current_workflow(catalog, row.workflow) if upgrade else catalog.held(row.assembly, row.workflow)).code
         snapshot = fit(stored, code.chart, now).snapshot if stored.machines else None
     except (DriftError, Misfit, ValueError, ImportError) as error:
-        hint = "" if upgrade else " To try the current code, resume it with upgrade."
+        is_current = upgrade or isinstance(catalog, FixedCatalog)
+        hint = "" if is_current else " To try the current code, resume it with upgrade."
         raise Conflict(f"run {row.id} cannot go on, and was not changed: {error}{hint}") from None
     if snapshot is None and row.pending is None:
         raise Conflict(f"run {row.id} never took its first step, so there is nothing to resume. Start a new run.")

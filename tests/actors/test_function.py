@@ -100,6 +100,14 @@ async def test_the_count_and_the_pause_of_retries_survive_a_restart(tmp_path, au
     assert output == {"outcome": "raised", "error": "OSError", "message": "attempt 5"}
 
 
+async def test_the_outcome_names_each_exception_of_a_group(tmp_path, autojump_clock):
+    @effect
+    async def fan_out() -> None:
+        raise ExceptionGroup("from a nursery", [OSError("no route"), ValueError("no such id")])
+
+    assert (await ended(fan_out, tmp_path)).output["message"] == "OSError: no route; ValueError: no such id"
+
+
 async def test_only_the_listed_exceptions_are_retried(tmp_path, autojump_clock):
     times = []
     await ended(flaky(times, attempts=5, on=ValueError), tmp_path)

@@ -74,6 +74,9 @@ async def test_a_held_run_is_drifted_says_why_and_resumes_once_the_code_fits(par
         assert await jr2.runs() == []
         with pytest.raises(RequestError, match="was not changed"):
             await jr2.run(run_id).resume(upgrade=True)
+        with pytest.raises(RequestError, match="was not changed") as refusal:
+            await jr2.run(run_id).resume()
+        assert "upgrade" not in str(refusal.value), "a program that embeds jr2 has no other code to try"
     async with open_orchestrator({"w": renamed(was="open")}, store=store) as jr2:
         report = await jr2.run(run_id).resume(upgrade=True)
         assert (report.was, report.changes) == ("drifted", ["notebook: state open is now writing"])

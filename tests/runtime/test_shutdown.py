@@ -5,7 +5,7 @@ import pytest
 import trio
 from pydantic import BaseModel
 
-from jr2_trio import Machine, RequestError, effect, open_orchestrator
+from jr2_trio import Machine, RequestError, Unavailable, effect, open_orchestrator
 from jr2_trio.runtime.watchdog import watching_the_loop
 
 from .machines import notebook
@@ -48,6 +48,14 @@ async def test_closing_lets_a_running_effect_finish_and_starts_the_next_only_aft
     assert (trio.current_time(), calls) == (5, [5])
     assert await finished(reopen, run) == ["returned", "returned"]
     assert calls == [5, 0]
+
+
+async def test_a_closed_orchestrator_refuses_to_list_gates_and_does_not_say_there_are_none(tmp_path, autojump_clock):
+    async with open_orchestrator({"w": notebook()}, store=tmp_path / "runs.db") as jr2:
+        await jr2.start("w")
+        assert await jr2.gates()
+    with pytest.raises(Unavailable):
+        await jr2.gates()
 
 
 async def test_closing_gives_up_on_an_effect_after_twenty_seconds_and_never_calls_it_again(
