@@ -104,7 +104,7 @@ def test_an_agent_is_watched_as_it_prints_and_is_steered_interrupted_and_stopped
     held = Hold(Reply.pick("finish"))
     model.add(
         Reply("First I will see what is here.") + Reply.call("bash", command="ls"),
-        Reply.call("bash", command="while echo still $((6 * 7)); do sleep 0.3; done"),
+        Reply.call("bash", command="while echo still $((6 * 7)); do sleep 1; done"),
         held,
     )
     run = jr2.start_run("scribe", {"repo": str(origin)})

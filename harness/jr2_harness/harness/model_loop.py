@@ -163,7 +163,12 @@ class ModelLoop:
             elif last_is_cut and call is calls[-1]:
                 output = Output(briefing.CUT_AT_THE_LIMIT, error=True)
             else:
-                output = await seat.run_call(call, seat.runaway.steps)
+                try:
+                    output = await seat.run_call(call, seat.runaway.steps)
+                except trio.Cancelled:
+                    if pick is None:
+                        self._report.returned(call.name, seat.cut_short(call.name, briefing.INTERRUPTED), error=True)
+                    raise
             text = output.text if output.text.strip() else "[No output.]"
             self._conversation.add(ToolMessage(call_id=call.id, text=text, error=output.error, images=output.images))
             seat.runaway.answered(call, output)

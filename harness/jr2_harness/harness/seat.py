@@ -203,8 +203,12 @@ class AgentSeat:
     async def _run_tool(self, tool: Tool, arguments: JsonObject, key: str) -> Output:
         with self.inbox.interruptible():
             return await tool.run(arguments, key)
-        printed = self.shell.unfinished if self.shell and tool.spec.name == "bash" else ""
-        return Output(f"{printed.rstrip()}\n{briefing.CUT_FOR_A_MESSAGE}".lstrip("\n"), error=True)
+        return Output(self.cut_short(tool.spec.name, briefing.CUT_FOR_A_MESSAGE), error=True)
+
+    def cut_short(self, tool: str, why: str) -> str:
+        """The result of a call that was cancelled, with what its command had printed."""
+        printed = self.shell.unfinished if self.shell and tool == "bash" else ""
+        return f"{printed.rstrip()}\n{why}".lstrip("\n")
 
     async def _pick(self, event: str, payload: JsonObject, key: str) -> Output:
         if self.picked:

@@ -79,15 +79,30 @@ def test_an_interrupt_cuts_a_request(talk, model):
     assert [times_heard(request) for request in model.requests] == [0, 1]
 
 
+def streamed_until(talk, output):
+    offset, pieces = 0, []
+    while "".join(piece.text for piece in pieces if piece.kind == "output") != output:
+        query = {"offset": offset, "wait": 25, "streamed": pieces[-1].number if pieces else 0}
+        page = Page.model_validate_json(talk.harness.http.get(talk.path, params=query).content)
+        offset, pieces = page.next, [*pieces, *page.streamed]
+    return pieces
+
+
+def test_what_a_stopped_command_had_printed_is_kept_as_its_result(talk, model):
+    model.add(Reply.call("bash", command="echo so far; sleep 600"))
+    talk.admit(fields={"record_results": True})
+    streamed_until(talk, "so far\n")
+    assert talk.abort()
+    talk.settled()
+    [result] = talk.of("result")
+    assert (result.text.splitlines()[0], result.error) == ("so far", True)
+
+
 def test_text_and_output_stream_before_their_end_and_no_result_is_recorded(talk, model):
     command = "printf 'caf\\303'; sleep 0.05; printf '\\251...'; until [ -e seen ]; do sleep 0.01; done"
     model.add(Reply("Looking.") + Reply.call("bash", command=command), "I stop.")
     talk.admit()
-    offset, pieces = 0, []
-    while "".join(piece.text for piece in pieces if piece.kind == "output") != "café...":
-        query = {"offset": offset, "wait": 25, "streamed": pieces[-1].number if pieces else 0}
-        page = Page.model_validate_json(talk.harness.http.get(talk.path, params=query).content)
-        offset, pieces = page.next, [*pieces, *page.streamed]
+    pieces = streamed_until(talk, "café...")
     assert "".join(piece.text for piece in pieces if piece.kind == "text") == "Looking."
     (talk.cwd / "seen").touch()
     talk.settled()
