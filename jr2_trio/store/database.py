@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import trio
 
@@ -118,7 +118,7 @@ class Store:
         """Delete these whole, and give their space back to the disk."""
         await self._writer.save([Delete(table, (run,)) for run in runs for table in RUN_TABLES], frees_space=True)
 
-    async def keep_writing(self) -> NoReturn:
+    async def keep_writing(self) -> None:
         """Saves are written only while this runs."""
         await self._writer.run()
 

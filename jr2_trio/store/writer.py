@@ -30,9 +30,9 @@ log = logging.getLogger("jr2.store")
 RETRY_SECONDS = 1
 # With no bound, a crowd of busy runs falls into lockstep, and the loop and the disk take turns to stand idle.
 _SAVES_AT_ONCE = 512
-# A crowd that is woken all at once holds the loop for long, and makes so many objects before it frees any that
-# Python's collector takes a quarter of the time.
-_WOKEN_AT_ONCE = 16
+# A crowd that is woken all at once holds the loop for long. And even sixteen runs make so many objects before they
+# free any that Python's collector, which starts at 700, takes a quarter of the time.
+_WOKEN_AT_ONCE = 5
 _CLOSED = "the Orchestrator has stopped, and its store is closed."
 
 
@@ -58,6 +58,7 @@ class Writer:
         self._loop = trio.lowlevel.current_trio_token()
         self._waiting: deque[_Transaction] = deque()
         self._to_wake: deque[trio.Event] = deque()
+        self._waker = trio.lowlevel.ParkingLot()
         self._current: _Transaction | None = None
         self._failed = trio.Event()
         self._is_open = self._is_closed = False
@@ -80,20 +81,17 @@ class Writer:
         if transaction.error is not None:
             raise StoreError(transaction.error)
 
-    async def run(self) -> NoReturn:
-        """Saves are written only while this runs. After a failure, it keeps asking whether the disk takes writes."""
+    async def run(self) -> None:
+        """Saves are written only while this runs, which is until it is cancelled."""
         self._is_open = True
         self._begin_next()
         try:
-            while True:
-                await self._failed.wait()
-                await trio.sleep(RETRY_SECONDS)
-                self._failed = trio.Event()
-                if self.failure is not None and not self._waiting:
-                    self._waiting.append(_Transaction())
-                    self._begin_next()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._wake_in_turns)
+                nursery.start_soon(self._retry_after_failures)
         finally:
             self._is_open, self._is_closed = False, True
+            self._wake(_Transaction())
             for transaction in self._waiting:
                 transaction.error = _CLOSED
                 self._wake(transaction)
@@ -101,6 +99,16 @@ class Writer:
                 self._current.groups.append(ended := trio.Event())
                 with trio.CancelScope(shield=True):
                     await ended.wait()
+
+    async def _retry_after_failures(self) -> NoReturn:
+        """Keep asking whether the disk takes writes again."""
+        while True:
+            await self._failed.wait()
+            await trio.sleep(RETRY_SECONDS)
+            self._failed = trio.Event()
+            if self.failure is not None and not self._waiting:
+                self._waiting.append(_Transaction())
+                self._begin_next()
 
     def _begin_next(self) -> None:
         if self._current is None and self._waiting and self._is_open:
@@ -151,10 +159,16 @@ class Writer:
         is_idle = not self._to_wake
         transaction.saves.clear()  # so that each is freed when its caller is done with it
         self._to_wake += transaction.groups
-        if is_idle and self._to_wake:
-            self._wake_next()
-
-    def _wake_next(self) -> None:
-        self._to_wake.popleft().set()
+        while self._to_wake and (is_idle or self._is_closed):
+            self._to_wake.popleft().set()
+            is_idle = False
         if self._to_wake:
-            self._loop.run_sync_soon(self._wake_next)
+            self._waker.unpark()
+
+    async def _wake_in_turns(self) -> NoReturn:
+        while True:
+            if self._to_wake:
+                self._to_wake.popleft().set()
+                await trio.lowlevel.cancel_shielded_checkpoint()
+            else:
+                await self._waker.park()
