@@ -270,6 +270,15 @@ async def test_a_held_secret_that_its_host_echoes_is_masked(start, start_server,
     assert (answer.headers["x-echo"], answer.json()) == ("[secret:API]", {"sent": "Bearer " + "*" * len(TOKEN)})
 
 
+async def test_a_held_secret_that_its_host_spells_in_a_stream_of_events_is_cut(start, start_server):
+    api, events = await start_server(tls=True), 'data: {{"text": "{}"}}\n\ndata: {{"text": "{}"}}\n\n'
+    api.pages["/echo"] = (200, {"content-type": "text/event-stream"}, events.format(TOKEN[:6], TOKEN[6:]).encode())
+    custodian = await start(secrets=[Secret(name="API", hosts=[f"localhost:{api.port}"])])
+    async with custodian.agent() as agent:
+        answer = await agent.get(f"https://localhost:{api.port}/echo", headers=STAND_IN)
+    assert answer.text == events.format("", "[secret:API]")
+
+
 async def test_an_archive_that_is_served_with_an_encoding_keeps_its_bytes(start, start_server):
     api, archive = await start_server(tls=True), gzip.compress(b"a package")
     api.pages["/a.tar.gz"] = (200, {"content-encoding": "gzip", "content-type": "application/x-tar"}, archive)
