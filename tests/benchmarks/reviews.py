@@ -8,6 +8,7 @@ import os
 import statistics
 import subprocess
 import time
+from collections import defaultdict
 from functools import partial
 
 import httpx
@@ -91,7 +92,7 @@ def _poke(delivery):
 
 
 async def sends(trial):
-    """From the request to its answer, first among a hundredth of the Gates."""
+    """From the request to its answer. Two Orchestrators take turns, and one has a hundredth of the Gates."""
     machine = Machine("ticket", context=Ticket, input=Ticket)
     waiting = machine.state("waiting")
     waiting.gate(meta=lambda ticket: {"repo": "acme/app", "number": ticket.number})
@@ -99,28 +100,31 @@ async def sends(trial):
     os.environ["HUB"], deliveries = _SECRET, itertools.count()
     config = Config(name="bench", webhooks=[Webhook(name="hub", scheme="github", secret="HUB", handle=_poke)])
 
-    async def deliver(number, outcome):
+    async def deliver(http, number, outcome):
         body = json.dumps({"number": number, "delivery": next(deliveries)}).encode()
         signature = "sha256=" + hmac.new(_SECRET.encode(), body, hashlib.sha256).hexdigest()
         answer = await http.post("/webhooks/hub", content=body, headers={"X-Hub-Signature-256": signature})
         assert answer.json().get(outcome), answer.text
 
-    async with (
-        open_orchestrator({"ticket": machine}, store=trial.path("runs.db"), config=config) as jr2,
-        trio.open_nursery() as nursery,
-    ):
-        url = await nursery.start(partial(jr2.serve, token=_SECRET, port=0))
-        http, figures, started = httpx.AsyncClient(base_url=url, trust_env=False, timeout=None), {}, 0
-        for name, gates in (("few", max(trial.size // 100, 1)), ("many", trial.size)):
-            for first in range(started, gates, trials.PARKED_AT_ONCE):
+    async def serve(name, gates, task_status):
+        async with (
+            open_orchestrator({"ticket": machine}, store=trial.path(f"{name}.db"), config=config) as jr2,
+            trio.open_nursery() as serving,
+        ):
+            for first in range(0, gates, trials.PARKED_AT_ONCE):
                 async with trio.open_nursery() as starting:
                     for number in range(first, min(first + trials.PARKED_AT_ONCE, gates)):
                         starting.start_soon(jr2.start, "ticket", {"number": number})
-            started = gates
-            taken = [await _seconds(deliver, each * gates // _SENDS, "answered") for each in range(_SENDS)]
-            kept = [await _seconds(deliver, -gates - each, "kept") for each in range(_SENDS)]
-            figures |= {name: statistics.median(taken), f"kept.{name}": statistics.median(kept)}
-        trial.end(figures)
+            url = await serving.start(partial(jr2.serve, token=_SECRET, port=0))
+            task_status.started(httpx.AsyncClient(base_url=url, trust_env=False, timeout=None))
+
+    async with trio.open_nursery() as nursery:
+        sizes, taken = {"few": max(trial.size // 100, 1), "many": trial.size}, defaultdict(list)
+        clients = {name: await nursery.start(serve, name, gates) for name, gates in sizes.items()}
+        for each, (name, gates) in itertools.product(range(_SENDS), sizes.items()):
+            taken[name].append(await _seconds(deliver, clients[name], each * gates // _SENDS, "answered"))
+            taken[f"kept.{name}"].append(await _seconds(deliver, clients[name], -1 - each, "kept"))
+        trial.end({name: statistics.median(times) for name, times in taken.items()})
 
 
 if __name__ == "__main__":
