@@ -56,7 +56,8 @@ def start(jr2, model, make_origin):
         origin, url = make_origin({"README": "hello\n"})
         model.clear()
         model.add(*replies)
-        return origin, jr2.start_run("task", {"repo": url, "prompt": "Work.", "branch": "work"})
+        given = {"repo": url, "prompt": "Work.", "branch": "work", "model": "anthropic/scripted"}
+        return origin, jr2.start_run("task", given)
 
     return start
 

@@ -42,6 +42,7 @@ from .core.state import Code, Memory, RunState, state_of
 from .restoring import changes_of, current_workflow, fit
 from .run import HostedRun
 from .runs import RunRegistry
+from .workflows import FixedCatalog
 
 _MARK = "being-forked"
 _NOT_SENT = ("rejected", "diverged")
@@ -139,7 +140,8 @@ class Forks:
                 current_workflow(catalog, row.workflow) if upgrade else catalog.held(row.assembly, row.workflow)
             ).code
         except (DriftError, ImportError) as error:
-            hint = "" if upgrade else " To try the current code, fork it with upgrade."
+            is_current = upgrade or isinstance(catalog, FixedCatalog)
+            hint = "" if is_current else " To try the current code, fork it with upgrade."
             raise Conflict(f"run {row.id} cannot be forked: {str(error).rstrip('.')}.{hint}") from None
 
     async def _point(self, stored: StoredRun, step: int, code: Code, order: Fork) -> _Point:

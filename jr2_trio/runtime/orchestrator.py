@@ -216,7 +216,7 @@ class Orchestrator(RunReader):
         if workflow is None:
             raise self.no_such_workflow(name, "all" if caller == INSTANCE and by is None else ())
         run_id, instance_id = str(uuid.uuid4()), str(uuid.uuid4())
-        given, unread = checked_input(workflow, input, instance_id, self.config)
+        given, unread = checked_input(workflow, input, instance_id, self.config, self.sandboxes)
         code = workflow.code
         identity = (self._store.new_run(), run_id, name, instance_id, self.clock.now(), code.fingerprint)
         row = RunRow(*identity, code.assembly, key, digest, to_json(by) if by else None)

@@ -4,7 +4,6 @@ Nothing here asks a provider or a remote, so a start stays quick and does not de
 """
 
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -17,7 +16,7 @@ from jr2_trio.authoring.config import Config
 from jr2_trio.authoring.machines.context import read_input
 from jr2_trio.authoring.machines.door import unread_fields
 from jr2_trio.authoring.wrappers.workspace_options import WorkspaceOptions
-from jr2_trio.sandbox.port import SandboxError
+from jr2_trio.sandbox.port import SandboxError, Sandboxes
 from jr2_trio.sandbox.specs import binding, check_fence
 from jr2_trio.statechart.chart import Chart
 from jr2_trio.statechart.macrostep import Broken
@@ -30,7 +29,7 @@ log = logging.getLogger("jr2.runs")
 
 
 def checked_input(
-    workflow: Workflow, input: Mapping[str, Any], instance_id: str, config: Config
+    workflow: Workflow, input: Mapping[str, Any], instance_id: str, config: Config, sandboxes: Sandboxes
 ) -> tuple[Mapping[str, Any], list[str]]:
     """The root Machine's input, and the fields that it dropped. Raises a `RequestError`."""
     try:
@@ -41,15 +40,15 @@ def checked_input(
     except (Exception, SystemExit) as error:  # the input model's validators are user code
         log.exception("a validator of the input of %s raised", workflow.name)
         raise BadRequest(f"checking the input of {workflow.name} raised {type(error).__name__}: {error}") from None
-    _refuse_unusable(workflow.chart, given, config)
+    _refuse_unusable(workflow.chart, given, config, sandboxes)
     return given, unread
 
 
-def _refuse_unusable(chart: Chart, input: Mapping[str, Any], config: Config) -> None:
+def _refuse_unusable(chart: Chart, input: Mapping[str, Any], config: Config, sandboxes: Sandboxes) -> None:
     machine, what = chart.source, f"the input does not fit {chart.id}"
     for field, mark in _model_fields(machine.input_model):
         if (model := input.get(field)) is not None:
-            for problem in _model_refusals(chart, model, mark, config):
+            for problem in _model_refusals(chart, model, mark, config, sandboxes):
                 raise misfit_refusal(what, InvalidFields(f"{field}: {problem}", [((field,), problem)]))
     if isinstance(options := machine.wrapper, WorkspaceOptions):
         try:
@@ -70,10 +69,10 @@ def _model_fields(model: type[BaseModel] | None) -> list[tuple[str, ModelOf]]:
     return [(name, mark) for name, field in fields for mark in field.metadata if isinstance(mark, ModelOf)]
 
 
-def _model_refusals(chart: Chart, model: str, mark: ModelOf, config: Config) -> Iterator[str]:
+def _model_refusals(chart: Chart, model: str, mark: ModelOf, config: Config, sandboxes: Sandboxes) -> Iterator[str]:
     yield from choice_refusals(model, (agent for agent in agents_of([chart]) if agent.name in mark.agents), config)
     provider = config.all_providers().get(model.partition("/")[0])
-    if provider and provider.key and not os.environ.get(provider.key, "").strip():
+    if provider and provider.key and sandboxes.lacks_key(provider.key):
         yield f"{provider.key} is not set. Add it to .env, and start the Orchestrator again."
     is_limited = any(agent.name in mark.agents for agent in cost_limited_agents(chart))
     if is_limited and (problem := price_problem(model, config)):

@@ -233,6 +233,9 @@ class Sandboxes(Protocol):
         Without `wake`, so may any that would have to be waited for.
         """
 
+    def lacks_key(self, variable: str) -> bool:
+        """Whether it is known that a Custodian would have no value for this model key."""
+
     def cache_of(self, key: str) -> Path | None:
         """A Repo's cache, if this process can read it."""
 

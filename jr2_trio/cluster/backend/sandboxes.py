@@ -188,6 +188,10 @@ class ClusterSandboxes:
             await trio.sleep(pause)
         raise SandboxError(f"the Harness of {name} did not finish the {verb}: {cause}")
 
+    def lacks_key(self, variable: str) -> bool:
+        """The keys are mounted only in the Custodians."""
+        return False
+
     def cache_of(self, key: str) -> Path | None:
         """The caches are on the nodes."""
         return None

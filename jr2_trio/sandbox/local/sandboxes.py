@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -230,6 +231,9 @@ class LocalSandboxes:
             if await self.attachment(name) is None:
                 raise SandboxGone(f"the Sandbox {name} was deleted") from None
             raise SandboxError(str(error)) from None
+
+    def lacks_key(self, variable: str) -> bool:
+        return not os.environ.get(variable, "").strip()
 
     def cache_of(self, key: str) -> Path | None:
         return cache if git_cache.is_present(cache := self._state / "repos" / key) else None
