@@ -5,7 +5,6 @@ Nothing here asks a provider or a remote, so a start stays quick and does not de
 
 import logging
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -63,7 +62,6 @@ def _refuse_unusable(chart: Chart, input: Mapping[str, Any], config: Config, san
             raise misfit_refusal(what, ValueError(error)) from None
 
 
-@lru_cache(maxsize=256)
 def _model_fields(model: type[BaseModel] | None) -> list[tuple[str, ModelOf]]:
     fields = model.model_fields.items() if model else ()
     return [(name, mark) for name, field in fields for mark in field.metadata if isinstance(mark, ModelOf)]
