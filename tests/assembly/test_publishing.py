@@ -219,6 +219,7 @@ async def test_runs_go_on_under_another_release_of_jr2(state, root):
         assert await finish(jr2, run) == "old tea"
 
 
+@pytest.mark.long
 async def test_a_kill_at_any_point_of_a_publish_leaves_the_old_or_the_new_assembly_whole(state, root, tmp_path):
     run, _ = await parked_under_an_old_assembly(state, root)
     hashes = [stage(root).hash, staged(root, order("newest")).hash]

@@ -185,6 +185,7 @@ async def test_thirty_days_are_skipped_in_one_test_after_another(tmp_path, autoj
     assert trio.current_time() == pytest.approx(30 * 86400, abs=1)
 
 
+@pytest.mark.long
 async def test_ten_thousand_transitions_leave_a_store_of_under_five_megabytes(tmp_path, autojump_clock):
     machine = Machine("busy", context=Log)
     ticking = machine.state("ticking")

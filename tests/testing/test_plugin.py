@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.needs import ROOT
 
 WITH_A_MODEL = """
@@ -14,6 +16,7 @@ def test_the_environment_points_at_the_scripted_model(scripted_model):
 """
 
 
+@pytest.mark.long
 def test_the_tests_in_the_manual_pass_in_a_project_of_their_own(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "testing.md").read_text(), re.DOTALL)
     (tmp_path / "test_mine.py").write_text("\n".join([*blocks, WITH_A_MODEL]))
