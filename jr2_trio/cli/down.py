@@ -1,5 +1,6 @@
 """`jr2 down`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Annotated
@@ -18,6 +19,9 @@ from jr2_trio.handles import Jr2
 from jr2_trio.wire.errors import Jr2Error
 
 from .terminal import say
+from .wording import short_id
+
+_NAMED_RUNS = 10
 
 
 async def down(
@@ -43,14 +47,30 @@ async def down(
     """
     name = read_config(find_instance()).name
     namespace, confirm = namespace or name, Dialogue(say, yes).confirm
-    count_runs = partial(_count_live_runs, namespace, context)
+    count_runs = partial(_survey_runs, namespace, context)
     async with open_context(context) as kube:
         await take_down(kube, name, namespace, everything=all, count_runs=count_runs, confirm=confirm, say=say)
     say("removed")
 
 
-async def _count_live_runs(namespace: str, context: str | None) -> int | None:
+async def _survey_runs(namespace: str, context: str | None) -> int | None:
+    """Warns of work that is only here, and gives the number of live runs."""
+    live = None
     with suppress(Jr2Error), trio.move_on_after(PATIENCE):
         async with open_deployed(namespace, context) as found, open_client(found.url, found.token) as client:
-            return len(await Jr2(client, may_return=False).runs())
-    return None
+            jr2 = Jr2(client, may_return=False)
+            live = len(await jr2.runs())
+            if warning := unpushed_warning([run.run_id for run in await jr2.runs(status=None) if run.unpublished]):
+                say(warning)
+    return live
+
+
+def unpushed_warning(run_ids: Sequence[str]) -> str | None:
+    if not run_ids:
+        return None
+    named = ", ".join(short_id(run_id) for run_id in run_ids[:_NAMED_RUNS])
+    more = f" and {len(run_ids) - _NAMED_RUNS} more" if len(run_ids) > _NAMED_RUNS else ""
+    return (
+        f"warning: work that was never pushed will be deleted, in these runs: {named}{more}. "
+        "`jr2 export RUN FOLDER` keeps one's work, and `jr2 backup` keeps all."
+    )

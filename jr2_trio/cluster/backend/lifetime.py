@@ -6,6 +6,8 @@
   eviction.
 - A Lease that lapses makes the operator stop the pod. Only the sweep here deletes a Sandbox that no run holds, so an
   Orchestrator that is away loses none.
+- A run that stops and leaves its Sandbox behind, as on an error, takes no more checkpoints. So that Sandbox cannot be
+  marked `resting`, and when it would have been, its Lease is given up.
 """
 
 import logging
@@ -59,6 +61,7 @@ class Lifetimes:
         self._watch = watch
         self._uses: WeakValueDictionary[str, _Use] = WeakValueDictionary()
         self._leases = Counter[str]()
+        self._left_behind: dict[str, _Use] = {}
 
     @asynccontextmanager
     async def used(self, name: str, *, works: bool) -> AsyncIterator[None]:
@@ -112,12 +115,14 @@ class Lifetimes:
     async def hold_lease(self, name: str, may_rest: Callable[[float], Awaitable[bool]]) -> NoReturn:
         """`may_rest` is given how long it has been idle, and takes the checkpoint."""
         self._leases[name] += 1
+        use = self._uses.setdefault(name, _Use())
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._renew, name, name="renew the Lease")
                 await self._rest_when_idle(name, may_rest)
         finally:
             self._leases -= Counter([name])
+            self._left_behind[name], use.worked_at = use, trio.current_time()
         raise AssertionError("a Lease is held until it is cancelled")
 
     async def _renew(self, name: str) -> None:
@@ -125,7 +130,7 @@ class Lifetimes:
             pause = 5.0  # until the Sandbox exists, or the renewal succeeds
             if sandbox := self._watch.known(name):
                 with suppress(ClusterError):
-                    annotations = {names.KEEPALIVE: stamp(this_second()), names.UNLEASED: None}
+                    annotations = record.renewal() | {names.UNLEASED: None}
                     await self._kube.patch(SANDBOX, self._namespace, name, {"metadata": {"annotations": annotations}})
                     pause = _LEASE_SECONDS
                 pause = min(pause, seconds(sandbox.spec.idle_timeout or "1d") / 3)
@@ -159,6 +164,35 @@ class Lifetimes:
                     self._expect(await self._kube.patch(SANDBOX, self._namespace, name, changes))
                 except ClusterError:  # It may have been written all the same, and callers must know.
                     await self._change(name, record.waking())
+
+    async def give_up_idle_leases(self, is_busy: Callable[[SandboxResource], Awaitable[bool]]) -> NoReturn:
+        """Those of the Sandboxes that runs have left behind, whose pods would keep their room for a whole term."""
+        while True:
+            await trio.sleep(_LOOK_EVERY)
+            if not self._left_behind:
+                continue
+            unheld = {each.metadata.name for each in self._watch.all()} - set(self._leases)
+            self._left_behind = {name: use for name, use in self._left_behind.items() if name in unheld}
+            for name, use in list(self._left_behind.items()):
+                if (sandbox := self._watch.known(name)) is None or not self._is_needless(sandbox, use):
+                    continue
+                if not (sandbox.status.has_started and await is_busy(sandbox)):
+                    await self._give_up(sandbox, use)
+
+    def _is_needless(self, sandbox: SandboxResource, use: _Use) -> bool:
+        about = sandbox.metadata
+        if sandbox.status.phase not in (Phase.PENDING, Phase.READY) or names.GIVEN_UP in about.annotations:
+            return False
+        is_wanted = about.name in self._leases or use.callers or _is_visited(sandbox)
+        return not is_wanted and self.would_rest(about.name, trio.current_time() - use.worked_at)
+
+    async def _give_up(self, sandbox: SandboxResource, use: _Use) -> None:
+        """Unless it has just been used. The version guards against a renewal or a visit that has just begun."""
+        about = sandbox.metadata
+        changes = {"metadata": {"resourceVersion": about.resource_version, "annotations": {names.GIVEN_UP: "true"}}}
+        if self._is_needless(sandbox, use):
+            with suppress(ClusterError):
+                await self._kube.patch(SANDBOX, self._namespace, about.name, changes)
 
     async def _change(self, name: str, changes: Object) -> None:
         try:
@@ -196,12 +230,18 @@ def _is_unattended(sandbox: SandboxResource | None) -> bool:
         or record.ATTACHED not in sandbox.metadata.annotations
     ):
         return False
+    return not _is_visited(sandbox)
+
+
+def _is_visited(sandbox: SandboxResource) -> bool:
     visited = sandbox.metadata.moment(names.VISITED)
-    return visited is None or _age(visited) > record.VISIT_SECONDS
+    return visited is not None and _age(visited) <= record.VISIT_SECONDS
 
 
 def _is_leased(sandbox: SandboxResource) -> bool:
     """Whether its Lease has at least half its term to run."""
+    if names.GIVEN_UP in sandbox.metadata.annotations:
+        return False
     renewed = sandbox.metadata.moment(names.KEEPALIVE)
     return renewed is not None and _age(renewed) < max(seconds(sandbox.spec.idle_timeout or "1d") / 2, 2)
 

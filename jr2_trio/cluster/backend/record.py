@@ -23,9 +23,14 @@ def metadata_of(spec: SandboxSpec, settings: str) -> Object:
     }
 
 
+def renewal() -> Object:
+    """The annotations that give the Lease a whole term."""
+    return {names.KEEPALIVE: stamp(this_second()), names.GIVEN_UP: None}
+
+
 def waking() -> Object:
     """The patch that gives a Sandbox a pod, whether it rests or its Lease has lapsed."""
-    return {"metadata": {"annotations": {names.KEEPALIVE: stamp(this_second())}}, "spec": {"resting": None}}
+    return {"metadata": {"annotations": renewal()}, "spec": {"resting": None}}
 
 
 def visiting() -> Object:

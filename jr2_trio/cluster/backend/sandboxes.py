@@ -82,6 +82,7 @@ class ClusterSandboxes:
         self._wanted = Counter[tuple[str, str, Wanted]]()
         nursery.start_soon(self._watch.run, name="watch Sandboxes")
         nursery.start_soon(self._sweep, name="sweep Sandboxes")
+        nursery.start_soon(self._lifetimes.give_up_idle_leases, self._has_work, name="give up idle Leases")
 
     async def place(self, spec: SandboxSpec, on_wait: OnWait) -> None:
         while True:
@@ -207,13 +208,17 @@ class ClusterSandboxes:
         async def may_rest(idle: float) -> bool:
             """Work that an earlier Orchestrator began may have no caller yet, but an outcome may also never be read."""
             sandbox = await self._alive(name)
-            if idle < seconds(sandbox.spec.idle_timeout or "1d"):
-                for program in ("Harness", "Effector") if record.spec_of(sandbox).effector else ("Harness",):
-                    if await _is_busy(httpx_for(self._client(program, name))):
-                        return False
+            if idle < seconds(sandbox.spec.idle_timeout or "1d") and await self._has_work(sandbox):
+                return False
             return await checkpoint()
 
         await self._lifetimes.hold_lease(name, may_rest)
+
+    async def _has_work(self, sandbox: SandboxResource) -> bool:
+        for program in ("Harness", "Effector") if record.spec_of(sandbox).effector else ("Harness",):
+            if await _is_busy(httpx_for(self._client(program, sandbox.metadata.name))):
+                return True
+        return False
 
     async def _sweep(self) -> None:
         while True:

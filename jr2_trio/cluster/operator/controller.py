@@ -117,6 +117,8 @@ class Operator:
         if sandbox.spec.idle_timeout is None:
             return None
         about = sandbox.metadata
+        if names.GIVEN_UP in about.annotations:
+            return 0
         moments = (about.creation_timestamp, about.moment(names.KEEPALIVE), sandbox.status.pod_uid and self._began)
         renewed = max(moment for moment in moments if isinstance(moment, datetime))
         return seconds(sandbox.spec.idle_timeout) - (datetime.now(UTC) - renewed).total_seconds()
