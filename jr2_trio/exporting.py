@@ -69,7 +69,8 @@ def _clone(file: IO[bytes], folder: Path) -> list[str]:
     except Jr2Error:
         raise Jr2Error(
             f"the Orchestrator keeps only what the Repo lacks, and the rest could not be fetched from {head.url}: "
-            f"{why}. `jr2 diff` still shows the work"
+            f"{why}. An export uses your own git settings and credentials, so `git clone` of that url must work here. "
+            "`jr2 diff` still shows the work"
         ) from None
     for name, commit in head.branches.items():
         _git(folder, "update-ref", f"refs/heads/{name}", commit)

@@ -348,3 +348,11 @@ async def test_a_new_sandbox_gets_the_work_of_that_moment_and_nothing_later(benc
     assert read.slots["app"].state.model_dump(exclude=unstamped) == record.slots["app"].state.model_dump(
         exclude=unstamped
     )
+
+
+async def test_an_export_that_cannot_reach_the_remote_says_whose_credentials_it_used(bench):
+    bench.commit("More", {"new.txt": "new\n"})
+    bench.origin.rename(bench.root / "elsewhere")
+    with pytest.raises(Jr2Error, match="your own git settings and credentials"):
+        await bench.export(with_cache=False)
+    assert not (bench.root / "export").exists()

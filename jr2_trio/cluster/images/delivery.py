@@ -25,7 +25,8 @@ def choose_platforms(found: Collection[str], say: Callable[[str], None]) -> list
     if chosen := [platform for platform in PLATFORMS if platform in found]:
         return chosen
     raise ClusterError(
-        f"No usable node is {' or '.join(PLATFORMS)}. If such nodes will join, set Cluster(platforms=[...])."
+        f"No usable node is {' or '.join(PLATFORMS)}; one that is cordoned or tainted does not count. "
+        "If such nodes will join, set Cluster(platforms=[...])."
     )
 
 
