@@ -224,8 +224,8 @@ class HostedRun:
         self._apply(commit)
         if self._waiters:
             self._wake_reporters(reports)
-        for index, each in enumerate(asked):
-            each.reply = commit.replies[index]
+        for each, reply in zip(asked, commit.replies, strict=True):
+            each.reply = reply
             each.done.set()
         self._owner.committed(commit)
         self.notify()

@@ -276,8 +276,10 @@ def _enter(
         entries.append(Entry(state, state not in entering.staying, completes))
     actions = tuple(action for transition in transitions for action in transition.actions)
     after = Configuration.of(chart, active)
-    names = (tuple(state.keys for state in states if state.keys) for states in (exits, _in_order(entering.states)))
-    return Microstep(transitions, exits, actions, tuple(entries), remembered, after, chart.root in completed, *names)
+    left = tuple(state.keys for state in exits if state.keys)
+    entered = tuple(entry.state.keys for entry in entries if entry.state.keys)
+    finishes = chart.root in completed
+    return Microstep(transitions, exits, actions, tuple(entries), remembered, after, finishes, left, entered)
 
 
 def _completions(final: Node, active: set[Node], completed: set[Node]) -> tuple[Node, ...]:
